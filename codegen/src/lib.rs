@@ -1,0 +1,1 @@
+//! Fusion and native code generation for wengert.

@@ -1,0 +1,1 @@
+//! Buffers, threads and precompiled CPU kernels for wengert.

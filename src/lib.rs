@@ -1,0 +1,1 @@
+//! Differentiates Rust closures and compiles them to native code.

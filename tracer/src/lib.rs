@@ -1,0 +1,1 @@
+//! Tracing, control flow, batching and passes for wengert.
