@@ -1,1 +1,23 @@
-//! The intermediate representation of wengert.
+//! The intermediate representation of wengert: types, primitives, shape rules and functions.
+//!
+//! Invariant: every primitive without an effect is total. It gives some value for any data of the
+//! right types, so it may be dropped, shared, moved or run on an idle lane. What can fail on its
+//! data, such as an index, is checked by a separate [`Op::Assert`].
+#![forbid(unsafe_code)]
+
+pub mod dim;
+mod elementwise;
+pub mod error;
+mod function;
+mod literal;
+mod op;
+pub mod shape;
+mod types;
+
+pub use dim::Dim;
+pub use elementwise::{Binary, Unary};
+pub use error::{Error, ErrorKind, Result, Site};
+pub use function::{Builder, Function, Node, Operands, Value};
+pub use literal::{Constant, Scalar};
+pub use op::{Assertion, Combine, Custom, Linalg, Op, Reduction, Scan, Span, While, Window, WithSize};
+pub use types::{AxisSet, DType, MAX_RANK, Shape, Type};

@@ -1,0 +1,142 @@
+//! The one error type. It is re-exported to users, so the crates build it through [`Report`].
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+/// A line of the user's program.
+pub type Site = &'static Location<'static>;
+
+/// A result whose error is wengert's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of fault an [`Error`] reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes or ranks that do not fit an op or each other, or a size that overflows.
+    Shape,
+    /// An axis out of range or repeated, or a per-axis list of the wrong length.
+    Axis,
+    /// Operands of different dtypes, or a dtype that an op does not take.
+    DType,
+    /// An index outside its axis.
+    Index,
+    /// An integer division or remainder by zero.
+    DivisionByZero,
+    /// A maximum or minimum of no elements.
+    Empty,
+    /// A bad setting of an op, such as a step of zero.
+    Attribute,
+    /// A failed assertion.
+    Assertion,
+    /// An allocation that the system refused.
+    OutOfMemory,
+    /// A traced value that was read, or used outside its trace.
+    Trace,
+    /// A derivative that cannot be given, or would have been wrong.
+    Derivative,
+    /// Two trees whose structures differ.
+    Tree,
+    /// An op that made a NaN while NaNs were being looked for.
+    Nan,
+    /// A function, or the text of one, that is not well formed.
+    Malformed,
+    /// Something that a back end cannot do.
+    Unsupported,
+    /// An error of the user's, wrapped by [`Error::other`].
+    Other,
+}
+
+/// A fault, with the user's line and a way forward where they are known.
+#[derive(Clone)]
+pub struct Error(Arc<Report>);
+
+/// The parts of an [`Error`].
+#[derive(Clone, Debug)]
+pub struct Report {
+    kind: ErrorKind,
+    message: String,
+    site: Option<Site>,
+    help: Option<String>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// Starts an error; `.into()` or `?` finishes it.
+#[cold]
+pub fn report(kind: ErrorKind, message: impl Into<String>) -> Report {
+    Report { kind, message: message.into(), site: None, help: None, source: None }
+}
+
+/// Names the user's line in `error`, unless it names one already.
+#[cold]
+pub fn locate(error: Error, site: impl Into<Option<Site>>) -> Error {
+    match error.0.site {
+        Some(_) => error,
+        None => Arc::unwrap_or_clone(error.0).at(site).into(),
+    }
+}
+
+impl Report {
+    /// Names the user's line.
+    pub fn at(self, site: impl Into<Option<Site>>) -> Self {
+        Self { site: site.into(), ..self }
+    }
+
+    /// Suggests a remedy.
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+}
+
+impl From<Report> for Error {
+    fn from(report: Report) -> Self {
+        Self(Arc::new(report))
+    }
+}
+
+impl Error {
+    /// Wraps an error of your own, so that a closure can return it through a transform.
+    #[track_caller]
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let error = error.into();
+        let plain = report(ErrorKind::Other, error.to_string()).at(Location::caller());
+        Report { source: Some(error.into()), ..plain }.into()
+    }
+
+    /// What kind of fault this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The line of your program that caused it, where that is known.
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.site
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        if let Some(site) = self.0.site {
+            write!(f, "\n  --> {site}")?;
+        }
+        if let Some(help) = &self.0.help {
+            write!(f, "\nhelp: {help}")?;
+        }
+        Ok(())
+    }
+}
+
+// `main` and `unwrap` print with `Debug`, and their readers want the message.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

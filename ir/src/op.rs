@@ -1,0 +1,355 @@
+//! The primitives. Each comment gives the operands in order, then the meaning.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{AxisSet, Binary, Constant, DType, Dim, ErrorKind, Function, Scalar, Shape, Unary};
+
+/// A primitive operation. It has one result unless its comment says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "a variant's comment explains its fields")]
+pub enum Op {
+    /// `()`: a known element.
+    Scalar(Scalar),
+    /// `()`: known elements.
+    Constant(Constant),
+    /// `()`: a size, as an `i64` scalar.
+    Size(Dim),
+    /// `()`: the vector 0, 1, …, `len` − 1, of any dtype but `bool`.
+    Iota { dtype: DType, len: Dim },
+
+    /// `(x)`.
+    Unary(Unary),
+    /// `(x, y)`, which broadcast as in NumPy.
+    Binary(Binary),
+    /// `(mask, yes, no)`, which broadcast as in NumPy.
+    Select,
+    /// `(x)`: as Rust's `as`; to `bool`, `x != 0`.
+    Cast(DType),
+
+    /// `(x)`: folds `axes` away.
+    Reduce { kind: Reduction, axes: AxisSet },
+    /// `(x)`: inclusive sums along `axis`, from its end if `reverse`.
+    CumSum { axis: usize, reverse: bool },
+    /// `(a, b)` of one type: `y[0] = b[0]` and `y[i] = a[i] * y[i - 1] + b[i]` along `axis`, from
+    /// its end if `reverse`. Its derivatives are recurrences too, which makes products
+    /// differentiable at zeros.
+    Recurrence { axis: usize, reverse: bool },
+    /// `(x)`: the `i64` positions that sort `axis`, stably, with NaN last.
+    ArgSort { axis: usize },
+
+    /// `(x)`: the same elements in row-major order.
+    Reshape(Shape),
+    /// `(x)`: axis `k` of the result is the operand's axis `axes[k]`.
+    Transpose(SmallVec<[usize; 4]>),
+    /// `(x)`: as NumPy's `broadcast_to`.
+    Broadcast(Shape),
+    /// `(x)`: the elements in a span.
+    Slice(Span),
+    /// `(x)`: the transpose of a slice. `x[i]` goes to `start + i * step` on an axis of length
+    /// `len`, and the rest is `fill`.
+    Pad { span: Span, fill: Scalar },
+    /// `(x, …)`: one or more operands, end to end.
+    Concat { axis: usize },
+    /// `(x)`: the axis becomes two, `[count, size]`, with `y[i][j] = x[i * step + j * dilation]`.
+    Unfold { window: Window, count: Dim, size: usize },
+    /// `(y)`: the transpose of an unfold. Adds the windows up into one axis of length `len`.
+    Fold { window: Window, len: Dim },
+
+    /// `(x, indices)` of one rank: for axis 1, `y[i][j] = x[i][indices[i][j]]`. The other axes
+    /// broadcast. A negative index counts from the end, and one that is still out of range is
+    /// clamped; an empty axis gives zeros.
+    Gather { axis: usize },
+    /// `(x, indices, updates)`: the transpose of a gather, onto a copy of `x`, in row-major order of
+    /// `updates`. `updates` has the type that `gather(x, indices)` would have, or a longer axis where
+    /// that one has 1 and `x` and `indices` broadcast to it.
+    Scatter { axis: usize, combine: Combine },
+    /// `(x, start)`: `len` elements of `axis`. `start` is an integer scalar; if negative it counts
+    /// from the end, and it is then clamped so that the slice fits.
+    DynamicSlice { axis: usize, len: Dim },
+    /// `(x, start, update)`: the transpose of a dynamic slice, onto a copy of `x`.
+    DynamicUpdate { axis: usize, combine: Combine },
+
+    /// `(a, b)`: `[…, m, k]` by `[…, k, n]`, of one rank. The leading axes broadcast.
+    MatMul,
+    /// A factorisation or solve on the last two axes.
+    Linalg(Linalg),
+
+    /// `(x)`: the identity, and a constant to every derivative.
+    StopGradient,
+    /// `(value, source)` of one type: `value`, whose derivative is that of `source`. It is how a
+    /// variable is read after an assignment.
+    Redirect,
+    /// `(x)`: the identity, which no pass looks through. It keeps a recomputation apart.
+    Barrier,
+
+    /// `(operands…)`: the callee's results.
+    Call(Function),
+    /// `(operands…)`: a call whose intermediates are recomputed, not saved, for its gradient.
+    Checkpoint(Function),
+    /// `(operands…)`: a call with derivative rules of its own.
+    Custom(Arc<Custom>),
+    /// `(index, operands…)`: the results of one branch. `index` is an integer scalar, clamped to the
+    /// branches, or a `bool` that counts as 0 or 1.
+    Switch(Arc<[Function]>),
+    /// `(carries…, captures…)`: the last carries.
+    While(Arc<While>),
+    /// `(carries…, xs…, captures…)`: the last carries, then the stacked `ys`.
+    Scan(Arc<Scan>),
+    /// `(size, operands…)`: a call that binds a named size to an `i64` scalar when it runs.
+    WithSize(Arc<WithSize>),
+
+    /// `(ok)` or `(ok, witness)`, no result: fails unless all of `ok` is true. `witness` is an
+    /// integer tensor of the same shape, and its greatest offending element is reported.
+    Assert(Arc<Assertion>),
+    /// `(x…)`, no result: shows a label and the operands.
+    Print(Arc<str>),
+    /// `(variable, value)`, no result: `variable` is an `i64` scalar that the caller chose to stand
+    /// for one. Reads are not ops: a variable's value comes in as a parameter.
+    Assign,
+}
+
+/// How a reduction combines elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Reduction {
+    Sum,
+    Prod,
+    Max,
+    Min,
+    Any,
+    All,
+}
+
+/// How an update meets the element that it lands on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Combine {
+    Add,
+    Replace,
+}
+
+/// The positions `start`, `start + step`, … on one axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    /// The axis.
+    pub axis: usize,
+    /// The first position. It is ignored if there are none.
+    pub start: Dim,
+    /// The distance between positions: not 0, but perhaps negative.
+    pub step: i64,
+    /// The length of the result's axis.
+    pub len: Dim,
+}
+
+/// How windows lie along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// The axis.
+    pub axis: usize,
+    /// The distance between windows.
+    pub step: usize,
+    /// The distance between the elements of a window.
+    pub dilation: usize,
+}
+
+/// Linear algebra on floats. Two operands have one rank, and their leading axes broadcast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Linalg {
+    /// `(a)`: the lower factor, from `a`'s lower triangle. All NaN unless `a` is positive definite.
+    Cholesky,
+    /// `(a, b)`: the matrix `x` with `a x = b`. All NaN if a pivot is 0.
+    Solve,
+    /// `(a, b)`: as `Solve`, reading one triangle of `a`. All NaN if a diagonal element is 0.
+    SolveTriangular {
+        /// Which triangle.
+        lower: bool,
+        /// Whether the diagonal is taken to be ones.
+        unit_diagonal: bool,
+    },
+    /// `(a)`: the determinant.
+    Det,
+    /// `(a)`: the determinant's sign: −1, 0 or 1.
+    SignDet,
+    /// `(a)`: the logarithm of the determinant's magnitude.
+    LnAbsDet,
+    /// `(a)`: the matrix of cofactors, also of a singular `a`.
+    Cofactor,
+}
+
+/// A function with its own derivative rules.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Custom {
+    /// The function itself.
+    pub primal: Function,
+    /// Its forward rule.
+    pub jvp: Option<Function>,
+    /// Its reverse rule.
+    pub vjp: Option<Function>,
+}
+
+/// A loop that runs while a test holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct While {
+    /// `(carries…, captures…) -> bool`.
+    pub test: Function,
+    /// `(carries…, captures…) -> (carries…)`.
+    pub body: Function,
+}
+
+/// A loop over the first axis of some operands.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scan {
+    /// `(carries…, a row of each of xs…, captures…) -> (carries…, a row of each of ys…)`.
+    pub body: Function,
+    /// The number of steps.
+    pub len: Dim,
+    /// How many operands are carries.
+    pub carries: usize,
+    /// How many operands are scanned over.
+    pub xs: usize,
+    /// Whether the rows are visited from last to first.
+    pub reverse: bool,
+}
+
+/// A function with a size that is known only when it runs, such as the trip count of a loop. It is
+/// how reverse mode gets a stack of residuals.
+///
+/// The size appears in no parameter or result. Within, it is only ever the whole length of a scan or
+/// of a first axis, and a value with such an axis meets only scans and ops that work row by row.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WithSize {
+    /// The size's name. A negative size counts as 0.
+    pub name: Arc<str>,
+    /// The function.
+    pub body: Function,
+}
+
+/// What a failed [`Op::Assert`] reports.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Assertion {
+    /// The kind of the error.
+    pub kind: ErrorKind,
+    /// Its message.
+    pub message: String,
+}
+
+impl Assertion {
+    /// The error for a failure, given the offending witness if there is one.
+    pub fn failure(&self, witness: Option<i64>) -> crate::Error {
+        let message = match witness {
+            Some(witness) => format!("{}, but got {witness}", self.message),
+            None => self.message.clone(),
+        };
+        crate::error::report(self.kind, message).into()
+    }
+}
+
+impl Reduction {
+    /// The op that combines two elements.
+    pub fn combiner(self) -> Binary {
+        match self {
+            Self::Sum => Binary::Add,
+            Self::Prod => Binary::Mul,
+            Self::Max => Binary::Max,
+            Self::Min => Binary::Min,
+            Self::Any => Binary::Or,
+            Self::All => Binary::And,
+        }
+    }
+
+    /// The element that changes nothing when combined.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        let value = match self {
+            Self::Sum | Self::Any => 0.0,
+            Self::Prod | Self::All => 1.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        };
+        Scalar::F64(value).cast(dtype)
+    }
+}
+
+impl Op {
+    /// Its name in the text form and in errors.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Scalar(_) => "scalar",
+            Self::Constant(_) => "constant",
+            Self::Size(_) => "size",
+            Self::Iota { .. } => "iota",
+            Self::Unary(op) => op.name(),
+            Self::Binary(op) => op.name(),
+            Self::Select => "select",
+            Self::Cast(_) => "cast",
+            Self::Reduce { kind, .. } => match kind {
+                Reduction::Sum => "sum",
+                Reduction::Prod => "prod",
+                Reduction::Max => "reduce_max",
+                Reduction::Min => "reduce_min",
+                Reduction::Any => "any",
+                Reduction::All => "all",
+            },
+            Self::CumSum { .. } => "cumsum",
+            Self::Recurrence { .. } => "recurrence",
+            Self::ArgSort { .. } => "argsort",
+            Self::Reshape(_) => "reshape",
+            Self::Transpose(_) => "transpose",
+            Self::Broadcast(_) => "broadcast",
+            Self::Slice(_) => "slice",
+            Self::Pad { .. } => "pad",
+            Self::Concat { .. } => "concat",
+            Self::Unfold { .. } => "unfold",
+            Self::Fold { .. } => "fold",
+            Self::Gather { .. } => "gather",
+            Self::Scatter { combine: Combine::Add, .. } => "scatter_add",
+            Self::Scatter { combine: Combine::Replace, .. } => "scatter",
+            Self::DynamicSlice { .. } => "dynamic_slice",
+            Self::DynamicUpdate { combine: Combine::Add, .. } => "dynamic_add",
+            Self::DynamicUpdate { combine: Combine::Replace, .. } => "dynamic_update",
+            Self::MatMul => "matmul",
+            Self::Linalg(op) => match op {
+                Linalg::Cholesky => "cholesky",
+                Linalg::Solve => "solve",
+                Linalg::SolveTriangular { .. } => "solve_triangular",
+                Linalg::Det => "det",
+                Linalg::SignDet => "sign_det",
+                Linalg::LnAbsDet => "ln_abs_det",
+                Linalg::Cofactor => "cofactor",
+            },
+            Self::StopGradient => "stop_gradient",
+            Self::Redirect => "redirect",
+            Self::Barrier => "barrier",
+            Self::Call(_) => "call",
+            Self::Checkpoint(_) => "checkpoint",
+            Self::Custom(_) => "custom",
+            Self::Switch(_) => "switch",
+            Self::While(_) => "while",
+            Self::Scan(_) => "scan",
+            Self::WithSize(_) => "with_size",
+            Self::Assert(_) => "assert",
+            Self::Print(_) => "print",
+            Self::Assign => "assign",
+        }
+    }
+
+    /// The functions that running this op may run.
+    pub fn callees(&self) -> SmallVec<[&Function; 2]> {
+        match self {
+            Self::Call(callee) | Self::Checkpoint(callee) => [callee].into_iter().collect(),
+            Self::Custom(custom) => [&custom.primal].into_iter().collect(),
+            Self::Switch(branches) => branches.iter().collect(),
+            Self::While(op) => [&op.test, &op.body].into(),
+            Self::Scan(op) => [&op.body].into_iter().collect(),
+            Self::WithSize(op) => [&op.body].into_iter().collect(),
+            _ => SmallVec::new(),
+        }
+    }
+
+    /// Whether it must run, in program order, even if nothing uses its results.
+    pub fn has_effects(&self) -> bool {
+        matches!(self, Self::Assert(_) | Self::Print(_) | Self::Assign)
+            || self.callees().iter().any(|callee| callee.has_effects())
+    }
+}

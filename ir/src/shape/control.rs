@@ -1,0 +1,103 @@
+//! Shape rules of calls, control flow and effects: the ops without exactly one result.
+
+use smallvec::SmallVec;
+
+use super::Rule;
+use crate::dim::mentions;
+use crate::error::{ErrorKind, Result};
+use crate::{DType, Function, Op, Scan, Type};
+
+type Types = SmallVec<[Type; 1]>;
+
+impl Rule<'_> {
+    /// The results, or `None` for an op of another family.
+    pub(super) fn control(&self) -> Result<Option<Types>> {
+        let all = self.operands;
+        Ok(Some(match self.op {
+            Op::Call(callee) | Op::Checkpoint(callee) => self.call(callee, all)?,
+            Op::Custom(custom) => self.call(&custom.primal, all)?,
+            Op::Switch(branches) => {
+                let rest = self.after_scalar(|dtype| !dtype.is_float(), "an integer or bool scalar first")?;
+                self.need(!branches.is_empty(), ErrorKind::Attribute, || "a branch")?;
+                let results = self.call(&branches[0], rest)?;
+                for branch in &branches[1..] {
+                    let other = self.call(branch, rest)?;
+                    self.need(other == results, ErrorKind::Shape, || {
+                        format!("branches that return the same types, not {results:?} and {other:?}")
+                    })?;
+                }
+                results
+            }
+            Op::While(op) => {
+                let is_flag = self.call(&op.test, all)?.as_slice() == [Type::scalar(DType::Bool)];
+                self.need(is_flag, ErrorKind::Shape, || "a test that returns a bool scalar")?;
+                let carries = self.call(&op.body, all)?;
+                self.carried(&carries).map(|()| carries)?
+            }
+            Op::Scan(op) => self.scan(op)?,
+            Op::WithSize(op) => {
+                let rest = self.after_scalar(|dtype| dtype == DType::I64, "an i64 scalar first")?;
+                let results = self.call(&op.body, rest)?;
+                let edges = rest.iter().copied().chain(&results);
+                let leaks = edges.flat_map(|ty| &ty.shape).any(|dim| mentions(dim, &op.name));
+                self.need(!leaks, ErrorKind::Shape, || format!("the size `{}` to stay inside", op.name))?;
+                results
+            }
+            Op::Assert(_) => {
+                let (ok, witness) = match all {
+                    [ok] => (*ok, None),
+                    _ => self.exactly().map(|[ok, witness]| (ok, Some(witness)))?,
+                };
+                self.dtype(ok, |dtype| dtype == DType::Bool)?;
+                let fits = witness.is_none_or(|w| w.dtype.is_integer() && w.shape == ok.shape);
+                self.need(fits, ErrorKind::Shape, || "an integer witness for each element")?;
+                Types::new()
+            }
+            Op::Print(_) => Types::new(),
+            Op::Assign => {
+                self.exactly::<2>()?;
+                self.after_scalar(|dtype| dtype == DType::I64, "a variable first").map(|_| Types::new())?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Checks the first operand and returns the others.
+    fn after_scalar(&self, takes: impl Fn(DType) -> bool, need: &str) -> Result<&[&Type]> {
+        let first = self.operands.first();
+        self.need(first.is_some_and(|ty| takes(ty.dtype)), ErrorKind::DType, || need)?;
+        self.need(first.is_some_and(|ty| ty.rank() == 0), ErrorKind::Shape, || need)?;
+        Ok(&self.operands[1..])
+    }
+
+    fn call(&self, callee: &Function, arguments: &[&Type]) -> Result<Types> {
+        let params = callee.param_types();
+        let fits = params.iter().eq(arguments.iter().copied());
+        self.need(fits, ErrorKind::Shape, || format!("the arguments of `{}`, {params:?}", callee.base()))?;
+        Ok(callee.result_types().cloned().collect())
+    }
+
+    fn carried(&self, next: &[Type]) -> Result<()> {
+        let kept = next.iter().eq(self.operands.iter().copied().take(next.len()));
+        self.need(kept, ErrorKind::Shape, || format!("carries of the types that its body returns, {next:?}"))
+    }
+
+    fn scan(&self, op: &Scan) -> Result<Types> {
+        let xs = op.carries..op.carries.saturating_add(op.xs);
+        let counted = xs.end <= self.operands.len() && op.carries <= op.body.results().len();
+        self.need(counted, ErrorKind::Malformed, || format!("{} carries and {} xs", op.carries, op.xs))?;
+        super::check_size(&Type::new(DType::Bool, [&op.len]))?;
+        let mut arguments: Vec<Type> = self.operands.iter().map(|&ty| ty.clone()).collect();
+        for x in &mut arguments[xs] {
+            let has_rows = x.shape.first() == Some(&op.len);
+            self.need(has_rows, ErrorKind::Shape, || format!("{} rows in each scanned operand", op.len))?;
+            x.shape.remove(0);
+        }
+        let mut results = self.call(&op.body, &arguments.iter().collect::<Vec<_>>())?;
+        self.carried(&results[..op.carries])?;
+        for y in &mut results[op.carries..] {
+            y.shape.insert(0, op.len.clone());
+        }
+        Ok(results)
+    }
+}

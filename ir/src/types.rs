@@ -1,0 +1,161 @@
+//! The type of a value: a dtype and a shape.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::Dim;
+
+/// The most axes that a tensor can have.
+pub const MAX_RANK: usize = 32;
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DType {
+    /// `f32`.
+    F32,
+    /// `f64`.
+    F64,
+    /// `i32`.
+    I32,
+    /// `i64`.
+    I64,
+    /// `bool`, stored as a byte that is 0 or 1.
+    Bool,
+}
+
+impl DType {
+    /// The bytes in one element.
+    #[inline]
+    pub const fn size(self) -> usize {
+        match self {
+            Self::F64 | Self::I64 => 8,
+            Self::F32 | Self::I32 => 4,
+            Self::Bool => 1,
+        }
+    }
+
+    /// Whether this is a floating-point type, and so differentiable.
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// Whether this is an integer type.
+    #[inline]
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::I32 | Self::I64)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+            Self::I32 => "i32",
+            Self::I64 => "i64",
+            Self::Bool => "bool",
+        })
+    }
+}
+
+/// The lengths of a tensor's axes.
+pub type Shape = SmallVec<[Dim; 3]>;
+
+/// A dtype and a shape.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// The type of each element.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Shape,
+}
+
+impl Type {
+    /// The type with these lengths.
+    pub fn new(dtype: DType, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
+        Self { dtype, shape: shape.into_iter().map(Into::into).collect() }
+    }
+
+    /// The type of rank 0.
+    #[inline]
+    pub const fn scalar(dtype: DType) -> Self {
+        Self { dtype, shape: Shape::new_const() }
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn count(&self) -> Dim {
+        self.shape.iter().fold(Dim::from(1), |count, dim| count * dim)
+    }
+
+    /// The same shape with other elements.
+    #[inline]
+    pub fn with_dtype(&self, dtype: DType) -> Self {
+        Self { dtype, shape: self.shape.clone() }
+    }
+
+    /// The same type with another length on `axis`.
+    pub fn with_len(&self, axis: usize, len: Dim) -> Self {
+        let mut changed = self.clone();
+        changed.shape[axis] = len;
+        changed
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rank() {
+            0 => write!(f, "{}", self.dtype),
+            _ => write!(f, "{}{:?}", self.dtype, self.shape.as_slice()),
+        }
+    }
+}
+
+impl fmt::Debug for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A set of axes, each below [`MAX_RANK`].
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct AxisSet(u64);
+
+impl AxisSet {
+    /// Whether `axis` is a member.
+    #[inline]
+    pub fn contains(self, axis: usize) -> bool {
+        axis < 64 && self.0 >> axis & 1 == 1
+    }
+
+    /// The members, in rising order.
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        (0..64 - self.0.leading_zeros() as usize).filter(move |&axis| self.contains(axis))
+    }
+
+    /// Whether there are no members.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl FromIterator<usize> for AxisSet {
+    /// An axis past the limit stays past it, for the shape rules to refuse.
+    fn from_iter<I: IntoIterator<Item = usize>>(axes: I) -> Self {
+        Self(axes.into_iter().fold(0, |bits, axis| bits | 1 << axis.min(63)))
+    }
+}
+
+impl fmt::Debug for AxisSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
