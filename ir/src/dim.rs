@@ -71,13 +71,22 @@ pub fn substitute(dim: &Dim, lookup: &dyn Fn(&str) -> Option<Dim>) -> Dim {
 
 /// Whether `dim` depends on the size called `name`.
 pub fn mentions(dim: &Dim, name: &str) -> bool {
-    fn within(terms: &Polynomial, name: &str) -> bool {
-        terms.keys().flatten().any(|factor| match factor {
-            Factor::Name(own) => **own == *name,
-            Factor::Quotient(a, b) => within(a, name) || within(b, name),
-        })
+    names(dim).contains(&name)
+}
+
+/// The names that `dim` depends on, perhaps with repeats.
+pub fn names(dim: &Dim) -> Vec<&str> {
+    fn within(terms: &Polynomial) -> Vec<&str> {
+        let names = terms.keys().flatten().flat_map(|factor| match factor {
+            Factor::Name(name) => vec![&**name],
+            Factor::Quotient(a, b) => [within(a), within(b)].concat(),
+        });
+        names.collect()
     }
-    matches!(&dim.0, Repr::Named(terms) if within(terms, name))
+    match &dim.0 {
+        Repr::Named(terms) => within(terms),
+        _ => Vec::new(),
+    }
 }
 
 fn evaluate(terms: &Polynomial, lookup: &dyn Fn(&str) -> Option<Dim>) -> Dim {

@@ -5,12 +5,15 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
 use crate::error::{ErrorKind, Result, Site, locate, report};
-use crate::{Op, Type, shape};
+use crate::{Op, Type, names, shape, text};
+
+/// The most functions that can lie one within another, as callees, branches or loop bodies.
+pub const MAX_NESTING: usize = 64;
 
 /// A value within one function. The parameters come first, then each node's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,6 +58,8 @@ struct Definition {
     body: Builder,
     results: Vec<Value>,
     has_effects: bool,
+    depth: usize,
+    digest: OnceLock<[u8; 32]>,
 }
 
 /// A function under construction.
@@ -63,16 +68,49 @@ pub struct Builder {
     params: usize,
     types: Vec<Type>,
     nodes: Vec<Node>,
+    /// Parameters declared after the first node. `finish` moves them to the front.
+    late_params: Vec<Value>,
+    param_names: Arc<[String]>,
 }
 
 impl Builder {
     /// Starts a function of parameters of these types.
     pub fn new(params: impl IntoIterator<Item = Type>) -> Self {
         let types: Vec<Type> = params.into_iter().collect();
-        Self { params: types.len(), types, nodes: Vec::new() }
+        Self { params: types.len(), types, ..Self::default() }
     }
 
-    /// The parameters.
+    /// Starts a function with the parameters of `model`, and their names.
+    pub fn like(model: &Function) -> Self {
+        Self {
+            param_names: model.0.body.param_names.clone(),
+            ..Self::new(model.param_types().iter().cloned())
+        }
+    }
+
+    /// Adds a parameter, at any time. If there are nodes already, `finish` numbers the values anew.
+    pub fn add_param(&mut self, ty: Type) -> Value {
+        let value = Value(self.types.len() as u32);
+        self.types.push(ty);
+        if self.nodes.is_empty() {
+            self.params += 1;
+        } else {
+            self.late_params.push(value);
+        }
+        value
+    }
+
+    /// Suggests names for the first parameters. They are no part of the function's identity.
+    pub fn name_params(&mut self, names: impl IntoIterator<Item = String>) {
+        self.param_names = names.into_iter().collect();
+    }
+
+    /// The nodes so far.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The parameters that were declared before the first node.
     pub fn params(&self) -> impl ExactSizeIterator<Item = Value> + Clone + use<> {
         (0..self.params as u32).map(Value)
     }
@@ -99,12 +137,44 @@ impl Builder {
         Ok(results)
     }
 
-    /// Ends the function. `base` is the start of its name.
-    pub fn finish(self, base: &str, results: Vec<Value>) -> Result<Function> {
+    /// Ends the function. `base` is the start of its name, and is made an identifier if it is not one.
+    pub fn finish(mut self, base: &str, mut results: Vec<Value>) -> Result<Function> {
         results.iter().try_for_each(|&value| self.known(value).map(drop))?;
+        if !self.late_params.is_empty() {
+            self.move_params_first(&mut results);
+        }
         self.types[..self.params].iter().try_for_each(shape::check_size)?;
         let has_effects = self.nodes.iter().any(|node| node.op.has_effects());
-        Ok(Function(Arc::new(Definition { base: base.to_owned(), body: self, results, has_effects })))
+        let within = self.nodes.iter().flat_map(|node| node.op.functions());
+        let depth = 1 + within.map(|function| function.0.depth).max().unwrap_or(0);
+        if depth > MAX_NESTING {
+            let message = format!("calls, branches and loops are nested more than {MAX_NESTING} deep");
+            return Err(report(ErrorKind::Unsupported, message).into());
+        }
+        let base = if names::is_identifier(base) { base.to_owned() } else { names::derive(base) };
+        let digest = OnceLock::new();
+        Ok(Function(Arc::new(Definition { base, body: self, results, has_effects, depth, digest })))
+    }
+
+    fn move_params_first(&mut self, results: &mut [Value]) {
+        let (early, late) = (self.params as u32, std::mem::take(&mut self.late_params));
+        let moved = |value: Value| match late.binary_search(&value) {
+            _ if value.0 < early => value,
+            Ok(rank) => Value(early + rank as u32),
+            Err(before) => Value(value.0 + (late.len() - before) as u32),
+        };
+        let mut types = vec![Type::scalar(crate::DType::Bool); self.types.len()];
+        for (old, ty) in self.types.drain(..).enumerate() {
+            types[moved(Value(old as u32)).index()] = ty;
+        }
+        (self.types, self.params) = (types, self.params + late.len());
+        let mut next = self.params as u32;
+        for node in &mut self.nodes {
+            node.operands.iter_mut().for_each(|value| *value = moved(*value));
+            node.results = next..next + node.results.len() as u32;
+            next = node.results.end;
+        }
+        results.iter_mut().for_each(|value| *value = moved(*value));
     }
 }
 
@@ -112,6 +182,32 @@ impl Function {
     /// The start of its name.
     pub fn base(&self) -> &str {
         &self.0.base
+    }
+
+    /// Its base, `_`, and 11 letters and digits that encode 64 bits of its [digest](Function::digest).
+    pub fn name(&self) -> String {
+        names::hashed(self.base(), self.digest())
+    }
+
+    /// The SHA-256 of its structure, types, constants, effects and callees, without names or sites.
+    pub fn digest(&self) -> &[u8; 32] {
+        self.0.digest.get_or_init(|| text::digest(self))
+    }
+
+    /// A number that only this function and its clones have, while any of them lives.
+    pub fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// The parameters' names: identifiers, all different.
+    pub fn param_names(&self) -> Vec<String> {
+        let given = &self.0.body.param_names;
+        names::distinct(self.params().map(|param| match given.get(param.index()) {
+            Some(name) if names::is_identifier(name) => name.clone(),
+            Some(name) => names::derive(name),
+            None if self.params().len() == 1 => "x".to_owned(),
+            None => format!("x{}", param.index()),
+        }))
     }
 
     /// The parameters.
@@ -162,12 +258,8 @@ impl Function {
 
 impl PartialEq for Function {
     fn eq(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Node, &Node)| a.op == b.op && a.operands == b.operands;
         Arc::ptr_eq(&self.0, &other.0)
-            || (self.param_types() == other.param_types()
-                && self.results() == other.results()
-                && self.nodes().len() == other.nodes().len()
-                && self.nodes().iter().zip(other.nodes()).all(same))
+            || (self.value_count() == other.value_count() && self.digest() == other.digest())
     }
 }
 

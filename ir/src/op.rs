@@ -181,11 +181,13 @@ pub enum Linalg {
 /// A function with its own derivative rules.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Custom {
-    /// The function itself.
+    /// `(inputs…, captures…) -> (results…)`.
     pub primal: Function,
-    /// Its forward rule.
+    /// How many operands the rules differentiate. The rest are captures.
+    pub inputs: usize,
+    /// `(inputs…, captures…, results…, the inputs' tangents…) -> (the results' tangents…)`.
     pub jvp: Option<Function>,
-    /// Its reverse rule.
+    /// `(inputs…, captures…, results…, the results' cotangents…) -> (the inputs' cotangents…)`.
     pub vjp: Option<Function>,
 }
 
@@ -345,6 +347,32 @@ impl Op {
             Self::WithSize(op) => [&op.body].into_iter().collect(),
             _ => SmallVec::new(),
         }
+    }
+
+    /// Its callees, and then its derivative rules.
+    pub fn functions(&self) -> SmallVec<[&Function; 2]> {
+        let mut functions = self.callees();
+        if let Self::Custom(custom) = self {
+            functions.extend(custom.jvp.iter().chain(&custom.vjp));
+        }
+        functions
+    }
+
+    /// The same op with each of its [callees](Op::callees) replaced.
+    pub fn map_callees(
+        &self,
+        mut map: impl FnMut(&Function) -> crate::Result<Function>,
+    ) -> crate::Result<Op> {
+        Ok(match self {
+            Self::Call(callee) => Self::Call(map(callee)?),
+            Self::Checkpoint(callee) => Self::Checkpoint(map(callee)?),
+            Self::Custom(op) => Self::Custom(Custom { primal: map(&op.primal)?, ..(**op).clone() }.into()),
+            Self::Switch(branches) => Self::Switch(branches.iter().map(map).collect::<Result<_, _>>()?),
+            Self::While(op) => Self::While(While { test: map(&op.test)?, body: map(&op.body)? }.into()),
+            Self::Scan(op) => Self::Scan(Scan { body: map(&op.body)?, ..(**op).clone() }.into()),
+            Self::WithSize(op) => Self::WithSize(WithSize { body: map(&op.body)?, ..(**op).clone() }.into()),
+            _ => self.clone(),
+        })
     }
 
     /// Whether it must run, in program order, even if nothing uses its results.

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::Rule;
 use crate::dim::mentions;
 use crate::error::{ErrorKind, Result};
-use crate::{DType, Function, Op, Scan, Type};
+use crate::{Custom, DType, Function, Op, Scan, Type};
 
 type Types = SmallVec<[Type; 1]>;
 
@@ -15,7 +15,7 @@ impl Rule<'_> {
         let all = self.operands;
         Ok(Some(match self.op {
             Op::Call(callee) | Op::Checkpoint(callee) => self.call(callee, all)?,
-            Op::Custom(custom) => self.call(&custom.primal, all)?,
+            Op::Custom(custom) => self.custom(custom)?,
             Op::Switch(branches) => {
                 let rest = self.after_scalar(|dtype| !dtype.is_float(), "an integer or bool scalar first")?;
                 self.need(!branches.is_empty(), ErrorKind::Attribute, || "a branch")?;
@@ -75,6 +75,23 @@ impl Rule<'_> {
         let fits = params.iter().eq(arguments.iter().copied());
         self.need(fits, ErrorKind::Shape, || format!("the arguments of `{}`, {params:?}", callee.base()))?;
         Ok(callee.result_types().cloned().collect())
+    }
+
+    fn custom(&self, op: &Custom) -> Result<Types> {
+        let results = self.call(&op.primal, self.operands)?;
+        self.need(op.inputs <= self.operands.len(), ErrorKind::Malformed, || {
+            format!("{} inputs", op.inputs)
+        })?;
+        let (inputs, outputs) = (&op.primal.param_types()[..op.inputs], results.as_slice());
+        for (rule, given, returned) in [(&op.jvp, inputs, outputs), (&op.vjp, outputs, inputs)] {
+            let Some(rule) = rule else { continue };
+            let arguments: Vec<_> = self.operands.iter().copied().chain(outputs).chain(given).collect();
+            let fits = self.call(rule, &arguments)?.as_slice() == returned;
+            self.need(fits, ErrorKind::Shape, || {
+                format!("the rule `{}` to return {returned:?}", rule.base())
+            })?;
+        }
+        Ok(results)
     }
 
     fn carried(&self, next: &[Type]) -> Result<()> {

@@ -1,0 +1,45 @@
+//! The text form of a function, and the digest that is taken of it.
+//!
+//! ```text
+//! fn slope_0gVq3kXh1Tz(%x: f64[n]) -> f64 {
+//!   %0 = exp %x : f64[n]
+//!   %1 = sum %0 axes=[0] : f64
+//!   return %1
+//! }
+//! ```
+//!
+//! Callees come first, once each, and the last function is the one that the text stands for. An
+//! attribute that the result's type shows is not repeated. `//` and `#` start comments.
+//!
+//! Invariant: printing and parsing gives a function with the same digest.
+
+mod lexer;
+mod parse;
+mod parse_op;
+mod print;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use print::digest;
+
+use crate::ErrorKind;
+
+/// The kinds of error that an assertion can report, by name.
+const ERROR_KINDS: [(&str, ErrorKind); 16] = [
+    ("shape", ErrorKind::Shape),
+    ("axis", ErrorKind::Axis),
+    ("dtype", ErrorKind::DType),
+    ("index", ErrorKind::Index),
+    ("division_by_zero", ErrorKind::DivisionByZero),
+    ("empty", ErrorKind::Empty),
+    ("attribute", ErrorKind::Attribute),
+    ("assertion", ErrorKind::Assertion),
+    ("out_of_memory", ErrorKind::OutOfMemory),
+    ("trace", ErrorKind::Trace),
+    ("derivative", ErrorKind::Derivative),
+    ("tree", ErrorKind::Tree),
+    ("nan", ErrorKind::Nan),
+    ("malformed", ErrorKind::Malformed),
+    ("unsupported", ErrorKind::Unsupported),
+    ("other", ErrorKind::Other),
+];

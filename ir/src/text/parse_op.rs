@@ -1,0 +1,168 @@
+//! Reads one op from its name, its attributes and the declared type of its result.
+
+use hashbrown::HashMap;
+
+use super::ERROR_KINDS;
+use super::lexer::Lexer;
+use crate::{
+    Assertion, Binary, Combine, Constant, Custom, Dim, Function, Linalg, Op, Reduction, Result, Scan, Span,
+    Type, Unary, While, Window, WithSize,
+};
+
+/// The functions defined so far, by name.
+pub(super) type Library<'a> = HashMap<&'a str, Function>;
+
+pub(super) struct OpParser<'a, 'p> {
+    /// At the op's name.
+    pub start: Lexer<'a>,
+    /// At its attributes.
+    pub lexer: &'p mut Lexer<'a>,
+    pub library: &'p Library<'a>,
+    pub result: Option<&'p Type>,
+}
+
+impl<'p> OpParser<'_, 'p> {
+    pub fn op(mut self) -> Result<Op> {
+        Ok(match self.start.peek() {
+            "scalar" => Op::Scalar(self.lexer.scalar(self.result()?.dtype)?),
+            "constant" => Op::Constant(self.constant()?),
+            "size" => Op::Size(self.lexer.dim()?),
+            "iota" => Op::Iota { dtype: self.result()?.dtype, len: self.len(0)? },
+            "select" => Op::Select,
+            "cast" => Op::Cast(self.result()?.dtype),
+            "sum" => self.reduce(Reduction::Sum)?,
+            "prod" => self.reduce(Reduction::Prod)?,
+            "reduce_max" => self.reduce(Reduction::Max)?,
+            "reduce_min" => self.reduce(Reduction::Min)?,
+            "any" => self.reduce(Reduction::Any)?,
+            "all" => self.reduce(Reduction::All)?,
+            "cumsum" => Op::CumSum { axis: self.axis()?, reverse: self.lexer.eat("reverse") },
+            "recurrence" => Op::Recurrence { axis: self.axis()?, reverse: self.lexer.eat("reverse") },
+            "argsort" => Op::ArgSort { axis: self.axis()? },
+            "reshape" => Op::Reshape(self.result()?.shape.clone()),
+            "transpose" => Op::Transpose(self.axes()?.into()),
+            "broadcast" => Op::Broadcast(self.result()?.shape.clone()),
+            "slice" => Op::Slice(self.span()?),
+            "pad" => {
+                let dtype = self.result()?.dtype;
+                Op::Pad { span: self.span()?, fill: self.lexer.key("fill")?.scalar(dtype)? }
+            }
+            "concat" => Op::Concat { axis: self.axis()? },
+            "unfold" => {
+                let window = self.window()?;
+                let count = self.len(window.axis)?;
+                let size = self.len(window.axis + 1)?.get().map_err(|error| self.start.error(error))?;
+                Op::Unfold { window, count, size }
+            }
+            "fold" => {
+                self.window().and_then(|window| Ok(Op::Fold { window, len: self.len(window.axis)? }))?
+            }
+            "gather" => Op::Gather { axis: self.axis()? },
+            "scatter" => Op::Scatter { axis: self.axis()?, combine: Combine::Replace },
+            "scatter_add" => Op::Scatter { axis: self.axis()?, combine: Combine::Add },
+            "dynamic_slice" => {
+                self.axis().and_then(|axis| Ok(Op::DynamicSlice { axis, len: self.len(axis)? }))?
+            }
+            "dynamic_update" => Op::DynamicUpdate { axis: self.axis()?, combine: Combine::Replace },
+            "dynamic_add" => Op::DynamicUpdate { axis: self.axis()?, combine: Combine::Add },
+            "matmul" => Op::MatMul,
+            "cholesky" => Op::Linalg(Linalg::Cholesky),
+            "solve" => Op::Linalg(Linalg::Solve),
+            "solve_triangular" => Op::Linalg(Linalg::SolveTriangular {
+                lower: self.lexer.eat("lower"),
+                unit_diagonal: self.lexer.eat("unit_diagonal"),
+            }),
+            "det" => Op::Linalg(Linalg::Det),
+            "sign_det" => Op::Linalg(Linalg::SignDet),
+            "ln_abs_det" => Op::Linalg(Linalg::LnAbsDet),
+            "cofactor" => Op::Linalg(Linalg::Cofactor),
+            "stop_gradient" => Op::StopGradient,
+            "redirect" => Op::Redirect,
+            "barrier" => Op::Barrier,
+            "call" => Op::Call(self.function("callee")?),
+            "checkpoint" => Op::Checkpoint(self.function("callee")?),
+            "custom" => {
+                let (primal, inputs) = (self.function("callee")?, self.integer("inputs")?);
+                let (jvp, vjp) = (self.optional_function("jvp")?, self.optional_function("vjp")?);
+                Op::Custom(Custom { primal, inputs, jvp, vjp }.into())
+            }
+            "switch" => {
+                let branches = std::iter::from_fn(|| self.optional_function("case").transpose());
+                Op::Switch(branches.collect::<Result<_>>()?)
+            }
+            "while" => Op::While(While { test: self.function("test")?, body: self.function("body")? }.into()),
+            "scan" => {
+                let (body, len) = (self.function("body")?, self.lexer.key("len")?.dim()?);
+                let (carries, xs) = (self.integer("carries")?, self.integer("xs")?);
+                Op::Scan(Scan { body, len, carries, xs, reverse: self.lexer.eat("reverse") }.into())
+            }
+            "with_size" => {
+                let name = self.lexer.key("name")?.identifier()?.into();
+                Op::WithSize(WithSize { name, body: self.function("body")? }.into())
+            }
+            "assert" => {
+                let named = |token| ERROR_KINDS.into_iter().find(|(name, _)| *name == token);
+                let (_, kind) = self.lexer.key("kind")?.take("a kind of error such as `index`", named)?;
+                Op::Assert(Assertion { kind, message: self.lexer.key("message")?.string()? }.into())
+            }
+            "print" => Op::Print(self.lexer.key("label")?.string()?.into()),
+            "assign" => Op::Assign,
+            name => {
+                let unary = Unary::ALL.iter().find(|op| op.name() == name).map(|&op| Op::Unary(op));
+                let binary = || Binary::ALL.iter().find(|op| op.name() == name).map(|&op| Op::Binary(op));
+                unary.or_else(binary).ok_or_else(|| self.start.expected("an op or `return`"))?
+            }
+        })
+    }
+
+    fn result(&self) -> Result<&'p Type> {
+        self.result.ok_or_else(|| self.start.error(format!("`{}` needs a result", self.start.peek())))
+    }
+
+    fn len(&self, axis: usize) -> Result<Dim> {
+        let len = self.result()?.shape.get(axis).cloned();
+        len.ok_or_else(|| self.start.error(format!("the declared result has no axis {axis}")))
+    }
+
+    fn integer<T: TryFrom<i128>>(&mut self, key: &str) -> Result<T> {
+        self.lexer.key(key)?.integer()
+    }
+
+    fn axis(&mut self) -> Result<usize> {
+        self.integer("axis")
+    }
+
+    fn axes(&mut self) -> Result<Vec<usize>> {
+        self.lexer.key("axes")?.enclosed(["[", "]"], Lexer::integer)
+    }
+
+    fn reduce(&mut self, kind: Reduction) -> Result<Op> {
+        Ok(Op::Reduce { kind, axes: self.axes()?.into_iter().collect() })
+    }
+
+    fn span(&mut self) -> Result<Span> {
+        let (axis, start) = (self.axis()?, self.lexer.key("start")?.dim()?);
+        Ok(Span { axis, start, step: self.integer("step")?, len: self.len(axis)? })
+    }
+
+    fn window(&mut self) -> Result<Window> {
+        Ok(Window { axis: self.axis()?, step: self.integer("step")?, dilation: self.integer("dilation")? })
+    }
+
+    fn constant(&mut self) -> Result<Constant> {
+        let (ty, mut bytes) = (self.result()?, Vec::new());
+        self.lexer.enclosed(["[", "]"], |lexer| {
+            lexer.scalar(ty.dtype).map(|x| bytes.extend(&x.to_bits().to_le_bytes()[..ty.dtype.size()]))
+        })?;
+        Constant::new(ty.clone(), &bytes).map_err(|error| self.start.error(error))
+    }
+
+    fn function(&mut self, key: &str) -> Result<Function> {
+        let defined = |token: &str| self.library.get(token.strip_prefix('@')?).cloned();
+        self.lexer.key(key)?.take("`@` and a function defined above", defined)
+    }
+
+    fn optional_function(&mut self, key: &str) -> Result<Option<Function>> {
+        (self.lexer.peek() == key).then(|| self.function(key)).transpose()
+    }
+}
