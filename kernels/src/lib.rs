@@ -1,1 +1,20 @@
-//! Buffers, threads and precompiled CPU kernels for wengert.
+//! Arrays, the thread pool, the maths functions and the precompiled CPU kernels of wengert.
+//!
+//! Invariant: work is partitioned by shape alone, so no result depends on the number of threads.
+//! Invariant: nothing here knows of derivatives or traces.
+
+mod array;
+mod blocks;
+mod copy;
+mod element;
+mod eval;
+mod layout;
+pub mod math;
+pub mod matmul;
+pub mod pool;
+mod seams;
+
+pub use array::Array;
+pub use element::Element;
+pub use eval::{eval, eval_borrowed};
+pub use seams::{Effects, Executable, check_assertion};

@@ -1,0 +1,457 @@
+//! Strided views of shared, immutable buffers.
+//!
+//! An array is one pointer to a counted header. The elements follow the header in the same block,
+//! unless the array is a view of another's or of foreign memory.
+//!
+//! Invariant: every size is a number, and every position of the shape lies inside the buffer.
+//! Invariant: a buffer is written only while a single handle reaches it.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use wengert_ir::error::report;
+use wengert_ir::shape::check_size;
+use wengert_ir::{Constant, DType, Dim, Error, ErrorKind, MAX_RANK, Result, Scalar, Type, dim};
+
+use crate::element::with_word;
+use crate::layout::{Strides, length};
+use crate::{Element, blocks, copy};
+
+/// A vector of this many bytes is adopted. A smaller one is copied, which aligns it to a cache line.
+const ADOPTED_BYTES: usize = 1 << 20;
+
+/// Elements of one dtype with a shape. A clone shares them.
+pub struct Array(NonNull<Header>);
+
+struct Header {
+    handles: AtomicUsize,
+    data: *mut u8,
+    count: usize,
+    contiguous: bool,
+    block_bytes: usize,
+    /// It holds only numbers, so it needs dropping only if it has spilled.
+    ty: ManuallyDrop<Type>,
+    strides: Strides,
+    owner: Owner,
+}
+
+/// What keeps the elements alive.
+enum Owner {
+    /// They are in the header's own block.
+    Block,
+    /// An array that is not itself a view.
+    Base(Array),
+    /// Something that is only ever dropped. Its memory is never written.
+    Foreign { _keeper: Box<dyn Send + Sync> },
+}
+
+// SAFETY: the header is immutable but for its atomic count, and shared elements are never written.
+unsafe impl Send for Array {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Array {}
+impl std::panic::UnwindSafe for Array {}
+impl std::panic::RefUnwindSafe for Array {}
+
+#[cold]
+pub(crate) fn out_of_memory(ty: &Type) -> Error {
+    report(ErrorKind::OutOfMemory, format!("there is not enough memory for a {ty}")).into()
+}
+
+#[cold]
+fn impossible(ty: &Type) -> Error {
+    let fault = check_size(ty).and_then(|()| ty.shape.iter().try_for_each(|dim| dim.get().map(drop)));
+    fault.err().unwrap_or_else(|| out_of_memory(ty))
+}
+
+/// The number of elements, if an array can have this type.
+#[inline]
+fn checked_count(ty: &Type) -> Result<usize> {
+    let (mut count, mut bytes) = (1_usize, ty.dtype.size() as i64);
+    for dim in &ty.shape {
+        let Some(len @ 0..) = dim::number(dim) else { return Err(impossible(ty)) };
+        bytes = bytes.checked_mul(len.max(1)).ok_or_else(|| impossible(ty))?;
+        count *= len as usize;
+    }
+    if ty.rank() > MAX_RANK || isize::try_from(bytes).is_err() { Err(impossible(ty)) } else { Ok(count) }
+}
+
+#[inline]
+fn row_major(ty: &Type) -> Strides {
+    let len = |dim| length(dim).max(1) as isize;
+    match ty.shape.as_slice() {
+        [] => Strides::new_const(),
+        [_] => Strides::from_buf_and_len([1, 0, 0], 1),
+        [_, columns] => Strides::from_buf_and_len([len(columns), 1, 0], 2),
+        shape => {
+            let mut strides = Strides::from_elem(1, shape.len());
+            (1..shape.len()).rev().for_each(|axis| strides[axis - 1] = strides[axis] * len(&shape[axis]));
+            strides
+        }
+    }
+}
+
+/// A copy of a type whose sizes are all numbers.
+#[inline]
+fn copy_type(ty: &Type) -> Type {
+    // SAFETY: numbers own nothing, and nor does a vector of them that is still inline.
+    if ty.shape.spilled() { ty.clone() } else { unsafe { std::ptr::read(ty) } }
+}
+
+impl Array {
+    /// A contiguous array, with room for its elements unless it has an `owner` other than its block.
+    #[inline(always)]
+    fn allocate(ty: &Type, dtype: DType, count: usize, owner: Owner) -> Result<Self> {
+        let bytes = if matches!(owner, Owner::Block) { count * dtype.size() } else { 0 };
+        let is_tiny = size_of::<Header>() + bytes <= blocks::TINY;
+        let offset = size_of::<Header>().next_multiple_of(if is_tiny { 8 } else { blocks::LINE });
+        let block_bytes = offset + bytes;
+        let block = blocks::take(block_bytes).ok_or_else(|| out_of_memory(&ty.with_dtype(dtype)))?;
+        let header = block.cast::<Header>().as_ptr();
+        // SAFETY: the block is fresh, aligned and `block_bytes` long. Writing field by field spares a copy.
+        unsafe {
+            (&raw mut (*header).handles).write(AtomicUsize::new(1));
+            (&raw mut (*header).data).write(block.as_ptr().add(offset));
+            (&raw mut (*header).count).write(count);
+            (&raw mut (*header).contiguous).write(true);
+            (&raw mut (*header).block_bytes).write(block_bytes);
+            (&raw mut (*header).ty).write(ManuallyDrop::new(copy_type(ty)));
+            (*(&raw mut (*header).ty).cast::<Type>()).dtype = dtype;
+            (&raw mut (*header).strides).write(row_major(ty));
+            (&raw mut (*header).owner).write(owner);
+        }
+        Ok(Self(block.cast()))
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: this handle keeps the header alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// A contiguous array whose elements are yet to be written through [`Array::as_mut_ptr`].
+    ///
+    /// # Safety
+    /// Every element is written, a `bool` as 0 or 1, before any is read.
+    #[inline]
+    pub unsafe fn uninit(ty: &Type) -> Result<Self> {
+        Self::allocate(ty, ty.dtype, checked_count(ty)?, Owner::Block)
+    }
+
+    /// As [`Array::uninit`], with this array's shape.
+    #[inline(always)]
+    pub(crate) unsafe fn uninit_like(&self, dtype: DType) -> Result<Self> {
+        if dtype.size() > self.dtype().size() {
+            checked_count(&self.ty().with_dtype(dtype))?;
+        }
+        Self::allocate(self.ty(), dtype, self.count(), Owner::Block)
+    }
+
+    /// A contiguous view of memory that is not the array's own. It is never written.
+    ///
+    /// # Safety
+    /// `data` holds aligned, valid elements for `ty`. They stay there unchanged while this array, a
+    /// clone or a view of it lives; the result of [`eval`](crate::eval()) may be such a view.
+    ///
+    /// # Panics
+    /// If no array can have this type.
+    pub unsafe fn borrowed(ty: Type, data: *const u8) -> Self {
+        // SAFETY: the caller keeps the elements alive.
+        unsafe { Self::foreign(&ty, data, Box::new(())) }.expect("a borrowed array has a possible type")
+    }
+
+    /// A contiguous view of memory that `keeper` keeps alive until it is dropped. It is never written.
+    ///
+    /// # Safety
+    /// `data` holds aligned, valid elements for `ty`, which do not change while `keeper` lives.
+    pub unsafe fn foreign(ty: &Type, data: *const u8, keeper: Box<dyn Send + Sync>) -> Result<Self> {
+        let mut array = Self::allocate(ty, ty.dtype, checked_count(ty)?, Owner::Foreign { _keeper: keeper })?;
+        if array.count() > 0 {
+            // SAFETY: there is no other handle yet.
+            unsafe { array.0.as_mut().data = data.cast_mut() };
+        }
+        Ok(array)
+    }
+
+    /// A view whose first element is `offset` elements from this array's.
+    ///
+    /// # Safety
+    /// `ty` has this array's dtype, and each of its positions, by `strides` or else in row-major
+    /// order, is an element of this array.
+    pub(crate) unsafe fn view(&self, ty: &Type, offset: isize, strides: Option<Strides>) -> Result<Self> {
+        let base = if let Owner::Base(base) = &self.header().owner { base } else { self };
+        let mut view = Self::allocate(ty, ty.dtype, checked_count(ty)?, Owner::Base(base.clone()))?;
+        // SAFETY: there is no other handle yet.
+        let header = unsafe { view.0.as_mut() };
+        if header.count > 0 {
+            header.data = self.data().wrapping_offset(offset * ty.dtype.size() as isize);
+            if let Some(strides) = strides {
+                let mut axes = ty.shape.iter().zip(strides.iter().zip(&header.strides));
+                header.contiguous = axes.all(|(len, (own, dense))| own == dense || *len == 1);
+                if !header.contiguous {
+                    header.strides = strides;
+                }
+            }
+        }
+        Ok(view)
+    }
+
+    /// An array of rank 0.
+    #[inline]
+    pub fn scalar(value: Scalar) -> Self {
+        let dtype = value.dtype();
+        let Ok(array) = Self::allocate(&Type::scalar(dtype), dtype, 1, Owner::Block) else {
+            // As for a `Box` of this size.
+            std::alloc::handle_alloc_error(std::alloc::Layout::new::<Header>())
+        };
+        // SAFETY: the array is fresh and holds one element of this size.
+        with_word!(dtype.size(), Word => unsafe { array.data().cast::<Word>().write(value.to_bits() as Word) });
+        array
+    }
+
+    /// Copies row-major `elements`, which must fill `shape` exactly.
+    pub fn from_slice<T: Element>(
+        elements: &[T],
+        shape: impl IntoIterator<Item = impl Into<Dim>>,
+    ) -> Result<Self> {
+        let ty = filled_by(Type::new(T::DTYPE, shape), elements.len())?;
+        // SAFETY: the elements fill the type.
+        unsafe { Self::copied(&ty, elements.as_ptr().cast()) }
+    }
+
+    /// Takes row-major `elements`, which must fill `shape` exactly.
+    pub fn from_vec<T: Element>(
+        elements: Vec<T>,
+        shape: impl IntoIterator<Item = impl Into<Dim>>,
+    ) -> Result<Self> {
+        if size_of_val(elements.as_slice()) < ADOPTED_BYTES {
+            return Self::from_slice(&elements, shape);
+        }
+        let ty = filled_by(Type::new(T::DTYPE, shape), elements.len())?;
+        // SAFETY: the elements fill the type, and do not move with their vector.
+        unsafe { Self::foreign(&ty, elements.as_ptr().cast(), Box::new(elements)) }
+    }
+
+    /// Shares a constant's elements.
+    pub fn from_constant(constant: &Constant) -> Result<Self> {
+        // SAFETY: a constant is immutable, aligned and valid, and its clone shares its bytes.
+        unsafe { Self::foreign(constant.ty(), constant.bytes().as_ptr(), Box::new(constant.clone())) }
+    }
+
+    /// Copies row-major, little-endian `bytes`, which must fill `ty` exactly.
+    pub fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {
+        if checked_count(&ty)? * ty.dtype.size() != bytes.len() {
+            return Err(report(ErrorKind::Shape, format!("{} bytes do not fill a {ty}", bytes.len())).into());
+        }
+        if ty.dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            return Err(report(ErrorKind::DType, format!("the bytes of a {ty} must be 0 or 1")).into());
+        }
+        // SAFETY: the bytes are valid elements and fill the type.
+        unsafe { Self::copied(&ty, bytes.as_ptr()) }
+    }
+
+    /// # Safety
+    /// `source` holds valid elements for `ty`.
+    unsafe fn copied(ty: &Type, source: *const u8) -> Result<Self> {
+        // SAFETY: the copy writes every element.
+        unsafe {
+            let array = Self::uninit(ty)?;
+            array.data().copy_from_nonoverlapping(source, array.count() * ty.dtype.size());
+            Ok(array)
+        }
+    }
+
+    /// Its dtype and shape.
+    #[inline]
+    pub fn ty(&self) -> &Type {
+        &self.header().ty
+    }
+
+    /// The type of its elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.ty().dtype
+    }
+
+    /// The number of its elements.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.header().count
+    }
+
+    /// The length of an axis.
+    #[inline]
+    pub fn len_of(&self, axis: usize) -> usize {
+        length(&self.ty().shape[axis])
+    }
+
+    /// The distance, in elements, between neighbours on each axis.
+    #[inline]
+    pub fn strides(&self) -> &[isize] {
+        &self.header().strides
+    }
+
+    /// Whether the elements lie in row-major order with no gaps.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.header().contiguous
+    }
+
+    /// Whether it is contiguous and no other handle reaches its buffer, so that it may be overwritten.
+    #[inline]
+    pub fn is_exclusive(&mut self) -> bool {
+        let is_alone = |header: &Header| header.handles.load(Ordering::Acquire) == 1;
+        let header = self.header();
+        header.contiguous
+            && is_alone(header)
+            && match &header.owner {
+                Owner::Block => true,
+                Owner::Base(base) => is_alone(base.header()) && matches!(base.header().owner, Owner::Block),
+                Owner::Foreign { .. } => false,
+            }
+    }
+
+    /// The address of the first element.
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.data()
+    }
+
+    /// The address of the first element. Write through it only if the array [is exclusive](Array::is_exclusive).
+    #[inline]
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.data()
+    }
+
+    #[inline]
+    pub(crate) fn data(&self) -> *mut u8 {
+        self.header().data
+    }
+
+    /// The elements, if they are contiguous and of type `T`.
+    #[inline]
+    pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
+        // SAFETY: that many valid, aligned elements lie there, unchanged while this handle is borrowed.
+        let elements = || unsafe { std::slice::from_raw_parts(self.data().cast(), self.count()) };
+        (self.is_contiguous() && self.dtype() == T::DTYPE).then(elements)
+    }
+
+    /// The bytes of the elements, if they are contiguous.
+    #[inline]
+    pub fn bytes(&self) -> Option<&[u8]> {
+        // SAFETY: as in `as_slice`.
+        let bytes = || unsafe { std::slice::from_raw_parts(self.data(), self.count() * self.dtype().size()) };
+        self.is_contiguous().then(bytes)
+    }
+
+    /// The elements in row-major order.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if self.dtype() != T::DTYPE {
+            let message = format!("cannot read {} elements from a {}", T::DTYPE, self.ty());
+            return Err(report(ErrorKind::DType, message).help("convert with `.cast(dtype)`").into());
+        }
+        let mut elements = Vec::<T>::new();
+        elements.try_reserve_exact(self.count()).map_err(|_| out_of_memory(self.ty()))?;
+        // SAFETY: there is room for every element, and the copy writes them all.
+        unsafe {
+            copy::strided(elements.as_mut_ptr().cast(), &row_major(self.ty()), self);
+            elements.set_len(self.count());
+        }
+        Ok(elements)
+    }
+
+    /// The same elements in row-major order with no gaps: a clone if they lie so already.
+    #[inline]
+    pub fn contiguous(&self) -> Result<Self> {
+        if self.is_contiguous() { Ok(self.clone()) } else { self.duplicate() }
+    }
+
+    /// A contiguous copy that no other handle reaches.
+    pub(crate) fn duplicate(&self) -> Result<Self> {
+        // SAFETY: the copy writes every element of the fresh array.
+        unsafe {
+            let fresh = self.uninit_like(self.dtype())?;
+            copy::strided(fresh.data(), fresh.strides(), self);
+            Ok(fresh)
+        }
+    }
+
+    /// The element at a row-major position.
+    ///
+    /// # Panics
+    /// If there is no such position.
+    #[inline]
+    pub fn element(&self, position: usize) -> Scalar {
+        assert!(position < self.count(), "a {} has no element {position}", self.ty());
+        let offset = if self.is_contiguous() { position as isize } else { self.offset_of(position) };
+        // SAFETY: the position is inside the shape.
+        let bits = with_word!(self.dtype().size(), Word => unsafe {
+            Into::<u64>::into(self.data().cast::<Word>().offset(offset).read())
+        });
+        Scalar::from_bits(self.dtype(), bits)
+    }
+
+    fn offset_of(&self, mut position: usize) -> isize {
+        let mut offset = 0;
+        for (axis, stride) in self.strides().iter().enumerate().rev() {
+            offset += (position % self.len_of(axis)) as isize * stride;
+            position /= self.len_of(axis);
+        }
+        offset
+    }
+}
+
+fn filled_by(ty: Type, elements: usize) -> Result<Type> {
+    match checked_count(&ty)? == elements {
+        true => Ok(ty),
+        false => Err(report(ErrorKind::Shape, format!("{elements} elements do not fill a {ty}")).into()),
+    }
+}
+
+impl Clone for Array {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.header().handles.fetch_add(1, Ordering::Relaxed);
+        Self(self.0)
+    }
+}
+
+impl Drop for Array {
+    #[inline]
+    fn drop(&mut self) {
+        // The last handle cannot be cloned meanwhile, so it needs no locked instruction.
+        let handles = &self.header().handles;
+        if handles.load(Ordering::Acquire) == 1 || handles.fetch_sub(1, Ordering::AcqRel) == 1 {
+            // SAFETY: this was the last handle.
+            unsafe { release(self.0) }
+        }
+    }
+}
+
+/// # Safety
+/// No handle to the header is left.
+unsafe fn release(mut block: NonNull<Header>) {
+    // SAFETY: nobody else reaches the header, and `allocate` took its block with this size.
+    unsafe {
+        let header = block.as_mut();
+        let bytes = header.block_bytes;
+        if header.ty.shape.spilled() {
+            ManuallyDrop::drop(&mut header.ty);
+        }
+        std::ptr::drop_in_place(header);
+        blocks::give(block.cast(), bytes);
+    }
+}
+
+impl fmt::Debug for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        write!(f, "{} ", self.ty())?;
+        let mut list = f.debug_list();
+        for position in 0..self.count().min(SHOWN) {
+            list.entry(&format_args!("{}", self.element(position)));
+        }
+        if self.count() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }
+    }
+}

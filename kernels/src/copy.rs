@@ -1,0 +1,98 @@
+//! Copies between any two strided layouts.
+
+use crate::Array;
+use crate::element::with_word;
+use crate::layout::{Axis, Nest, Tiling};
+use crate::pool::{self, Shared};
+
+/// The elements in a tile of a copy that keeps the order of the axes.
+const AREA: usize = 4096;
+/// The side of a tile of a transposing copy, whose lines then stay in the first-level cache.
+const SIDE: usize = 32;
+
+/// Copies `source` to the same positions of `target`, which has these strides.
+///
+/// # Safety
+/// Those positions are distinct, writable and apart from `source`.
+pub(crate) unsafe fn strided(target: *mut u8, strides: &[isize], source: &Array) {
+    if source.count() == 0 {
+        return;
+    }
+    let size = source.dtype().size();
+    let axis = |k| Axis { len: source.len_of(k), strides: [strides[k], source.strides()[k]] };
+    let mut nest: Nest<2> = (0..strides.len()).map(axis).collect();
+    if nest.axes.len() <= 2 && source.count() <= SIDE * SIDE {
+        let (columns, rows) = (nest.pop(), nest.pop());
+        // SAFETY: the block is the whole of both sides.
+        return unsafe { block(size, target, source.data(), rows, columns) };
+    }
+    let transposes = bring_dense_axis_inward(&mut nest);
+    let tiling =
+        if transposes { Tiling::new(nest, SIDE * SIDE, SIDE) } else { Tiling::new(nest, AREA, AREA) };
+    let (target, from) = (Shared::new(target), Shared::new(source.data()));
+    pool::split(tiling.count(), tiling.height * tiling.width * size, &|tiles| {
+        tiling.visit(tiles, |[to, at], rows, columns| {
+            let (rows, columns) =
+                (Axis { len: rows, ..tiling.rows }, Axis { len: columns, ..tiling.columns });
+            // SAFETY: the tile is inside both sides, and no other task has it.
+            unsafe {
+                block(size, target.offset(to * size as isize), from.offset(at * size as isize), rows, columns)
+            }
+        });
+    });
+}
+
+/// If the source is dense along an outer loop and not the innermost, moves that loop next to the innermost.
+fn bring_dense_axis_inward(nest: &mut Nest<2>) -> bool {
+    let Some((innermost, outer)) = nest.axes.split_last_mut() else { return false };
+    let dense = outer.iter().position(|axis| axis.strides[1].abs() == 1);
+    dense.filter(|_| innermost.strides[1].abs() > 1).map(|dense| outer[dense..].rotate_left(1)).is_some()
+}
+
+/// Copies rows of elements of `size` bytes. Each axis has the target's stride, then the source's.
+///
+/// # Safety
+/// Both sides are valid at every position, and apart.
+#[inline]
+pub(crate) unsafe fn block(size: usize, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
+    // SAFETY: the caller's promise.
+    with_word!(size, Word => unsafe { block_of::<Word>(target.cast(), source.cast(), rows, columns) })
+}
+
+/// # Safety
+/// As for [`block`].
+unsafe fn block_of<T: Copy>(target: *mut T, source: *const T, rows: Axis<2>, columns: Axis<2>) {
+    macro_rules! each_row {
+        (|$to:ident, $from:ident| $body:expr) => {
+            for row in 0..rows.len as isize {
+                // SAFETY: every body stays within the columns of its row.
+                unsafe {
+                    let ($to, $from) =
+                        (target.offset(row * rows.strides[0]), source.offset(row * rows.strides[1]));
+                    $body
+                }
+            }
+        };
+    }
+    macro_rules! each_short_row {
+        ($len:literal, $step:ident) => {
+            each_row!(|to, from| for k in 0..$len {
+                to.offset(k).write(from.offset(k * $step).read());
+            })
+        };
+    }
+    match (columns.len, columns.strides) {
+        (1, [_, step]) => each_short_row!(1, step),
+        (2, [1, step]) => each_short_row!(2, step),
+        (3, [1, step]) => each_short_row!(3, step),
+        (4, [1, step]) => each_short_row!(4, step),
+        (len, [1, 1]) => each_row!(|to, from| to.copy_from_nonoverlapping(from, len)),
+        (len, [1, 0]) => each_row!(|to, from| {
+            let value = from.read();
+            (0..len).for_each(|k| to.add(k).write(value));
+        }),
+        (len, [to_step, step]) => each_row!(|to, from| for k in 0..len as isize {
+            to.offset(k * to_step).write(from.offset(k * step).read());
+        }),
+    }
+}
