@@ -1,1 +1,23 @@
 //! Differentiates Rust closures and compiles them to native code.
+
+pub use wengert_derive::Tree;
+pub use wengert_tape::{
+    Arg, Axes, AxisIndex, Conv, DType, Data, Dim, Element, Error, ErrorKind, Indices, IntoShape, Keep,
+    Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static, Step, Tape, Tensor, Tree,
+    Variable, arange, check_grad, concat, einsum, ensure, eye, find_nan, full, grad, jvp, keep, linspace,
+    ones, print, random, select, span, stack, tensor, value_and_grad, vjp, zeros,
+};
+
+/// What most programs use: `use wengert::prelude::*`.
+pub mod prelude {
+    pub use crate::{
+        DType, Step, Tape, Tensor, Tree, Variable, arange, concat, einsum, eye, full, grad, jvp, keep,
+        linspace, ones, random, select, span, stack, tensor, value_and_grad, vjp, zeros,
+    };
+}
+
+/// What the code of `#[derive(Tree)]` names. It may change in any release.
+#[doc(hidden)]
+pub mod __derive {
+    pub use wengert_tape::seam::{Parts, Visitor};
+}

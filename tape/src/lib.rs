@@ -1,1 +1,41 @@
-//! Tensors, dispatch and derivative rules for wengert.
+//! Tensors, the dispatch point, derivative rules and the transforms that differentiate.
+//!
+//! Invariant: every op goes through `dispatch`, to a kernel or to the open trace.
+//! Invariant: an op neither panics nor returns a `Result`. It gives a failed tensor.
+//!
+//! Users see everything here but [`seam`], through the `wengert` crate.
+#![forbid(unsafe_code)]
+
+mod check;
+mod context;
+mod diff;
+mod dispatch;
+mod display;
+mod dtype;
+mod ops;
+pub mod random;
+mod rules;
+pub mod seam;
+mod tape;
+mod tensor;
+mod transform;
+mod tree;
+mod variable;
+
+pub use check::check_grad;
+pub use context::find_nan;
+pub use dtype::{DType, Element};
+pub use ops::args::{Axes, IntoShape, Keep, Operand, keep};
+pub use ops::create::{Data, arange, eye, full, linspace, ones, tensor, zeros};
+pub use ops::effects::{ensure, print};
+pub use ops::einsum::einsum;
+pub use ops::elementwise::select;
+pub use ops::shape::{concat, stack};
+pub use ops::slice::{AxisIndex, Indices, Span, Step, span};
+pub use ops::window::Conv;
+pub use tape::{Query, Sources, Tape};
+pub use tensor::Tensor;
+pub use transform::{Objective, Pullback, grad, jvp, value_and_grad, vjp};
+pub use tree::{Arg, Output, Static, Tree};
+pub use variable::Variable;
+pub use wengert_ir::{Dim, Error, ErrorKind, Result};

@@ -1,0 +1,78 @@
+//! A test of derivatives against finite differences, for users' own rules.
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{self as ir, ErrorKind, Result};
+
+use crate::diff::delta::Delta;
+use crate::diff::lists;
+use crate::tree::structure::flatten;
+use crate::{Arg, DType, Output, Tensor, Tree, context, random};
+
+/// Checks the reverse derivative of `f` at `x` against central differences, in a fixed random direction
+/// for each float leaf.
+///
+/// They must agree to about six digits, or two if any leaf is `f32`. `f` must be smooth near `x`. To check
+/// second derivatives, pass `grad(f)`.
+#[track_caller]
+pub fn check_grad<I: Tree, O: Output>(f: impl Fn(&I) -> O, x: impl Arg<I>) -> Result<()> {
+    let site = context::site();
+    let (point, structure) = flatten(&x);
+    let run = |leaves: Vec<Tensor>| Ok(flatten(&&f(&structure.build(leaves)).into_result()?).0);
+    compare(&run, &point).map_err(|error| locate(error, site))
+}
+
+fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> Result<()> {
+    let (results, pullback) = lists::vjp(point, &vec![true; point.len()], f)?;
+    let is_coarse = point.iter().chain(&results).any(|x| x.element_type() == ir::DType::F32);
+    let epsilon = if is_coarse { f32::EPSILON.into() } else { f64::EPSILON };
+    let (step, tolerance) = (epsilon.cbrt(), if is_coarse { 1e-2 } else { 1e-6 });
+
+    let mut seeds = 0..;
+    let mut direction = |like: &Tensor| -> Result<Option<Tensor>> {
+        let (shape, dtype) = (like.shape()?, like.dtype()?);
+        Ok(seeds
+            .next()
+            .filter(|_| dtype.is_float())
+            .map(|seed| random::normal(&random::key(seed), shape, dtype)))
+    };
+    let weights = results.iter().map(&mut direction).collect::<Result<Vec<_>>>()?;
+    let cotangents = weights.iter().map(|weight| Some(Delta::new(weight.clone()?, false))).collect();
+    let gradient = pullback.apply_once(cotangents, Vec::new())?;
+    let weighted = |results: &[Tensor], size: fn(Tensor) -> Tensor| -> Result<f64> {
+        let terms = results
+            .iter()
+            .zip(&weights)
+            .filter_map(|(result, weight)| Some(product(result, weight.as_ref()?)));
+        terms.map(|term| size(term).sum().item::<f64>()).sum()
+    };
+    // What rounding in `f` can add to a difference quotient.
+    let noise = 4.0 * epsilon * weighted(&results, |term| term.abs())? / step;
+
+    for (k, (leaf, gradient)) in point.iter().zip(gradient).enumerate() {
+        let Some(direction) = direction(leaf)? else { continue };
+        let direction = direction * leaf.abs().maximum(1.0);
+        let moved = |distance: f64| {
+            let mut moved = point.to_vec();
+            moved[k] = leaf + &direction * distance;
+            weighted(&f(moved)?, |term| term)
+        };
+        let measured = (moved(step)? - moved(-step)?) / (2.0 * step);
+        let terms = product(&gradient.map_or_else(|| leaf.zeros_like(), |delta| delta.tensor), &direction);
+        let (derived, scale) = (terms.sum().item::<f64>()?, terms.norm().item::<f64>()?);
+        let agree = (derived - measured).abs() <= tolerance * (scale + step) + noise;
+        if !agree {
+            let ty = leaf.ty()?;
+            let message = format!(
+                "along a direction in leaf {k}, {ty}, the derivative is {derived:.6e} but differences give {measured:.6e}"
+            );
+            return Err(report(ErrorKind::Derivative, message)
+                .help("check the rules, and that no kink is near")
+                .into());
+        }
+    }
+    Ok(())
+}
+
+fn product(a: &Tensor, b: &Tensor) -> Tensor {
+    a.cast(DType::F64) * b.cast(DType::F64)
+}

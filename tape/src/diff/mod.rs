@@ -1,0 +1,8 @@
+//! The machinery of differentiation. No calculus lives here: derivatives belong in `rules`.
+
+pub(crate) mod custom;
+pub(crate) mod delta;
+pub(crate) mod link;
+pub(crate) mod lists;
+pub(crate) mod record;
+pub(crate) mod sweep;

@@ -1,0 +1,337 @@
+//! The forms that the arguments of ops can take, and their checks.
+
+use std::borrow::Borrow;
+use std::ops::RangeFull;
+
+use smallvec::SmallVec;
+use wengert_ir::error::{Report, locate, report};
+use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Result, Scalar, Shape, Type};
+
+use super::create::{scalar, size};
+use crate::tensor::failed;
+use crate::tree::for_tuples;
+use crate::{Tensor, context};
+
+/// A tensor, owned or borrowed, or a literal or a [`Dim`], which takes the dtype of the tensor beside it.
+pub trait Operand {
+    /// Its dtype, and whether that is fixed, as a tensor's is, or is only a literal's default.
+    #[doc(hidden)]
+    fn dtype_hint(&self) -> (DType, bool);
+
+    /// The tensor. A literal takes `dtype`.
+    #[doc(hidden)]
+    #[track_caller]
+    fn into_tensor(self, dtype: DType) -> Tensor;
+}
+
+impl Operand for Tensor {
+    fn dtype_hint(&self) -> (DType, bool) {
+        (self.element_type(), true)
+    }
+
+    #[inline]
+    fn into_tensor(self, _: DType) -> Tensor {
+        self
+    }
+}
+
+impl Operand for Dim {
+    fn dtype_hint(&self) -> (DType, bool) {
+        (DType::I64, false)
+    }
+
+    fn into_tensor(self, dtype: DType) -> Tensor {
+        size(&self, dtype)
+    }
+}
+
+impl<T: Operand + Clone> Operand for &T {
+    fn dtype_hint(&self) -> (DType, bool) {
+        T::dtype_hint(self)
+    }
+
+    #[inline]
+    fn into_tensor(self, dtype: DType) -> Tensor {
+        self.clone().into_tensor(dtype)
+    }
+}
+
+impl Operand for usize {
+    fn dtype_hint(&self) -> (DType, bool) {
+        (DType::I64, false)
+    }
+
+    fn into_tensor(self, dtype: DType) -> Tensor {
+        size(&self.into(), dtype)
+    }
+}
+
+macro_rules! literals {
+    ($($rust:ty => $dtype:ident),*) => {$(
+        impl Operand for $rust {
+            fn dtype_hint(&self) -> (DType, bool) {
+                (DType::$dtype, false)
+            }
+
+            #[inline]
+            fn into_tensor(self, dtype: DType) -> Tensor {
+                literal(Scalar::$dtype(self), dtype)
+            }
+        }
+
+        impl Literal for $rust {
+            fn scalar(self) -> Scalar {
+                Scalar::$dtype(self)
+            }
+        }
+    )*};
+}
+
+/// An element, as the IR holds it.
+pub trait Literal {
+    /// The element.
+    fn scalar(self) -> Scalar;
+}
+
+literals!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, bool => Bool);
+
+#[inline]
+#[track_caller]
+pub(super) fn literal(value: Scalar, dtype: DType) -> Tensor {
+    match convert(value, dtype) {
+        Ok(value) => scalar(value),
+        Err(error) => failed(locate(error, context::site())),
+    }
+}
+
+/// A number rounds to a float, but must be exact as an integer. `bool`s and numbers do not mix.
+#[inline]
+pub(super) fn convert(value: Scalar, dtype: DType) -> Result<Scalar> {
+    let converted = value.cast(dtype);
+    let is_exact = || converted.to_f64() == value.to_f64();
+    if (dtype == DType::Bool) == (value.dtype() == DType::Bool) && (dtype.is_float() || is_exact()) {
+        return Ok(converted);
+    }
+    let fault = report(ErrorKind::DType, format!("the literal {value} is no {dtype}"));
+    Err(fault.help("a literal takes the tensor's dtype: convert the tensor with `.cast(dtype)`").into())
+}
+
+/// The tensors for two operands, of which either or both may be literals.
+#[inline]
+#[track_caller]
+pub(super) fn pair(a: impl Operand, b: impl Operand) -> [Tensor; 2] {
+    let dtype = match (a.dtype_hint(), b.dtype_hint()) {
+        ((dtype, true), _) | (_, (dtype, true)) => dtype,
+        ((a, _), (b, _)) => [b, a][usize::from(a.is_float())],
+    };
+    [a.into_tensor(dtype), b.into_tensor(dtype)]
+}
+
+/// Some axes: one, an array, slice or `Vec` of them, or `..` for all. −1 is the last.
+///
+/// A reduction also takes [`keep`] of those.
+pub trait Axes {
+    /// The list, or `None` for all.
+    #[doc(hidden)]
+    fn list(self) -> Option<SmallVec<[isize; 4]>>;
+
+    /// Whether a reduction leaves them with length 1.
+    #[doc(hidden)]
+    fn keeps(&self) -> bool {
+        false
+    }
+}
+
+macro_rules! axes {
+    ($($integer:ty)*) => {$(
+        impl Axes for $integer {
+            fn list(self) -> Option<SmallVec<[isize; 4]>> {
+                [self].list()
+            }
+        }
+
+        impl Axes for &[$integer] {
+            fn list(self) -> Option<SmallVec<[isize; 4]>> {
+                Some(self.iter().map(|&axis| isize::try_from(axis).unwrap_or(isize::MAX)).collect())
+            }
+        }
+
+        impl<const N: usize> Axes for [$integer; N] {
+            fn list(self) -> Option<SmallVec<[isize; 4]>> {
+                self.as_slice().list()
+            }
+        }
+
+        impl Axes for Vec<$integer> {
+            fn list(self) -> Option<SmallVec<[isize; 4]>> {
+                self.as_slice().list()
+            }
+        }
+    )*};
+}
+
+axes!(i32 isize usize);
+
+impl Axes for RangeFull {
+    fn list(self) -> Option<SmallVec<[isize; 4]>> {
+        None
+    }
+}
+
+/// Axes that a reduction leaves with length 1. [`keep`] makes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Keep<A>(A);
+
+/// Asks a reduction to leave `axes` with length 1, so that the result broadcasts against the operand.
+pub fn keep<A: Axes>(axes: A) -> Keep<A> {
+    Keep(axes)
+}
+
+impl<A: Axes> Axes for Keep<A> {
+    fn list(self) -> Option<SmallVec<[isize; 4]>> {
+        self.0.list()
+    }
+
+    fn keeps(&self) -> bool {
+        true
+    }
+}
+
+/// A shape: one length, or an array, slice, `Vec` or tuple of lengths. A length is an integer or a [`Dim`].
+pub trait IntoShape {
+    /// The lengths.
+    #[doc(hidden)]
+    fn into_shape(self) -> Shape;
+}
+
+macro_rules! lengths {
+    ($($length:ty),*) => {$(
+        impl IntoShape for $length {
+            fn into_shape(self) -> Shape {
+                [self].into_shape()
+            }
+        }
+    )*};
+}
+
+lengths!(i32, i64, isize, usize, Dim, &Dim);
+
+impl<T: Into<Dim>, const N: usize> IntoShape for [T; N] {
+    fn into_shape(self) -> Shape {
+        self.into_iter().map(Into::into).collect()
+    }
+}
+
+impl<T: Into<Dim>> IntoShape for Vec<T> {
+    fn into_shape(self) -> Shape {
+        self.into_iter().map(Into::into).collect()
+    }
+}
+
+impl<T: Into<Dim> + Clone> IntoShape for &[T] {
+    fn into_shape(self) -> Shape {
+        self.iter().cloned().map(Into::into).collect()
+    }
+}
+
+impl<T: Into<Dim> + Clone> IntoShape for &Vec<T> {
+    fn into_shape(self) -> Shape {
+        self.as_slice().into_shape()
+    }
+}
+
+impl IntoShape for () {
+    fn into_shape(self) -> Shape {
+        Shape::new()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($length:ident $unused:ident $k:tt),*))*) => {$(
+        impl<$($length: Into<Dim>),*> IntoShape for ($($length,)*) {
+            fn into_shape(self) -> Shape {
+                [$(self.$k.into()),*].into_shape()
+            }
+        }
+    )*};
+}
+
+for_tuples!(tuples);
+
+/// "a", "a and b", or "a, b and c".
+pub(crate) fn list_types(operands: &[impl Borrow<Tensor>]) -> String {
+    let types: Vec<_> = operands.iter().filter_map(|x| Some(x.borrow().ty().ok()?.to_string())).collect();
+    match types.split_last() {
+        None => "nothing".to_owned(),
+        Some((last, [])) => last.clone(),
+        Some((last, rest)) => format!("{} and {last}", rest.join(", ")),
+    }
+}
+
+/// An op that a user called, and its operands: what an error about them has to name.
+pub(crate) struct Use<'a>(pub &'static str, pub &'a [&'a Tensor]);
+
+impl Use<'_> {
+    /// Fails, saying what the op needs, unless `holds`.
+    #[inline]
+    pub fn need<T: AsRef<str>>(&self, holds: bool, kind: ErrorKind, need: impl FnOnce() -> T) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.refusal(kind, need().as_ref()).into()) }
+    }
+
+    #[cold]
+    pub fn refusal(&self, kind: ErrorKind, need: &str) -> Report {
+        report(kind, format!("`{}` needs {need}, but got {}", self.0, list_types(self.1)))
+    }
+
+    /// Checks that the operands have not failed, and have one dtype, for which `takes` holds.
+    fn dtypes(&self, takes: impl Fn(DType) -> bool, names: &str) -> Result<()> {
+        self.1.iter().try_for_each(|x| x.check())?;
+        let dtypes = self.1.iter().map(|x| x.element_type());
+        let need = match dtypes.clone().zip(dtypes.clone().skip(1)).all(|(a, b)| a == b) {
+            true if dtypes.clone().all(takes) => return Ok(()),
+            true => names,
+            false => "operands of one dtype",
+        };
+        Err(self.refusal(ErrorKind::DType, need).help("convert with `.cast(dtype)`").into())
+    }
+
+    pub fn floats(&self) -> Result<()> {
+        self.dtypes(DType::is_float, "f32 or f64")
+    }
+
+    pub fn numbers(&self) -> Result<()> {
+        self.dtypes(|dtype| dtype != DType::Bool, "floats or integers")
+    }
+}
+
+/// The position of `axis` among `rank` axes, or an error about the operand `ty`.
+pub(super) fn position_of(name: &str, ty: &Type, axis: isize, rank: usize) -> Result<usize> {
+    let position = if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis.unsigned_abs()) };
+    position.filter(|&position| position < rank).ok_or_else(|| {
+        report(ErrorKind::Axis, format!("`{name}` of {ty} needs an axis in -{rank}..{rank}, but got {axis}"))
+            .into()
+    })
+}
+
+pub(crate) fn axis_of(name: &str, ty: &Type, axis: isize) -> Result<usize> {
+    position_of(name, ty, axis, ty.rank())
+}
+
+/// The positions of distinct axes, in the order given.
+pub(super) fn axis_list(name: &str, ty: &Type, axes: impl Axes) -> Result<SmallVec<[usize; 4]>> {
+    let Some(list) = axes.list() else { return Ok((0..ty.rank()).collect()) };
+    let mut positions = SmallVec::new();
+    for &axis in &list {
+        let position = axis_of(name, ty, axis)?;
+        if positions.contains(&position) {
+            let message = format!("`{name}` of {ty} needs distinct axes, but got {:?}", list.as_slice());
+            return Err(report(ErrorKind::Axis, message).into());
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}
+
+pub(super) fn axis_set(name: &str, ty: &Type, axes: impl Axes) -> Result<AxisSet> {
+    axis_list(name, ty, axes).map(AxisSet::from_iter)
+}

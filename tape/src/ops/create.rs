@@ -1,0 +1,221 @@
+//! Tensors from data and from rules. Inside a trace they are constants of the function.
+
+use smallvec::SmallVec;
+use wengert_ir::dim::number;
+use wengert_ir::error::report;
+use wengert_ir::{self as ir, Constant, Dim, ErrorKind, Op, Result, Scalar, Type};
+use wengert_kernels::Array;
+
+use super::args::{Literal, literal};
+use super::shape::{broadcast, restore_axes};
+use crate::dispatch::{composed, primitive};
+use crate::dtype::to_ir;
+use crate::tensor::from_array;
+use crate::{DType, Element, IntoShape, Operand, Tensor, context};
+
+#[inline]
+#[track_caller]
+pub(crate) fn scalar(value: Scalar) -> Tensor {
+    match context::open_trace() {
+        None => from_array(Array::scalar(value)),
+        Some(_) => primitive(Op::Scalar(value), []),
+    }
+}
+
+/// A size as a scalar.
+#[track_caller]
+pub(crate) fn size(dim: &Dim, dtype: ir::DType) -> Tensor {
+    match number(dim) {
+        Some(n) => literal(Scalar::I64(n), dtype),
+        None => primitive(Op::Cast(dtype), [primitive(Op::Size(dim.clone()), [])]),
+    }
+}
+
+#[track_caller]
+pub(crate) fn iota(dtype: ir::DType, len: Dim) -> Tensor {
+    primitive(Op::Iota { dtype, len }, [])
+}
+
+/// The tensor of type `ty` whose every element is `value`, cast to its dtype.
+#[track_caller]
+pub fn filled(ty: &Type, value: f64) -> Tensor {
+    broadcast(scalar(Scalar::F64(value).cast(ty.dtype)), ty.shape.clone())
+}
+
+/// Zeros of type `ty`.
+#[track_caller]
+pub fn zeros_of(ty: &Type) -> Tensor {
+    filled(ty, 0.0)
+}
+
+fn constant(array: Array) -> Result<Tensor> {
+    Ok(match (context::open_trace(), array.bytes()) {
+        (Some(_), _) if array.ty().rank() == 0 => scalar(array.element(0)),
+        (Some(_), Some(bytes)) => primitive(Op::Constant(Constant::new(array.ty().clone(), bytes)?), []),
+        _ => from_array(array),
+    })
+}
+
+/// What [`tensor`] takes: an element, or arrays, slices and `Vec`s of elements, nested to any depth.
+pub trait Data {
+    /// The type of the elements.
+    type Element: Element;
+
+    /// Appends the lengths of `first`, or those that the type fixes if there is none.
+    #[doc(hidden)]
+    fn lengths(first: Option<&Self>, shape: &mut SmallVec<[usize; 4]>);
+
+    /// Appends the elements, and returns whether they had this shape.
+    #[doc(hidden)]
+    fn append(&self, shape: &[usize], elements: &mut Vec<Self::Element>) -> bool;
+}
+
+macro_rules! elements {
+    ($($element:ty)*) => {$(
+        impl Data for $element {
+            type Element = Self;
+
+            fn lengths(_: Option<&Self>, _: &mut SmallVec<[usize; 4]>) {}
+
+            #[inline]
+            fn append(&self, _: &[usize], elements: &mut Vec<Self>) -> bool {
+                elements.push(*self);
+                true
+            }
+        }
+    )*};
+}
+
+elements!(f32 f64 i32 i64 bool);
+
+macro_rules! lists {
+    ($([$($generics:tt)*] $list:ty, $least:expr;)*) => {$(
+        impl<T: Data, $($generics)*> Data for $list {
+            type Element = T::Element;
+
+            fn lengths(first: Option<&Self>, shape: &mut SmallVec<[usize; 4]>) {
+                shape.push(first.map_or($least, |list| list.len()));
+                T::lengths(first.and_then(|list| list.first()), shape);
+            }
+
+            fn append(&self, shape: &[usize], elements: &mut Vec<T::Element>) -> bool {
+                self.len() == shape[0] && self.iter().all(|item| item.append(&shape[1..], elements))
+            }
+        }
+    )*};
+}
+
+lists! {
+    [const N: usize] [T; N], N;
+    [] [T], 0;
+    [] Vec<T>, 0;
+}
+
+impl<T: Data + ?Sized> Data for &T {
+    type Element = T::Element;
+
+    fn lengths(first: Option<&Self>, shape: &mut SmallVec<[usize; 4]>) {
+        T::lengths(first.copied(), shape);
+    }
+
+    fn append(&self, shape: &[usize], elements: &mut Vec<T::Element>) -> bool {
+        T::append(self, shape, elements)
+    }
+}
+
+/// The tensor of these elements, with their dtype: `tensor(1.0)`, `tensor([[1, 2], [3, 4]])`.
+#[track_caller]
+pub fn tensor<D: Data>(data: D) -> Tensor {
+    composed(|| {
+        let (mut shape, mut elements) = (SmallVec::new(), Vec::new());
+        D::lengths(Some(&data), &mut shape);
+        if !data.append(&shape, &mut elements) {
+            let message =
+                format!("`tensor` needs rows of one length, but not all fit {:?}", shape.as_slice());
+            return Err(report(ErrorKind::Shape, message).into());
+        }
+        constant(Array::from_vec(elements, shape)?)
+    })
+}
+
+/// Zeros, or `false`s.
+#[track_caller]
+pub fn zeros(shape: impl IntoShape, dtype: DType) -> Tensor {
+    zeros_of(&Type { dtype: to_ir(dtype), shape: shape.into_shape() })
+}
+
+/// Ones, or `true`s.
+#[track_caller]
+pub fn ones(shape: impl IntoShape, dtype: DType) -> Tensor {
+    filled(&Type { dtype: to_ir(dtype), shape: shape.into_shape() }, 1.0)
+}
+
+/// Copies of `value`, with its dtype.
+#[track_caller]
+pub fn full(shape: impl IntoShape, value: impl Element + Literal) -> Tensor {
+    broadcast(scalar(value.scalar()), shape.into_shape())
+}
+
+/// The vector 0, 1, …, `len` − 1.
+#[track_caller]
+pub fn arange(len: impl Into<Dim>, dtype: DType) -> Tensor {
+    iota(to_ir(dtype), len.into())
+}
+
+/// `len` evenly spaced floats from `first` to `last`, both included.
+#[track_caller]
+pub fn linspace(first: f64, last: f64, len: impl Into<Dim>, dtype: DType) -> Tensor {
+    let len = len.into();
+    composed(|| {
+        let positions = arange(&len, dtype);
+        super::args::Use("linspace", &[&positions]).floats()?;
+        // Weighting both ends makes both exact.
+        let share = positions / size(&(&len - 1), to_ir(dtype)).maximum(1.0);
+        Ok((1.0 - &share) * first + share * last)
+    })
+}
+
+/// The identity matrix.
+#[track_caller]
+pub fn eye(len: impl Into<Dim>, dtype: DType) -> Tensor {
+    let positions = iota(ir::DType::I64, len.into());
+    restore_axes(positions.clone(), [1].into_iter().collect()).equal(positions).cast(dtype)
+}
+
+impl Tensor {
+    /// Takes row-major `elements`, which must fill `shape` exactly. A long vector is not copied.
+    #[track_caller]
+    pub fn from_vec<T: Element>(elements: Vec<T>, shape: impl IntoShape) -> Self {
+        composed(|| constant(Array::from_vec(elements, shape.into_shape())?))
+    }
+
+    /// Copies row-major `elements`, which must fill `shape` exactly.
+    #[track_caller]
+    pub fn from_slice<T: Element>(elements: &[T], shape: impl IntoShape) -> Self {
+        composed(|| constant(Array::from_slice(elements, shape.into_shape())?))
+    }
+
+    /// Zeros of its dtype and shape.
+    #[track_caller]
+    pub fn zeros_like(&self) -> Self {
+        composed(|| self.ty().map(zeros_of))
+    }
+
+    /// Ones of its dtype and shape.
+    #[track_caller]
+    pub fn ones_like(&self) -> Self {
+        composed(|| Ok(filled(self.ty()?, 1.0)))
+    }
+
+    /// `value`, broadcast to its shape. A literal takes its dtype.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Operand) -> Self {
+        composed(|| self.ty().map(|ty| broadcast(value.into_tensor(ty.dtype), ty.shape.clone())))
+    }
+
+    /// A scalar of its dtype.
+    #[track_caller]
+    pub(crate) fn literal(&self, value: f64) -> Self {
+        scalar(Scalar::F64(value).cast(self.element_type()))
+    }
+}

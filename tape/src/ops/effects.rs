@@ -1,0 +1,37 @@
+//! Assertions and prints. In a trace they are control outputs, and happen on every call, in order.
+
+use std::io::{self, Write};
+
+use wengert_ir::{Error, ErrorKind, Op, Result};
+use wengert_kernels::Array;
+
+use crate::dispatch::{assert, effect};
+use crate::tensor::from_array;
+use crate::tree::structure::flatten;
+use crate::{Arg, Tensor, Tree, context};
+
+/// Fails with `message` unless every element of `condition` is true.
+///
+/// In a trace it returns `Ok`, and it is the call of the function that fails.
+#[track_caller]
+pub fn ensure(condition: &Tensor, message: &str) -> Result<()> {
+    context::at(context::site(), || {
+        assert(condition.clone(), None, ErrorKind::Assertion, || message.to_owned())
+    })
+}
+
+/// Writes `label` and the tensors of a tree to standard output: now, or on each call of a traced function.
+#[track_caller]
+pub fn print<T: Tree>(label: &str, values: impl Arg<T>) -> Result<()> {
+    effect(Op::Print(label.into()), &flatten(&values).0)
+}
+
+/// What an `Op::Print` does. A closed pipe is no error.
+pub fn show(label: &str, values: &[Array]) -> Result<()> {
+    let line =
+        values.iter().fold(label.to_owned(), |line, value| format!("{line} {}", from_array(value.clone())));
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::other(error)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,255 @@
+//! Ops that work element by element. Operands broadcast as in NumPy.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use wengert_ir::{Binary, ErrorKind, Op, Unary};
+
+use super::args::{Use, list_types, pair};
+use crate::dispatch::{assert, composed, primitive};
+use crate::dtype::to_ir;
+use crate::{DType, Operand, Tensor};
+
+#[inline]
+#[track_caller]
+pub(crate) fn binary(op: Binary, x: Tensor, y: Tensor) -> Tensor {
+    primitive(Op::Binary(op), [x, y])
+}
+
+/// `yes` where `mask` is true, and `no` elsewhere. All three broadcast.
+///
+/// The side that is not picked adds nothing to any derivative, even where its slope is infinite or NaN.
+#[track_caller]
+pub fn select(mask: &Tensor, yes: impl Operand, no: impl Operand) -> Tensor {
+    mask.select(yes, no)
+}
+
+macro_rules! unary {
+    ($($(#[$doc:meta])* $method:ident $op:ident;)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        #[track_caller]
+        pub fn $method(&self) -> Tensor {
+            primitive(Op::Unary(Unary::$op), [self.clone()])
+        }
+    )*};
+}
+
+macro_rules! binary {
+    ($($(#[$doc:meta])* $method:ident $op:ident;)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        #[track_caller]
+        pub fn $method(&self, other: impl Operand) -> Tensor {
+            binary(Binary::$op, self.clone(), other.into_tensor(self.element_type()))
+        }
+    )*};
+}
+
+impl Tensor {
+    unary! {
+        /// The magnitude. Its slope at 0 is 0.
+        abs Abs;
+        /// −1, 0 or 1, and NaN for NaN.
+        sign Sign;
+        /// x².
+        square Square;
+        /// Rounds down.
+        floor Floor;
+        /// Rounds up.
+        ceil Ceil;
+        /// Rounds to the nearest integer, and halves to the even one.
+        round Round;
+        /// √x.
+        sqrt Sqrt;
+        /// 1 / √x.
+        rsqrt Rsqrt;
+        /// eˣ.
+        exp Exp;
+        /// eˣ − 1, accurate near 0.
+        exp_m1 ExpM1;
+        /// The natural logarithm.
+        ln Ln;
+        /// ln(1 + x), accurate near 0.
+        ln_1p Ln1p;
+        /// The sine.
+        sin Sin;
+        /// The cosine.
+        cos Cos;
+        /// The tangent.
+        tan Tan;
+        /// The inverse sine.
+        asin Asin;
+        /// The inverse cosine.
+        acos Acos;
+        /// The inverse tangent.
+        atan Atan;
+        /// The hyperbolic sine.
+        sinh Sinh;
+        /// The hyperbolic cosine.
+        cosh Cosh;
+        /// The hyperbolic tangent.
+        tanh Tanh;
+        /// The error function.
+        erf Erf;
+        /// 1 − erf(x), accurate for large x.
+        erfc Erfc;
+        /// 1 / (1 + e⁻ˣ).
+        sigmoid Sigmoid;
+        /// ln(1 + eˣ).
+        softplus Softplus;
+        /// ln |Γ(x)|.
+        ln_gamma LnGamma;
+    }
+
+    binary! {
+        /// x to the power `other`, for floats.
+        powf Pow;
+        /// The angle of the point (`other`, x).
+        atan2 Atan2;
+        /// √(x² + `other`²), with no overflow on the way.
+        hypot Hypot;
+        /// The greater of the two. NaN wins, and a tie shares the derivative evenly.
+        maximum Max;
+        /// The lesser of the two. NaN wins, and a tie shares the derivative evenly.
+        minimum Min;
+        /// x = `other`, as `bool`s.
+        equal Eq;
+        /// x ≠ `other`, as `bool`s.
+        not_equal Ne;
+        /// x < `other`, as `bool`s.
+        less Lt;
+        /// x ≤ `other`, as `bool`s.
+        less_equal Le;
+        /// x > `other`, as `bool`s.
+        greater Gt;
+        /// x ≥ `other`, as `bool`s.
+        greater_equal Ge;
+    }
+
+    /// `yes` where it is true, and `no` elsewhere. See [`select`].
+    #[track_caller]
+    pub fn select(&self, yes: impl Operand, no: impl Operand) -> Tensor {
+        let [yes, no] = pair(yes, no);
+        primitive(Op::Select, [self.clone(), yes, no])
+    }
+
+    /// Converts as Rust's `as` does, and to `bool` by `x != 0`. Derivatives pass from float to float.
+    #[track_caller]
+    pub fn cast(&self, dtype: DType) -> Tensor {
+        match self.element_type() == to_ir(dtype) {
+            true => self.clone(),
+            false => primitive(Op::Cast(to_ir(dtype)), [self.clone()]),
+        }
+    }
+
+    /// The same values, as a constant to derivatives of every order.
+    #[track_caller]
+    pub fn stop_gradient(&self) -> Tensor {
+        primitive(Op::StopGradient, [self.clone()])
+    }
+
+    /// 1 / x.
+    #[track_caller]
+    pub fn recip(&self) -> Tensor {
+        self.float_op("recip", || 1.0 / self)
+    }
+
+    /// x to the power `n`, which must not be negative for integers. x⁰ is 1, and flat.
+    #[track_caller]
+    pub fn powi(&self, n: i32) -> Tensor {
+        // Beyond this, multiplying loses more than a few ULP.
+        const MOST_FACTORS: u32 = 16;
+        composed(|| {
+            let this = Use("powi", &[self]);
+            this.numbers()?;
+            this.need(n >= 0 || self.is_float(), ErrorKind::Attribute, || {
+                format!("floats for the power {n}")
+            })?;
+            let factors = n.unsigned_abs();
+            if factors > MOST_FACTORS && self.is_float() {
+                return Ok(self.powf(n));
+            }
+            let Some(highest) = factors.checked_ilog2() else { return Ok(self.ones_like()) };
+            let base = if n < 0 { self.recip() } else { self.clone() };
+            let next = |power: Tensor, bit| {
+                if factors >> bit & 1 == 1 { power.square() * &base } else { power.square() }
+            };
+            Ok((0..highest).rev().fold(base.clone(), next))
+        })
+    }
+
+    /// The quotient, rounded down. For integers, a zero divisor is an error.
+    #[track_caller]
+    pub fn floor_div(&self, divisor: impl Operand) -> Tensor {
+        self.divide("floor_div", Binary::FloorDiv, divisor.into_tensor(self.element_type()))
+    }
+
+    /// What [`floor_div`](Self::floor_div) leaves. It is exact, and has the divisor's sign.
+    #[track_caller]
+    pub fn remainder(&self, divisor: impl Operand) -> Tensor {
+        self.divide("remainder", Binary::Rem, divisor.into_tensor(self.element_type()))
+    }
+
+    #[track_caller]
+    fn divide(&self, name: &'static str, op: Binary, divisor: Tensor) -> Tensor {
+        composed(|| {
+            Use(name, &[self, &divisor]).numbers()?;
+            let result = binary(op, self.clone(), divisor.clone());
+            if !self.is_float() && result.ty()?.count() != 0 {
+                let message = || format!("`{name}` of {} divides by zero", list_types(&[self, &divisor]));
+                assert(divisor.not_equal(0), None, ErrorKind::DivisionByZero, message)?;
+            }
+            Ok(result)
+        })
+    }
+
+    /// `self.maximum(low).minimum(high)`.
+    #[track_caller]
+    pub fn clamp(&self, low: impl Operand, high: impl Operand) -> Tensor {
+        self.maximum(low).minimum(high)
+    }
+
+    /// x where it is positive or NaN, and 0 elsewhere. Its slope at 0 is 0.
+    #[track_caller]
+    pub fn relu(&self) -> Tensor {
+        self.float_op("relu", || self.less_equal(0.0).select(0.0, self))
+    }
+
+    /// x Φ(x), where Φ is the normal distribution function: the exact form.
+    #[track_caller]
+    pub fn gelu(&self) -> Tensor {
+        // 1 + erf would cancel for negative x.
+        self.float_op("gelu", || (self * -FRAC_1_SQRT_2).erfc() * 0.5 * self)
+    }
+
+    /// ln(eˣ + e^`other`), with no overflow on the way.
+    #[track_caller]
+    pub fn logaddexp(&self, other: impl Operand) -> Tensor {
+        let other = other.into_tensor(self.element_type());
+        composed(|| {
+            Use("logaddexp", &[self, &other]).floats()?;
+            // Either order gives the same smooth function, so a tie is no kink, as it would be for `maximum`.
+            let leads = self.greater_equal(&other);
+            let (high, low) = (leads.select(self, &other), leads.select(&other, self));
+            let shift = (self.equal(&other) & !self.is_finite()).select(0.0, &high);
+            Ok((low - shift).softplus() + high)
+        })
+    }
+
+    /// Whether each element is NaN.
+    #[track_caller]
+    pub fn is_nan(&self) -> Tensor {
+        self.float_op("is_nan", || self.not_equal(self))
+    }
+
+    /// Whether each element is neither infinite nor NaN.
+    #[track_caller]
+    pub fn is_finite(&self) -> Tensor {
+        self.float_op("is_finite", || self.stop_gradient().abs().less(f64::INFINITY))
+    }
+
+    #[track_caller]
+    fn float_op(&self, name: &'static str, body: impl FnOnce() -> Tensor) -> Tensor {
+        composed(|| Use(name, &[self]).floats().map(|()| body()))
+    }
+}

@@ -1,0 +1,133 @@
+//! Ops whose positions are data. The primitives clamp, so each op asserts that there was no need to.
+
+use wengert_ir::dim::number;
+use wengert_ir::{Combine, DType, Dim, ErrorKind, Op, Result, Shape};
+
+use super::args::{Use, axis_of, list_types};
+use super::shape::{drop_axes, reshape};
+use crate::dispatch::{assert, composed, primitive};
+use crate::{Operand, Tensor};
+
+/// The indices in a dtype that can also hold `len`.
+fn comparable(indices: &Tensor, len: &Dim) -> Tensor {
+    let fits = number(len).is_some_and(|len| i32::try_from(len).is_ok());
+    if fits { indices.clone() } else { indices.cast(crate::DType::I64) }
+}
+
+fn check_indices(this: &Use, indices: &Tensor, len: &Dim) -> Result<()> {
+    let wide = comparable(indices, len);
+    let ok = wide.greater_equal(len * -1) & wide.less(len);
+    let message = || format!("`{}` of {} needs indices in -{len}..{len}", this.0, list_types(this.1));
+    assert(ok, Some(indices.clone()), ErrorKind::Index, message)
+}
+
+/// Checks that `count` positions from `start` lie on an axis of length `len`.
+fn check_window(this: &Use, start: &Tensor, count: &Dim, len: &Dim) -> Result<()> {
+    let wide = comparable(start, len);
+    let from_start = wide.less(0).select(&wide + len, &wide);
+    let ok = from_start.greater_equal(0) & from_start.less_equal(len - count);
+    let message =
+        || format!("`{}` of {} needs a start from which {count} of {len} fit", this.0, list_types(this.1));
+    assert(ok, Some(start.clone()), ErrorKind::Index, message)
+}
+
+fn integers(this: &Use, indices: &Tensor) -> Result<()> {
+    this.need(indices.ty()?.dtype.is_integer(), ErrorKind::DType, || "i32 or i64 indices")
+}
+
+impl Tensor {
+    /// The entries at `indices` along `axis`, whose place the shape of `indices` takes.
+    ///
+    /// A negative index counts from the end, and one beyond the axis is an error.
+    #[track_caller]
+    pub fn take(&self, indices: impl Operand, axis: isize) -> Tensor {
+        let indices = indices.into_tensor(DType::I64);
+        composed(|| {
+            let (ty, this) = (self.ty()?, Use("take", &[self, &indices]));
+            let (axis, given) = (axis_of("take", ty, axis)?, indices.ty()?);
+            integers(&this, &indices)?;
+            check_indices(&this, &indices, &ty.shape[axis])?;
+            if given.rank() == 0 && ty.shape[axis] != 0 {
+                let entry =
+                    primitive(Op::DynamicSlice { axis, len: 1.into() }, [self.clone(), indices.clone()]);
+                return Ok(drop_axes(entry, [axis].into_iter().collect()));
+            }
+            let along: Shape =
+                (0..ty.rank()).map(|k| if k == axis { given.count() } else { 1.into() }).collect();
+            let entries = primitive(Op::Gather { axis }, [self.clone(), reshape(indices.clone(), along)]);
+            let shape = ty.shape[..axis].iter().chain(&given.shape).chain(&ty.shape[axis + 1..]);
+            Ok(reshape(entries, shape.cloned().collect()))
+        })
+    }
+
+    /// For axis 1, `result[i][j] = self[i][indices[i][j]]`. The other axes broadcast.
+    #[track_caller]
+    pub fn take_along_axis(&self, indices: &Tensor, axis: isize) -> Tensor {
+        composed(|| {
+            let this = Use("take_along_axis", &[self, indices]);
+            let axis = self.indexed_axis(&this, indices, axis)?;
+            Ok(primitive(Op::Gather { axis }, [self.clone(), indices.clone()]))
+        })
+    }
+
+    /// For axis 1, a copy with `result[i][indices[i][j]] += updates[i][j]`. Repeats add up.
+    ///
+    /// `updates` broadcasts to the shape that [`take_along_axis`](Self::take_along_axis) would give.
+    #[track_caller]
+    pub fn scatter_add(&self, indices: &Tensor, updates: impl Operand, axis: isize) -> Tensor {
+        let updates = updates.into_tensor(self.element_type());
+        composed(|| {
+            let this = Use("scatter_add", &[self, indices, &updates]);
+            let axis = self.indexed_axis(&this, indices, axis)?;
+            let taken = wengert_ir::shape::infer(&Op::Gather { axis }, &[self.ty()?, indices.ty()?])?.shape;
+            let covers =
+                wengert_ir::shape::broadcast(&taken, &updates.ty()?.shape).is_some_and(|both| both == taken);
+            this.need(covers, ErrorKind::Shape, || "an update for each index")?;
+            let updates = super::shape::broadcast(updates.clone(), taken);
+            Ok(primitive(
+                Op::Scatter { axis, combine: Combine::Add },
+                [self.clone(), indices.clone(), updates],
+            ))
+        })
+    }
+
+    /// The position of `axis`, once `indices` are known to fit it.
+    fn indexed_axis(&self, this: &Use, indices: &Tensor, axis: isize) -> Result<usize> {
+        let (ty, given) = (self.ty()?, indices.ty()?);
+        let axis = axis_of(this.0, ty, axis)?;
+        integers(this, indices)?;
+        let fits = wengert_ir::shape::infer(&Op::Gather { axis }, &[ty, given]).is_ok();
+        this.need(fits, ErrorKind::Shape, || format!("indices of the operand's shape, but for axis {axis}"))?;
+        check_indices(this, indices, &ty.shape[axis]).map(|()| axis)
+    }
+
+    /// `len` entries of `axis`, from the integer scalar `start`. They must all lie on the axis.
+    #[track_caller]
+    pub fn dynamic_slice(&self, start: impl Operand, len: impl Into<Dim>, axis: isize) -> Tensor {
+        let (start, len) = (start.into_tensor(DType::I64), len.into());
+        composed(|| {
+            let ty = self.ty()?;
+            let axis = axis_of("dynamic_slice", ty, axis)?;
+            let part = primitive(Op::DynamicSlice { axis, len: len.clone() }, [self.clone(), start.clone()]);
+            part.check()?;
+            check_window(&Use("dynamic_slice", &[self, &start]), &start, &len, &ty.shape[axis]).map(|()| part)
+        })
+    }
+
+    /// A copy in which `update` replaces the entries of `axis` from the integer scalar `start` on.
+    ///
+    /// In a compiled loop, a carried array is updated in place.
+    #[track_caller]
+    pub fn dynamic_update(&self, start: impl Operand, update: &Tensor, axis: isize) -> Tensor {
+        let start = start.into_tensor(DType::I64);
+        composed(|| {
+            let ty = self.ty()?;
+            let axis = axis_of("dynamic_update", ty, axis)?;
+            let op = Op::DynamicUpdate { axis, combine: Combine::Replace };
+            wengert_ir::shape::infer(&op, &[ty, start.ty()?, update.ty()?])?;
+            let this = Use("dynamic_update", &[self, &start, update]);
+            check_window(&this, &start, &update.ty()?.shape[axis], &ty.shape[axis])?;
+            Ok(primitive(op, [self.clone(), start.clone(), update.clone()]))
+        })
+    }
+}

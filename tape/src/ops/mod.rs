@@ -1,0 +1,17 @@
+//! The ops that users call, each composed from the IR's primitives.
+//!
+//! Invariant: an op checks what its primitives cannot, or would report under another name.
+//! Invariant: sizes are handled as `Dim`s, so that they may be named.
+
+pub(crate) mod args;
+pub(crate) mod create;
+pub(crate) mod effects;
+pub(crate) mod einsum;
+pub(crate) mod elementwise;
+mod index;
+mod linalg;
+mod operators;
+pub(crate) mod reduce;
+pub(crate) mod shape;
+pub(crate) mod slice;
+pub(crate) mod window;

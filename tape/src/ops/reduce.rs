@@ -1,0 +1,244 @@
+//! Reductions, scans and sorts.
+//!
+//! Each reduction has two methods: `sum()` over everything, and `sum_over(axes)`.
+
+use smallvec::smallvec;
+use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Reduction, Result, Scalar, Span, Type};
+
+use super::args::{Use, axis_of, axis_set};
+use super::create::iota;
+use super::shape::{at_least_zero, drop_axes, narrow, reshape, restore_axes};
+use crate::dispatch::{Operation, composed, dispatch, primitive};
+use crate::{Axes, Tensor, context};
+
+pub(crate) fn reduce(kind: Reduction, x: Tensor, axes: AxisSet) -> Tensor {
+    primitive(Op::Reduce { kind, axes }, [x])
+}
+
+/// As [`reduce`], leaving the axes with length 1.
+pub(crate) fn reduce_keeping(kind: Reduction, x: Tensor, axes: AxisSet) -> Tensor {
+    restore_axes(reduce(kind, x, axes), axes)
+}
+
+/// How many elements meet in each result.
+fn count(ty: &Type, axes: AxisSet) -> Dim {
+    axes.iter().fold(Dim::from(1), |count, axis| count * &ty.shape[axis])
+}
+
+/// The greatest elements, as constants: a shift that cancels has no derivative worth computing.
+fn peak(x: &Tensor, axes: AxisSet) -> Tensor {
+    reduce_keeping(Reduction::Max, x.stop_gradient(), axes)
+}
+
+pub(crate) fn softmax(x: &Tensor, axis: usize) -> Tensor {
+    let axes = [axis].into_iter().collect();
+    let weights = (x - peak(x, axes)).exp();
+    let scale = 1.0 / reduce_keeping(Reduction::Sum, weights.clone(), axes);
+    weights * scale
+}
+
+/// The recurrence `y[i] = x[i] y[i-1]`, started from the first element.
+pub(crate) fn cumprod(x: Tensor, axis: usize, reverse: bool) -> Result<Tensor> {
+    let ty = x.ty()?;
+    let len = ty.shape[axis].clone();
+    if len == 0 {
+        return Ok(x);
+    }
+    let start = if reverse { &len - 1 } else { 0.into() };
+    let first = narrow(x.clone(), axis, start.clone(), 1.into());
+    // Adding −0 changes nothing, not even the sign of a zero.
+    let pad = Op::Pad { span: Span { axis, start, step: 1, len }, fill: Scalar::F64(-0.0).cast(ty.dtype) };
+    Ok(primitive(Op::Recurrence { axis, reverse }, [x, primitive(pad, [first])]))
+}
+
+macro_rules! reductions {
+    ($($(#[$doc:meta])* $all:ident $over:ident $body:expr;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $all(&self) -> Tensor {
+            self.$over(..)
+        }
+
+        #[doc = concat!("As [`", stringify!($all), "`](Self::", stringify!($all), "), over some axes.")]
+        #[track_caller]
+        pub fn $over(&self, axes: impl Axes) -> Tensor {
+            self.reduction(stringify!($all), axes, $body)
+        }
+    )*};
+}
+
+fn folding(kind: Reduction) -> impl Fn(&Use, &Tensor, AxisSet) -> Result<Tensor> {
+    move |_, x, axes| Ok(reduce(kind, x.clone(), axes))
+}
+
+fn extreme(kind: Reduction) -> impl Fn(&Use, &Tensor, AxisSet) -> Result<Tensor> {
+    move |this, x, axes| {
+        this.numbers()?;
+        this.need(count(x.ty()?, axes) != 0, ErrorKind::Empty, || "at least one element to choose from")?;
+        Ok(reduce(kind, x.clone(), axes))
+    }
+}
+
+/// The first NaN, or else the first extreme, counted in row-major order over `axes`.
+fn position_of_extreme(kind: Reduction) -> impl Fn(&Use, &Tensor, AxisSet) -> Result<Tensor> {
+    move |this, x, axes| {
+        let (ty, x) = (x.ty()?, x.stop_gradient());
+        let is_best = x.equal(restore_axes(extreme(kind)(this, &x, axes)?, axes));
+        let is_best = if x.is_float() { is_best | x.is_nan() } else { is_best };
+        let along = (0..ty.rank()).map(|k| if axes.contains(k) { ty.shape[k].clone() } else { 1.into() });
+        let positions = reshape(iota(DType::I64, count(ty, axes)), along.collect());
+        Ok(reduce(Reduction::Min, is_best.select(positions, i64::MAX), axes))
+    }
+}
+
+fn mean(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
+    this.floats()?;
+    Ok(reduce(Reduction::Sum, x.clone(), axes) / count(x.ty()?, axes))
+}
+
+fn variance(ddof: usize) -> impl Fn(&Use, &Tensor, AxisSet) -> Result<Tensor> {
+    move |this, x, axes| {
+        let deviations = x - restore_axes(mean(this, x, axes)?, axes);
+        Ok(reduce(Reduction::Sum, deviations.square(), axes) / at_least_zero(count(x.ty()?, axes) - ddof))
+    }
+}
+
+fn norm(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
+    this.floats()?;
+    let squares = reduce(Reduction::Sum, x.square(), axes);
+    let is_zero = squares.equal(0.0);
+    Ok(is_zero.select(0.0, is_zero.select(1.0, squares).sqrt()))
+}
+
+fn logsumexp(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
+    this.floats()?;
+    if count(x.ty()?, axes) == 0 {
+        return Ok(reduce(Reduction::Sum, x.clone(), axes) + f64::NEG_INFINITY);
+    }
+    let peak = peak(x, axes);
+    let total = reduce(Reduction::Sum, (x - peak.is_finite().select(&peak, 0.0)).exp(), axes);
+    let peak = drop_axes(peak, axes);
+    // A row of only −∞ adds up to 0. Counting it as 1 leaves the result at −∞, and the derivative finite.
+    let is_dead = peak.equal(f64::NEG_INFINITY).select(x.literal(1.0), 0.0);
+    Ok((total + is_dead).ln() + peak)
+}
+
+impl Tensor {
+    reductions! {
+        /// The sum of all elements.
+        sum sum_over folding(Reduction::Sum);
+        /// The product of all elements. It is differentiable at zeros too.
+        prod prod_over folding(Reduction::Prod);
+        /// Whether any element is true.
+        any any_over folding(Reduction::Any);
+        /// Whether every element is true.
+        all all_over folding(Reduction::All);
+        /// The greatest element. NaN wins, and tied elements share the derivative evenly.
+        max max_over extreme(Reduction::Max);
+        /// The least element. NaN wins, and tied elements share the derivative evenly.
+        min min_over extreme(Reduction::Min);
+        /// The row-major position, as an `i64`, of the first NaN or else of the first greatest element.
+        argmax argmax_over position_of_extreme(Reduction::Max);
+        /// The row-major position, as an `i64`, of the first NaN or else of the first least element.
+        argmin argmin_over position_of_extreme(Reduction::Min);
+        /// The mean of all elements.
+        mean mean_over mean;
+        /// The square root of the sum of squares. Its derivative at zero is 0.
+        norm norm_over norm;
+        /// ln Σ eˣ, with no overflow on the way.
+        logsumexp logsumexp_over logsumexp;
+    }
+
+    /// The sum of squared deviations from the mean, divided by the count less `ddof`.
+    #[track_caller]
+    pub fn var(&self, ddof: usize) -> Tensor {
+        self.var_over(.., ddof)
+    }
+
+    /// As [`var`](Self::var), over some axes.
+    #[track_caller]
+    pub fn var_over(&self, axes: impl Axes, ddof: usize) -> Tensor {
+        self.reduction("var", axes, variance(ddof))
+    }
+
+    #[track_caller]
+    fn reduction(
+        &self,
+        name: &'static str,
+        axes: impl Axes,
+        body: impl FnOnce(&Use, &Tensor, AxisSet) -> Result<Tensor>,
+    ) -> Tensor {
+        composed(|| {
+            let keeps = axes.keeps();
+            let axes = axis_set(name, self.ty()?, axes)?;
+            let reduced = body(&Use(name, &[self]), self, axes)?;
+            Ok(if keeps { restore_axes(reduced, axes) } else { reduced })
+        })
+    }
+
+    /// eˣ / Σ eˣ along `axis`.
+    #[track_caller]
+    pub fn softmax(&self, axis: isize) -> Tensor {
+        self.normalised("softmax", axis, |axis| {
+            dispatch(Operation::Softmax { axis }, smallvec![self.clone()], context::site())
+        })
+    }
+
+    /// The logarithm of [`softmax`](Self::softmax), accurate where that underflows.
+    #[track_caller]
+    pub fn log_softmax(&self, axis: isize) -> Tensor {
+        self.normalised("log_softmax", axis, |axis| {
+            let axes = [axis].into_iter().collect();
+            let shifted = self - peak(self, axes);
+            let total = reduce_keeping(Reduction::Sum, shifted.exp(), axes);
+            shifted - total.ln()
+        })
+    }
+
+    #[track_caller]
+    fn normalised(&self, name: &'static str, axis: isize, body: impl FnOnce(usize) -> Tensor) -> Tensor {
+        composed(|| {
+            Use(name, &[self]).floats()?;
+            let ty = self.ty()?;
+            let axis = axis_of(name, ty, axis)?;
+            Ok(if ty.shape[axis] == 0 { self.clone() } else { body(axis) })
+        })
+    }
+
+    /// The running sums along `axis`, each including its own element.
+    #[track_caller]
+    pub fn cumsum(&self, axis: isize) -> Tensor {
+        self.along("cumsum", axis, |axis| Ok(primitive(Op::CumSum { axis, reverse: false }, [self.clone()])))
+    }
+
+    /// The running products along `axis`, each including its own element. It is differentiable at zeros.
+    #[track_caller]
+    pub fn cumprod(&self, axis: isize) -> Tensor {
+        self.along("cumprod", axis, |axis| cumprod(self.clone(), axis, false))
+    }
+
+    /// The `i64` positions that sort `axis`: ascending, stably, with NaN last.
+    #[track_caller]
+    pub fn argsort(&self, axis: isize) -> Tensor {
+        self.along("argsort", axis, |axis| Ok(primitive(Op::ArgSort { axis }, [self.clone()])))
+    }
+
+    /// Sorts `axis` as [`argsort`](Self::argsort) does. Derivatives follow the elements.
+    #[track_caller]
+    pub fn sort(&self, axis: isize) -> Tensor {
+        self.along("sort", axis, |axis| {
+            Ok(primitive(
+                Op::Gather { axis },
+                [self.clone(), primitive(Op::ArgSort { axis }, [self.clone()])],
+            ))
+        })
+    }
+
+    #[track_caller]
+    fn along(&self, name: &'static str, axis: isize, body: impl FnOnce(usize) -> Result<Tensor>) -> Tensor {
+        composed(|| {
+            Use(name, &[self]).numbers()?;
+            body(axis_of(name, self.ty()?, axis)?)
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! Slicing by ranges and positions that are known when the op is called, with Python's rules.
+
+use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
+
+use smallvec::SmallVec;
+use wengert_ir::dim::{failure, number};
+use wengert_ir::{self as ir, Dim, ErrorKind, Result};
+
+use super::args::Use;
+use super::shape::{at_least_zero, drop_axes, take_span};
+use crate::Tensor;
+use crate::dispatch::composed;
+use crate::tree::for_tuples;
+
+/// What [`Tensor::slice`] takes from one axis: Python's `start:stop:step`, or one position.
+#[derive(Clone, Debug)]
+pub struct Span {
+    start: Option<Dim>,
+    stop: Option<Dim>,
+    step: isize,
+    is_position: bool,
+}
+
+/// `start..stop`, for bounds of different types, or that clippy takes for an empty range: `span(1, -1)`.
+pub fn span(start: impl Into<Dim>, stop: impl Into<Dim>) -> Span {
+    bounded(Some(start.into()), Some(stop.into()))
+}
+
+fn bounded(start: Option<Dim>, stop: Option<Dim>) -> Span {
+    Span { start, stop, step: 1, is_position: false }
+}
+
+/// A range, a [`span`], or one position, which drops its axis. Negative numbers count from the end.
+pub trait AxisIndex {
+    /// The general form.
+    #[doc(hidden)]
+    fn into_span(self) -> Span;
+}
+
+/// Gives a range a step: `(1..).step(2)`, or `(..).step(-1)` to go backwards.
+pub trait Step: AxisIndex + Sized {
+    /// Every `step`-th position. With a negative step, the start is the greater bound.
+    fn step(self, step: isize) -> Span {
+        Span { step, ..self.into_span() }
+    }
+}
+
+macro_rules! ranges {
+    ($([$($generics:tt)*] $range:ty => |$own:pat_param| $span:expr;)*) => {$(
+        impl<$($generics)*> AxisIndex for $range {
+            fn into_span(self) -> Span {
+                let $own = self;
+                $span
+            }
+        }
+
+        impl<$($generics)*> Step for $range {}
+    )*};
+}
+
+ranges! {
+    [] Span => |own| own;
+    [] RangeFull => |_| bounded(None, None);
+    [T: Into<Dim>] Range<T> => |range| span(range.start, range.end);
+    [T: Into<Dim>] RangeFrom<T> => |range| bounded(Some(range.start.into()), None);
+    [T: Into<Dim>] RangeTo<T> => |range| bounded(None, Some(range.end.into()));
+}
+
+macro_rules! positions {
+    ($($position:ty)*) => {$(
+        impl AxisIndex for $position {
+            fn into_span(self) -> Span {
+                Span { is_position: true, ..bounded(Some(self.into()), None) }
+            }
+        }
+    )*};
+}
+
+positions!(i32 i64 isize usize Dim);
+
+/// An [`AxisIndex`] for each of the first axes: one alone, or a tuple, array or `Vec` of them.
+pub trait Indices {
+    /// The general form of each.
+    #[doc(hidden)]
+    fn into_spans(self) -> SmallVec<[Span; 2]>;
+}
+
+impl<T: AxisIndex> Indices for T {
+    fn into_spans(self) -> SmallVec<[Span; 2]> {
+        [self].into_spans()
+    }
+}
+
+impl<T: AxisIndex, const N: usize> Indices for [T; N] {
+    fn into_spans(self) -> SmallVec<[Span; 2]> {
+        self.into_iter().map(T::into_span).collect()
+    }
+}
+
+impl<T: AxisIndex> Indices for Vec<T> {
+    fn into_spans(self) -> SmallVec<[Span; 2]> {
+        self.into_iter().map(T::into_span).collect()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($index:ident $unused:ident $k:tt),*))*) => {$(
+        impl<$($index: AxisIndex),*> Indices for ($($index,)*) {
+            fn into_spans(self) -> SmallVec<[Span; 2]> {
+                [$(self.$k.into_span()),*].into_spans()
+            }
+        }
+    )*};
+}
+
+for_tuples!(tuples);
+
+impl Span {
+    /// The positions that it means on an axis of length `len`.
+    fn resolve(&self, this: &Use, axis: usize, len: &Dim) -> Result<ir::Span> {
+        let from_start = |bound: &Dim| match failure(bound) {
+            Some(error) => Err(error.clone()),
+            None => Ok(if number(bound).is_some_and(|n| n < 0) { len + bound } else { bound.clone() }),
+        };
+        if let (true, Some(position)) = (self.is_position, &self.start) {
+            let start = from_start(position)?;
+            let is_outside =
+                [&start, &(len - &start - 1)].into_iter().any(|gap| number(gap).is_some_and(|n| n < 0));
+            this.need(!is_outside, ErrorKind::Index, || format!("a position {position} on axis {axis}"))?;
+            return Ok(ir::Span { axis, start, step: 1, len: 1.into() });
+        }
+        this.need(self.step != 0, ErrorKind::Attribute, || "a step other than 0")?;
+        // Going backwards, the bounds lie one lower: from the last position to just before the first.
+        let lowest = -i64::from(self.step < 0);
+        let bound = |bound: &Option<Dim>, default: Dim| {
+            let bound = bound.as_ref().map_or(Ok(default), from_start)?;
+            Result::<Dim>::Ok(
+                number(&bound)
+                    .zip(number(len))
+                    .map_or(bound, |(n, len)| n.clamp(lowest, len + lowest).into()),
+            )
+        };
+        let (first, last) = (Dim::from(lowest), len + lowest);
+        let (start, stop) = if self.step > 0 { (first, last) } else { (last, first) };
+        let (start, stop) = (bound(&self.start, start)?, bound(&self.stop, stop)?);
+        let distance: Dim = (stop - &start) * self.step.signum();
+        let stride = Dim::from(self.step.saturating_abs());
+        Ok(ir::Span { axis, start, step: self.step as i64, len: at_least_zero((distance - 1) / stride + 1) })
+    }
+}
+
+impl Tensor {
+    /// A part of it, as in NumPy: `x.slice(1..)`, `x.slice((.., (1..).step(2), -1))`.
+    ///
+    /// Bounds beyond an axis are moved to its end, but a single position beyond it is an error.
+    #[track_caller]
+    pub fn slice(&self, indices: impl Indices) -> Tensor {
+        let spans = indices.into_spans();
+        composed(|| {
+            let (ty, this) = (self.ty()?, Use("slice", &[self]));
+            this.need(spans.len() <= ty.rank(), ErrorKind::Axis, || {
+                format!("{} axes to slice", spans.len())
+            })?;
+            let mut part = self.clone();
+            for (axis, span) in spans.iter().enumerate() {
+                part = take_span(part, span.resolve(&this, axis, &ty.shape[axis])?);
+            }
+            Ok(drop_axes(part, (0..spans.len()).filter(|&axis| spans[axis].is_position).collect()))
+        })
+    }
+}

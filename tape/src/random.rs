@@ -1,0 +1,135 @@
+//! Random numbers from explicit keys, on the counter-based generator Threefry-2x32.
+//!
+//! A key is an `i64` scalar. It is never changed by use: the same key gives the same bits, eagerly,
+//! compiled and under `vmap`. Use each key once, and [`split`] it to get more.
+//!
+//! ```
+//! # use wengert_tape::*;
+//! let [weights, noise] = random::split(&random::key(7));
+//! let w = random::normal(&weights, [3, 2], DType::F32);
+//! let dropped = random::bernoulli(&noise, [3, 2], 0.1);
+//! ```
+
+// No product here feeds a sum, unless it is exact: compiled code would fuse the two and change the bits.
+// Draws use the counters from 0 up, splits those from −1 down, and folds the least one.
+
+use std::f64::consts::TAU;
+
+use wengert_ir::{self as ir, Binary, Dim, ErrorKind, Result, Shape, Type};
+
+use crate::dispatch::composed;
+use crate::dtype::{from_ir, to_ir};
+use crate::ops::args::Use;
+use crate::ops::create::iota;
+use crate::ops::elementwise::binary;
+use crate::ops::shape::reshape;
+use crate::{DType, IntoShape, Operand, Tensor, tensor};
+
+/// The key for a seed.
+#[track_caller]
+pub fn key(seed: u64) -> Tensor {
+    tensor(seed.cast_signed())
+}
+
+fn blocks(name: &'static str, key: &Tensor, counters: Tensor) -> Result<Tensor> {
+    let (ty, this) = (key.ty()?, Use(name, &[key]));
+    let kind = if ty.rank() == 0 { ErrorKind::DType } else { ErrorKind::Shape };
+    this.need(*ty == Type::scalar(ir::DType::I64), kind, || "a key, which is an i64 scalar")?;
+    Ok(binary(Binary::Threefry, key.clone(), counters))
+}
+
+fn counters(shape: Shape) -> Tensor {
+    let ty = Type { dtype: ir::DType::I64, shape };
+    reshape(iota(ty.dtype, ty.count()), ty.shape)
+}
+
+/// `N` new keys, independent of each other and of what `key` itself draws.
+#[track_caller]
+pub fn split<const N: usize>(key: &Tensor) -> [Tensor; N] {
+    let child = |k: usize| composed(|| blocks("split", key, tensor(!(k as i64))));
+    crate::context::at(crate::context::site(), || std::array::from_fn(child))
+}
+
+/// A vector of the keys that [`split`] gives, for `vmap` or `scan` to go over.
+#[track_caller]
+pub fn keys(key: &Tensor, count: impl Into<Dim>) -> Tensor {
+    composed(|| blocks("keys", key, !iota(ir::DType::I64, count.into())))
+}
+
+/// A new key for each value of the integer `data`, such as the number of a step.
+#[track_caller]
+pub fn fold_in(key: &Tensor, data: impl Operand) -> Tensor {
+    composed(|| {
+        let data = data.into_tensor(ir::DType::I64);
+        Use("fold_in", &[key, &data]).need(
+            data.ty()?.dtype.is_integer(),
+            ErrorKind::DType,
+            || "integer data",
+        )?;
+        blocks("fold_in", &blocks("fold_in", key, tensor(i64::MIN))?, data.cast(DType::I64))
+    })
+}
+
+/// `i64`s of 64 random bits each.
+#[track_caller]
+pub fn bits(key: &Tensor, shape: impl IntoShape) -> Tensor {
+    composed(|| blocks("bits", key, counters(shape.into_shape())))
+}
+
+/// Evenly spaced floats in [0, 1), from as many of the high bits as the dtype holds exactly.
+fn fractions(name: &str, bits: Tensor, dtype: DType) -> Result<Tensor> {
+    let (digits, whole) = match dtype {
+        DType::F32 => (f32::MANTISSA_DIGITS, DType::I32),
+        DType::F64 => (f64::MANTISSA_DIGITS, DType::I64),
+        _ => {
+            let message = format!("`{name}` needs f32 or f64, but got {dtype}");
+            return Err(ir::error::report(ErrorKind::DType, message).into());
+        }
+    };
+    let high = binary(Binary::Shr, bits, tensor(i64::from(64 - digits)));
+    Ok(high.cast(whole).cast(dtype) * (1.0 / (1_u64 << digits) as f64))
+}
+
+/// Floats drawn evenly from [0, 1).
+#[track_caller]
+pub fn uniform(key: &Tensor, shape: impl IntoShape, dtype: DType) -> Tensor {
+    composed(|| fractions("uniform", blocks("uniform", key, counters(shape.into_shape()))?, dtype))
+}
+
+/// Floats from the normal distribution with mean 0 and variance 1, by the Box–Muller transform.
+#[track_caller]
+pub fn normal(key: &Tensor, shape: impl IntoShape, dtype: DType) -> Tensor {
+    composed(|| {
+        let even = counters(shape.into_shape()) * 2;
+        let draw = |counters| fractions("normal", blocks("normal", key, counters)?, dtype);
+        let (radial, angular) = (draw(&even + 1)?, draw(even)?);
+        Ok(((1.0 - radial).ln() * -2.0).sqrt() * (angular * TAU).cos())
+    })
+}
+
+/// `bool`s that are true with probability `p`, which broadcasts to `shape`.
+#[track_caller]
+pub fn bernoulli(key: &Tensor, shape: impl IntoShape, p: impl Operand) -> Tensor {
+    composed(|| {
+        let p = p.into_tensor(to_ir(DType::F64));
+        let ty = p.ty()?;
+        let shape = shape.into_shape();
+        let covers = ir::shape::broadcast(&shape, &ty.shape).is_some_and(|both| both == shape);
+        let need = || format!("probabilities that broadcast to {:?}", shape.as_slice());
+        Use("bernoulli", &[&p]).need(covers, ErrorKind::Shape, need)?;
+        Ok(fractions("bernoulli", blocks("bernoulli", key, counters(shape))?, from_ir(ty.dtype))?.less(&p))
+    })
+}
+
+/// `i64`s drawn from `range`. The chances of any two differ by at most 2⁻⁶³.
+#[track_caller]
+pub fn integers(key: &Tensor, shape: impl IntoShape, range: std::ops::Range<i64>) -> Tensor {
+    composed(|| {
+        let Some(count @ 1..) = range.end.checked_sub(range.start) else {
+            let message = format!("`integers` needs a range of 1 to 2⁶³ − 1 values, but got {range:?}");
+            return Err(ir::error::report(ErrorKind::Attribute, message).into());
+        };
+        let draws = blocks("integers", key, counters(shape.into_shape()))? & i64::MAX;
+        Ok(binary(Binary::Rem, draws, tensor(count)) + range.start)
+    })
+}

@@ -1,0 +1,175 @@
+//! Linear ops. Each is its own forward rule, and needs only a transpose.
+
+use smallvec::SmallVec;
+use wengert_ir::dim::number;
+use wengert_ir::{AxisSet, Combine, DType, Dim, Op, Reduction, Result, Scalar, Span, Type};
+
+use super::Contribution;
+use crate::diff::delta::Delta;
+use crate::diff::record::Step;
+use crate::dispatch::{apply, primitive};
+use crate::ops::create::{filled, iota, size, zeros_of};
+use crate::ops::shape::{broadcast, narrow, reshape, restore_axes};
+use crate::{Tensor, context};
+
+/// Whether operand 1 holds positions.
+#[inline]
+pub(super) fn is_indexed(op: &Op) -> bool {
+    matches!(op, Op::Gather { .. } | Op::Scatter { .. } | Op::DynamicSlice { .. } | Op::DynamicUpdate { .. })
+}
+
+pub(super) fn forward(op: &Op, step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -> Result<Delta> {
+    if let (
+        Op::Scatter { combine: Combine::Add, .. } | Op::DynamicUpdate { combine: Combine::Add, .. },
+        [d, _, None],
+    ) = (op, tangents.as_mut_slice())
+        && let Some(d) = d.take()
+    {
+        return Ok(d);
+    }
+    let masked = tangents.iter().flatten().any(|d| d.masked);
+    let operand = |(k, d): (usize, Option<Delta>)| match d {
+        Some(d) => Ok(d.tensor),
+        None if k == 1 && is_indexed(op) => Ok(step.operand(k).clone()),
+        None => step.operand(k).ty().map(zeros_of),
+    };
+    let operands = tangents.into_iter().enumerate().map(operand).collect::<Result<SmallVec<[_; 3]>>>()?;
+    let op = match op {
+        Op::Pad { span, fill } => Op::Pad { span: span.clone(), fill: Scalar::zero(fill.dtype()) },
+        _ => op.clone(),
+    };
+    Ok(Delta::new(apply(op, operands), masked))
+}
+
+/// A term that is zero but for some positions, and is added by touching only those.
+pub(crate) struct Patch {
+    /// A scatter or a dynamic update that adds.
+    op: Op,
+    positions: Tensor,
+    values: Delta,
+    whole: Type,
+    site: wengert_ir::Site,
+}
+
+impl Patch {
+    pub fn onto(self, sum: Option<Delta>) -> Delta {
+        context::at(self.site, || {
+            let sum = sum.unwrap_or_else(|| Delta::new(zeros_of(&self.whole), false));
+            let masked = sum.masked || self.values.masked;
+            Delta::new(primitive(self.op, [sum.tensor, self.positions, self.values.tensor]), masked)
+        })
+    }
+}
+
+/// Whether the transpose of a slice is better added in place than padded.
+///
+/// Compiled, a pad fuses with its neighbours, so only a small part of a long axis is worth a patch.
+fn is_patchable(span: &Span, whole: &Dim) -> bool {
+    const SHORTEST_AXIS: i64 = 64;
+    const GREATEST_SHARE: i64 = 8;
+    let Some((len, whole)) = number(&span.len).zip(number(whole)) else { return false };
+    span.step == 1 && len > 0 && whole >= SHORTEST_AXIS && len <= whole / GREATEST_SHARE
+}
+
+pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Contribution> {
+    let own = step.operand_type(k, &d.tensor)?;
+    let patch = |op, positions, values| {
+        Ok(Contribution::Patch(Box::new(Patch {
+            op,
+            positions,
+            values,
+            whole: own.clone(),
+            site: step.site,
+        })))
+    };
+    let with = |d: Delta, op: Op| d.map(|d| primitive(op, [d]));
+    let combine = Combine::Add;
+    Ok(Contribution::Dense(match *op {
+        Op::Reduce { axes, .. } => d.rearrange(|d| broadcast(restore_axes(d, axes), own.shape)),
+        Op::CumSum { axis, reverse } => with(d, Op::CumSum { axis, reverse: !reverse }),
+        Op::Reshape(_) => d.rearrange(|d| reshape(d, own.shape)),
+        Op::Transpose(ref axes) => {
+            let mut inverse = axes.clone();
+            axes.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+            d.rearrange(|d| primitive(Op::Transpose(inverse), [d]))
+        }
+        Op::Broadcast(_) => sum_to(d, &own)?,
+        Op::Slice(ref span) if is_patchable(span, &own.shape[span.axis]) => {
+            return patch(Op::DynamicUpdate { axis: span.axis, combine }, size(&span.start, DType::I64), d);
+        }
+        Op::Slice(ref span) => {
+            let span = Span { len: own.shape[span.axis].clone(), ..span.clone() };
+            with(d, Op::Pad { span, fill: Scalar::zero(own.dtype) })
+        }
+        Op::Pad { ref span, .. } => {
+            let span = Span { len: own.shape[span.axis].clone(), ..span.clone() };
+            d.rearrange(|d| primitive(Op::Slice(span), [d]))
+        }
+        Op::Concat { axis } => unreachable!("a concatenation on axis {axis} is split in one pass"),
+        Op::Unfold { window, .. } => with(d, Op::Fold { window, len: own.shape[window.axis].clone() }),
+        Op::Fold { window, .. } => {
+            let (count, size) = (own.shape[window.axis].clone(), own.shape[window.axis + 1].get()?);
+            d.rearrange(|d| primitive(Op::Unfold { window, count, size }, [d]))
+        }
+        Op::Gather { axis } => return patch(Op::Scatter { axis, combine }, step.operand(1).clone(), d),
+        Op::DynamicSlice { axis, .. } => {
+            return patch(Op::DynamicUpdate { axis, combine }, step.operand(1).clone(), d);
+        }
+        Op::Scatter { combine: Combine::Add, .. } | Op::DynamicUpdate { combine: Combine::Add, .. }
+            if k == 0 =>
+        {
+            d
+        }
+        Op::Scatter { .. } | Op::DynamicUpdate { .. } if k == 0 => {
+            let zeros = zeros_of(&step.operand_type(2, &d.tensor)?);
+            d.map(|d| primitive(op.clone(), [d, step.operand(1).clone(), zeros]))
+        }
+        Op::Scatter { axis, combine } => {
+            let indices = step.operand(1);
+            let whole = d.tensor.ty()?.clone();
+            let gather =
+                |x| broadcast(primitive(Op::Gather { axis }, [x, indices.clone()]), own.shape.clone());
+            let d = d.map(gather);
+            if combine == Combine::Add {
+                return Ok(Contribution::Dense(d));
+            }
+            // Of the updates to one position, only the last survives. Scattering their numbers finds it.
+            let numbers = reshape(iota(DType::I64, own.count()), own.shape.clone());
+            let blank = filled(&whole.with_dtype(DType::I64), -1.0);
+            d.only_where(
+                &gather(primitive(op.clone(), [blank, indices.clone(), numbers.clone()])).equal(numbers),
+                true,
+            )
+        }
+        Op::DynamicUpdate { axis, .. } => {
+            let slice = Op::DynamicSlice { axis, len: own.shape[axis].clone() };
+            d.map(|d| primitive(slice, [d, step.operand(1).clone()]))
+        }
+        _ => unreachable!("`{}` is not linear", op.name()),
+    }))
+}
+
+/// The transpose of a concatenation: a piece of `d` for each wanted operand.
+pub(super) fn split(step: &Step, axis: usize, d: &Delta, mut piece: impl FnMut(usize, Delta)) -> Result<()> {
+    let mut start = Dim::from(0);
+    for k in 0..step.operands.len() {
+        let len = step.operand_type(k, &d.tensor)?.shape.swap_remove(axis);
+        if step.wants(k) {
+            piece(k, d.clone().rearrange(|d| narrow(d, axis, start.clone(), len.clone())));
+        }
+        start = start + len;
+    }
+    Ok(())
+}
+
+/// The transpose of broadcasting from `operand`: sums `d` over the axes that were added or stretched.
+pub(super) fn sum_to(d: Delta, operand: &Type) -> Result<Delta> {
+    let shape = &d.tensor.ty()?.shape;
+    let added = shape.len() - operand.rank();
+    let axes: AxisSet =
+        (0..shape.len()).filter(|&k| k < added || operand.shape[k - added] != shape[k]).collect();
+    if axes.is_empty() {
+        return Ok(d);
+    }
+    Ok(d.map(|d| reshape(primitive(Op::Reduce { kind: Reduction::Sum, axes }, [d]), operand.shape.clone())))
+}

@@ -1,0 +1,247 @@
+//! The derivative of each operation, written once for both directions where the mathematics allows.
+//!
+//! Rules are ordinary tensor code, so the levels outside differentiate them and a trace records them.
+//!
+//! Invariant: [`family`] and [`saves`] name everything that a rule reads.
+
+mod elementwise;
+mod linear;
+mod matrix;
+mod reduction;
+
+use smallvec::SmallVec;
+use wengert_ir::{Binary, Linalg, Op, Reduction, Result, Unary};
+
+pub(crate) use self::linear::Patch;
+use crate::diff::delta::Delta;
+use crate::diff::record::Step;
+use crate::dispatch::Operation;
+
+/// One term of an operand's cotangent.
+pub(crate) enum Contribution {
+    Dense(Delta),
+    Patch(Box<Patch>),
+}
+
+/// The terms that a reverse rule gives, each with its operand's position.
+pub(crate) type Terms = SmallVec<[(usize, Contribution); 2]>;
+
+/// Operations that share a form of rule.
+enum Family<'a> {
+    /// Constant where it is defined, or without a float result.
+    Flat,
+    Elementwise(&'a Op),
+    /// Linear in its float operands, taken together.
+    Linear(&'a Op),
+    /// A reduction whose derivative is a weighted sum.
+    Weighted(&'a Op),
+    Recurrence {
+        axis: usize,
+        reverse: bool,
+    },
+    Softmax {
+        axis: usize,
+    },
+    MatMul,
+    Solve(Linalg),
+    Cholesky,
+    Cofactor,
+}
+
+#[inline]
+fn family(operation: &Operation) -> Family<'_> {
+    let op = match operation {
+        Operation::Primitive(op) => op,
+        &Operation::Softmax { axis } => return Family::Softmax { axis },
+    };
+    match op {
+        Op::Unary(Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round) | Op::Binary(Binary::FloorDiv) => {
+            Family::Flat
+        }
+        Op::Binary(binary) if binary.is_comparison() => Family::Flat,
+        Op::Cast(dtype) if !dtype.is_float() => Family::Flat,
+        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Barrier | Op::Redirect => {
+            Family::Elementwise(op)
+        }
+        Op::Reduce { kind: Reduction::Sum, .. }
+        | Op::CumSum { .. }
+        | Op::Reshape(_)
+        | Op::Transpose(_)
+        | Op::Broadcast(_)
+        | Op::Slice(_)
+        | Op::Pad { .. }
+        | Op::Concat { .. }
+        | Op::Unfold { .. }
+        | Op::Fold { .. }
+        | Op::Gather { .. }
+        | Op::Scatter { .. }
+        | Op::DynamicSlice { .. }
+        | Op::DynamicUpdate { .. } => Family::Linear(op),
+        Op::Reduce { kind: Reduction::Prod | Reduction::Max | Reduction::Min, .. }
+        | Op::Linalg(Linalg::Det | Linalg::LnAbsDet) => Family::Weighted(op),
+        &Op::Recurrence { axis, reverse } => Family::Recurrence { axis, reverse },
+        Op::MatMul => Family::MatMul,
+        &Op::Linalg(solve @ (Linalg::Solve | Linalg::SolveTriangular { .. })) => Family::Solve(solve),
+        Op::Linalg(Linalg::Cholesky) => Family::Cholesky,
+        Op::Linalg(Linalg::Cofactor) => Family::Cofactor,
+        Op::Scalar(_)
+        | Op::Constant(_)
+        | Op::Size(_)
+        | Op::Iota { .. }
+        | Op::Reduce { kind: Reduction::Any | Reduction::All, .. }
+        | Op::ArgSort { .. }
+        | Op::Linalg(Linalg::SignDet)
+        | Op::StopGradient => Family::Flat,
+        // These have no single result, so the shape rule refuses them here. They are custom ops.
+        Op::Call(_)
+        | Op::Checkpoint(_)
+        | Op::Custom(_)
+        | Op::Switch(_)
+        | Op::While(_)
+        | Op::Scan(_)
+        | Op::WithSize(_)
+        | Op::Assert(_)
+        | Op::Print(_)
+        | Op::Assign => Family::Flat,
+    }
+}
+
+/// A set of values: the first two operands, and the result.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Saves(u8);
+
+const NOTHING: Saves = Saves(0);
+const X: Saves = Saves(1);
+const Y: Saves = Saves(2);
+const Z: Saves = Saves(4);
+
+impl std::ops::BitOr for Saves {
+    type Output = Self;
+
+    #[inline]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl Saves {
+    #[inline]
+    pub fn operand(self, k: usize) -> bool {
+        k < 2 && self.0 >> k & 1 == 1
+    }
+
+    #[inline]
+    pub fn result(self) -> bool {
+        self.0 & Z.0 != 0
+    }
+}
+
+/// What the derivative with respect to operand `k` reads, or `None` if there is no such derivative.
+#[inline]
+pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
+    Some(match family(op) {
+        Family::Flat => return None,
+        Family::Elementwise(op) => return elementwise::saves(op, k),
+        Family::Linear(op) if linear::is_indexed(op) => Y,
+        Family::Linear(_) => NOTHING,
+        Family::Weighted(Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }) => X | Z,
+        Family::Weighted(_) => X,
+        Family::Recurrence { .. } | Family::Solve(_) => [X | Z, X][k],
+        Family::MatMul => [Y, X][k],
+        Family::Softmax { .. } | Family::Cholesky => Z,
+        Family::Cofactor => X | Z,
+    })
+}
+
+/// Whether the rule needs the type of each operand, wanted or not.
+#[inline]
+pub(crate) fn saves_every_type(op: &Operation) -> bool {
+    matches!(op, Operation::Primitive(Op::Concat { .. } | Op::Scatter { .. } | Op::DynamicUpdate { .. }))
+}
+
+/// Whether operands of one type give a result of that type.
+#[inline]
+pub(crate) fn keeps_type(op: &Operation) -> bool {
+    matches!(op, Operation::Primitive(Op::Unary(_) | Op::Binary(_) | Op::Barrier | Op::Redirect))
+}
+
+/// The result's tangent. `step` has saved everything, and at least one operand has a tangent.
+pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -> Result<Delta> {
+    let family = family(&step.op);
+    if let Family::Linear(op) = family {
+        return linear::forward(op, step, tangents);
+    }
+    let mut given = tangents.drain(..).enumerate().filter_map(|(k, d)| Some((k, d?)));
+    let mut sum_of = |term: &dyn Fn(usize, Delta) -> Result<Delta>| {
+        let terms = given.by_ref().map(|(k, d)| term(k, d));
+        terms.reduce(|a, b| Ok(a?.plus(b?))).expect("a rule is run only for a tangent")
+    };
+    match family {
+        Family::Flat | Family::Linear(_) => unreachable!("`{}` has no rule here", step.op.name()),
+        Family::Elementwise(op) => {
+            elementwise::spread(step, sum_of(&|k, d| Ok(elementwise::forward(op, step, k, d)))?)
+        }
+        Family::Weighted(op) => sum_of(&|_, d| reduction::forward(op, step, d)),
+        Family::Recurrence { axis, reverse } => {
+            let source = sum_of(&|k, d| reduction::recurrence_source(step, axis, reverse, k, d))?;
+            Ok(source.map(|b| reduction::recur(step.operand(0).clone(), b, axis, reverse)))
+        }
+        Family::Softmax { axis } => sum_of(&|_, d| Ok(reduction::softmax(step, axis, d))),
+        Family::MatMul => sum_of(&|k, d| Ok(matrix::product_forward(step, k, d))),
+        Family::Solve(solve) => {
+            let residual = sum_of(&|k, d| matrix::solve_residual(solve, step, k, d))?;
+            Ok(residual.map(|r| matrix::solve(solve, step.operand(0).clone(), r)))
+        }
+        Family::Cholesky => sum_of(&|_, d| Ok(matrix::cholesky_forward(step.result(), d))),
+        Family::Cofactor => sum_of(&|_, d| Ok(matrix::cofactor(step, d))),
+    }
+}
+
+/// Adds a term for each wanted operand to `terms`, given the result's cotangent `d`.
+#[inline]
+pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
+    let mut dense = |k, term| terms.push((k, Contribution::Dense(term)));
+    match family(&step.op) {
+        Family::Flat => unreachable!("`{}` is never recorded", step.op.name()),
+        Family::Elementwise(op) => {
+            for (k, d) in each_wanted(step, d) {
+                dense(k, elementwise::reverse(op, step, k, d)?);
+            }
+        }
+        Family::Linear(&Op::Concat { axis }) => linear::split(step, axis, &d, dense)?,
+        Family::Linear(op) => {
+            for (k, d) in each_wanted(step, d) {
+                terms.push((k, linear::transpose(op, step, k, d)?));
+            }
+        }
+        Family::Weighted(op) => dense(0, reduction::reverse(op, step, d)?),
+        Family::Recurrence { axis, reverse } => {
+            for (k, d) in each_wanted(step, reduction::recurrence_transpose(step, axis, reverse, d)?) {
+                dense(k, reduction::recurrence_source(step, axis, reverse, k, d)?);
+            }
+        }
+        Family::Softmax { axis } => dense(0, reduction::softmax(step, axis, d)),
+        Family::MatMul => {
+            for (k, d) in each_wanted(step, d) {
+                dense(k, matrix::product_reverse(step, k, d)?);
+            }
+        }
+        Family::Solve(solve) => {
+            for (k, adjoint) in each_wanted(step, matrix::solve_transposed(solve, step, d)) {
+                dense(k, matrix::solve_reverse(solve, step, k, adjoint)?);
+            }
+        }
+        Family::Cholesky => dense(0, matrix::cholesky_reverse(step.result(), d)),
+        Family::Cofactor => dense(0, matrix::cofactor(step, d)),
+    }
+    Ok(())
+}
+
+/// Each wanted operand with `d`, last operand first. The final one gets `d` itself, to reuse its buffer.
+#[inline]
+fn each_wanted(step: &Step, d: Delta) -> impl Iterator<Item = (usize, Delta)> {
+    let first = step.wanted().next();
+    let mut d = Some(d);
+    let wanted = (0..step.operands.len()).rev().filter(|&k| step.wants(k));
+    wanted.filter_map(move |k| Some((k, if Some(k) == first { d.take() } else { d.clone() }?)))
+}

@@ -1,0 +1,103 @@
+//! Rules for the ops that work along axes and are not linear.
+
+use wengert_ir::{AxisSet, Dim, Linalg, Op, Reduction, Result, Scalar, Span};
+
+use crate::Tensor;
+use crate::diff::delta::Delta;
+use crate::diff::record::Step;
+use crate::dispatch::primitive;
+use crate::ops::reduce::{cumprod, reduce, reduce_keeping};
+use crate::ops::shape::{narrow, permute, reshape, restore_axes};
+
+pub(super) fn forward(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
+    let axes = reduced_axes(op, step)?;
+    Ok(weigh(op, step, d)?.map(|d| reduce(Reduction::Sum, d, axes)))
+}
+
+pub(super) fn reverse(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
+    let axes = reduced_axes(op, step)?;
+    weigh(op, step, d.map(|d| restore_axes(d, axes)))
+}
+
+fn reduced_axes(op: &Op, step: &Step) -> Result<AxisSet> {
+    match op {
+        Op::Reduce { axes, .. } => Ok(*axes),
+        _ => step.operand(0).rank().map(|rank| (rank - 2..rank).collect()),
+    }
+}
+
+/// `d` times the slope of the result in each element of `x`, to whose shape it broadcasts.
+fn weigh(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
+    let x = step.operand(0);
+    Ok(match *op {
+        Op::Reduce { kind: Reduction::Prod, axes } => d.times(product_of_others(x, axes)?),
+        // Tied extremes share evenly. A NaN equals nothing, so it is the loser that is tested for.
+        Op::Reduce { kind, axes } => {
+            let z = restore_axes(step.result().clone(), axes);
+            let loses = if kind == Reduction::Max { x.less(z) } else { x.greater(z) };
+            let ties = reduce_keeping(Reduction::Sum, loses.select(x.literal(0.0), 1.0), axes);
+            d.over(ties).only_where(&loses, false)
+        }
+        Op::Linalg(Linalg::Det) => d.times(primitive(Op::Linalg(Linalg::Cofactor), [x.clone()])),
+        _ => d.times(x.inv().t()),
+    })
+}
+
+/// For each element, the product of those before it times that of those after. Nothing is divided, so
+/// zeros are no obstacle.
+fn product_of_others(x: &Tensor, axes: AxisSet) -> Result<Tensor> {
+    let shape = &x.ty()?.shape;
+    let kept = (0..shape.len()).filter(|&k| !axes.contains(k));
+    let order: Vec<usize> = kept.clone().chain(axes.iter()).collect();
+    let count = axes.iter().fold(Dim::from(1), |count, k| count * &shape[k]);
+    let axis = kept.clone().count();
+    let rows = reshape(
+        permute(x.clone(), order.iter().copied()),
+        kept.map(|k| shape[k].clone()).chain([count]).collect(),
+    );
+    let partial = |reverse| cumprod(shift(&rows, axis, reverse, 1.0)?, axis, reverse);
+    let others = reshape(partial(false)? * partial(true)?, order.iter().map(|&k| shape[k].clone()).collect());
+    Ok(permute(others, (0..shape.len()).filter_map(|k| order.iter().position(|&from| from == k))))
+}
+
+/// Moves each element one place along `axis`, towards its start if `reverse`, and fills the gap.
+fn shift(x: &Tensor, axis: usize, reverse: bool, fill: f64) -> Result<Tensor> {
+    let ty = x.ty()?;
+    let len = ty.shape[axis].clone();
+    if len == 0 {
+        return Ok(x.clone());
+    }
+    let moved = narrow(x.clone(), axis, i32::from(reverse).into(), &len - 1);
+    let span = Span { axis, start: i32::from(!reverse).into(), step: 1, len };
+    Ok(primitive(Op::Pad { span, fill: Scalar::F64(fill).cast(ty.dtype) }, [moved]))
+}
+
+pub(super) fn recur(a: Tensor, b: Tensor, axis: usize, reverse: bool) -> Tensor {
+    primitive(Op::Recurrence { axis, reverse }, [a, b])
+}
+
+/// For `z[i] = a[i] z[i-1] + b[i]`, the tangent follows the same recurrence with `da[i] z[i-1] + db[i]`
+/// in place of `b`. This is operand `k`'s term of that.
+pub(super) fn recurrence_source(
+    step: &Step,
+    axis: usize,
+    reverse: bool,
+    k: usize,
+    d: Delta,
+) -> Result<Delta> {
+    Ok(if k == 0 { d.times(shift(step.result(), axis, reverse, 0.0)?) } else { d })
+}
+
+/// The transpose of a recurrence in `b` runs the other way: `g[i] = a[i+1] g[i+1] + d[i]`.
+pub(super) fn recurrence_transpose(step: &Step, axis: usize, reverse: bool, d: Delta) -> Result<Delta> {
+    let a = shift(step.operand(0), axis, !reverse, 0.0)?;
+    Ok(d.map(|d| recur(a, d, axis, !reverse)))
+}
+
+/// `z (d − Σ z d)`. The Jacobian is symmetric, so this serves both directions.
+pub(super) fn softmax(step: &Step, axis: usize, d: Delta) -> Delta {
+    let z = step.result();
+    let mean =
+        reduce_keeping(Reduction::Sum, d.clone().times(z.clone()).tensor, [axis].into_iter().collect());
+    d.map(|d| d - mean).times(z.clone())
+}

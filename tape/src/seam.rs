@@ -1,0 +1,39 @@
+//! What the other crates need from this one. `wengert` re-exports none of it.
+//!
+//! # Values
+//! A [`Tensor`](crate::Tensor) holds an array, a value of a trace, or a failure: see [`from_array`],
+//! [`from_traced`], [`failed`], and [`content`] or [`into_array`] for the way back.
+//!
+//! # Dispatch
+//! [`apply`] and [`effect`] are the only ways to run a primitive, and [`apply_custom`] the only way to
+//! run anything else with derivatives. [`at`] says which line of the user's the ops belong to.
+//!
+//! # Levels and traces
+//! Each `grad`, `jvp` or `Tape` is a *level*, and a tensor has a link to each level that depends on it.
+//! Levels and traces are numbered from one counter. While a [`Trace`] is open (see [`in_trace`]), only
+//! the levels made after it see ops. Links to older ones stay on the operands that the trace receives,
+//! so a captured tensor that is later passed to [`apply_custom`] is still differentiated.
+//!
+//! # Derivatives
+//! A tangent or cotangent is an `Option<`[`Delta`]`>`, where `None` is a symbolic zero. [`vjp`] and
+//! [`jvp`] differentiate a function of a list. A [`ListPullback`] may be applied in another trace than
+//! the one that made it, which then captures exactly the residuals.
+//!
+//! # Trees
+//! [`flatten`] takes a tree apart, into its leaves and a [`Structure`] that can be compared and can
+//! build a tree again. A [`Visitor`] walks one without allocating.
+
+pub use crate::context::{Trace, TraceId, at, finding_nans, in_trace, open_trace, outside_traces, site};
+pub use crate::diff::custom::{Differentiable, Linearized, Sums, Transpose, apply_custom};
+pub use crate::diff::delta::Delta;
+pub use crate::diff::link::is_tracked;
+pub use crate::diff::lists::{ListPullback, jvp, vjp};
+pub use crate::dispatch::{apply, effect};
+pub use crate::dtype::{from_ir, to_ir};
+pub use crate::ops::create::{filled, zeros_of};
+pub use crate::ops::effects::show;
+pub use crate::tensor::{
+    Content, Identity, Traced, content, failed, from_array, from_traced, identity, into_array, type_of,
+};
+pub use crate::tree::structure::{Parts, Structure, Visitor, flatten, wrap};
+pub use crate::variable::{variable_id, variable_type};

@@ -1,0 +1,288 @@
+//! The explicit tape, for gradients that are not those of one closure.
+
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
+
+use smallvec::smallvec;
+use wengert_ir::error::{locate, report};
+use wengert_ir::{ErrorKind, Op, Result, Site};
+
+use crate::diff::delta::Delta;
+use crate::diff::link::{self, Kind, Level, Link, Mode, Scope, lock};
+use crate::diff::record::{Operand, Record, Saved, Step};
+use crate::diff::sweep::{Records, Sweep};
+use crate::tensor::failed;
+use crate::transform::{or_zeros, seeds};
+use crate::tree::for_tuples;
+use crate::tree::structure::{Structure, flatten};
+use crate::{Arg, Tensor, Tree, Variable, context};
+
+/// Records the ops on the tensors that it watches, and on trainable variables, from its creation on.
+///
+/// ```
+/// # use wengert_tape::*;
+/// let tape = Tape::new();
+/// let x = tape.watch(&tensor(3.0));
+/// let y = x.square();
+/// assert_eq!(tape.gradient(&y, &x)?.item::<f64>()?, 6.0);
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// Tapes nest. To differentiate a gradient, start the outer tape first.
+pub struct Tape {
+    level: Arc<Level>,
+    /// A tape belongs to the thread whose reads of variables it watches.
+    thread_bound: PhantomData<Rc<()>>,
+}
+
+/// A tape, as the reads of variables see it.
+struct Listener {
+    level: Arc<Level>,
+    thread: ThreadId,
+    /// The frozen variables that it watches.
+    frozen: Vec<u64>,
+}
+
+/// Every tape of the process, oldest first.
+static TAPES: Mutex<Vec<Listener>> = Mutex::new(Vec::new());
+
+/// Ties a value read from a variable to the tapes that watch it.
+pub(crate) fn offer_read(value: &mut Tensor, variable: u64, trainable: bool, site: Site) {
+    let (floor, here) = (context::floor(), thread::current().id());
+    let watches = |tape: &&Listener| tape.level.id > floor && (trainable || tape.frozen.contains(&variable));
+    for Listener { level, thread, .. } in lock(&TAPES).iter().filter(watches) {
+        if *thread == here {
+            let read = Record::Read { variable, paused: !level.is_recording() };
+            link::attach(value, level.clone(), Kind::node(level.reserve(1), Some(read)));
+        } else if floor == 0 && level.is_recording() {
+            // Recording it would make threads that share parameters pay for each other's gradients.
+            let fault = report(ErrorKind::Derivative, "a watched variable was read on another thread");
+            let fault = fault.at(site).help("read it on the tape's thread, and pass the tensor");
+            link::attach(value, level.clone(), Kind::Refused(fault.into()));
+        }
+    }
+}
+
+impl Tape {
+    /// Starts recording.
+    pub fn new() -> Self {
+        let mut tapes = lock(&TAPES);
+        let level = Level::new(Mode::Reverse, true);
+        tapes.push(Listener { level: level.clone(), thread: thread::current().id(), frozen: Vec::new() });
+        Self { level, thread_bound: PhantomData }
+    }
+
+    /// New handles to the tensors of a tree. The tape records what is computed from those handles.
+    #[track_caller]
+    pub fn watch<T: Tree>(&self, tree: impl Arg<T>) -> T {
+        let site = context::site();
+        let (leaves, structure) = flatten(&tree);
+        structure.build(leaves.into_iter().map(|leaf| match self.level.id > context::floor() {
+            true => self.watch_leaf(leaf, site),
+            false => failed(locate(used_within(), site)),
+        }))
+    }
+
+    fn watch_leaf(&self, mut leaf: Tensor, site: Site) -> Tensor {
+        let copy = |link: &Arc<Link>| match &link.kind {
+            Kind::Tangent(tangent) => Kind::Tangent(tangent.clone()),
+            Kind::Refused(error) => Kind::Refused(error.clone()),
+            Kind::Node(_) => {
+                let operands = smallvec![Operand { link: Some(link.clone()), saved: Saved::Nothing }];
+                let identity = Step { op: Op::Barrier.into(), site, operands, result: None };
+                Kind::node(link.level.reserve(1), Some(Record::Step(identity)))
+            }
+        };
+        let watch = |leaf: &mut Tensor| {
+            let watched = link::peel(leaf, &self.level);
+            let kind = watched.as_ref().map_or_else(|| Kind::node(self.level.reserve(1), None), copy);
+            link::attach(leaf, self.level.clone(), kind);
+        };
+        if leaf.is_float() {
+            link::beneath(&mut leaf, &self.level, watch, copy);
+        }
+        leaf
+    }
+
+    /// Watches the later reads of a frozen variable. A trainable one is watched anyway.
+    pub fn watch_variable(&self, variable: &Variable) {
+        let mut tapes = lock(&TAPES);
+        let own = tapes.iter_mut().filter(|tape| tape.level.id == self.level.id);
+        own.for_each(|tape| tape.frozen.push(crate::variable::variable_id(variable)));
+    }
+
+    /// Runs `body` with this tape, and no other, not recording.
+    pub fn paused<R>(&self, body: impl FnOnce() -> R) -> R {
+        let before = self.level.set_recording(false);
+        let _resume = context::Finally(|| _ = self.level.set_recording(before));
+        body()
+    }
+
+    /// The gradient of the sum of all the elements of `targets`, with zeros for a source that they do
+    /// not depend on. It ends the tape, and frees each saved value as soon as it has been used.
+    #[track_caller]
+    pub fn gradient<T: Tree, S: Sources>(self, targets: impl Arg<T>, sources: S) -> Result<S::Gradient> {
+        self.into_query(targets).gradient(sources)
+    }
+
+    /// Starts a query that leaves the tape as it is. Unless it is paused, the tape records the query too,
+    /// so that the gradient can be differentiated in turn.
+    pub fn query<T: Tree>(&self, targets: impl Arg<T>) -> Query<'_, T> {
+        Query::new(self.level.clone(), None, &targets)
+    }
+
+    /// Starts a query that ends the tape, as [`gradient`](Self::gradient) does.
+    pub fn into_query<T: Tree>(self, targets: impl Arg<T>) -> Query<'static, T> {
+        Query::new(self.level.clone(), Some(self), &targets)
+    }
+}
+
+impl Default for Tape {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Tape {
+    fn drop(&mut self) {
+        self.level.set_recording(false);
+        lock(&TAPES).retain(|tape| tape.level.id != self.level.id);
+        self.level.free_records();
+    }
+}
+
+fn used_within() -> wengert_ir::Error {
+    report(ErrorKind::Derivative, "a tape is used inside a transform that began after it")
+        .help("create the tape inside the closure, or use `vjp`")
+        .into()
+}
+
+/// A question to a [`Tape`] about the tree of targets `T`.
+#[must_use = "a query does nothing until it is given its sources"]
+pub struct Query<'t, T> {
+    level: Arc<Level>,
+    /// The tape, if this query ends it.
+    last: Option<Tape>,
+    targets: (Vec<Tensor>, Structure),
+    weights: Option<(Vec<Tensor>, Structure)>,
+    marker: PhantomData<(&'t Tape, fn(T))>,
+}
+
+impl<T: Tree> Query<'_, T> {
+    fn new(level: Arc<Level>, last: Option<Tape>, targets: &impl Arg<T>) -> Self {
+        Self { level, last, targets: flatten(targets), weights: None, marker: PhantomData }
+    }
+
+    /// Weights each element of the targets: these are the output gradients, in place of ones.
+    pub fn weighted(self, weights: impl Arg<T>) -> Self {
+        Self { weights: Some(flatten(&weights)), ..self }
+    }
+
+    /// The gradient, with zeros for a source that the targets do not depend on.
+    #[track_caller]
+    pub fn gradient<S: Sources>(self, sources: S) -> Result<S::Gradient> {
+        let (leaves, structure) = flatten(&&sources.read());
+        let found = self.run(&leaves)?;
+        Ok(structure.build(context::at(context::site(), || or_zeros(found, &leaves))?))
+    }
+
+    /// The gradient for each leaf of the sources, or `None` for one that the targets do not depend on.
+    #[track_caller]
+    pub fn connected(self, sources: impl Sources) -> Result<Vec<Option<Tensor>>> {
+        let found = self.run(&flatten(&&sources.read()).0)?;
+        Ok(found.into_iter().map(|delta| Some(delta?.tensor)).collect())
+    }
+
+    #[track_caller]
+    fn run(self, sources: &[Tensor]) -> Result<Vec<Option<Delta>>> {
+        let site = context::site();
+        context::at(site, || self.sweep(sources)).map_err(|error| locate(error, site))
+    }
+
+    fn sweep(self, sources: &[Tensor]) -> Result<Vec<Option<Delta>>> {
+        let Self { level, last, targets: (targets, structure), weights, .. } = self;
+        if level.id < context::floor().max(Scope::innermost()) {
+            return Err(used_within());
+        }
+        targets.iter().chain(sources).try_for_each(Tensor::check)?;
+        let records = if last.is_some() { Records::Free } else { Records::Keep };
+        if last.is_some() {
+            level.set_recording(false);
+        }
+        let cotangents = match weights {
+            Some(weights) => seeds("weighted", &structure, &targets, weights)?,
+            None => targets
+                .iter()
+                .map(|target| Ok(Some(Delta::ones(target.usable_type()?))))
+                .collect::<Result<_>>()?,
+        };
+        let own = |tensor: &Tensor| link::chain(tensor).find(|link| link.level.id == level.id).cloned();
+        let mut sweep = Sweep::new(level.reserve(0), records);
+        for (link, cotangent) in targets.iter().map(own).zip(cotangents).filter_map(|(a, b)| a.zip(b)) {
+            sweep.seed(link, cotangent)?;
+        }
+        let mut found = sweep.run(&sources.iter().map(own).collect::<Vec<_>>())?;
+        // The saved values have no links to newer tapes, which would take the gradient for a constant.
+        let here = thread::current().id();
+        let is_newer = |tape: &&Listener| tape.thread == here && tape.level.id > level.id;
+        let newer: Vec<_> = lock(&TAPES).iter().filter(is_newer).map(|tape| tape.level.clone()).collect();
+        for level in newer.iter().filter(|level| level.is_recording()) {
+            found
+                .iter_mut()
+                .flatten()
+                .for_each(|delta| link::refuse(&mut delta.tensor, level, link::out_of_order()));
+        }
+        Ok(found)
+    }
+}
+
+/// What a [`Tape`] can give the gradient for: a `&` to a tree, to a variable or to a slice of variables,
+/// or a tuple of those.
+pub trait Sources {
+    /// The tree of the gradient.
+    type Gradient: Tree;
+
+    /// The tensors that stand for the sources.
+    #[doc(hidden)]
+    fn read(self) -> Self::Gradient;
+}
+
+impl<T: Tree> Sources for &T {
+    type Gradient = T;
+
+    fn read(self) -> T {
+        self.map_leaves(Tensor::clone)
+    }
+}
+
+impl Sources for &Variable {
+    type Gradient = Tensor;
+
+    fn read(self) -> Tensor {
+        Variable::read(self)
+    }
+}
+
+impl Sources for &[Variable] {
+    type Gradient = Vec<Tensor>;
+
+    fn read(self) -> Vec<Tensor> {
+        self.iter().map(Variable::read).collect()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($source:ident $unused:ident $k:tt),*))*) => {$(
+        impl<$($source: Sources),*> Sources for ($($source,)*) {
+            type Gradient = ($($source::Gradient,)*);
+
+            fn read(self) -> Self::Gradient {
+                ($(self.$k.read(),)*)
+            }
+        }
+    )*};
+}
+
+for_tuples!(tuples);

@@ -1,0 +1,216 @@
+//! The tensor handle, and the ways that data leave it.
+
+use std::sync::Arc;
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{self as ir, Dim, Error, ErrorKind, Result, Type, dim};
+use wengert_kernels::Array;
+
+use crate::context::{self, TraceId};
+use crate::diff::link::{self, Link};
+use crate::ops::args::axis_of;
+use crate::{DType, Element, dtype};
+
+/// An immutable array of `f32`, `f64`, `i32`, `i64` or `bool`. Cloning it is cheap.
+///
+/// An op that cannot be done gives a *failed* tensor. The failure flows through later ops, and comes out
+/// as an `Err` wherever data leave: [`to_vec`](Self::to_vec), [`item`](Self::item), [`check`](Self::check).
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) value: Value,
+    pub(crate) link: Option<Arc<Link>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Value {
+    Array(Array),
+    Traced(Arc<Traced>),
+    Failed(Error),
+}
+
+/// A value in a trace.
+#[derive(Debug)]
+pub struct Traced {
+    /// The trace that owns it.
+    pub trace: TraceId,
+    /// Its number there, which only the trace interprets.
+    pub index: usize,
+    /// Its type.
+    pub ty: Type,
+}
+
+/// What a tensor holds.
+pub enum Content<'a> {
+    /// Data.
+    Array(&'a Array),
+    /// A value in a trace, which may have ended.
+    Traced(&'a Traced),
+    /// A failure.
+    Failed(&'a Error),
+}
+
+/// Looks inside a tensor.
+#[inline]
+pub fn content(tensor: &Tensor) -> Content<'_> {
+    match &tensor.value {
+        Value::Array(array) => Content::Array(array),
+        Value::Traced(traced) => Content::Traced(traced),
+        Value::Failed(error) => Content::Failed(error),
+    }
+}
+
+/// The tensor of these data. No trace hears of it until it is used.
+#[inline]
+pub fn from_array(array: Array) -> Tensor {
+    Tensor { value: Value::Array(array), link: None }
+}
+
+/// The tensor that stands for a value in a trace.
+pub fn from_traced(traced: Traced) -> Tensor {
+    Tensor { value: Value::Traced(Arc::new(traced)), link: None }
+}
+
+/// The tensor that stands for `error`.
+#[cold]
+pub fn failed(error: Error) -> Tensor {
+    Tensor { value: Value::Failed(error), link: None }
+}
+
+/// A tensor's type, or its failure.
+#[inline]
+pub fn type_of(tensor: &Tensor) -> Result<&Type> {
+    tensor.ty()
+}
+
+/// A tensor's data. It is an error if it is traced or has failed.
+#[inline]
+#[track_caller]
+pub fn into_array(tensor: Tensor) -> Result<Array> {
+    match tensor.value {
+        Value::Array(array) => Ok(array),
+        Value::Traced(traced) => Err(locate(unreadable(&traced), context::site())),
+        Value::Failed(error) => Err(error),
+    }
+}
+
+#[cold]
+pub(crate) fn unreadable(traced: &Traced) -> Error {
+    let ty = &traced.ty;
+    let fault = match context::open_trace() {
+        Some(_) => report(ErrorKind::Trace, format!("a traced {ty} is read, but has no data while tracing"))
+            .help("choose with `select` or `cond`, loop with `while_loop`, and look with `print`"),
+        None => {
+            report(ErrorKind::Trace, format!("a traced {ty} is used outside its trace, or on another thread"))
+                .help("return it from the traced closure")
+        }
+    };
+    fault.into()
+}
+
+/// Equal for two tensors only if they are the same to every op and derivative, as long as both live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Identity(usize, usize);
+
+/// What a tensor shares with its clones.
+pub fn identity(tensor: &Tensor) -> Identity {
+    let value = tensor.ty().map_or(0, |ty| std::ptr::from_ref(ty).addr());
+    Identity(value, link::newest_live(tensor).map_or(0, |link| Arc::as_ptr(link).addr()))
+}
+
+impl Tensor {
+    /// Its failure, if it has failed.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.ty().map(drop)
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> Result<DType> {
+        self.ty().map(|ty| dtype::from_ir(ty.dtype))
+    }
+
+    /// The number of its axes.
+    pub fn rank(&self) -> Result<usize> {
+        self.ty().map(Type::rank)
+    }
+
+    /// The lengths of its axes. It is an error if one of them is a named size: use [`dim`](Self::dim).
+    #[track_caller]
+    pub fn shape(&self) -> Result<Vec<usize>> {
+        let site = context::site();
+        self.ty()?.shape.iter().map(|dim| dim.get().map_err(|error| locate(error, site))).collect()
+    }
+
+    /// The length of one axis, which can serve as an operand or in a shape. −1 is the last axis.
+    #[track_caller]
+    pub fn dim(&self, axis: isize) -> Dim {
+        let site = context::site();
+        let len = self.ty().and_then(|ty| Ok(ty.shape[axis_of("dim", ty, axis)?].clone()));
+        len.unwrap_or_else(|error| dim::failed(locate(error, site)))
+    }
+
+    /// The number of its elements.
+    pub fn count(&self) -> Dim {
+        self.ty().map_or_else(dim::failed, Type::count)
+    }
+
+    /// Its elements in row-major order. `T` must be its dtype.
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let site = context::site();
+        self.array().and_then(Array::to_vec).map_err(|error| locate(error, site))
+    }
+
+    /// Its one element. `T` must be its dtype.
+    #[track_caller]
+    pub fn item<T: Element>(&self) -> Result<T> {
+        let site = context::site();
+        let only = |array: &Array| match (array.as_slice(), array.count()) {
+            (Some(&[element]), _) => Ok(element),
+            (_, 1) => array.to_vec().map(|elements| elements[0]),
+            _ => Err(report(ErrorKind::Shape, format!("`item` needs one element, but got {}", array.ty()))
+                .help("read them all with `.to_vec()`")
+                .into()),
+        };
+        self.array().and_then(only).map_err(|error| locate(error, site))
+    }
+
+    #[inline]
+    pub(crate) fn array(&self) -> Result<&Array> {
+        match &self.value {
+            Value::Array(array) => Ok(array),
+            Value::Traced(traced) => Err(unreadable(traced)),
+            Value::Failed(error) => Err(error.clone()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn ty(&self) -> Result<&Type> {
+        match &self.value {
+            Value::Array(array) => Ok(array.ty()),
+            Value::Traced(traced) => Ok(&traced.ty),
+            Value::Failed(error) => Err(error.clone()),
+        }
+    }
+
+    /// Its type, unless it has outlived its trace. A derivative of such a value would be a false zero.
+    pub(crate) fn usable_type(&self) -> Result<&Type> {
+        if context::open_trace().is_some() { self.ty() } else { self.array().map(Array::ty) }
+    }
+
+    /// Its dtype. A failed tensor gives one that any number fits, so that no literal hides its failure.
+    #[inline]
+    pub(crate) fn element_type(&self) -> ir::DType {
+        self.ty().map_or(ir::DType::F64, |ty| ty.dtype)
+    }
+
+    #[inline]
+    pub(crate) fn is_float(&self) -> bool {
+        self.ty().is_ok_and(|ty| ty.dtype.is_float())
+    }
+
+    #[inline]
+    pub(crate) fn same_type(&self, other: &Self) -> bool {
+        matches!((self.ty(), other.ty()), (Ok(a), Ok(b)) if a == b)
+    }
+}

@@ -1,0 +1,272 @@
+//! Trees of tensors: what a transformed closure takes and returns.
+
+pub(crate) mod structure;
+
+use std::hash::{BuildHasher, Hash};
+
+use indexmap::IndexMap;
+use wengert_ir::error::report;
+use wengert_ir::{ErrorKind, Result};
+
+use self::structure::{Parts, Visitor, flatten};
+use crate::Tensor;
+
+/// A tensor, or a tuple, array, `Vec`, `Option`, `IndexMap` or struct of trees.
+///
+/// Implement it with `#[derive(Tree)]`. Its leaves are its tensors, and the rest is its structure.
+pub trait Tree: Sized {
+    /// Shows `visitor` the leaves and the structure, always in one order.
+    #[doc(hidden)]
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>);
+
+    /// Takes from `parts` what `visit` shows, in the same order.
+    #[doc(hidden)]
+    fn build(parts: &mut Parts<'_>) -> Self;
+
+    /// The tensors, in order.
+    fn leaves(&self) -> Vec<&Tensor> {
+        structure::leaves(&self)
+    }
+
+    /// The same structure with `f` of each leaf.
+    fn map_leaves(&self, f: impl FnMut(&Tensor) -> Tensor) -> Self {
+        let (leaves, structure) = flatten(&self);
+        structure.build(leaves.iter().map(f))
+    }
+
+    /// The same structure with `f` of each leaf and its counterpart in `other`.
+    ///
+    /// If the structures differ, every leaf of the result has failed.
+    #[track_caller]
+    fn zip_leaves(&self, other: &Self, mut f: impl FnMut(&Tensor, &Tensor) -> Tensor) -> Self {
+        let ((left, structure), (right, others)) = (flatten(&self), flatten(&other));
+        if structure != others {
+            let fault = report(ErrorKind::Tree, "`zip_leaves` needs trees of one structure");
+            return structure.failed(&fault.at(crate::context::site()).into());
+        }
+        structure.build(left.iter().zip(&right).map(|(a, b)| f(a, b)))
+    }
+}
+
+/// What a transformed closure returns: a tree, or a `Result` of one.
+pub trait Output {
+    /// The tree.
+    type Tree: Tree;
+    /// `U` for a tree, and `Result<U>` for a `Result`.
+    type With<U>;
+
+    /// The tree, or the closure's error.
+    #[doc(hidden)]
+    fn into_result(self) -> Result<Self::Tree>;
+
+    /// A `Result` becomes `Err` if a leaf of `tree` has failed.
+    #[doc(hidden)]
+    fn from_tree(tree: Self::Tree) -> Self;
+
+    /// A `Result` becomes `Err` if `check` gives one.
+    #[doc(hidden)]
+    fn with<U>(value: U, check: impl FnOnce(&U) -> Result<()>) -> Self::With<U>;
+
+    /// `Err(error)`, or for a tree, `failed(error)`.
+    #[doc(hidden)]
+    fn fail<U>(error: crate::Error, failed: impl FnOnce(crate::Error) -> U) -> Self::With<U>;
+
+    /// As `fail`, for the closure's own type.
+    #[doc(hidden)]
+    fn from_error(error: crate::Error, failed: impl FnOnce(crate::Error) -> Self::Tree) -> Self;
+}
+
+impl<T: Tree> Output for T {
+    type Tree = T;
+    type With<U> = U;
+
+    fn into_result(self) -> Result<T> {
+        Ok(self)
+    }
+
+    fn from_tree(tree: T) -> T {
+        tree
+    }
+
+    fn with<U>(value: U, _: impl FnOnce(&U) -> Result<()>) -> U {
+        value
+    }
+
+    fn fail<U>(error: crate::Error, failed: impl FnOnce(crate::Error) -> U) -> U {
+        failed(error)
+    }
+
+    fn from_error(error: crate::Error, failed: impl FnOnce(crate::Error) -> T) -> T {
+        failed(error)
+    }
+}
+
+impl<T: Tree> Output for Result<T> {
+    type Tree = T;
+    type With<U> = Result<U>;
+
+    fn into_result(self) -> Self {
+        self
+    }
+
+    fn from_tree(tree: T) -> Self {
+        structure::check(&tree).map(|()| tree)
+    }
+
+    fn with<U>(value: U, check: impl FnOnce(&U) -> Result<()>) -> Result<U> {
+        check(&value).map(|()| value)
+    }
+
+    fn fail<U>(error: crate::Error, _: impl FnOnce(crate::Error) -> U) -> Result<U> {
+        Err(error)
+    }
+
+    fn from_error(error: crate::Error, _: impl FnOnce(crate::Error) -> T) -> Self {
+        Err(error)
+    }
+}
+
+/// A way to pass the tree `T`: as `&T`, as an owned tensor, or as a tuple of such ways.
+pub trait Arg<T> {
+    /// Shows `visitor` what `T`'s own `visit` would.
+    #[doc(hidden)]
+    fn visit_arg<'a>(&'a self, visitor: &mut impl Visitor<'a>);
+}
+
+impl<T: Tree> Arg<T> for &T {
+    #[inline]
+    fn visit_arg<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        T::visit(self, visitor);
+    }
+}
+
+impl Arg<Tensor> for Tensor {
+    #[inline]
+    fn visit_arg<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        visitor.leaf(self);
+    }
+}
+
+impl Tree for Tensor {
+    #[inline]
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        visitor.leaf(self);
+    }
+
+    #[inline]
+    fn build(parts: &mut Parts<'_>) -> Self {
+        parts.leaf()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($tree:ident $arg:ident $k:tt),*))*) => {$(
+        #[allow(unused_variables, clippy::unused_unit, reason = "the empty tuple is among them")]
+        impl<$($tree: Tree),*> Tree for ($($tree,)*) {
+            #[inline]
+            fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+                $(self.$k.visit(visitor);)*
+            }
+
+            #[inline]
+            fn build(parts: &mut Parts<'_>) -> Self {
+                ($($tree::build(parts),)*)
+            }
+        }
+
+        #[allow(unused_variables, reason = "the empty tuple is among them")]
+        impl<$($tree, $arg: Arg<$tree>),*> Arg<($($tree,)*)> for ($($arg,)*) {
+            #[inline]
+            fn visit_arg<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+                $(self.$k.visit_arg(visitor);)*
+            }
+        }
+    )*};
+}
+
+/// Calls a macro with two type names and an index for each place of each size of tuple.
+macro_rules! for_tuples {
+    ($implement:ident) => {
+        $implement! {
+            (T0 A0 0)
+            (T0 A0 0, T1 A1 1)
+            (T0 A0 0, T1 A1 1, T2 A2 2)
+            (T0 A0 0, T1 A1 1, T2 A2 2, T3 A3 3)
+            (T0 A0 0, T1 A1 1, T2 A2 2, T3 A3 3, T4 A4 4)
+            (T0 A0 0, T1 A1 1, T2 A2 2, T3 A3 3, T4 A4 4, T5 A5 5)
+            (T0 A0 0, T1 A1 1, T2 A2 2, T3 A3 3, T4 A4 4, T5 A5 5, T6 A6 6)
+            (T0 A0 0, T1 A1 1, T2 A2 2, T3 A3 3, T4 A4 4, T5 A5 5, T6 A6 6, T7 A7 7)
+        }
+    };
+}
+pub(crate) use for_tuples;
+
+tuples! { () }
+for_tuples!(tuples);
+
+impl<T: Tree, const N: usize> Tree for [T; N] {
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        self.iter().for_each(|tree| tree.visit(visitor));
+    }
+
+    fn build(parts: &mut Parts<'_>) -> Self {
+        std::array::from_fn(|_| T::build(parts))
+    }
+}
+
+impl<T: Tree> Tree for Vec<T> {
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        visitor.count(self.len());
+        self.iter().for_each(|tree| tree.visit(visitor));
+    }
+
+    fn build(parts: &mut Parts<'_>) -> Self {
+        (0..parts.count()).map(|_| T::build(parts)).collect()
+    }
+}
+
+impl<T: Tree> Tree for Option<T> {
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        visitor.count(self.iter().len());
+        self.iter().for_each(|tree| tree.visit(visitor));
+    }
+
+    fn build(parts: &mut Parts<'_>) -> Self {
+        (parts.count() == 1).then(|| T::build(parts))
+    }
+}
+
+impl<K, T, S> Tree for IndexMap<K, T, S>
+where
+    K: Clone + Eq + Hash + Send + Sync + 'static,
+    T: Tree,
+    S: BuildHasher + Default,
+{
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        visitor.count(self.len());
+        for (key, tree) in self {
+            visitor.fixed(key);
+            tree.visit(visitor);
+        }
+    }
+
+    fn build(parts: &mut Parts<'_>) -> Self {
+        (0..parts.count()).map(|_| (parts.fixed(), T::build(parts))).collect()
+    }
+}
+
+/// A tree with no leaves, which carries any value through a transform unchanged.
+///
+/// The value is part of the structure, so `jit` traces again when it differs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Static<T>(pub T);
+
+impl<T: Clone + PartialEq + Send + Sync + 'static> Tree for Static<T> {
+    fn visit<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+        visitor.fixed(&self.0);
+    }
+
+    fn build(parts: &mut Parts<'_>) -> Self {
+        Self(parts.fixed())
+    }
+}

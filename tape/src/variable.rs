@@ -1,0 +1,137 @@
+//! Variables: named places whose tensor can be replaced.
+//!
+//! Invariant: a variable holds an array of one fixed type, with no link to any level. So a read is a
+//! snapshot, and no derivative crosses an assignment.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Mutex};
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{ErrorKind, Result, Type};
+use wengert_kernels::Array;
+
+use crate::diff::link::lock;
+use crate::tensor::{failed, from_array, into_array};
+use crate::{Operand, Tensor, context, tape};
+
+/// A tensor that can be assigned to. Clones share it, and compare equal.
+///
+/// A traced function captures it by reference: each call reads its value afresh, and carries out the
+/// function's assignments in order.
+#[derive(Clone)]
+pub struct Variable(Arc<Place>);
+
+struct Place {
+    id: u64,
+    ty: Type,
+    trainable: bool,
+    value: Mutex<Array>,
+}
+
+/// A number that no other variable of this process has.
+pub fn variable_id(variable: &Variable) -> u64 {
+    variable.0.id
+}
+
+/// The type of every value that `variable` holds.
+pub fn variable_type(variable: &Variable) -> &Type {
+    &variable.0.ty
+}
+
+impl Variable {
+    /// A trainable variable, whose reads every [`Tape`](crate::Tape) watches.
+    #[track_caller]
+    pub fn new(initial: &Tensor) -> Result<Self> {
+        Self::create(initial, true)
+    }
+
+    /// A variable that a tape watches only on request.
+    #[track_caller]
+    pub fn frozen(initial: &Tensor) -> Result<Self> {
+        Self::create(initial, false)
+    }
+
+    #[track_caller]
+    fn create(initial: &Tensor, trainable: bool) -> Result<Self> {
+        if context::open_trace().is_some() {
+            let fault = report(ErrorKind::Trace, "a variable is created inside a trace").at(context::site());
+            return Err(fault.help("create it outside, and let the closure capture it").into());
+        }
+        let value = Mutex::new(into_array(initial.clone())?);
+        Ok(Self(Arc::new(Place { id: context::fresh_id(), ty: initial.ty()?.clone(), trainable, value })))
+    }
+
+    /// Whether tapes watch it without being asked.
+    pub fn is_trainable(&self) -> bool {
+        self.0.trainable
+    }
+
+    /// Its value now. Later assignments do not change the result.
+    #[track_caller]
+    pub fn read(&self) -> Tensor {
+        let site = context::site();
+        let mut value = match context::trace() {
+            Some(trace) => trace.read(self, site).unwrap_or_else(|error| failed(locate(error, site))),
+            None => from_array(lock(&self.0.value).clone()),
+        };
+        if value.is_float() {
+            tape::offer_read(&mut value, self.0.id, self.0.trainable, site);
+        }
+        value
+    }
+
+    /// Replaces its value by one of the same type.
+    #[track_caller]
+    pub fn assign(&self, value: impl Operand) -> Result<()> {
+        let site = context::site();
+        let value = self.fitting(value.into_tensor(self.0.ty.dtype))?;
+        match context::trace() {
+            Some(trace) => trace.assign(self, value, site).map_err(|error| locate(error, site)),
+            None => into_array(value).map(|array| *lock(&self.0.value) = array),
+        }
+    }
+
+    /// Adds to its value, in one step that no other thread's assignment can come between.
+    #[track_caller]
+    pub fn assign_add(&self, amount: impl Operand) -> Result<()> {
+        let amount = amount.into_tensor(self.0.ty.dtype).stop_gradient();
+        if context::open_trace().is_some() {
+            return self.assign(self.read() + amount);
+        }
+        let mut value = lock(&self.0.value);
+        *value = into_array(self.fitting(from_array(value.clone()) + amount)?)?;
+        Ok(())
+    }
+
+    #[track_caller]
+    fn fitting(&self, value: Tensor) -> Result<Tensor> {
+        let (need, got) = (&self.0.ty, value.ty()?);
+        if need == got {
+            return Ok(value);
+        }
+        let kind = if need.dtype == got.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+        let message = format!("`assign` needs the variable's type, {need}, but got {got}");
+        Err(report(kind, message).at(context::site()).into())
+    }
+}
+
+impl PartialEq for Variable {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.id == other.0.id
+    }
+}
+
+impl Eq for Variable {}
+
+impl Hash for Variable {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.id.hash(state);
+    }
+}
+
+impl fmt::Debug for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Variable").field(&from_array(lock(&self.0.value).clone())).finish()
+    }
+}
