@@ -21,3 +21,10 @@ pub mod prelude {
 pub mod __derive {
     pub use wengert_tape::seam::{Parts, Visitor};
 }
+
+/// Runs the Rust blocks of the manual as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+}
