@@ -20,16 +20,35 @@ pub(crate) unsafe fn strided(target: *mut u8, strides: &[isize], source: &Array)
     }
     let size = source.dtype().size();
     let axis = |k| Axis { len: source.len_of(k), strides: [strides[k], source.strides()[k]] };
-    let mut nest: Nest<2> = (0..strides.len()).map(axis).collect();
-    if nest.axes.len() <= 2 && source.count() <= SIDE * SIDE {
-        let (columns, rows) = (nest.pop(), nest.pop());
-        // SAFETY: the block is the whole of both sides.
-        return unsafe { block(size, target, source.data(), rows, columns) };
+    // SAFETY: the loops cover the whole of both sides.
+    unsafe {
+        match strides.len() {
+            1 => plane(size, target, source.data(), Axis::UNIT, axis(0)),
+            rank => nested(size, target, source.data(), (0..rank).map(axis).collect()),
+        }
     }
+}
+
+/// As [`block`], but on several threads if that pays.
+#[inline]
+pub(crate) unsafe fn plane(size: usize, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match rows.len * columns.len {
+            0 => {}
+            count if count <= SIDE * SIDE => block(size, target, source, rows, columns),
+            _ => nested(size, target, source, [rows, columns].into_iter().collect()),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`block`], and no loop is empty.
+unsafe fn nested(size: usize, target: *mut u8, source: *const u8, mut nest: Nest<2>) {
     let transposes = bring_dense_axis_inward(&mut nest);
     let tiling =
         if transposes { Tiling::new(nest, SIDE * SIDE, SIDE) } else { Tiling::new(nest, AREA, AREA) };
-    let (target, from) = (Shared::new(target), Shared::new(source.data()));
+    let (target, from) = (Shared::new(target), Shared::new(source));
     pool::split(tiling.count(), tiling.height * tiling.width * size, &|tiles| {
         tiling.visit(tiles, |[to, at], rows, columns| {
             let (rows, columns) =

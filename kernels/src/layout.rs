@@ -25,6 +25,12 @@ pub(crate) fn broadcast_stride(x: &Array, rank: usize, axis: usize) -> isize {
     }
 }
 
+/// The number of elements before an axis, its length, and the number after it.
+pub(crate) fn sides(x: &Array, axis: usize) -> (usize, usize, usize) {
+    let count = |dims: &[Dim]| dims.iter().map(length).product();
+    (count(&x.ty().shape[..axis]), x.len_of(axis), count(&x.ty().shape[axis + 1..]))
+}
+
 /// One loop: its trip count, and how far each of `N` operands moves in a trip.
 #[derive(Clone, Copy)]
 pub(crate) struct Axis<const N: usize> {

@@ -101,6 +101,12 @@ pub fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     }
 }
 
+/// Whether [`split`] could make more than one task of this work.
+#[inline]
+pub(crate) fn pays(items: usize, cost: usize) -> bool {
+    items.saturating_mul(cost) >= 2 * GRAIN
+}
+
 /// Covers `0..items` with ranges, shared among threads if that pays. `cost` is the work of one item,
 /// in bytes moved. The ranges depend on the thread count, so the items must be independent.
 #[inline]

@@ -1,9 +1,15 @@
 //! The maths functions, each written once over [`Lanes`].
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod lanes;
+mod native;
 mod threefry;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx2::Avx2;
 pub use lanes::Lanes;
+pub(crate) use native::{Native, Single};
 pub use threefry::{THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry};
 use wengert_ir::{Binary, Unary};
 
@@ -12,12 +18,64 @@ use wengert_ir::{Binary, Unary};
 pub enum Routine {
     /// The remainder of `a / b` with the sign of `a`.
     Fmod,
+    /// A unary op.
+    Unary(Unary),
+    /// A binary op.
+    Binary(Binary),
 }
 
 impl Routine {
     /// Its value in one lane of `f64`.
     pub fn evaluate(self, a: f64, b: f64) -> f64 {
-        a % b
+        use {Binary as B, Unary as U};
+        match self {
+            Self::Fmod => a % b,
+            Self::Unary(U::Sign) => {
+                if a > 0.0 {
+                    1.0
+                } else if a < 0.0 {
+                    -1.0
+                } else {
+                    a
+                }
+            }
+            Self::Unary(U::Floor) => a.floor(),
+            Self::Unary(U::Ceil) => a.ceil(),
+            Self::Unary(U::Round) => a.round_ties_even(),
+            Self::Unary(U::Rsqrt) => 1.0 / a.sqrt(),
+            Self::Unary(U::Exp) => a.exp(),
+            Self::Unary(U::ExpM1) => a.exp_m1(),
+            Self::Unary(U::Ln) => a.ln(),
+            Self::Unary(U::Ln1p) => a.ln_1p(),
+            Self::Unary(U::Sin) => a.sin(),
+            Self::Unary(U::Cos) => a.cos(),
+            Self::Unary(U::Tanh) => a.tanh(),
+            Self::Unary(U::Sigmoid) => 1.0 / (1.0 + (-a).exp()),
+            Self::Unary(U::Softplus) => a.max(0.0) + (-a.abs()).exp().ln_1p(),
+            Self::Binary(B::MulMasked) => {
+                if a == 0.0 {
+                    0.0
+                } else {
+                    a * b
+                }
+            }
+            Self::Binary(B::Pow) => a.powf(b),
+            Self::Binary(B::Max) => {
+                if a > b || a.is_nan() {
+                    a
+                } else {
+                    b
+                }
+            }
+            Self::Binary(B::Min) => {
+                if a < b || a.is_nan() {
+                    a
+                } else {
+                    b
+                }
+            }
+            _ => unimplemented!("{self:?}"),
+        }
     }
 
     /// Its value in one lane of `f32`.
@@ -42,7 +100,7 @@ pub fn unary<L: Lanes>(l: &L, op: Unary, x: L::Float) -> L::Float {
         Unary::Abs => l.abs(x),
         Unary::Square => l.mul(x, x),
         Unary::Sqrt => l.sqrt(x),
-        _ => unimplemented!("{op:?}"),
+        _ => l.patch(l.eq(l.float(0.0), l.float(0.0)), Routine::Unary(op), x, x, x),
     }
 }
 
@@ -53,6 +111,15 @@ pub fn binary<L: Lanes>(l: &L, op: Binary, x: L::Float, y: L::Float) -> L::Float
         Binary::Sub => l.sub(x, y),
         Binary::Mul => l.mul(x, y),
         Binary::Div => l.div(x, y),
-        _ => unimplemented!("{op:?}"),
+        _ => l.patch(l.eq(l.float(0.0), l.float(0.0)), Routine::Binary(op), x, y, x),
     }
+}
+
+#[inline(always)]
+pub(crate) fn fixed_unary<L: Lanes, const OP: usize>(l: &L, x: L::Float) -> L::Float {
+    unary(l, Unary::ALL[OP], x)
+}
+#[inline(always)]
+pub(crate) fn fixed_binary<L: Lanes, const OP: usize>(l: &L, x: L::Float, y: L::Float) -> L::Float {
+    binary(l, Binary::ALL[OP], x, y)
 }

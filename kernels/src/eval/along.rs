@@ -1,0 +1,132 @@
+//! The ops that work along one axis, line by line. Their operands have passed the shape rule.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use wengert_ir::{DType, Result, Scalar};
+
+use crate::array::out_of_memory;
+use crate::layout::sides;
+use crate::seams::integer;
+use crate::{Array, pool};
+
+/// The most lines that are scanned side by side.
+const BAND: usize = 64;
+
+/// Scans two arrays of one type. The state starts as `begin(b)`, moves on by `step(state, a, b)`, and
+/// is shown as `show(state)`.
+///
+/// # Safety
+/// `T` is the type of the elements.
+unsafe fn scan<T: Copy, S: Copy + Default>(
+    [a, b]: [&Array; 2],
+    (axis, reverse): (usize, bool),
+    begin: impl Fn(T) -> S + Sync,
+    step: impl Fn(S, T, T) -> S + Sync,
+    show: impl Fn(S) -> T + Sync,
+) -> Result<Array> {
+    if b.count() == 0 {
+        return Ok(b.clone());
+    }
+    let (a, b) = (a.contiguous()?, b.contiguous()?);
+    // SAFETY: every line is written.
+    let result = unsafe { b.uninit_like(b.dtype())? };
+    let (outer, len, inner) = sides(&b, axis);
+    let bands = inner.div_ceil(BAND);
+    pool::split(outer * bands, len * inner.min(BAND) * 4 * size_of::<T>(), &|items| {
+        let (a, b, out) = (a.as_ptr().cast::<T>(), b.as_ptr().cast::<T>(), result.data().cast::<T>());
+        let mut states = [S::default(); BAND];
+        for item in items {
+            let (plane, column) = (item / bands, item % bands * BAND);
+            let at = |k: usize| (plane * len + if reverse { len - 1 - k } else { k }) * inner + column;
+            // SAFETY: the position is in this task's band of all three arrays.
+            let advance = |state: &mut S, k: usize, at: usize| unsafe {
+                *state = if k == 0 { begin(*b.add(at)) } else { step(*state, *a.add(at), *b.add(at)) };
+                out.add(at).write(show(*state));
+            };
+            if inner == 1 {
+                let mut state = S::default();
+                (0..len).for_each(|k| advance(&mut state, k, at(k)));
+                continue;
+            }
+            for k in 0..len {
+                let band = states[..BAND.min(inner - column)].iter_mut().enumerate();
+                band.for_each(|(line, state)| advance(state, k, at(k) + line));
+            }
+        }
+    });
+    Ok(result)
+}
+
+pub(super) fn cumulative_sum(x: &Array, axis: usize, reverse: bool) -> Result<Array> {
+    let (x, way) = (x.contiguous()?, (axis, reverse));
+    // SAFETY: each type is that of the elements.
+    unsafe {
+        match x.dtype() {
+            // A running total in `f32` would drift.
+            DType::F32 => {
+                scan([&x; 2], way, f64::from, |sum, _, x: f32| sum + f64::from(x), |sum| sum as f32)
+            }
+            DType::F64 => scan([&x; 2], way, |x| x, |sum, _, x: f64| sum + x, |sum| sum),
+            DType::I32 => scan([&x; 2], way, |x| x, |sum, _, x: i32| x.wrapping_add(sum), |sum| sum),
+            DType::I64 => scan([&x; 2], way, |x| x, |sum, _, x: i64| x.wrapping_add(sum), |sum| sum),
+            DType::Bool => unreachable!("`cumsum` takes numbers"),
+        }
+    }
+}
+
+pub(super) fn recurrence(operands: [&Array; 2], axis: usize, reverse: bool) -> Result<Array> {
+    let way = (axis, reverse);
+    // SAFETY: each type is that of the elements.
+    unsafe {
+        match operands[0].dtype() {
+            DType::F32 => scan(operands, way, |b| b, |y, a, b: f32| a * y + b, |y| y),
+            DType::F64 => scan(operands, way, |b| b, |y, a, b: f64| a * y + b, |y| y),
+            DType::I32 => scan(operands, way, |b| b, |y, a: i32, b| a.wrapping_mul(y).wrapping_add(b), |y| y),
+            DType::I64 => scan(operands, way, |b| b, |y, a: i64, b| a.wrapping_mul(y).wrapping_add(b), |y| y),
+            DType::Bool => unreachable!("`recurrence` takes numbers"),
+        }
+    }
+}
+
+/// An integer that sorts as the element does, with the two zeros equal and NaN last.
+#[inline]
+fn sort_key(element: Scalar) -> i64 {
+    if !element.dtype().is_float() {
+        return integer(element);
+    }
+    let value = element.to_f64();
+    let magnitude = value.abs().to_bits().cast_signed();
+    match value {
+        _ if value.is_nan() => i64::MAX,
+        ..0.0 => -magnitude,
+        _ => magnitude,
+    }
+}
+
+pub(super) fn argsort(x: &Array, axis: usize) -> Result<Array> {
+    let x = x.contiguous()?;
+    // SAFETY: every line is written, or the result is dropped.
+    let result = unsafe { x.uninit_like(DType::I64)? };
+    if x.count() == 0 {
+        return Ok(result);
+    }
+    let (outer, len, inner) = sides(&x, axis);
+    let refused = AtomicBool::new(false);
+    pool::split(outer * inner, len * 256, &|lines| {
+        let mut keyed: Vec<i128> = Vec::new();
+        if keyed.try_reserve_exact(len).is_err() {
+            return refused.store(true, Ordering::Relaxed);
+        }
+        for line in lines {
+            let at = |k: usize| (line / inner * len + k) * inner + line % inner;
+            // The position breaks ties, which makes the sort stable.
+            keyed.extend((0..len).map(|k| i128::from(sort_key(x.element(at(k)))) << 64 | k as i128));
+            keyed.sort_unstable();
+            for (k, key) in keyed.drain(..).enumerate() {
+                // SAFETY: the position is in this task's line.
+                unsafe { result.data().cast::<i64>().add(at(k)).write(key as i64) };
+            }
+        }
+    });
+    if refused.into_inner() { Err(out_of_memory(result.ty())) } else { Ok(result) }
+}

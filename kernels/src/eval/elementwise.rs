@@ -1,0 +1,289 @@
+//! The driver of the elementwise loops: it broadcasts, packs strided tiles and shares them among threads.
+
+use std::mem::MaybeUninit;
+
+use smallvec::SmallVec;
+use wengert_ir::{Binary, DType, Op, Result, Type, Unary};
+
+use super::loops::{self, CHUNK, Loop, Stream};
+use super::{Spent, views};
+use crate::element::with_word;
+use crate::layout::{Axis, Nest, Tiling, broadcast_stride, length};
+use crate::pool::{self, Shared};
+use crate::{Array, copy};
+
+/// The elements in a tile that has to be packed.
+const PACKED: usize = 512;
+/// The elements in a tile that is read where it lies.
+const UNPACKED: usize = 2048;
+/// Shorter rows than this are packed together, to spare a call for each.
+const SHORT_ROW: usize = 32;
+
+/// An elementwise op at one dtype.
+#[derive(Clone, Copy)]
+pub(super) struct Kernel {
+    run: Loop,
+    gives: DType,
+    /// The work for an element, as a multiple of moving it.
+    effort: u8,
+}
+
+impl Kernel {
+    /// The kernel of `op`, if it is elementwise, takes these dtypes and is not the identity.
+    #[inline(always)]
+    pub fn find(op: &Op, operands: &[&Array]) -> Option<Self> {
+        let (run, gives, effort) = match (op, operands) {
+            (&Op::Unary(op), [x]) => {
+                use Unary::*;
+                let is_cheap = matches!(op, Neg | Abs | Sign | Square | Not | Floor | Ceil | Round);
+                (loops::unary(op, x.dtype())?, x.dtype(), if is_cheap { 2 } else { 10 })
+            }
+            (&Op::Binary(op), [x, y]) if x.dtype() == y.dtype() => return Self::binary(op, x.dtype()),
+            (Op::Select, [mask, yes, no]) if mask.dtype() == DType::Bool && yes.dtype() == no.dtype() => {
+                (loops::select(yes.dtype()), yes.dtype(), 3)
+            }
+            (&Op::Cast(dtype), [x]) => (loops::cast(x.dtype(), dtype)?, dtype, 3),
+            _ => return None,
+        };
+        Some(Self { run, gives, effort })
+    }
+
+    #[inline(always)]
+    fn binary(op: Binary, dtype: DType) -> Option<Self> {
+        use Binary::*;
+        let is_dear = matches!(op, FloorDiv | Rem | Pow | Atan2 | Hypot | Polygamma | Threefry);
+        let gives = if op.is_comparison() { DType::Bool } else { dtype };
+        Some(Self { run: loops::binary(op, dtype)?, gives, effort: if is_dear { 30 } else { 3 } })
+    }
+
+    /// The work for an element, in bytes moved.
+    #[inline]
+    fn cost(self) -> usize {
+        usize::from(self.effort) * self.gives.size().max(4)
+    }
+}
+
+/// Room for `N` elements of any dtype.
+#[repr(align(32))]
+struct Room<const N: usize>(MaybeUninit<[u64; N]>);
+
+impl<const N: usize> Room<N> {
+    const EMPTY: Self = Self(MaybeUninit::uninit());
+
+    #[inline]
+    fn start(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+
+    /// A stream of the one element at `from`.
+    ///
+    /// # Safety
+    /// `size` bytes are readable there.
+    #[inline]
+    unsafe fn repeat(&mut self, from: *const u8, size: usize) -> Stream {
+        const { assert!(N >= CHUNK) };
+        // SAFETY: there is room for a chunk.
+        with_word!(size, Word => unsafe { self.start().cast::<[Word; CHUNK]>().write([from.cast::<Word>().read(); _]) });
+        Stream::repeating(self.start())
+    }
+}
+
+/// Whether all of its elements are one in memory.
+#[inline]
+fn is_uniform(x: &Array) -> bool {
+    x.count() > 0 && (x.count() == 1 || x.strides().iter().all(|&stride| stride == 0))
+}
+
+#[inline]
+fn same_shape(a: &Type, b: &Type) -> bool {
+    a.rank() == b.rank() && a.shape.iter().zip(&b.shape).all(|(a, b)| length(a) == length(b))
+}
+
+/// Runs the commonest case with one call and no shape rule: operands too small for threads, each
+/// of them contiguous or uniform, and of one shape or scalar.
+#[inline(always)]
+pub(super) fn try_small(kernel: Kernel, operands: &[&Array], spent: Spent) -> Option<Result<Array>> {
+    let model = *operands.iter().find(|x| x.ty().rank() > 0).unwrap_or(&operands[0]);
+    let count = model.count();
+    if pool::pays(count, kernel.cost()) {
+        return None;
+    }
+    let (mut streams, mut rooms, mut reused) = ([Stream::NONE; 3], [Room::<CHUNK>::EMPTY; 3], None);
+    for (k, &x) in operands.iter().enumerate().take(3) {
+        let is_whole = std::ptr::eq(x, model) || same_shape(x.ty(), model.ty());
+        streams[k] = if is_whole && x.is_contiguous() {
+            if spent.has(k) && x.dtype() == kernel.gives {
+                reused = Some(x);
+            }
+            Stream::dense(x.as_ptr())
+        } else if x.ty().rank() == 0 || is_whole && is_uniform(x) {
+            // SAFETY: the operand has an element.
+            unsafe { rooms[k].repeat(x.as_ptr(), x.dtype().size()) }
+        } else {
+            return None;
+        };
+    }
+    // SAFETY: the result is fresh or spent, every stream has `count` elements, and the loop writes as many.
+    unsafe {
+        let result = match reused {
+            Some(x) => Ok(x.clone()),
+            None => model.uninit_like(kernel.gives),
+        };
+        Some(result.inspect(|result| (kernel.run)(result.data(), &streams, count)))
+    }
+}
+
+/// Runs an op that passed its shape rule with the result `ty`.
+pub(super) fn apply(op: &Op, operands: &[&Array], spent: Spent, ty: &Type) -> Result<Array> {
+    // Of those that pass their rule, only a cast to the same dtype has no kernel.
+    let Some(kernel) = Kernel::find(op, operands) else { return Ok(operands[0].clone()) };
+    if let (Op::Binary(Binary::Mul), &[x, y]) = (op, operands) {
+        // The cotangent of a sum is a broadcast 1, so this is how most backward sweeps begin.
+        let is_one = |x: &Array| is_uniform(x) && x.element(0).to_f64() == 1.0;
+        if let Some((_, other)) = [(x, y), (y, x)].into_iter().find(|(factor, _)| is_one(factor)) {
+            return views::broadcast(other, ty);
+        }
+    }
+    // Along an axis where no operand changes, the result is computed once and broadcast.
+    let mut distinct = ty.clone();
+    for (axis, len) in distinct.shape.iter_mut().enumerate() {
+        if length(len) > 1 && operands.iter().all(|x| broadcast_stride(x, ty.rank(), axis) == 0) {
+            *len = 1.into();
+        }
+    }
+    let reused = (0..operands.len()).find(|&k| spent.has(k) && *operands[k].ty() == distinct);
+    // SAFETY: the result is fresh or spent, and `write` sets every element.
+    unsafe {
+        let result = reused.map_or_else(|| Array::uninit(&distinct), |k| Ok(operands[k].clone()))?;
+        write(kernel, &result, operands)?;
+        views::broadcast(&result, ty)
+    }
+}
+
+/// Converts the elements.
+pub(super) fn cast(x: &Array, dtype: DType) -> Result<Array> {
+    super::eval_borrowed(&Op::Cast(dtype), &[x])
+}
+
+/// Adds `addend`, of the same numeric type, to `target`.
+///
+/// # Safety
+/// The positions of `target` are distinct, and the caller may write them.
+pub(super) unsafe fn add_into(target: &Array, addend: &Array) -> Result<()> {
+    let kernel = Kernel::binary(Binary::Add, target.dtype()).expect("the shape rule admits only numbers");
+    // SAFETY: the caller's promise.
+    unsafe { write(kernel, target, &[target, addend]) }
+}
+
+/// Whether walking `x` in row-major order would touch a new cache line for each element.
+fn is_transposed(x: &Array) -> bool {
+    let mut moving = (0..x.ty().rank()).filter(|&k| x.len_of(k) > 1).map(|k| x.strides()[k].unsigned_abs());
+    x.count() > UNPACKED
+        && moving.next_back().is_some_and(|last| last * x.dtype().size() >= 64)
+        && moving.clone().any(|stride| stride == 1)
+        && moving.all(|stride| stride != 0)
+}
+
+/// Writes every position of `result`, which may be strided.
+///
+/// # Safety
+/// The caller may write them. An operand that overlaps them is the result itself. Each operand has
+/// the kernel's dtype and, on each axis, the result's length or no movement.
+unsafe fn write(kernel: Kernel, result: &Array, operands: &[&Array]) -> Result<()> {
+    if result.count() == 0 {
+        return Ok(());
+    }
+    let mut straightened = [const { None }; 3];
+    for (x, slot) in operands.iter().zip(&mut straightened) {
+        *slot = is_transposed(x).then(|| x.contiguous()).transpose()?;
+    }
+    let mut arrays: SmallVec<[&Array; 4]> = SmallVec::from_slice(&[result]);
+    arrays.extend(operands.iter().zip(&straightened).map(|(&x, straight)| straight.as_ref().unwrap_or(x)));
+    let rank = result.ty().rank();
+    let strides =
+        |axis| std::array::from_fn(|k| arrays.get(k).map_or(0, |x| broadcast_stride(x, rank, axis)));
+    let nest: Nest<4> =
+        (0..rank).map(|axis| Axis { len: result.len_of(axis), strides: strides(axis) }).collect();
+    let streams_directly =
+        |row: &Axis<4>| row.len >= SHORT_ROW && row.strides.iter().all(|s| matches!(s, 0 | 1));
+    let tiling = match nest.axes.last().copied().filter(streams_directly) {
+        Some(row) => Tiling::new(nest, row.len.min(UNPACKED), UNPACKED),
+        None => Tiling::new(nest, PACKED, PACKED),
+    };
+    pool::split(tiling.count(), tiling.height * tiling.width * kernel.cost(), &|tiles| {
+        let mut rooms = [Room::<PACKED>::EMPTY; 4];
+        let mut rooms = rooms.iter_mut();
+        let mut ports: SmallVec<[Port<'_>; 4]> = arrays
+            .iter()
+            .zip(&mut rooms)
+            .enumerate()
+            .map(|(k, (x, room))| Port::new(x, &tiling, k, room))
+            .collect();
+        let (output, inputs) = ports.split_first_mut().expect("the result comes first");
+        // SAFETY: the tile is inside every array, and no other task has it.
+        tiling.visit(tiles, |offsets, rows, columns| unsafe {
+            let mut streams = [Stream::NONE; 3];
+            for (k, input) in inputs.iter_mut().enumerate() {
+                streams[k] = input.read(offsets[k + 1], rows, columns);
+            }
+            output.write(offsets[0], rows, columns, |out| (kernel.run)(out, &streams, rows * columns));
+        });
+    });
+    Ok(())
+}
+
+/// How the tiles of one array reach a loop.
+struct Port<'a> {
+    data: Shared<u8>,
+    size: usize,
+    /// The strides of a tile's rows and columns.
+    steps: [isize; 2],
+    is_dense: bool,
+    room: &'a mut Room<PACKED>,
+    /// The offset and the elements of the tile in the room. A broadcast operand meets it again and again.
+    packed: (isize, usize),
+}
+
+impl<'a> Port<'a> {
+    fn new(x: &Array, tiling: &Tiling<4>, k: usize, room: &'a mut Room<PACKED>) -> Self {
+        let steps = [if tiling.height > 1 { tiling.rows.strides[k] } else { 0 }, tiling.columns.strides[k]];
+        let is_dense = steps[1] == 1 && (tiling.height == 1 || steps[0] == tiling.width as isize);
+        Self { data: Shared::new(x.as_ptr()), size: x.dtype().size(), steps, is_dense, room, packed: (0, 0) }
+    }
+
+    /// # Safety
+    /// The tile is inside the array, and fits the room unless it is dense or uniform.
+    #[inline]
+    unsafe fn read(&mut self, offset: isize, rows: usize, columns: usize) -> Stream {
+        let from = self.data.offset(offset * self.size as isize);
+        if self.is_dense {
+            return Stream::dense(from);
+        }
+        if self.steps == [0, 0] {
+            // SAFETY: the tile has an element.
+            return unsafe { self.room.repeat(from, self.size) };
+        }
+        if self.packed != (offset, rows * columns) {
+            self.packed = (offset, rows * columns);
+            let rows = Axis { len: rows, strides: [columns as isize, self.steps[0]] };
+            let columns = Axis { len: columns, strides: [1, self.steps[1]] };
+            // SAFETY: the caller's promise.
+            unsafe { copy::block(self.size, self.room.start(), from, rows, columns) };
+        }
+        Stream::dense(self.room.start())
+    }
+
+    /// # Safety
+    /// As for [`Port::read`]. The tile is writable, and `fill` writes as many contiguous elements.
+    #[inline]
+    unsafe fn write(&mut self, offset: isize, rows: usize, columns: usize, fill: impl FnOnce(*mut u8)) {
+        let to = self.data.offset(offset * self.size as isize);
+        fill(if self.is_dense { to } else { self.room.start() });
+        if !self.is_dense {
+            let rows = Axis { len: rows, strides: [self.steps[0], columns as isize] };
+            let columns = Axis { len: columns, strides: [self.steps[1], 1] };
+            // SAFETY: the caller's promise.
+            unsafe { copy::block(self.size, to, self.room.start(), rows, columns) };
+        }
+    }
+}

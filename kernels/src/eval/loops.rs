@@ -1,0 +1,293 @@
+//! The inner loop of each elementwise op and dtype. They all have one signature, so that the drivers,
+//! which know about strides and threads, are compiled once.
+
+use wengert_ir::{Binary, DType, Unary};
+
+#[cfg(target_arch = "x86_64")]
+use crate::math::Avx2;
+use crate::math::{self, Native, Single};
+
+/// The most elements that a loop reads at once.
+pub(super) const CHUNK: usize = 16;
+
+/// An operand of a loop.
+#[derive(Clone, Copy)]
+pub(super) struct Stream {
+    data: *const u8,
+    step: usize,
+}
+
+impl Stream {
+    /// An operand that the op does not have.
+    pub const NONE: Self = Self { data: std::ptr::null(), step: 0 };
+
+    /// Contiguous elements.
+    #[inline]
+    pub fn dense(data: *const u8) -> Self {
+        Self { data, step: 1 }
+    }
+
+    /// One value for ever, from [`CHUNK`] copies of it.
+    #[inline]
+    pub fn repeating(copies: *const u8) -> Self {
+        Self { data: copies, step: 0 }
+    }
+
+    /// The address of the next `count` elements, which it moves past.
+    #[inline(always)]
+    fn take<T>(&mut self, count: usize) -> *const T {
+        let data = self.data;
+        self.data = data.wrapping_add(self.step * count * size_of::<T>());
+        data.cast()
+    }
+}
+
+/// Writes `len` contiguous results. Their address may be that of a dense operand, but overlaps none otherwise.
+pub(super) type Loop = unsafe fn(out: *mut u8, operands: &[Stream; 3], len: usize);
+
+/// The better of two builds of an always-inlined function: for AVX2, if the machine has it, and for any machine.
+macro_rules! best_build {
+    (fn($($name:ident: $takes:ty),*) $anywhere:block $(else $wide:block)?) => {{
+        unsafe fn anywhere($($name: $takes),*) {
+            // SAFETY: the contract of the function pointer's type.
+            unsafe { $anywhere }
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma")]
+        unsafe fn wide($($name: $takes),*) {
+            // SAFETY: the same, on a machine with AVX2.
+            unsafe { best_build!(@last $anywhere $($wide)?) }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        use anywhere as wide;
+        if crate::math::host_fuses() { wide as unsafe fn($($takes),*) } else { anywhere }
+    }};
+    (@last $first:block $second:block) => { $second };
+    (@last $only:block) => { $only };
+}
+
+pub(super) use best_build;
+
+/// Runs `f` on chunks that are read whole before they are written, so that it vectorises in place too.
+#[inline(always)]
+unsafe fn each<A: Copy, B: Copy, C: Copy, R>(
+    out: *mut u8,
+    operands: &[Stream; 3],
+    len: usize,
+    f: impl Fn(A, B, C) -> R,
+) {
+    let ([mut a, mut b, mut c], mut out) = (*operands, out.cast::<R>());
+    // SAFETY: every stream has `len` elements or a chunk of copies, and a missing operand has no size.
+    unsafe {
+        for _ in 0..len / CHUNK {
+            let a = a.take::<A>(CHUNK).cast::<[A; CHUNK]>().read();
+            let b = b.take::<B>(CHUNK).cast::<[B; CHUNK]>().read();
+            let c = c.take::<C>(CHUNK).cast::<[C; CHUNK]>().read();
+            for k in 0..CHUNK {
+                out.add(k).write(f(a[k], b[k], c[k]));
+            }
+            out = out.add(CHUNK);
+        }
+        for k in 0..len % CHUNK {
+            out.add(k).write(f(a.take::<A>(1).read(), b.take::<B>(1).read(), c.take::<C>(1).read()));
+        }
+    }
+}
+
+/// The loop of a closure over elements. With `wide`, it is also built for AVX2.
+macro_rules! plain {
+    ($($wide:ident)? |$a:ident: $ta:ty| $body:expr) => { plain!($($wide)? |$a: $ta, _b: ()| $body) };
+    ($($wide:ident)? |$a:ident: $ta:ty, $b:ident: $tb:ty| $body:expr) => {
+        plain!($($wide)? |$a: $ta, $b: $tb, _c: ()| $body)
+    };
+    (|$($x:ident: $t:ty),*| $body:expr) => {{
+        unsafe fn run(out: *mut u8, operands: &[Stream; 3], len: usize) {
+            // SAFETY: the contract of a `Loop`.
+            unsafe { each(out, operands, len, |$($x: $t),*| $body) }
+        }
+        run as Loop
+    }};
+    (wide |$($x:ident: $t:ty),*| $body:expr) => {
+        best_build!(fn(out: *mut u8, operands: &[Stream; 3], len: usize) { each(out, operands, len, |$($x: $t),*| $body) })
+    };
+}
+
+/// Computes `count` elements, at most one register's worth, of the unary or binary op numbered `OP`.
+#[inline(always)]
+unsafe fn register<L: Native, const BINARY: bool, const OP: usize>(
+    out: *mut L::Element,
+    [a, b]: [&mut Stream; 2],
+    count: usize,
+) {
+    // SAFETY: the caller's machine has these lanes, and its streams have `count` more elements.
+    unsafe {
+        let l = L::new();
+        let x = l.load(a.take(count), count);
+        let result = if BINARY {
+            math::fixed_binary::<L, OP>(&l, x, l.load(b.take(count), count))
+        } else {
+            math::fixed_unary::<L, OP>(&l, x)
+        };
+        l.store(out, count, result);
+    }
+}
+
+#[inline(always)]
+unsafe fn registers<L: Native, const BINARY: bool, const OP: usize>(
+    out: *mut u8,
+    operands: &[Stream; 3],
+    len: usize,
+) {
+    let ([mut a, mut b, _], out) = (*operands, out.cast::<L::Element>());
+    let rest = len % L::WIDTH;
+    // SAFETY: the contract of a `Loop`.
+    unsafe {
+        let mut done = 0;
+        while done < len - rest {
+            register::<L, BINARY, OP>(out.add(done), [&mut a, &mut b], L::WIDTH);
+            done += L::WIDTH;
+        }
+        if rest > 0 {
+            register::<L, BINARY, OP>(out.add(done), [&mut a, &mut b], rest);
+        }
+    }
+}
+
+/// The loop of a float op, from its definition in [`math`].
+macro_rules! lanes {
+    ($float:ty, $binary:literal, $op:expr) => {
+        best_build!(fn(out: *mut u8, operands: &[Stream; 3], len: usize) {
+            registers::<Single<$float, { cfg!(target_arch = "aarch64") }>, $binary, { $op as usize }>(out, operands, len)
+        } else {
+            registers::<Avx2<$float>, $binary, { $op as usize }>(out, operands, len)
+        })
+    };
+}
+
+/// The loop of a unary op, if it takes this dtype.
+pub(super) fn unary(op: Unary, dtype: DType) -> Option<Loop> {
+    macro_rules! floats {
+        ($float:ty) => {
+            floats!($float: Neg Abs Sign Square Floor Ceil Round Sqrt Rsqrt Exp ExpM1 Ln Ln1p Sin Cos Tan Asin Acos
+                Atan Sinh Cosh Tanh Erf Erfc Sigmoid Softplus LnGamma)
+        };
+        ($float:ty: $($name:ident)*) => {
+            match op {
+                $(Unary::$name => lanes!($float, false, Unary::$name),)*
+                Unary::Not => return None,
+            }
+        };
+    }
+    macro_rules! integers {
+        ($t:ty) => {
+            match op {
+                Unary::Neg => plain!(|x: $t| x.wrapping_neg()),
+                Unary::Abs => plain!(|x: $t| x.wrapping_abs()),
+                Unary::Sign => plain!(|x: $t| x.signum()),
+                Unary::Square => plain!(|x: $t| x.wrapping_mul(x)),
+                Unary::Not => plain!(|x: $t| !x),
+                _ => return None,
+            }
+        };
+    }
+    Some(match dtype {
+        DType::F32 => floats!(f32),
+        DType::F64 => floats!(f64),
+        DType::I32 => integers!(i32),
+        DType::I64 => integers!(i64),
+        DType::Bool if op == Unary::Not => plain!(|x: u8| x ^ 1),
+        DType::Bool => return None,
+    })
+}
+
+/// The loop of a binary op, if it takes this dtype.
+pub(super) fn binary(op: Binary, dtype: DType) -> Option<Loop> {
+    macro_rules! comparisons {
+        ($t:ty $(, $wide:ident)?) => {
+            match op {
+                Binary::Eq => plain!($($wide)? |x: $t, y: $t| x == y),
+                Binary::Ne => plain!($($wide)? |x: $t, y: $t| x != y),
+                Binary::Lt => plain!($($wide)? |x: $t, y: $t| x < y),
+                Binary::Le => plain!($($wide)? |x: $t, y: $t| x <= y),
+                Binary::Gt => plain!($($wide)? |x: $t, y: $t| x > y),
+                Binary::Ge => plain!($($wide)? |x: $t, y: $t| x >= y),
+                _ => return None,
+            }
+        };
+    }
+    macro_rules! floats {
+        ($float:ty) => { floats!($float: Add Sub Mul MulMasked Div FloorDiv Rem Pow Atan2 Hypot Polygamma Max Min) };
+        ($float:ty: $($name:ident)*) => {
+            match op {
+                $(Binary::$name => lanes!($float, true, Binary::$name),)*
+                _ => comparisons!($float, wide),
+            }
+        };
+    }
+    macro_rules! integers {
+        ($t:ty) => {{
+            /// The quotient rounded down, and what it leaves.
+            fn divide(x: $t, y: $t) -> ($t, $t) {
+                if y == 0 {
+                    return (0, 0);
+                }
+                let (quotient, rest) = (x.wrapping_div(y), x.wrapping_rem(y));
+                if rest != 0 && (rest < 0) != (y < 0) { (quotient - 1, rest + y) } else { (quotient, rest) }
+            }
+            match op {
+                Binary::Add => plain!(|x: $t, y: $t| x.wrapping_add(y)),
+                Binary::Sub => plain!(|x: $t, y: $t| x.wrapping_sub(y)),
+                Binary::Mul => plain!(|x: $t, y: $t| x.wrapping_mul(y)),
+                Binary::FloorDiv => plain!(|x: $t, y: $t| divide(x, y).0),
+                Binary::Rem => plain!(|x: $t, y: $t| divide(x, y).1),
+                Binary::Max => plain!(|x: $t, y: $t| x.max(y)),
+                Binary::Min => plain!(|x: $t, y: $t| x.min(y)),
+                Binary::And => plain!(|x: $t, y: $t| x & y),
+                Binary::Or => plain!(|x: $t, y: $t| x | y),
+                Binary::Xor => plain!(|x: $t, y: $t| x ^ y),
+                Binary::Shl => plain!(|x: $t, y: $t| x.wrapping_shl(y as u32)),
+                Binary::Shr => plain!(|x: $t, y: $t| x.cast_unsigned().wrapping_shr(y as u32)),
+                _ => comparisons!($t),
+            }
+        }};
+    }
+    Some(match (dtype, op) {
+        (DType::F32, _) => floats!(f32),
+        (DType::F64, _) => floats!(f64),
+        (DType::I32, _) => integers!(i32),
+        (DType::I64, Binary::Threefry) => plain!(wide |key: u64, counter: u64| math::threefry(key, counter)),
+        (DType::I64, _) => integers!(i64),
+        (DType::Bool, Binary::And) => plain!(|x: u8, y: u8| x & y),
+        (DType::Bool, Binary::Or) => plain!(|x: u8, y: u8| x | y),
+        (DType::Bool, Binary::Xor | Binary::Ne) => plain!(|x: u8, y: u8| x ^ y),
+        (DType::Bool, Binary::Eq) => plain!(|x: u8, y: u8| x == y),
+        (DType::Bool, _) => return None,
+    })
+}
+
+/// The loop of `(mask, yes, no)`.
+pub(super) fn select(dtype: DType) -> Loop {
+    crate::element::with_word!(dtype.size(), Word => {
+        plain!(wide |mask: u8, yes: Word, no: Word| std::hint::select_unpredictable(mask != 0, yes, no))
+    })
+}
+
+/// The loop of a cast between different dtypes.
+pub(super) fn cast(from: DType, to: DType) -> Option<Loop> {
+    macro_rules! casts {
+        ($t:ty => $($dtype:ident $target:ty),*) => {
+            match to {
+                _ if to == from => return None,
+                $(DType::$dtype => plain!(|x: $t| x as $target),)*
+                _ => plain!(|x: $t| x != <$t>::default()),
+            }
+        };
+    }
+    Some(match from {
+        DType::F32 => casts!(f32 => F64 f64, I32 i32, I64 i64),
+        DType::F64 => casts!(f64 => F32 f32, I32 i32, I64 i64),
+        DType::I32 => casts!(i32 => F32 f32, F64 f64, I64 i64),
+        DType::I64 => casts!(i64 => F32 f32, F64 f64, I32 i32),
+        DType::Bool => casts!(u8 => F32 f32, F64 f64, I32 i32, I64 i64),
+    })
+}

@@ -1,0 +1,265 @@
+//! Reductions, as passes that each fold one run of axes in blocks of a fixed length.
+//!
+//! A pass leaves one partial result for each block, which the next pass folds in turn. That tree
+//! keeps long sums from drifting, and gives threads independent work whatever their number.
+
+use std::mem::MaybeUninit;
+
+use wengert_ir::{AxisSet, DType, Reduction, Result, Type};
+
+use super::loops::{self, Loop, Stream, best_build};
+use super::{assemble, views};
+use crate::Array;
+use crate::layout::{Axis, Nest};
+use crate::pool::{self, Shared};
+
+/// The elements in a block of a contiguous row.
+const ROW_BLOCK: usize = 4096;
+/// The most times that an accumulator of a column is added to.
+const DEPTH: usize = 64;
+/// The most columns that are accumulated at once.
+const BAND: usize = 1024;
+/// Rows of a narrow matrix are taken several at a time, up to this many elements.
+const WIDENED: usize = 256;
+
+/// Folds each of `rows` contiguous rows of `len` elements, which start `stride` elements apart, to one result.
+type Rows = unsafe fn(out: *mut u8, from: *const u8, rows: usize, stride: isize, len: usize);
+
+pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Result<Array> {
+    if x.count() == 0 {
+        return assemble::filled(ty, kind.identity(ty.dtype));
+    }
+    // The second stride is that of the result, and so 0 just where an axis is folded.
+    let mut nest = Nest::<2>::default();
+    let mut kept: usize = (0..x.ty().rank()).filter(|&k| !axes.contains(k)).map(|k| x.len_of(k)).product();
+    for (k, &stride) in x.strides().iter().enumerate() {
+        let len = x.len_of(k);
+        if !axes.contains(k) {
+            kept /= len;
+        }
+        nest.push(Axis { len, strides: [stride, if axes.contains(k) { 0 } else { kept as isize }] });
+    }
+    let Some(last) = nest.axes.iter().rposition(|axis| axis.strides[1] == 0) else {
+        return views::reshape(x, ty);
+    };
+    if last + 2 < nest.axes.len() || nest.axes[nest.axes.len() - 1].strides[0] != 1 {
+        return reduce(&x.duplicate()?, kind, axes, ty);
+    }
+    let mut partial = None;
+    loop {
+        let source: &Array = partial.as_ref().unwrap_or(x);
+        let inner =
+            if nest.axes.last().is_some_and(|axis| axis.strides[1] != 0) { nest.pop() } else { Axis::UNIT };
+        let along = nest.pop();
+        let pass = Pass::new(source, &nest, along, inner.len);
+        let is_last = pass.blocks == 1 && nest.axes.iter().all(|axis| axis.strides[1] != 0);
+        // SAFETY: the pass writes as many elements as this holds.
+        let folded = unsafe {
+            let folded = match is_last {
+                true => Array::uninit(ty)?,
+                false => Array::uninit(&Type::new(ty.dtype, [nest.count() * pass.blocks * inner.len]))?,
+            };
+            if inner.len == 1 {
+                pass.rows(kind, &folded)
+            } else {
+                pass.columns(kind, &folded)
+            }
+            folded
+        };
+        if is_last {
+            return Ok(folded);
+        }
+        let mut stride = folded.count();
+        let left = nest.axes.iter().copied().chain([Axis { len: pass.blocks, ..along }, inner]);
+        nest = left
+            .map(|axis| {
+                stride /= axis.len;
+                Axis { len: axis.len, strides: [stride as isize, axis.strides[1]] }
+            })
+            .collect();
+        partial = Some(folded);
+    }
+}
+
+/// The folding of `[outer…, along, inner]`, whose last loop is contiguous, to `[outer…, blocks, inner]`.
+struct Pass<'a> {
+    source: &'a Array,
+    outer: &'a Nest<2>,
+    along: Axis<2>,
+    inner: usize,
+    /// How many rows are accumulated side by side.
+    group: usize,
+    block: usize,
+    blocks: usize,
+}
+
+impl<'a> Pass<'a> {
+    fn new(source: &'a Array, outer: &'a Nest<2>, along: Axis<2>, inner: usize) -> Self {
+        let group =
+            if inner > 1 && along.strides[0] == inner as isize { (WIDENED / inner).max(1) } else { 1 };
+        let block = if inner == 1 { ROW_BLOCK } else { DEPTH * group };
+        Self { source, outer, along, inner, group, block, blocks: along.len.div_ceil(block) }
+    }
+
+    /// The address and the length of a block.
+    fn block(&self, outer: usize, block: usize) -> (*const u8, usize) {
+        let [offset, _] = self.along.advance(self.outer.offsets(outer), block * self.block);
+        let start = self.source.as_ptr().wrapping_offset(offset * self.source.dtype().size() as isize);
+        (start, self.block.min(self.along.len - block * self.block))
+    }
+
+    /// # Safety
+    /// `out` is fresh and of the size of the pass's result.
+    unsafe fn rows(&self, kind: Reduction, out: &Array) {
+        let (fold, size) = (row_kernel(kind, out.dtype()), out.dtype().size());
+        // Whole rows that are evenly spaced go in one call.
+        let run = self.outer.axes.last().filter(|_| self.blocks == 1).unwrap_or(&Axis::UNIT);
+        pool::split(out.count(), self.along.len.min(self.block) * size + 16, &|mut items| {
+            while !items.is_empty() {
+                let (from, len) = self.block(items.start / self.blocks, items.start % self.blocks);
+                let rows = items.len().min(run.len - items.start % run.len);
+                // SAFETY: the rows are inside the source, and no other task has their results.
+                unsafe { fold(out.data().add(items.start * size), from, rows, run.strides[0], len) };
+                items.start += rows;
+            }
+        });
+    }
+
+    /// # Safety
+    /// As for [`Pass::rows`].
+    unsafe fn columns(&self, kind: Reduction, out: &Array) {
+        let run = loops::binary(kind.combiner(), out.dtype()).expect("the shape rule checked the dtype");
+        let (size, bands) = (out.dtype().size(), self.inner.div_ceil(BAND));
+        let cost = self.along.len.min(self.block) * self.inner.min(BAND) * size + 256;
+        let target = Shared::new(out.as_ptr());
+        pool::split(out.count() / self.inner * bands, cost, &|items| {
+            for item in items {
+                let (row, column) = (item / bands, item % bands * BAND);
+                let (from, len) = self.block(row / self.blocks, row % self.blocks);
+                let to = target.offset(((row * self.inner + column) * size) as isize);
+                // SAFETY: the band is inside the source, and no other task has its results.
+                unsafe { self.band(run, to, from.add(column * size), len, BAND.min(self.inner - column)) };
+            }
+        });
+    }
+
+    /// Folds `len` rows of `width` elements to one.
+    ///
+    /// # Safety
+    /// The rows are inside the source, and `width` elements of `to` are writable.
+    unsafe fn band(&self, run: Loop, to: *mut u8, from: *const u8, len: usize, width: usize) {
+        let size = self.source.dtype().size();
+        let mut room = MaybeUninit::<[u64; WIDENED]>::uninit();
+        let mut group = self.group.min(len);
+        let sums = if group > 1 { room.as_mut_ptr().cast() } else { to };
+        // SAFETY: a group of several rows is contiguous and fits the room.
+        unsafe {
+            let absorb = |from: *const u8, rows: usize| {
+                run(sums, &[Stream::dense(sums), Stream::dense(from), Stream::NONE], rows * width);
+            };
+            sums.copy_from_nonoverlapping(from, group * width * size);
+            for row in (group..len).step_by(group) {
+                absorb(
+                    from.offset(row as isize * self.along.strides[0] * size as isize),
+                    group.min(len - row),
+                );
+            }
+            while group > 1 {
+                let half = group / 2;
+                group -= half;
+                absorb(sums.add(group * width * size), half);
+            }
+            to.copy_from(sums, width * size);
+        }
+    }
+}
+
+/// Folds a row that is not empty, with `N` accumulators, then eight, then one.
+#[inline(always)]
+fn fold_row<T: Copy, const N: usize>(row: &[T], combine: impl Fn(T, T) -> T) -> T {
+    let merge =
+        |sums: &mut [T], more: &[T]| (0..sums.len()).for_each(|k| sums[k] = combine(sums[k], more[k]));
+    let (eights, rest) = row.as_chunks::<8>();
+    let (mut narrow, eights) = match (row.as_chunks::<N>().0, eights) {
+        ([first, others @ ..], _) => {
+            let mut wide = *first;
+            others.iter().for_each(|chunk| merge(&mut wide, chunk));
+            let parts = wide.as_chunks::<8>().0;
+            let mut narrow = parts[0];
+            parts[1..].iter().for_each(|part| merge(&mut narrow, part));
+            (narrow, &eights[(others.len() + 1) * (N / 8)..])
+        }
+        (_, [first, others @ ..]) => (*first, others),
+        _ => return row[1..].iter().fold(row[0], |sum, &x| combine(sum, x)),
+    };
+    eights.iter().for_each(|chunk| merge(&mut narrow, chunk));
+    let four: [T; 4] = std::array::from_fn(|k| combine(narrow[k], narrow[k + 4]));
+    let one = combine(combine(four[0], four[2]), combine(four[1], four[3]));
+    rest.iter().fold(one, |sum, &x| combine(sum, x))
+}
+
+/// # Safety
+/// The contract of [`Rows`].
+#[inline(always)]
+unsafe fn fold_rows<T: Copy, const N: usize>(
+    (out, from): (*mut u8, *const u8),
+    (rows, stride, len): (usize, isize, usize),
+    combine: impl Fn(T, T) -> T + Copy,
+) {
+    macro_rules! each_row {
+        ($len:expr) => {
+            for row in 0..rows {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let elements =
+                        std::slice::from_raw_parts(from.cast::<T>().offset(row as isize * stride), $len);
+                    out.cast::<T>().add(row).write(fold_row::<T, N>(elements, combine));
+                }
+            }
+        };
+    }
+    match len {
+        2 => each_row!(2),
+        3 => each_row!(3),
+        _ => each_row!(len),
+    }
+}
+
+fn row_kernel(kind: Reduction, dtype: DType) -> Rows {
+    macro_rules! rows {
+        ($t:ty, $combine:expr) => {
+            best_build!(fn(out: *mut u8, from: *const u8, rows: usize, stride: isize, len: usize) {
+                fold_rows::<$t, { if size_of::<$t>() == 8 { 16 } else { 32 } }>((out, from), (rows, stride, len), $combine)
+            })
+        };
+    }
+    macro_rules! numbers {
+        ($t:ty, $sum:expr, $product:expr, $max:expr, $min:expr) => {
+            match kind {
+                Reduction::Sum => rows!($t, $sum),
+                Reduction::Prod => rows!($t, $product),
+                Reduction::Max | Reduction::Any => rows!($t, $max),
+                Reduction::Min | Reduction::All => rows!($t, $min),
+            }
+        };
+    }
+    macro_rules! floats {
+        ($t:ty) => {
+            numbers!(
+                $t,
+                |a, b| a + b,
+                |a, b| a * b,
+                |a, b| if (b > a) | b.is_nan() { b } else { a },
+                |a, b| if (b < a) | b.is_nan() { b } else { a }
+            )
+        };
+    }
+    match dtype {
+        DType::F32 => floats!(f32),
+        DType::F64 => floats!(f64),
+        DType::I32 => numbers!(i32, i32::wrapping_add, i32::wrapping_mul, i32::max, i32::min),
+        DType::I64 => numbers!(i64, i64::wrapping_add, i64::wrapping_mul, i64::max, i64::min),
+        DType::Bool if kind == Reduction::Any => rows!(u8, |a, b| a | b),
+        DType::Bool => rows!(u8, |a, b| a & b),
+    }
+}
