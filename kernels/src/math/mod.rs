@@ -74,7 +74,28 @@ impl Routine {
                     b
                 }
             }
-            _ => unimplemented!("{self:?}"),
+            Self::Unary(U::Tan) => a.tan(),
+            Self::Unary(U::Asin) => a.asin(),
+            Self::Unary(U::Acos) => a.acos(),
+            Self::Unary(U::Atan) => a.atan(),
+            Self::Unary(U::Sinh) => a.sinh(),
+            Self::Unary(U::Cosh) => a.cosh(),
+            Self::Unary(U::Erf) => libm::erf(a),
+            Self::Unary(U::Erfc) => libm::erfc(a),
+            Self::Unary(U::LnGamma) => libm::lgamma(a),
+            Self::Binary(B::Atan2) => a.atan2(b),
+            Self::Binary(B::Hypot) => a.hypot(b),
+            Self::Binary(B::Rem) => match a % b {
+                rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
+                rest => rest.copysign(b),
+            },
+            Self::Binary(B::FloorDiv) if b == 0.0 => a / b,
+            Self::Binary(B::FloorDiv) => match a % b {
+                rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => ((a - rest) / b - 1.0).round(),
+                rest => ((a - rest) / b).round(),
+            },
+            Self::Binary(B::Polygamma) => polygamma(a, b),
+            _ => unreachable!("{self:?} is not a routine"),
         }
     }
 
@@ -122,4 +143,24 @@ pub(crate) fn fixed_unary<L: Lanes, const OP: usize>(l: &L, x: L::Float) -> L::F
 #[inline(always)]
 pub(crate) fn fixed_binary<L: Lanes, const OP: usize>(l: &L, x: L::Float, y: L::Float) -> L::Float {
     binary(l, Binary::ALL[OP], x, y)
+}
+
+fn polygamma(n: f64, mut x: f64) -> f64 {
+    if x <= 0.0 && x == x.floor() || x < -1e6 {
+        return f64::NAN;
+    }
+    let mut sum = 0.0;
+    while x < 20.0 + n {
+        (sum, x) = (sum + x.powf(-n - 1.0), x + 1.0);
+    }
+    sum += if n == 0.0 { -x.ln() } else { x.powf(-n) / n } + x.powf(-n - 1.0) / 2.0;
+    let mut term = (n + 1.0) / 2.0 * x.powf(-n - 2.0);
+    for (k, bernoulli) in
+        [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0].into_iter().enumerate()
+    {
+        sum += bernoulli * term;
+        let k = 2.0 * k as f64 + 2.0;
+        term *= (n + k) * (n + k + 1.0) / ((k + 1.0) * (k + 2.0) * x * x);
+    }
+    sum * libm::tgamma(n + 1.0) * if n % 2.0 == 0.0 { -1.0 } else { 1.0 }
 }
