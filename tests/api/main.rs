@@ -1,0 +1,13 @@
+//! Tests through the public API, in one binary because each binary costs a link.
+
+mod bad_input;
+mod common;
+mod forward;
+mod nesting;
+mod ops;
+mod printing;
+mod random;
+mod tape;
+mod threads;
+mod trees;
+mod variables;

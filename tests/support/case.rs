@@ -1,0 +1,120 @@
+//! Reads the oracle's cases. `tests/oracle/README.md` gives their format.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use serde_json::Value;
+use wengert::{DType, ErrorKind, Tensor};
+
+use super::compare::Tolerance;
+use super::program::Program;
+
+pub struct Case {
+    pub name: String,
+    pub inputs: Vec<Tensor>,
+    pub program: Program,
+    pub expected: Expected,
+}
+
+pub enum Expected {
+    Refusal(ErrorKind),
+    Answers(Box<Answers>),
+}
+
+/// A field that the case lacks is an empty list, and an entry for an input that is no float is `None`.
+pub struct Answers {
+    /// The input itself stands in where it is no float.
+    pub tangents: Vec<Tensor>,
+    pub cotangent: Option<Tensor>,
+    pub output: Vec<Option<Tensor>>,
+    pub jvp: Vec<Option<Tensor>>,
+    pub vjp: Vec<Option<Tensor>>,
+    pub hvp: Vec<Option<Tensor>>,
+    pub tolerance: Tolerance,
+}
+
+/// The cases of every `.jsonl` file of the folder, each named after its file too.
+pub fn load_all() -> Vec<Case> {
+    let own = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/oracle");
+    let folder = env::var_os("WENGERT_ORACLE").map_or_else(own, PathBuf::from);
+    let entries = fs::read_dir(&folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let mut files: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
+    files.sort();
+    let mut cases = Vec::new();
+    for file in files {
+        let (stem, text) = (file.file_stem().unwrap().display(), fs::read_to_string(&file).unwrap());
+        for json in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
+            let json = json.unwrap_or_else(|error| panic!("{}: {error}", file.display()));
+            cases.push(case(format!("{stem}/{}", json["name"].as_str().unwrap()), &json));
+        }
+    }
+    cases
+}
+
+fn case(name: String, json: &Value) -> Case {
+    let field = |key: &str| match &json[key] {
+        Value::Null => Vec::new(),
+        Value::Array(list) => list.iter().map(|entry| entry.is_object().then(|| tensor(entry))).collect(),
+        single => vec![Some(tensor(single))],
+    };
+    let inputs: Vec<Tensor> = field("inputs").into_iter().flatten().collect();
+    let expected = match json["error"].as_str() {
+        Some(kind) => Expected::Refusal(error_kind(kind)),
+        None => Expected::Answers(Box::new(Answers {
+            tangents: field("tangents")
+                .into_iter()
+                .zip(&inputs)
+                .map(|(v, x)| v.unwrap_or(x.clone()))
+                .collect(),
+            cotangent: field("cotangent").pop().flatten(),
+            output: vec![Some(tensor(&json["output"]))],
+            jvp: field("jvp"),
+            vjp: field("vjp"),
+            hvp: field("hvp"),
+            tolerance: Tolerance { relative: float(&json["rtol"]), absolute: float(&json["atol"]) },
+        })),
+    };
+    Case { name, inputs, program: Program::new(&json["program"]), expected }
+}
+
+fn error_kind(name: &str) -> ErrorKind {
+    match name {
+        "shape" => ErrorKind::Shape,
+        "axis" => ErrorKind::Axis,
+        "dtype" => ErrorKind::DType,
+        "index" => ErrorKind::Index,
+        "division_by_zero" => ErrorKind::DivisionByZero,
+        "empty" => ErrorKind::Empty,
+        "attribute" => ErrorKind::Attribute,
+        _ => panic!("`{name}` is no kind of error"),
+    }
+}
+
+pub fn dtype(json: &Value) -> DType {
+    let all = [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool];
+    all.into_iter().find(|dtype| *json == dtype.to_string()).unwrap_or_else(|| panic!("{json} is no dtype"))
+}
+
+pub fn float(json: &Value) -> f64 {
+    json.as_f64().or_else(|| json.as_str()?.parse().ok()).unwrap_or_else(|| panic!("{json} is no float"))
+}
+
+pub fn integer(json: &Value) -> i64 {
+    json.as_i64().unwrap_or_else(|| panic!("{json} is no integer"))
+}
+
+pub fn list<T>(json: &Value, entry: impl Fn(&Value) -> T) -> Vec<T> {
+    json.as_array().unwrap_or_else(|| panic!("{json} is no list")).iter().map(entry).collect()
+}
+
+pub fn tensor(json: &Value) -> Tensor {
+    let (data, shape) = (&json["data"], list(&json["shape"], integer));
+    match dtype(&json["dtype"]) {
+        DType::F32 => Tensor::from_vec(list(data, |x| float(x) as f32), shape),
+        DType::F64 => Tensor::from_vec(list(data, float), shape),
+        DType::I32 => Tensor::from_vec(list(data, |x| integer(x) as i32), shape),
+        DType::I64 => Tensor::from_vec(list(data, integer), shape),
+        _ => Tensor::from_vec(list(data, |x| *x == true), shape),
+    }
+}

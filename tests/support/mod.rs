@@ -1,0 +1,90 @@
+//! The oracle's harness, for any test binary that has a way to run a function.
+//!
+//! Invariant: a case passes only if every field that it has was computed and compared.
+
+pub mod case;
+mod compare;
+pub mod program;
+
+use std::io::{Write, stderr};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use wengert::{Result, Tensor, jvp, vjp};
+
+use self::case::{Case, Expected};
+
+/// A function whose results a case knows: its program, or one of that program's derivatives.
+pub type Job<'a> = dyn Fn(&Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync + 'a;
+
+/// A way to run a job. It may give the results more than once, such as for each lane of a batch.
+pub type Mode = fn(&Job, &Vec<Tensor>) -> Result<Vec<Vec<Tensor>>>;
+
+/// Runs every case in `mode`, prints each failure and the counts, and panics if any case failed.
+pub fn run_oracle(name: &str, mode: Mode) {
+    let (mut report, mut passed, mut failed, mut skipped) = (String::new(), 0, 0, 0);
+    for case in case::load_all() {
+        if let Some(op) = case.program.unknown_op() {
+            report += &format!("skipped {}: there is no op `{op}`\n", case.name);
+            skipped += 1;
+            continue;
+        }
+        match catch_unwind(AssertUnwindSafe(|| check(&case, mode))).unwrap_or(Err("it panicked".into())) {
+            Ok(()) => passed += 1,
+            Err(fault) => {
+                report += &format!("FAILED {}: {fault}\n", case.name);
+                failed += 1;
+            }
+        }
+    }
+    // Written past the test runner's capture, so that the counts show for a pass too.
+    writeln!(stderr(), "{report}oracle, {name}: {passed} passed, {failed} failed, {skipped} skipped")
+        .unwrap();
+    assert!(failed == 0 && passed > 0, "{failed} cases failed and {passed} passed");
+}
+
+fn check(case: &Case, mode: Mode) -> Result<(), String> {
+    let f = |inputs: &Vec<Tensor>| case.program.run(inputs);
+    let value: &Job = &|inputs| Ok(vec![f(inputs)]);
+    let answers = match &case.expected {
+        Expected::Answers(answers) => answers,
+        &Expected::Refusal(kind) => {
+            let read = |results: Vec<Vec<Tensor>>| results.iter().flatten().try_for_each(Tensor::check);
+            return match mode(value, &case.inputs).and_then(read) {
+                Err(error) if error.kind() == kind => Ok(()),
+                Err(error) => Err(format!("wanted a {kind:?} error, but got {:?}: {error}", error.kind())),
+                Ok(()) => Err(format!("wanted a {kind:?} error, but got a result")),
+            };
+        }
+    };
+
+    // Everything is passed as an argument, so that no mode can take it for a constant.
+    let n = case.inputs.len();
+    let inputs = |args: &[Tensor]| args[..n].to_vec();
+    let tangents = |args: &[Tensor]| args[n..2 * n].to_vec();
+    let gradient = |inputs: &Vec<Tensor>, cotangent: &Tensor| vjp(f, inputs).1.call(cotangent);
+    let forward: &Job = &|args| Ok(vec![jvp(f, &inputs(args), &tangents(args)).1]);
+    let reverse: &Job = &|args| Ok(gradient(&inputs(args), &args[n]));
+    let second: &Job = &|args| Ok(jvp(|x| gradient(x, &args[2 * n]), &inputs(args), &tangents(args)).1);
+    let twice_reverse: &Job =
+        &|args| Ok(vjp(|x| gradient(x, &args[2 * n]), &inputs(args)).1.call(&tangents(args)));
+
+    let (x, v, u) = (&case.inputs[..], &answers.tangents[..], answers.cotangent.as_slice());
+    let fields = [
+        ("output", value, [x].concat(), &answers.output),
+        ("jvp", forward, [x, v].concat(), &answers.jvp),
+        ("vjp", reverse, [x, u].concat(), &answers.vjp),
+        ("hvp", second, [x, v, u].concat(), &answers.hvp),
+        ("hvp by reverse mode twice", twice_reverse, [x, v, u].concat(), &answers.hvp),
+    ];
+    for (field, job, args, wanted) in fields.into_iter().filter(|field| !field.3.is_empty()) {
+        for results in mode(job, &args).map_err(|error| format!("{field}: {error}"))? {
+            assert_eq!(results.len(), wanted.len());
+            for (k, (got, want)) in results.iter().zip(wanted).enumerate() {
+                let Some(want) = want else { continue };
+                compare::tensors(got, want, answers.tolerance)
+                    .map_err(|fault| format!("{field}[{k}]: {fault}"))?;
+            }
+        }
+    }
+    Ok(())
+}
