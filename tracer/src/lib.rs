@@ -1,1 +1,10 @@
-//! Tracing, control flow, batching and passes for wengert.
+//! Closures to functions, control flow, batching and passes.
+#![forbid(unsafe_code)]
+
+mod batch;
+mod flow;
+mod graph;
+mod interpret;
+pub mod passes;
+
+pub use interpret::Interpreted;

@@ -1,0 +1,90 @@
+//! Batching of calls, branches and loops in which every example takes the same path.
+
+use wengert_ir::{Custom, Op, Reduction, Result, Scan, Value, While};
+
+use super::{Batcher, Lanes};
+use crate::flow::{dependents, of_results};
+use crate::graph::{Emit, Few};
+
+pub(super) fn varying(operands: &[Lanes]) -> Vec<bool> {
+    operands.iter().map(Lanes::varies).collect()
+}
+
+impl Batcher {
+    /// Appends `op`, whose `params` and `results` that are set have the examples first.
+    fn batched(&mut self, op: Op, operands: &[Lanes], params: &[bool], results: &[bool]) -> Result<Few<Lanes>> {
+        let values = self.arrange(operands, params)?;
+        let values = self.graph.push(op, &values)?;
+        Ok(values.into_iter().zip(results).map(|(value, &varies)| Lanes::first_if(value, varies)).collect())
+    }
+
+    /// For an op whose callees take its operands but for the first `skipped`, and give its results.
+    pub(super) fn call(&mut self, op: &Op, operands: &[Lanes], skipped: usize) -> Result<Few<Lanes>> {
+        let params = varying(operands);
+        let mut results = vec![false; op.callees()[0].results().len()];
+        for callee in op.callees() {
+            let own = of_results(callee, &dependents(callee, &params[skipped..], 0));
+            results.iter_mut().zip(own).for_each(|(any, own)| *any |= own);
+        }
+        let op = op.map_callees(|callee| self.callee(callee, &params[skipped..], &results))?;
+        self.batched(op, operands, &params, &results)
+    }
+
+    /// Each rule is batched too. The cotangent of a shared input is the sum over the examples.
+    pub(super) fn custom(&mut self, op: &Custom, operands: &[Lanes]) -> Result<Few<Lanes>> {
+        let (params, results) = (varying(operands), vec![true; op.primal.results().len()]);
+        let inputs = &params[..op.inputs];
+        let jvp = op.jvp.as_ref().map(|rule| self.callee(rule, &[&params, &results, inputs].concat(), &results));
+        let vjp = op.vjp.as_ref().map(|rule| {
+            let varying = [&params[..], &results, &results].concat();
+            self.function(rule.base(), rule.param_types(), &varying, |inner, params| {
+                let cotangents = inner.inline(rule, params)?;
+                let total = |(&cotangent, &varies): (&Lanes, &bool)| {
+                    let each = inner.on_axis(cotangent, 0)?;
+                    let sum = Op::Reduce { kind: Reduction::Sum, axes: [0].into_iter().collect() };
+                    match inner.graph.ty(each).dtype.is_float() {
+                        _ if varies => Ok(each),
+                        true => inner.graph.emit(sum, &[each]),
+                        false => inner.graph.zeros(&wengert_ir::Type::new(
+                            inner.graph.ty(each).dtype,
+                            inner.lane_shape(cotangent),
+                        )),
+                    }
+                };
+                cotangents.iter().zip(inputs).map(total).collect()
+            })
+        });
+        let primal = self.callee(&op.primal, &params, &results)?;
+        let op = Custom { primal, inputs: op.inputs, jvp: jvp.transpose()?, vjp: vjp.transpose()? };
+        self.batched(Op::Custom(op.into()), operands, &params, &results)
+    }
+
+    pub(super) fn repeat(&mut self, op: &Op, repeat: &While, operands: &[Lanes]) -> Result<Few<Lanes>> {
+        let carries = repeat.body.results().len();
+        let mut params = dependents(&repeat.body, &varying(operands), carries);
+        params.truncate(operands.len());
+        if of_results(&repeat.test, &dependents(&repeat.test, &params, 0))[0] {
+            return self.diverging_loop(op, repeat, operands);
+        }
+        let test = self.callee(&repeat.test, &params, &[false])?;
+        let body = self.callee(&repeat.body, &params, &params[..carries])?;
+        self.batched(Op::While(While { test, body }.into()), operands, &params, &params[..carries])
+    }
+
+    /// The steps stay on the first axis of `xs` and `ys`, and the examples go on the second.
+    pub(super) fn scan(&mut self, op: &Scan, operands: &[Lanes]) -> Result<Few<Lanes>> {
+        let reached = dependents(&op.body, &varying(operands), op.carries);
+        let (params, mut results) = (&reached[..operands.len()], of_results(&op.body, &reached));
+        results[..op.carries].copy_from_slice(&params[..op.carries]);
+        let body = self.callee(&op.body, params, &results)?;
+        let xs = op.carries..op.carries + op.xs;
+        let place = |(k, &x): (usize, &Lanes)| match params[k] {
+            true => self.on_axis(x, usize::from(xs.contains(&k))),
+            false => Ok(x.value),
+        };
+        let values = operands.iter().enumerate().map(place).collect::<Result<Vec<Value>>>()?;
+        let values = self.graph.push(Op::Scan(Scan { body, ..op.clone() }.into()), &values)?;
+        let lanes = |(k, value)| Lanes { value, axis: results.get(k).and_then(|v: &bool| v.then_some(usize::from(k >= op.carries))) };
+        Ok(values.into_iter().enumerate().map(lanes).collect())
+    }
+}

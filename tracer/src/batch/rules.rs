@@ -1,0 +1,165 @@
+//! The batching rule of each primitive. At least one operand varies from example to example.
+
+use smallvec::smallvec;
+use wengert_ir::error::report;
+use wengert_ir::{Binary, DType, Dim, ErrorKind, Linalg, Op, Operands, Result, Shape, Span, Value, Window};
+
+use super::{Batcher, Lanes};
+use crate::graph::{Emit, Few};
+
+impl Batcher {
+    pub(super) fn rule(&mut self, op: &Op, operands: &[Lanes]) -> Result<Few<Lanes>> {
+        let x = operands[0];
+        let after = |shape: &Shape| [&self.size].into_iter().chain(shape).cloned().collect();
+        let span = |span: &Span| Span { axis: span.axis + 1, ..span.clone() };
+        let window = |window: Window| Window { axis: window.axis + 1, ..window };
+        // Most ops become the same op, one axis further on.
+        let shifted = match *op {
+            Op::Reduce { kind, axes } => Op::Reduce { kind, axes: axes.iter().map(|axis| axis + 1).collect() },
+            Op::CumSum { axis, reverse } => Op::CumSum { axis: axis + 1, reverse },
+            Op::Recurrence { axis, reverse } => Op::Recurrence { axis: axis + 1, reverse },
+            Op::ArgSort { axis } => Op::ArgSort { axis: axis + 1 },
+            Op::Reshape(ref shape) => Op::Reshape(after(shape)),
+            Op::Transpose(ref axes) => Op::Transpose([0].into_iter().chain(axes.iter().map(|k| k + 1)).collect()),
+            Op::Slice(ref positions) => Op::Slice(span(positions)),
+            Op::Pad { span: ref positions, fill } => Op::Pad { span: span(positions), fill },
+            Op::Concat { axis } => Op::Concat { axis: axis + 1 },
+            Op::Unfold { window: old, ref count, size } => Op::Unfold { window: window(old), count: count.clone(), size },
+            Op::Fold { window: old, ref len } => Op::Fold { window: window(old), len: len.clone() },
+            Op::Redirect | Op::Assert(_) => op.clone(),
+
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::StopGradient | Op::Barrier => {
+                return self.elementwise(op, operands).map(|result| smallvec![result]);
+            }
+            Op::Broadcast(ref shape) => {
+                let (target, value) = (after(shape), self.with_rank(x, shape.len())?);
+                return first(self.graph.broadcast(value, target));
+            }
+            Op::Gather { axis } => return first(self.broadcasting(Op::Gather { axis: axis + 1 }, operands)),
+            Op::Scatter { axis, combine } => {
+                let lifted = [self.on_axis(x, 0)?, self.lifted(operands[1], 0)?, self.on_axis(operands[2], 0)?];
+                return first(self.graph.emit(Op::Scatter { axis: axis + 1, combine }, &lifted));
+            }
+            Op::DynamicSlice { axis, ref len } => return first(self.dynamic_slice(axis, len, x, operands[1])),
+            Op::DynamicUpdate { axis, combine } => {
+                let (start, len) = (operands[1], self.lane_shape(operands[2])[axis].clone());
+                let (op, place) = match start.varies() {
+                    true => (Op::Scatter { axis: axis + 1, combine }, self.positions(x, start, axis, &len)?),
+                    false => (Op::DynamicUpdate { axis: axis + 1, combine }, start.value),
+                };
+                let lifted = [self.on_axis(x, 0)?, place, self.on_axis(operands[2], 0)?];
+                return first(self.graph.emit(op, &lifted));
+            }
+            Op::MatMul => return first(self.matmul(x, operands[1])),
+            Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }) if !x.varies() => {
+                return self.more_columns(op, x, operands[1]).map(|result| smallvec![result]);
+            }
+            Op::Linalg(_) => return first(self.broadcasting(op.clone(), operands)),
+
+            Op::Call(ref callee) => return self.inline(callee, operands).map(Into::into),
+            Op::Checkpoint(_) => return self.call(op, operands, 0),
+            Op::Custom(ref custom) => return self.custom(custom, operands),
+            Op::Switch(ref branches) if x.varies() => return self.diverging_switch(op, branches, operands),
+            Op::WithSize(ref sized) if x.varies() => return self.diverging_size(op, sized, operands),
+            Op::Switch(_) | Op::WithSize(_) => return self.call(op, operands, 1),
+            Op::While(ref repeat) => return self.repeat(op, repeat, operands),
+            Op::Scan(ref scan) => return self.scan(scan, operands),
+
+            Op::Print(_) => {
+                let shown = self.arrange(operands, &operands.iter().map(Lanes::varies).collect::<Few<_>>())?;
+                return self.graph.push(op.clone(), &shown).map(|_| Few::new());
+            }
+            Op::Assign => return Err(self.diverging_assignment()),
+            Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } => unreachable!("it has no operands"),
+        };
+        let values = operands.iter().map(|&x| self.on_axis(x, 0)).collect::<Result<Operands>>()?;
+        Ok(self.graph.push(shifted, &values)?.into_iter().map(Lanes::first).collect())
+    }
+
+    pub(super) fn diverging_assignment(&self) -> wengert_ir::Error {
+        report(ErrorKind::Trace, "`vmap` cannot assign a variable differently for each example")
+            .at(self.graph.site)
+            .help("return the values, and assign outside `vmap`")
+            .into()
+    }
+
+    /// Leaves the examples on the axis that they are on, if the operands agree on it.
+    fn elementwise(&mut self, op: &Op, operands: &[Lanes]) -> Result<Lanes> {
+        let ranks: Few<_> = operands.iter().map(|&x| self.lane_shape(x).len()).collect();
+        let rank = ranks.iter().copied().max().unwrap_or(0);
+        let axis = operands.iter().find_map(|x| x.axis).unwrap_or(0);
+        let agrees = |(x, &own): (&Lanes, &usize)| x.axis.is_none_or(|at| at == axis && own == rank);
+        let axis = if operands.iter().zip(&ranks).all(agrees) { axis } else { 0 };
+        let aligned = |(&x, &own): (&Lanes, &usize)| match x.axis {
+            Some(_) if axis == 0 => self.with_rank(x, rank),
+            None if own + axis > rank => self.lifted(x, own + axis - rank),
+            _ => Ok(x.value),
+        };
+        let values = operands.iter().zip(&ranks).map(aligned).collect::<Result<Operands>>()?;
+        Ok(Lanes { value: self.graph.emit(op.clone(), &values)?, axis: Some(axis) })
+    }
+
+    /// For an op that broadcasts its operands' first axes itself.
+    fn broadcasting(&mut self, op: Op, operands: &[Lanes]) -> Result<Value> {
+        let values = operands.iter().map(|&x| self.lifted(x, 0)).collect::<Result<Operands>>()?;
+        self.graph.emit(op, &values)
+    }
+
+    fn dynamic_slice(&mut self, axis: usize, len: &Dim, x: Lanes, start: Lanes) -> Result<Value> {
+        let (op, place) = match start.varies() {
+            true => (Op::Gather { axis: axis + 1 }, self.positions(x, start, axis, len)?),
+            false => (Op::DynamicSlice { axis: axis + 1, len: len.clone() }, start.value),
+        };
+        let source = self.lifted(x, 0)?;
+        self.graph.emit(op, &[source, place])
+    }
+
+    /// For each example, the `len` positions from its `start`, as indices for `axis` of `x`.
+    fn positions(&mut self, x: Lanes, start: Lanes, axis: usize, len: &Dim) -> Result<Value> {
+        let shape = self.lane_shape(x);
+        let start = self.with_rank(start, shape.len())?;
+        let graph = &mut self.graph;
+        let start = graph.emit(Op::Cast(DType::I64), &[start])?;
+        let (zero, end, last) = (graph.size(0.into())?, graph.size(shape[axis].clone())?, graph.size(&shape[axis] - len)?);
+        let (negative, from_end) = (graph.binary(Binary::Lt, start, zero)?, graph.binary(Binary::Add, start, end)?);
+        let start = graph.select(negative, from_end, start)?;
+        let start = graph.binary(Binary::Max, start, zero)?;
+        let start = graph.binary(Binary::Min, start, last)?;
+        let offsets = graph.emit(Op::Iota { dtype: DType::I64, len: len.clone() }, &[])?;
+        let along_axis = (axis..shape.len()).map(|k| if k == axis { len.clone() } else { 1.into() });
+        let offsets = graph.reshape(offsets, along_axis.collect())?;
+        graph.binary(Binary::Add, start, offsets)
+    }
+
+    /// With one shared matrix, the examples become more rows of a single product.
+    fn matmul(&mut self, a: Lanes, b: Lanes) -> Result<Value> {
+        let (left, right) = (self.lane_shape(a), self.lane_shape(b));
+        let (rows, shared) = match (left.len(), a.varies(), b.varies()) {
+            (2, true, false) => (a, b.value),
+            (2, false, true) if right[1] == 1 => (b, self.graph.move_axis(a.value, 0, 1)?),
+            _ => return self.broadcasting(Op::MatMul, &[a, b]),
+        };
+        let count = if a.varies() { &self.size * &left[0] } else { self.size.clone() };
+        let rows = self.on_axis(rows, 0)?;
+        let rows = self.graph.reshape(rows, smallvec![count, left[1].clone()])?;
+        let product = self.graph.emit(Op::MatMul, &[rows, shared])?;
+        self.graph.reshape(product, smallvec![self.size.clone(), left[0].clone(), right[1].clone()])
+    }
+
+    /// A shared matrix is factorised once, and the examples become more right-hand sides.
+    fn more_columns(&mut self, op: &Op, a: Lanes, b: Lanes) -> Result<Lanes> {
+        let mut shape = self.lane_shape(b);
+        let axis = shape.len() - 1;
+        let columns = shape[axis].clone();
+        shape[axis] = &self.size * &columns;
+        let sides = self.on_axis(b, axis)?;
+        let sides = self.graph.reshape(sides, shape)?;
+        let solved = self.graph.emit(op.clone(), &[a.value, sides])?;
+        let split = self.graph.shape(solved).into_iter().take(axis).chain([self.size.clone(), columns]);
+        Ok(Lanes { value: self.graph.reshape(solved, split.collect())?, axis: Some(axis) })
+    }
+}
+
+fn first(value: Result<Value>) -> Result<Few<Lanes>> {
+    Ok(smallvec![Lanes::first(value?)])
+}

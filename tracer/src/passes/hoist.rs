@@ -1,0 +1,85 @@
+//! Moves what is the same in every step out of a loop.
+//!
+//! An op without effects is total, so it may run although the loop makes no step. A `while` may
+//! never end, and stays where it is.
+
+use wengert_ir::{Function, Node, Op, Operands, Result, Value};
+
+use super::Rewritten;
+use crate::flow;
+use crate::graph::{Few, Graph, is_view, rebuild, walk};
+
+pub(super) fn hoist(function: &Function) -> Result<Function> {
+    hoist_within(function, &mut Rewritten::default())
+}
+
+fn hoist_within(function: &Function, callees: &mut Rewritten) -> Result<Function> {
+    rebuild(function, |graph, node, operands| match callees.callees(&node.op, hoist_within)? {
+        ref op @ Op::Scan(ref scan) => hoist_from(graph, op, operands, scan.carries, scan.xs),
+        ref op @ Op::While(_) => hoist_from(graph, op, operands, node.results().len(), 0),
+        op => graph.push(op, &operands),
+    })
+}
+
+/// A value of a loop's body.
+#[derive(Clone, Copy)]
+struct Place {
+    inside: Value,
+    /// The same value before the loop, if it does not change.
+    outside: Option<Value>,
+}
+
+/// The loop's functions as they are rebuilt. They all take the same operands.
+struct Loop {
+    graphs: Vec<Graph>,
+    operands: Operands,
+}
+
+impl Loop {
+    /// Makes `value` one more capture, and returns it as function `which` sees it.
+    fn capture(&mut self, outer: &Graph, value: Value, which: usize) -> Place {
+        self.operands.push(value);
+        let params: Few<_> = self.graphs.iter_mut().map(|graph| graph.add_param(outer.ty(value).clone())).collect();
+        Place { inside: params[which], outside: Some(value) }
+    }
+
+    fn step(&mut self, outer: &mut Graph, which: usize, node: &Node, operands: &[Place]) -> Result<Few<Place>> {
+        let movable = !node.op.has_effects() && !flow::runs(&node.op, |op| matches!(op, Op::While(_)));
+        let outside = operands.iter().map(|place| place.outside).collect::<Option<Operands>>();
+        let outside = outside.filter(|_| movable).map(|operands| outer.copy(node, &operands)).transpose()?;
+        // A literal or a view costs nothing where it is used, and would be stored if it were captured.
+        let is_free = node.operands.is_empty() || is_view(&node.op);
+        if let Some(outside) = outside.as_ref().filter(|_| !is_free) {
+            return Ok(outside.iter().map(|&value| self.capture(outer, value, which)).collect());
+        }
+        let inside: Operands = operands.iter().map(|place| place.inside).collect();
+        let inside = self.graphs[which].copy(node, &inside)?.into_iter().enumerate();
+        Ok(inside.map(|(k, inside)| Place { inside, outside: outside.as_ref().map(|values| values[k]) }).collect())
+    }
+}
+
+fn hoist_from(outer: &mut Graph, op: &Op, operands: Operands, carries: usize, xs: usize) -> Result<Operands> {
+    let (site, functions) = (outer.site, op.callees());
+    let body = functions[functions.len() - 1];
+    let is_fixed = |carry: usize| carry < carries && body.results()[carry].index() == carry;
+    let graphs: Vec<_> = functions.iter().map(|function| Graph::like(function)).collect();
+    let params = graphs[0].params();
+    let mut rebuilt = Loop { graphs, operands: operands.clone() };
+    let mut results = Vec::new();
+    for (which, function) in functions.iter().enumerate() {
+        let place = |(k, &inside): (usize, &Value)| match is_fixed(k) {
+            true => rebuilt.capture(outer, operands[k], which),
+            false => Place { inside, outside: (k >= carries + xs).then_some(operands[k]) },
+        };
+        let arguments: Vec<_> = params.iter().enumerate().map(place).collect();
+        results.push(walk(function, arguments, |node, operands| rebuilt.step(outer, which, node, &operands))?);
+    }
+    let mut finished = rebuilt.graphs.into_iter().zip(results);
+    let op = op.map_callees(|old| {
+        let (graph, results) = finished.next().expect("each callee has been rebuilt");
+        graph.finish(old.base(), results.iter().map(|place| place.inside).collect())
+    })?;
+    outer.site = site;
+    let results = outer.push(op, &rebuilt.operands)?.into_iter().enumerate();
+    Ok(results.map(|(k, result)| if is_fixed(k) { operands[k] } else { result }).collect())
+}

@@ -1,0 +1,53 @@
+//! Gives named sizes their values. The shape rules run again, and so judge the bounds that they put off.
+
+use wengert_ir::{Dim, Function, Op, Result, Scan, Span, Type, dim};
+
+use super::Rewritten;
+use crate::graph::{build, walk};
+
+/// `function` with each name for which `lookup` has a size replaced by it.
+pub fn bind_sizes(function: &Function, lookup: &dyn Fn(&str) -> Option<Dim>) -> Result<Function> {
+    bind_within(function, lookup, &mut Rewritten::default())
+}
+
+fn bind_within(
+    function: &Function,
+    lookup: &dyn Fn(&str) -> Option<Dim>,
+    callees: &mut Rewritten,
+) -> Result<Function> {
+    let bind = |size: &Dim| dim::substitute(size, lookup);
+    let span = |span: &Span| Span { start: bind(&span.start), len: bind(&span.len), ..*span };
+    let params = function.param_types().iter().map(|ty| Type::new(ty.dtype, ty.shape.iter().map(bind)));
+    build(function.base(), params, |graph, params| {
+        walk(function, params.iter().copied(), |node, operands| {
+            let op = match &node.op {
+                Op::WithSize(inner) => node.op.map_callees(|body| {
+                    bind_sizes(body, &|name| if name == &*inner.name { None } else { lookup(name) })
+                })?,
+                Op::Custom(custom) => {
+                    let mut custom = (**custom).clone();
+                    for function in custom.jvp.iter_mut().chain(&mut custom.vjp).chain([&mut custom.primal]) {
+                        *function = bind_within(function, lookup, callees)?;
+                    }
+                    Op::Custom(custom.into())
+                }
+                op => callees.callees(op, |callee, callees| bind_within(callee, lookup, callees))?,
+            };
+            let op = match op {
+                Op::Size(size) => Op::Size(bind(&size)),
+                Op::Iota { dtype, len } => Op::Iota { dtype, len: bind(&len) },
+                Op::Reshape(shape) => Op::Reshape(shape.iter().map(bind).collect()),
+                Op::Broadcast(shape) => Op::Broadcast(shape.iter().map(bind).collect()),
+                Op::Slice(old) => Op::Slice(span(&old)),
+                Op::Pad { span: old, fill } => Op::Pad { span: span(&old), fill },
+                Op::Unfold { window, count, size } => Op::Unfold { window, count: bind(&count), size },
+                Op::Fold { window, len } => Op::Fold { window, len: bind(&len) },
+                Op::DynamicSlice { axis, len } => Op::DynamicSlice { axis, len: bind(&len) },
+                Op::Scan(scan) => Op::Scan(Scan { len: bind(&scan.len), ..(*scan).clone() }.into()),
+                op => op,
+            };
+            graph.site = node.site;
+            graph.push(op, &operands)
+        })
+    })
+}
