@@ -1,6 +1,14 @@
 //! Differentiates Rust closures and compiles them to native code.
 
+mod cache;
+mod function;
+mod jit;
+mod program;
+
+pub use function::{Function, trace};
+pub use jit::{Jit, jit};
 pub use wengert_derive::Tree;
+pub use wengert_tracer::sizes::{placeholder, size};
 pub use wengert_tape::{
     Arg, Axes, AxisIndex, Conv, DType, Data, Dim, Element, Error, ErrorKind, Indices, IntoShape, Keep,
     Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static, Step, Tape, Tensor, Tree,
@@ -11,7 +19,7 @@ pub use wengert_tape::{
 /// What most programs use: `use wengert::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        DType, Step, Tape, Tensor, Tree, Variable, arange, concat, einsum, eye, full, grad, jvp, keep,
+        DType, Step, Tape, Tensor, Tree, Variable, arange, concat, einsum, eye, full, grad, jit, trace, jvp, keep,
         linspace, ones, random, select, span, stack, tensor, value_and_grad, vjp, zeros,
     };
 }

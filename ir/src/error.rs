@@ -77,6 +77,13 @@ pub fn locate(error: Error, site: impl Into<Option<Site>>) -> Error {
     }
 }
 
+/// Puts `context` in front of the message of `error`.
+#[cold]
+pub fn explain(error: Error, context: &str) -> Error {
+    let report = Arc::unwrap_or_clone(error.0);
+    Report { message: format!("{context}: {}", report.message), ..report }.into()
+}
+
 impl Report {
     /// Names the user's line.
     pub fn at(self, site: impl Into<Option<Site>>) -> Self {

@@ -210,6 +210,14 @@ impl Function {
         }))
     }
 
+    /// The same function with these names for its first parameters.
+    pub fn with_param_names(&self, names: Vec<String>) -> Self {
+        let Definition { base, body, results, has_effects, depth, digest } = &*self.0;
+        let body = Builder { param_names: names.into(), ..body.clone() };
+        let (base, results, digest) = (base.clone(), results.clone(), digest.clone());
+        Self(Arc::new(Definition { base, body, results, has_effects: *has_effects, depth: *depth, digest }))
+    }
+
     /// The parameters.
     pub fn params(&self) -> impl ExactSizeIterator<Item = Value> + Clone + use<> {
         self.0.body.params()

@@ -151,6 +151,6 @@ pub fn find_nan<R>(body: impl FnOnce() -> R) -> R {
 }
 
 /// Runs the ops that look for NaNs, which must not be looked at in turn.
-pub(crate) fn ignoring_nans<R>(body: impl FnOnce() -> R) -> R {
+pub fn ignoring_nans<R>(body: impl FnOnce() -> R) -> R {
     scoped(&FINDING_NANS, false, body)
 }

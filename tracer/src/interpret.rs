@@ -42,7 +42,7 @@ fn integer(scalar: &Array) -> i64 {
     scalar.element(0).cast(DType::I64).to_bits().cast_signed()
 }
 
-fn run(op: &Op, mut operands: Few<Array>, effects: &mut dyn Effects) -> Result<Few<Array>> {
+pub(crate) fn run(op: &Op, mut operands: Few<Array>, effects: &mut dyn Effects) -> Result<Few<Array>> {
     let nothing = |()| Few::new();
     match op {
         Op::Call(callee) | Op::Checkpoint(callee) => call(callee, operands, effects),

@@ -101,7 +101,7 @@ impl Simplifier<'_> {
         }
         let types: Few<_> = operands.iter().map(|&value| self.graph.ty(value)).collect();
         let result = shape::infer(op, &types).ok()?;
-        if !types.into_iter().chain([&result]).all(|ty| dim::number(&ty.count()).is_some_and(|n| n <= MAX_FOLDED)) {
+        if !types.iter().copied().chain([&result]).all(|ty| dim::number(&ty.count()).is_some_and(|n| n <= MAX_FOLDED)) {
             return None;
         }
         let array = |value: &Value| {

@@ -1,0 +1,158 @@
+//! One program for each signature that a function has been called with.
+//!
+//! Invariant: a call that finds its program takes no lock, hashes nothing, and writes nothing that
+//! another thread reads.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arc_swap::ArcSwap;
+use smallvec::SmallVec;
+use wengert_ir::error::locate;
+use wengert_ir::{Result, Site};
+use wengert_kernels::Array;
+use wengert_tape::seam::{self, Content, Structure, apply_custom, flatten};
+use wengert_tape::{Arg, Tensor, Tree};
+use wengert_tracer::{Closure, Hidden};
+
+use crate::program::Program;
+
+/// The signatures that a cache holds unless it is told otherwise.
+const DEFAULT_CAPACITY: usize = 64;
+
+/// The arguments of a call. More than this many cost an allocation.
+type Arrays<'a> = SmallVec<[&'a Array; 32]>;
+
+/// Makes the closure for some arguments, and tells the structure of its result.
+pub(crate) type Specialise<'a> = &'a dyn Fn(&[Tensor], &Structure) -> Result<(Closure, Structure)>;
+
+pub(crate) struct Entry {
+    inputs: Structure,
+    outputs: Structure,
+    finding_nans: bool,
+    pub closure: Closure,
+    pub program: Program,
+    /// Whether it has been called since eviction last passed over it.
+    recent: AtomicBool,
+}
+
+pub(crate) struct Cache {
+    /// Newest first.
+    entries: ArcSwap<Vec<Arc<Entry>>>,
+    /// Held while tracing, so that threads that arrive together trace once.
+    tracing: Mutex<()>,
+    misses: AtomicUsize,
+    pub capacity: usize,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        let (entries, tracing, misses) = Default::default();
+        Self { entries, tracing, misses, capacity: DEFAULT_CAPACITY }
+    }
+}
+
+/// A tensor's data, unless a derivative must hear of what is done with it.
+#[inline]
+fn plain(tensor: &Tensor) -> Option<&Array> {
+    match seam::content(tensor) {
+        Content::Array(array) if !seam::is_tracked(tensor) => Some(array),
+        _ => None,
+    }
+}
+
+impl Entry {
+    #[inline]
+    fn takes<I>(&self, x: &impl Arg<I>) -> bool {
+        let (mut types, mut fits) = (self.closure.argument_types().iter(), true);
+        let leaf = |leaf: &Tensor| fits = fits && seam::type_of(leaf).is_ok_and(|ty| types.next() == Some(ty));
+        let found = self.inputs.matches(x, leaf) && fits && self.finding_nans == seam::finding_nans();
+        if found && !self.recent.load(Relaxed) {
+            self.recent.store(true, Relaxed);
+        }
+        found
+    }
+
+    /// Gathers the arguments, and returns whether the machine code can simply be run on them.
+    #[inline]
+    fn gather<'a, I>(&'a self, x: &'a impl Arg<I>, arrays: &mut Arrays<'a>) -> bool {
+        let mut all = seam::open_trace().is_none();
+        let mut add = |array: Option<&'a Array>| array.map_or_else(|| all = false, |array| arrays.push(array));
+        x.visit_arg(&mut |leaf: &'a Tensor| add(plain(leaf)));
+        for hidden in &self.closure.environment.hidden {
+            add(if let Hidden::Capture(tensor) = hidden { plain(tensor) } else { None });
+        }
+        all
+    }
+
+    #[inline]
+    fn call<I, O: Tree>(&self, x: &impl Arg<I>, site: Site) -> Result<O> {
+        let mut inputs = Arrays::new();
+        if !self.gather(x, &mut inputs) {
+            return self.dispatch(flatten(x).0, site).map(|results| self.outputs.build(results));
+        }
+        let mut outputs = SmallVec::new();
+        self.program.run(&inputs, &mut outputs)?;
+        Ok(self.outputs.build(outputs.drain(..).map(seam::from_array)))
+    }
+
+    /// A call that traces, derivatives and variables take part in.
+    fn dispatch(&self, arguments: Vec<Tensor>, site: Site) -> Result<Vec<Tensor>> {
+        let environment = &self.closure.environment;
+        seam::at(site, || environment.call(arguments, |operands| apply_custom(&self.program, operands)))
+    }
+}
+
+impl Cache {
+    #[inline]
+    pub fn call<I, O: Tree>(&self, x: &impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<O> {
+        let entries = self.entries.load();
+        let result = match entries.iter().find(|entry| entry.takes(x)) {
+            Some(entry) => entry.call(x, site),
+            None => {
+                drop(entries);
+                self.first_call(x, site, specialise)
+            }
+        };
+        result.map_err(|error| locate(error, site))
+    }
+
+    #[cold]
+    fn first_call<I, O: Tree>(&self, x: &impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<O> {
+        self.entry(x, specialise)?.call(x, site)
+    }
+
+    /// The entry for the signature of `x`, which is made if there is none.
+    pub fn entry<I>(&self, x: &impl Arg<I>, specialise: Specialise<'_>) -> Result<Arc<Entry>> {
+        // Only an outermost trace waits, so functions that call one another cannot deadlock.
+        let lock = || self.tracing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _tracing = seam::open_trace().is_none().then(lock);
+        match self.entries.load().iter().find(|entry| entry.takes(x)) {
+            Some(entry) => Ok(entry.clone()),
+            None => self.insert(flatten(x), specialise),
+        }
+    }
+
+    fn insert(&self, (leaves, inputs): (Vec<Tensor>, Structure), specialise: Specialise<'_>) -> Result<Arc<Entry>> {
+        leaves.iter().try_for_each(Tensor::check)?;
+        self.misses.fetch_add(1, Relaxed);
+        let (closure, outputs) = specialise(&leaves, &inputs)?;
+        let (program, finding_nans) = (Program::new(closure.function.clone()), seam::finding_nans());
+        let entry = Arc::new(Entry { inputs, outputs, finding_nans, closure, program, recent: false.into() });
+        self.entries.rcu(|old| {
+            let mut entries = Vec::clone(old);
+            while entries.len() >= self.capacity {
+                let idle = entries.iter().rposition(|entry| !entry.recent.swap(false, Relaxed));
+                entries.remove(idle.unwrap_or(entries.len() - 1));
+            }
+            entries.insert(0, entry.clone());
+            entries
+        });
+        Ok(entry)
+    }
+
+    /// How many calls found no program.
+    pub fn misses(&self) -> usize {
+        self.misses.load(Relaxed)
+    }
+}

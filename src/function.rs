@@ -1,0 +1,195 @@
+//! `trace`, and the function that it gives.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::Arc;
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{ErrorKind, names};
+use wengert_tape::seam::{self, Structure, flatten};
+use wengert_tape::{Arg, Output, Result, Tensor, Tree};
+use wengert_tracer::passes::{Pass, Passes};
+use wengert_tracer::{Closure, sizes};
+
+use crate::cache::Cache;
+use crate::jit::stage_tree;
+
+/// Runs `f` once on symbolic tensors of the types in `example`, and returns its ops as a function.
+///
+/// The data of `example` are not read, so a [`placeholder`](crate::placeholder) will do.
+///
+/// ```
+/// use wengert::prelude::*;
+///
+/// let slope = trace("slope", grad(|x: &Tensor| x.exp()), &tensor(1.0))?;
+/// assert!(slope.name().starts_with("slope_"));
+/// assert_eq!(slope.call(&tensor(0.0))?.item::<f64>()?, 1.0);
+/// # Ok::<(), wengert::Error>(())
+/// ```
+#[track_caller]
+pub fn trace<I: Tree, O: Output>(
+    name: &str,
+    f: impl FnOnce(&I) -> O,
+    example: impl Arg<I>,
+) -> Result<Function<I, O::Tree>> {
+    let (site, (leaves, inputs), mut f) = (seam::site(), flatten(&example), Some(f));
+    let mut once = |x: &I| f.take().expect("a closure is traced once")(x).into_result();
+    let definition = stage_tree(name, &mut once, &leaves, &inputs)
+        .and_then(|(closure, outputs)| Definition::new(closure, inputs, outputs));
+    definition.map(Function::from).map_err(|error| locate(error, site))
+}
+
+/// A traced closure from the tree `I` to the tree `O`. It is immutable, and cloning it is cheap.
+///
+/// It prints as its IR. Captured tensors and variables are parameters there, after the arguments.
+pub struct Function<I = Vec<Tensor>, O = Vec<Tensor>> {
+    definition: Arc<Definition>,
+    cache: Arc<Cache>,
+    marker: PhantomData<fn(&I) -> O>,
+}
+
+/// All of a function but its Rust types.
+#[derive(Clone)]
+pub(crate) struct Definition {
+    pub closure: Closure,
+    pub inputs: Structure,
+    pub outputs: Structure,
+    pub result_names: Vec<String>,
+}
+
+impl Definition {
+    pub fn new(mut closure: Closure, inputs: Structure, outputs: Structure) -> Result<Self> {
+        closure.function = Passes::only(&[Pass::Prune]).run(&closure.function)?;
+        if seam::open_trace().is_none() {
+            sizes::check_signature(&closure)?;
+        }
+        let result_names = match closure.result_count() {
+            1 => vec!["y".to_owned()],
+            count => (0..count).map(|k| format!("y{k}")).collect(),
+        };
+        Ok(Self { closure, inputs, outputs, result_names })
+    }
+
+    fn specialise(&self, arguments: &[Tensor], structure: &Structure) -> Result<(Closure, Structure)> {
+        if *structure != self.inputs {
+            let base = self.closure.function.base();
+            let message = format!("`{base}` needs an argument of the structure that it was traced with");
+            return Err(report(ErrorKind::Tree, message).into());
+        }
+        Ok((sizes::specialise(&self.closure, arguments)?, self.outputs.clone()))
+    }
+}
+
+impl<I, O> From<Definition> for Function<I, O> {
+    fn from(definition: Definition) -> Self {
+        Self { definition: Arc::new(definition), cache: Arc::default(), marker: PhantomData }
+    }
+}
+
+impl<I, O> Function<I, O> {
+    /// The name that it was traced under, `_`, and a hash of 11 letters and digits.
+    ///
+    /// The hash covers structure, types, constants, effects and callees, and is the same on every platform.
+    pub fn name(&self) -> String {
+        self.definition.closure.function.name()
+    }
+
+    /// Whether it asserts, prints or assigns, itself or through a call.
+    pub fn has_effects(&self) -> bool {
+        self.definition.closure.function.has_effects()
+    }
+
+    /// A name for each leaf of its argument.
+    pub fn argument_names(&self) -> Vec<String> {
+        let closure = &self.definition.closure;
+        closure.function.param_names().into_iter().take(closure.argument_types().len()).collect()
+    }
+
+    /// A name for each leaf of its result.
+    pub fn result_names(&self) -> Vec<String> {
+        self.definition.result_names.clone()
+    }
+
+    /// The same function, with the same hash, and these names for the leaves of its argument.
+    ///
+    /// They must be ASCII identifiers, and all different.
+    #[track_caller]
+    pub fn with_argument_names(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        let mut definition = Definition::clone(&self.definition);
+        let names = checked_names("argument", definition.closure.argument_types().len(), names)?;
+        definition.closure.function = definition.closure.function.with_param_names(names);
+        Ok(definition.into())
+    }
+
+    /// As [`with_argument_names`](Self::with_argument_names), for the leaves of its result.
+    #[track_caller]
+    pub fn with_result_names(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        let result_names = checked_names("result", self.definition.result_names.len(), names)?;
+        Ok(Definition { result_names, ..Definition::clone(&self.definition) }.into())
+    }
+
+    /// The same function, from a list of its argument's leaves to a list of its result's.
+    pub fn flattened(&self) -> Function {
+        let closure = &self.definition.closure;
+        let (inputs, outputs) = (list(closure.argument_types().len()), list(closure.result_count()));
+        Definition { inputs, outputs, ..Definition::clone(&self.definition) }.into()
+    }
+}
+
+/// The structure of a `Vec` of tensors.
+pub(crate) fn list(len: usize) -> Structure {
+    flatten(&&vec![(); len]).1
+}
+
+#[track_caller]
+fn checked_names(role: &str, need: usize, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<String>> {
+    let names: Vec<String> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let mut seen = HashSet::new();
+    let fault = if names.len() != need {
+        format!("the function needs {need} {role} names, but got {}", names.len())
+    } else if let Some(name) = names.iter().find(|name| !names::is_identifier(name)) {
+        format!("the {role} name {name:?} is not an ASCII identifier")
+    } else if let Some(name) = names.iter().find(|name| !seen.insert(*name)) {
+        format!("the {role} name {name:?} is repeated")
+    } else {
+        return Ok(names);
+    };
+    Err(report(ErrorKind::Attribute, fault).at(Location::caller()).into())
+}
+
+impl<I: Tree, O: Tree> Function<I, O> {
+    /// Its result for `x`, which must fit its signature. It is compiled once for each set of sizes.
+    ///
+    /// Inside a trace it records a call, and under a derivative it is differentiated.
+    #[track_caller]
+    pub fn call(&self, x: impl Arg<I>) -> Result<O> {
+        self.cache.call(&x, Location::caller(), &|leaves, inputs| self.definition.specialise(leaves, inputs))
+    }
+
+    /// A closure that calls it, for transforms to take: `grad(function.as_fn())`.
+    #[track_caller]
+    pub fn as_fn(&self) -> impl Fn(&I) -> Result<O> + Copy {
+        let site = seam::site();
+        move |x| self.cache.call(&x, site, &|leaves, inputs| self.definition.specialise(leaves, inputs))
+    }
+}
+
+impl<I, O> Clone for Function<I, O> {
+    fn clone(&self) -> Self {
+        Self { definition: self.definition.clone(), cache: self.cache.clone(), marker: PhantomData }
+    }
+}
+
+impl<I, O> fmt::Display for Function<I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.definition.closure.function.fmt(f)
+    }
+}
+
+impl<I, O> fmt::Debug for Function<I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Function").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,91 @@
+//! `jit`: a closure that is traced and compiled for each signature that it is called with.
+
+use std::fmt;
+use std::panic::Location;
+
+use wengert_tape::seam::{self, Structure, flatten};
+use wengert_tape::{Arg, Output, Result, Tensor, Tree};
+use wengert_tracer::{Closure, Params, stage};
+
+use crate::cache::Cache;
+
+/// Compiles `f` to machine code.
+///
+/// `f` runs once for each *signature*: the structure of its argument, and the dtype and shape of each
+/// leaf. Later calls run only the machine code.
+///
+/// ```
+/// use wengert::prelude::*;
+///
+/// let slope = jit(grad(|x: &Tensor| x.square().sum()));
+/// assert_eq!(slope.call(&tensor([1.0, 2.0]))?.to_vec::<f64>()?, [2.0, 4.0]);
+/// # Ok::<(), wengert::Error>(())
+/// ```
+pub fn jit<'f, I: Tree, O: Output>(f: impl Fn(&I) -> O + Send + Sync + 'f) -> Jit<'f, I, O::Tree> {
+    Jit { f: Box::new(move |x| f(x).into_result()), cache: Cache::default() }
+}
+
+type Boxed<'f, I, O> = Box<dyn Fn(&I) -> Result<O> + Send + Sync + 'f>;
+
+/// A compiled closure from the tree `I` to the tree `O`. [`jit`] makes it, and threads can share it.
+pub struct Jit<'f, I, O> {
+    f: Boxed<'f, I, O>,
+    cache: Cache,
+}
+
+/// Traces `f` on arguments like `leaves`, and tells the structure of its result.
+pub(crate) fn stage_tree<I: Tree, O: Tree>(
+    name: &str,
+    f: &mut dyn FnMut(&I) -> Result<O>,
+    leaves: &[Tensor],
+    inputs: &Structure,
+) -> Result<(Closure, Structure)> {
+    let mut outputs = Structure::default();
+    let closure = stage(name, Params::like(leaves), &mut |leaves| {
+        let results;
+        (results, outputs) = flatten(&&f(&inputs.build(leaves))?);
+        Ok(results)
+    })?;
+    Ok((closure, outputs))
+}
+
+impl<I: Tree, O: Tree> Jit<'_, I, O> {
+    /// The closure's result for `x`.
+    ///
+    /// Inside a trace it records a call, and under a derivative it is differentiated, in machine code.
+    #[inline]
+    #[track_caller]
+    pub fn call(&self, x: impl Arg<I>) -> Result<O> {
+        self.cache.call(&x, Location::caller(), &|leaves, inputs| self.trace(leaves, inputs))
+    }
+
+    /// A closure that calls it, for transforms to take: `grad(fast.as_fn())`.
+    #[track_caller]
+    pub fn as_fn(&self) -> impl Fn(&I) -> Result<O> + Copy {
+        let site = seam::site();
+        move |x| self.cache.call(&x, site, &|leaves, inputs| self.trace(leaves, inputs))
+    }
+
+    /// Keeps the code of at most `signatures` signatures, in place of 64, and of one at least.
+    ///
+    /// One that has not been called lately makes room for a new one, and its code is freed.
+    pub fn with_capacity(mut self, signatures: usize) -> Self {
+        self.cache.capacity = signatures.max(1);
+        self
+    }
+
+    /// How many times the closure has been traced. If it keeps rising, the signature keeps changing.
+    pub fn traces(&self) -> usize {
+        self.cache.misses()
+    }
+
+    fn trace(&self, leaves: &[Tensor], inputs: &Structure) -> Result<(Closure, Structure)> {
+        stage_tree("jit", &mut |x| (self.f)(x), leaves, inputs)
+    }
+}
+
+impl<I, O> fmt::Debug for Jit<'_, I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jit").field("traces", &self.cache.misses()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,114 @@
+//! A function that is compiled when it is first run, and whose derivatives are too.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use smallvec::SmallVec;
+use wengert_ir::{Function, Op, Result};
+use wengert_kernels::{Array, Executable};
+use wengert_tape::Tensor;
+use wengert_tape::seam::{self, Delta, Differentiable, Linearized, apply_custom};
+use wengert_tracer::derive::{self, Derived, Flow};
+use wengert_tracer::passes::Passes;
+use wengert_tracer::{Host, Interpreted as Compiled, evaluate};
+
+/// The most derivatives that are kept of one program. They differ in which deltas are present.
+const MAX_DERIVATIVES: usize = 32;
+
+#[derive(Clone)]
+pub(crate) struct Program(Arc<Shared>);
+
+struct Shared {
+    function: Function,
+    compiled: OnceLock<Result<Compiled>>,
+    derivatives: Mutex<HashMap<(Request, bool), Derivative>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Request {
+    Forward { tangents: Vec<Flow> },
+    Backward { wanted: Vec<bool>, cotangents: Vec<Flow> },
+}
+
+#[derive(Clone)]
+struct Derivative {
+    program: Program,
+    flows: Arc<[Flow]>,
+}
+
+impl Program {
+    pub fn new(function: Function) -> Self {
+        Self(Arc::new(Shared { function, compiled: OnceLock::new(), derivatives: Mutex::default() }))
+    }
+
+    #[inline]
+    pub fn compiled(&self) -> Result<&Compiled> {
+        let compile = || Passes::ALL.run(&self.0.function).map(Compiled);
+        self.0.compiled.get_or_init(compile).as_ref().map_err(Clone::clone)
+    }
+
+    /// Runs the machine code.
+    #[inline]
+    pub fn run(&self, inputs: &[&Array], outputs: &mut SmallVec<[Array; 4]>) -> Result<()> {
+        self.compiled()?.run(inputs, outputs, &mut Host)
+    }
+
+    fn derivative(&self, request: Request) -> Result<Derivative> {
+        let known = || self.0.derivatives.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (request, seam::finding_nans());
+        if let Some(derivative) = known().get(&key) {
+            return Ok(derivative.clone());
+        }
+        let derived: Derived = match &key.0 {
+            Request::Forward { tangents } => derive::forward(&self.0.function, tangents)?,
+            Request::Backward { wanted, cotangents } => derive::backward(&self.0.function, wanted, cotangents, &[])?,
+        };
+        let program = Self::new(derived.returning(&derived.flows)?);
+        let mut known = known();
+        if known.len() == MAX_DERIVATIVES {
+            known.clear();
+        }
+        Ok(known.entry(key).or_insert(Derivative { program, flows: derived.flows.into() }).clone())
+    }
+}
+
+impl Differentiable for Program {
+    fn name(&self) -> &'static str {
+        "call"
+    }
+
+    fn evaluate(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        if seam::open_trace().is_some() {
+            return evaluate(&Op::Call(self.0.function.clone()), operands);
+        }
+        let arrays = operands.into_iter().map(seam::into_array).collect::<Result<Vec<_>>>()?;
+        let mut outputs = SmallVec::new();
+        self.run(&arrays.iter().collect::<Vec<_>>(), &mut outputs)?;
+        Ok(outputs.into_iter().map(seam::from_array).collect())
+    }
+
+    fn push(
+        &self,
+        mut operands: Vec<Tensor>,
+        tangents: Vec<Option<Delta>>,
+    ) -> Result<(Vec<Tensor>, Vec<Option<Delta>>)> {
+        let Derivative { program, flows } = self.derivative(Request::Forward { tangents: Flow::of(&tangents) })?;
+        operands.extend(derive::values(tangents));
+        let mut results = apply_custom(&program, operands)?;
+        let tangents = derive::deltas(&flows, &mut results.split_off(flows.len()).into_iter());
+        Ok((results, tangents))
+    }
+
+    fn linearize(&self, operands: Vec<Tensor>, wanted: &[bool]) -> Result<Linearized> {
+        let results = apply_custom(self, operands.clone())?;
+        let connected = derive::connected(&self.0.function, wanted);
+        let (this, wanted) = (self.clone(), wanted.to_vec());
+        let transpose = move |cotangents: Vec<Option<Delta>>| {
+            let request = Request::Backward { wanted: wanted.clone(), cotangents: Flow::of(&cotangents) };
+            let Derivative { program, flows } = this.derivative(request)?;
+            let operands = operands.iter().cloned().chain(derive::values(cotangents)).collect();
+            Ok(derive::deltas(&flows, &mut apply_custom(&program, operands)?.into_iter()))
+        };
+        Ok(Linearized { results, connected, transpose: Box::new(transpose) })
+    }
+}

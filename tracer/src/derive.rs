@@ -1,0 +1,121 @@
+//! The derivatives of a function, as functions. They come from replaying it under the tape's own rules.
+//!
+//! Invariant: a derivative is specialised to the deltas that are present, so a symbolic zero is never
+//! multiplied by a slope, and a masked delta stays masked across a call.
+
+use wengert_ir::{Function, Result, Type};
+use wengert_tape::Tensor;
+use wengert_tape::seam::{self, Delta};
+
+use crate::flow::{dependents, of_results};
+use crate::graph::chosen;
+use crate::passes::{Effects, prune};
+use crate::record::stage_closed;
+use crate::replay::replay;
+
+/// What is known of a tangent or a cotangent without its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Flow {
+    /// It is a symbolic zero.
+    Zero,
+    /// It has a value.
+    Plain,
+    /// It has a value, whose zeros stay zeros whatever multiplies them.
+    Masked,
+}
+
+impl Flow {
+    /// That of each delta.
+    pub fn of(deltas: &[Option<Delta>]) -> Vec<Self> {
+        let flow = |delta: &Delta| if delta.masked { Self::Masked } else { Self::Plain };
+        deltas.iter().map(|delta| delta.as_ref().map_or(Self::Zero, flow)).collect()
+    }
+
+    /// The flow of a delta that is one or the other when it runs. A zero that gets a value stays harmless.
+    pub(crate) fn either(self, other: Self) -> Self {
+        if self == other { self } else { Self::Masked }
+    }
+}
+
+/// For each flow, whether it has a value.
+pub(crate) fn present(flows: &[Flow]) -> Vec<bool> {
+    flows.iter().map(|&flow| flow != Flow::Zero).collect()
+}
+
+/// The values of the deltas that have one.
+pub fn values(deltas: Vec<Option<Delta>>) -> impl Iterator<Item = Tensor> {
+    deltas.into_iter().flatten().map(|delta| delta.tensor)
+}
+
+/// The inverse of [`values`]. It takes no more tensors than it needs.
+pub fn deltas(flows: &[Flow], tensors: &mut impl Iterator<Item = Tensor>) -> Vec<Option<Delta>> {
+    let delta = |&flow: &Flow| match flow {
+        Flow::Zero => None,
+        _ => tensors.next().map(|tensor| Delta::new(tensor, flow == Flow::Masked)),
+    };
+    flows.iter().map(delta).collect()
+}
+
+/// A value for each delta, with zeros of its type for one that has none.
+pub(crate) fn dense<'a>(
+    deltas: impl IntoIterator<Item = Option<Delta>>,
+    types: impl IntoIterator<Item = &'a Type>,
+) -> impl Iterator<Item = Tensor> {
+    deltas.into_iter().zip(types).map(|(delta, ty)| delta.map_or_else(|| seam::zeros_of(ty), |delta| delta.tensor))
+}
+
+/// A function whose last results are deltas.
+#[derive(Clone)]
+pub struct Derived {
+    /// It returns a value for every delta, with zeros for a symbolic one.
+    pub(crate) function: Function,
+    /// The flow of each delta.
+    pub flows: Vec<Flow>,
+}
+
+impl Derived {
+    /// The function that returns only those deltas that `flows` has a value for.
+    pub fn returning(&self, flows: &[Flow]) -> Result<Function> {
+        let others = vec![true; self.function.results().len() - flows.len()];
+        prune(&self.function, &[others, present(flows)].concat(), Effects::Keep)
+    }
+}
+
+/// `(params…, their tangents that are present…) -> (results…, their tangents…)`.
+pub fn forward(function: &Function, tangents: &[Flow]) -> Result<Derived> {
+    let (params, given, mut flows) = (function.param_types(), present(tangents), Vec::new());
+    let types = params.iter().chain(chosen(params, &given)).cloned();
+    let function = stage_closed(&format!("{}_jvp", function.base()), types, |mut primals| {
+        let tangents = deltas(tangents, &mut primals.split_off(params.len()).into_iter());
+        let (mut results, tangents) = seam::jvp(&primals, tangents, |primals| replay(function, primals))?;
+        flows = Flow::of(&tangents);
+        results.extend(dense(tangents, function.result_types()));
+        Ok(results)
+    })?;
+    Ok(Derived { function, flows })
+}
+
+/// `(params…, the results' cotangents that are present…, the sums that are present…) -> (cotangents…)`.
+///
+/// It computes again what it needs of `function`, without its effects. There is a cotangent for each
+/// parameter, which includes that parameter's sum so far. `sums` may be empty.
+pub fn backward(function: &Function, wanted: &[bool], cotangents: &[Flow], sums: &[Flow]) -> Result<Derived> {
+    let (params, given, summed) = (function.param_types(), present(cotangents), present(sums));
+    let pure = prune(function, &given, Effects::Drop)?;
+    let types = params.iter().chain(pure.result_types()).chain(chosen(params, &summed)).cloned();
+    let cotangents: Vec<Flow> = chosen(cotangents, &given).copied().collect();
+    let mut flows = Vec::new();
+    let function = stage_closed(&format!("{}_vjp", function.base()), types, |mut primals| {
+        let rest = &mut primals.split_off(params.len()).into_iter();
+        let (_, pullback) = seam::vjp(&primals, wanted, |primals| seam::ignoring_nans(|| replay(&pure, primals)))?;
+        let found = pullback.apply_once(deltas(&cotangents, rest), deltas(sums, rest))?;
+        flows = Flow::of(&found);
+        Ok(dense(found, params).collect())
+    })?;
+    Ok(Derived { function, flows })
+}
+
+/// For each result, whether it may depend on a `wanted` parameter.
+pub fn connected(function: &Function, wanted: &[bool]) -> Vec<bool> {
+    of_results(function, &dependents(function, wanted, 0))
+}

@@ -1,0 +1,134 @@
+//! What a traced closure uses besides its arguments: captured tensors and variables.
+//!
+//! Each becomes a hidden parameter, so a function holds no data and no identity of this process.
+//! The last value of each assigned variable is a hidden result, for the trace that makes the call.
+
+use std::cell::RefCell;
+
+use wengert_ir::error::report;
+use wengert_ir::{DType, ErrorKind, Function, Result, Scalar, Type};
+use wengert_kernels::{Array, Effects};
+use wengert_tape::seam::{from_array, show, type_of, variable_id, variable_type};
+use wengert_tape::{Tensor, Variable};
+
+use crate::record;
+
+/// Where a hidden parameter gets its argument.
+#[derive(Clone)]
+pub enum Hidden {
+    /// A captured tensor, with its links to the derivatives that depend on it.
+    Capture(Tensor),
+    /// The value that a variable has when the call begins.
+    Read(Variable),
+    /// The number that stands for a variable in an assignment.
+    Handle(Variable),
+}
+
+impl Hidden {
+    pub(crate) fn ty(&self) -> Result<Type> {
+        match self {
+            Self::Capture(tensor) => type_of(tensor).cloned(),
+            Self::Read(variable) => Ok(variable_type(variable).clone()),
+            Self::Handle(_) => Ok(Type::scalar(DType::I64)),
+        }
+    }
+
+    /// Its argument for a call that begins now.
+    pub fn argument(&self) -> Result<Tensor> {
+        match (self, record::innermost()) {
+            (Self::Capture(tensor), _) => Ok(tensor.clone()),
+            (Self::Read(variable), _) => Ok(variable.read()),
+            (Self::Handle(variable), Some(recorder)) => recorder.handle(variable),
+            (Self::Handle(variable), None) => Ok(from_array(Array::scalar(Scalar::I64(handle(variable))))),
+        }
+    }
+}
+
+fn handle(variable: &Variable) -> i64 {
+    variable_id(variable).cast_signed()
+}
+
+/// The hidden parameters and results of one function, or of several that are called together.
+#[derive(Clone, Default)]
+pub struct Environment {
+    /// One for each parameter after the arguments.
+    pub hidden: Vec<Hidden>,
+    /// One for each result after the closure's own.
+    pub assigned: Vec<Variable>,
+}
+
+thread_local! {
+    /// The variables that the calls under way on this thread may assign.
+    static ASSIGNABLE: RefCell<Vec<Variable>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Environment {
+    /// Lets `run` assign this environment's variables through [`Host`].
+    pub fn assigning<R>(&self, run: impl FnOnce() -> R) -> R {
+        struct Restore(usize);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                ASSIGNABLE.with_borrow_mut(|variables| variables.truncate(self.0));
+            }
+        }
+        let _restore = Restore(ASSIGNABLE.with_borrow(Vec::len));
+        ASSIGNABLE.with_borrow_mut(|variables| variables.extend(self.assigned.iter().cloned()));
+        run()
+    }
+
+    /// Gives `run` the arguments and then the hidden ones, and takes the hidden results off what it returns.
+    pub fn call(
+        &self,
+        mut arguments: Vec<Tensor>,
+        run: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        for hidden in &self.hidden {
+            arguments.push(hidden.argument()?);
+        }
+        let mut results = self.assigning(|| run(arguments))?;
+        let last_values = results.split_off(results.len() - self.assigned.len());
+        if let Some(recorder) = record::innermost() {
+            for (variable, value) in self.assigned.iter().zip(&last_values) {
+                recorder.note_assigned(variable, value)?;
+            }
+        }
+        Ok(results)
+    }
+}
+
+/// A traced closure.
+#[derive(Clone)]
+pub struct Closure {
+    /// `(arguments…, hidden…) -> (results…, the assigned variables' last values…)`.
+    pub function: Function,
+    /// What is hidden.
+    pub environment: Environment,
+}
+
+impl Closure {
+    /// The types of the arguments.
+    pub fn argument_types(&self) -> &[Type] {
+        let all = self.function.param_types();
+        &all[..all.len() - self.environment.hidden.len()]
+    }
+
+    /// How many results are not hidden.
+    pub fn result_count(&self) -> usize {
+        self.function.results().len() - self.environment.assigned.len()
+    }
+}
+
+/// Carries out effects in this process: on standard output, and on variables.
+pub struct Host;
+
+impl Effects for Host {
+    fn print(&mut self, label: &str, values: &[Array]) -> Result<()> {
+        show(label, values)
+    }
+
+    fn assign(&mut self, number: i64, value: Array) -> Result<()> {
+        let find = |variables: &Vec<Variable>| variables.iter().rfind(|v| handle(v) == number).cloned();
+        let unknown = || report(ErrorKind::Malformed, "a function assigns a variable that it does not hold");
+        ASSIGNABLE.with_borrow(find).ok_or_else(unknown)?.assign(from_array(value))
+    }
+}

@@ -1,0 +1,76 @@
+//! Named sizes: declaring them in a signature, and finding their values in a call.
+
+use hashbrown::HashMap;
+use wengert_ir::error::{locate, report};
+use wengert_ir::{Dim, Error, ErrorKind, Result, Type, dim, names, shape, verify};
+use wengert_tape::seam::{self, TraceId, Traced};
+use wengert_tape::{DType, IntoShape, Tensor};
+
+use crate::Closure;
+use crate::passes::bind_sizes;
+
+/// The size called `name`, whose value each call of a traced function supplies.
+///
+/// The name is an ASCII identifier that starts with a letter.
+#[track_caller]
+pub fn size(name: &str) -> Dim {
+    if names::is_identifier(name) && !name.starts_with('_') {
+        return dim::named(name);
+    }
+    let message = format!("the size {name:?} is not an ASCII identifier that starts with a letter");
+    dim::failed(report(ErrorKind::Attribute, message).at(seam::site()).into())
+}
+
+/// A tensor that has a type but no data, to serve as the example in `trace`. Its sizes may be named.
+#[track_caller]
+pub fn placeholder(shape: impl IntoShape, dtype: DType) -> Tensor {
+    let ty = Type { dtype: seam::to_ir(dtype), shape: shape.into_shape() };
+    match shape::check_size(&ty) {
+        Ok(()) => seam::from_traced(Traced { trace: TraceId::fresh(), index: 0, ty }),
+        Err(error) => seam::failed(locate(error, seam::site())),
+    }
+}
+
+/// The name that `size` is, if it is nothing more.
+fn bare(size: &Dim) -> Option<&str> {
+    dim::names(size).first().copied().filter(|name| *size == dim::named(name))
+}
+
+/// Checks that a call's arguments will give every named size of `closure` a value.
+pub fn check_signature(closure: &Closure) -> Result<()> {
+    let sizes = || closure.argument_types().iter().flat_map(|ty| &ty.shape);
+    let given: hashbrown::HashSet<&str> = sizes().filter_map(bare).collect();
+    match sizes().flat_map(dim::names).find(|name| !given.contains(name)) {
+        Some(name) => {
+            let message = format!("the size `{name}` is not the whole length of any argument's axis");
+            Err(report(ErrorKind::Shape, message).help("a call could not tell its value").into())
+        }
+        None => verify(&closure.function),
+    }
+}
+
+/// `closure` with the sizes of `arguments`, once they fit its signature and all that its ops assume.
+pub fn specialise(closure: &Closure, arguments: &[Tensor]) -> Result<Closure> {
+    let given = arguments.iter().map(seam::type_of).collect::<Result<Vec<_>>>()?;
+    let (function, params) = (&closure.function, closure.argument_types());
+    let mut values = HashMap::<&str, &Dim>::new();
+    for (size, value) in params.iter().zip(&given).flat_map(|(param, ty)| param.shape.iter().zip(&ty.shape)) {
+        bare(size).map(|name| values.entry(name).or_insert(value));
+    }
+    let lookup = |name: &str| values.get(name).copied().cloned();
+    let bound = |ty: &Type| Type::new(ty.dtype, ty.shape.iter().map(|size| dim::substitute(size, &lookup)));
+    if let Some((param, ty)) = params.iter().zip(&given).find(|(param, ty)| bound(param) != ***ty) {
+        let kind = if param.dtype == ty.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+        let message = format!("`{}` needs the arguments {params:?}, but got {given:?}", function.base());
+        return Err(report(kind, message).into());
+    }
+    if values.is_empty() {
+        return Ok(closure.clone());
+    }
+    let explain = |error: Error| {
+        let base = function.base();
+        wengert_ir::error::explain(error, &format!("`{base}` was traced for {params:?}, and cannot take {given:?}"))
+    };
+    let function = bind_sizes(function, &lookup).map_err(explain)?;
+    Ok(Closure { function, environment: closure.environment.clone() })
+}
