@@ -65,7 +65,8 @@ impl Entry {
     #[inline]
     fn takes<I>(&self, x: &impl Arg<I>) -> bool {
         let (mut types, mut fits) = (self.closure.argument_types().iter(), true);
-        let leaf = |leaf: &Tensor| fits = fits && seam::type_of(leaf).is_ok_and(|ty| types.next() == Some(ty));
+        let leaf =
+            |leaf: &Tensor| fits = fits && seam::type_of(leaf).is_ok_and(|ty| types.next() == Some(ty));
         let found = self.inputs.matches(x, leaf) && fits && self.finding_nans == seam::finding_nans();
         if found && !self.recent.load(Relaxed) {
             self.recent.store(true, Relaxed);
@@ -77,7 +78,8 @@ impl Entry {
     #[inline]
     fn gather<'a, I>(&'a self, x: &'a impl Arg<I>, arrays: &mut Arrays<'a>) -> bool {
         let mut all = seam::open_trace().is_none();
-        let mut add = |array: Option<&'a Array>| array.map_or_else(|| all = false, |array| arrays.push(array));
+        let mut add =
+            |array: Option<&'a Array>| array.map_or_else(|| all = false, |array| arrays.push(array));
         x.visit_arg(&mut |leaf: &'a Tensor| add(plain(leaf)));
         for hidden in &self.closure.environment.hidden {
             add(if let Hidden::Capture(tensor) = hidden { plain(tensor) } else { None });
@@ -133,7 +135,11 @@ impl Cache {
         }
     }
 
-    fn insert(&self, (leaves, inputs): (Vec<Tensor>, Structure), specialise: Specialise<'_>) -> Result<Arc<Entry>> {
+    fn insert(
+        &self,
+        (leaves, inputs): (Vec<Tensor>, Structure),
+        specialise: Specialise<'_>,
+    ) -> Result<Arc<Entry>> {
         leaves.iter().try_for_each(Tensor::check)?;
         self.misses.fetch_add(1, Relaxed);
         let (closure, outputs) = specialise(&leaves, &inputs)?;

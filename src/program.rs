@@ -61,7 +61,9 @@ impl Program {
         }
         let derived: Derived = match &key.0 {
             Request::Forward { tangents } => derive::forward(&self.0.function, tangents)?,
-            Request::Backward { wanted, cotangents } => derive::backward(&self.0.function, wanted, cotangents, &[])?,
+            Request::Backward { wanted, cotangents } => {
+                derive::backward(&self.0.function, wanted, cotangents, &[])?
+            }
         };
         let program = Self::new(derived.returning(&derived.flows)?);
         let mut known = known();
@@ -92,7 +94,8 @@ impl Differentiable for Program {
         mut operands: Vec<Tensor>,
         tangents: Vec<Option<Delta>>,
     ) -> Result<(Vec<Tensor>, Vec<Option<Delta>>)> {
-        let Derivative { program, flows } = self.derivative(Request::Forward { tangents: Flow::of(&tangents) })?;
+        let Derivative { program, flows } =
+            self.derivative(Request::Forward { tangents: Flow::of(&tangents) })?;
         operands.extend(derive::values(tangents));
         let mut results = apply_custom(&program, operands)?;
         let tangents = derive::deltas(&flows, &mut results.split_off(flows.len()).into_iter());

@@ -23,7 +23,9 @@
 //! [`flatten`] takes a tree apart, into its leaves and a [`Structure`] that can be compared and can
 //! build a tree again. A [`Visitor`] walks one without allocating.
 
-pub use crate::context::{Trace, TraceId, at, finding_nans, ignoring_nans, in_trace, open_trace, outside_traces, site};
+pub use crate::context::{
+    Trace, TraceId, at, finding_nans, ignoring_nans, in_trace, open_trace, outside_traces, site,
+};
 pub use crate::diff::custom::{Differentiable, Linearized, Sums, Transpose, apply_custom};
 pub use crate::diff::delta::Delta;
 pub use crate::diff::link::is_tracked;

@@ -7,7 +7,7 @@ use wengert_ir::{self as ir, Dim, Error, ErrorKind, Result, Type, dim};
 use wengert_kernels::Array;
 
 use crate::context::{self, TraceId};
-use crate::diff::link::{self, Link};
+use crate::diff::link::Link;
 use crate::ops::args::axis_of;
 use crate::{DType, Element, dtype};
 
@@ -114,7 +114,7 @@ pub struct Identity(usize, usize);
 /// What a tensor shares with its clones.
 pub fn identity(tensor: &Tensor) -> Identity {
     let value = tensor.ty().map_or(0, |ty| std::ptr::from_ref(ty).addr());
-    Identity(value, link::newest_live(tensor).map_or(0, |link| Arc::as_ptr(link).addr()))
+    Identity(value, tensor.link.as_ref().map_or(0, |link| Arc::as_ptr(link).addr()))
 }
 
 impl Tensor {

@@ -3,6 +3,8 @@
 mod bad_input;
 mod common;
 mod forward;
+mod functions;
+mod jit;
 mod nesting;
 mod ops;
 mod printing;

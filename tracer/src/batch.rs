@@ -46,7 +46,11 @@ pub(crate) struct Batcher {
 
 impl Batcher {
     /// Starts a function with a parameter for each of `types`, with the examples on `axes`.
-    pub fn new(size: &Dim, types: &[Type], axes: impl IntoIterator<Item = Option<usize>>) -> (Self, Vec<Lanes>) {
+    pub fn new(
+        size: &Dim,
+        types: &[Type],
+        axes: impl IntoIterator<Item = Option<usize>>,
+    ) -> (Self, Vec<Lanes>) {
         let mut graph = Graph::new([]);
         let param = |(ty, axis): (&Type, Option<usize>)| {
             let mut ty = ty.clone();
@@ -116,7 +120,8 @@ impl Batcher {
         varying: &[bool],
         body: impl FnOnce(&mut Self, &[Lanes]) -> Result<Vec<Value>>,
     ) -> Result<Function> {
-        let (mut inner, params) = Self::new(&self.size, types, varying.iter().map(|varies| varies.then_some(0)));
+        let (mut inner, params) =
+            Self::new(&self.size, types, varying.iter().map(|varies| varies.then_some(0)));
         inner.graph.site = self.graph.site;
         let results = body(&mut inner, &params)?;
         inner.graph.finish(base, results)

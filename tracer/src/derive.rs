@@ -61,7 +61,10 @@ pub(crate) fn dense<'a>(
     deltas: impl IntoIterator<Item = Option<Delta>>,
     types: impl IntoIterator<Item = &'a Type>,
 ) -> impl Iterator<Item = Tensor> {
-    deltas.into_iter().zip(types).map(|(delta, ty)| delta.map_or_else(|| seam::zeros_of(ty), |delta| delta.tensor))
+    deltas
+        .into_iter()
+        .zip(types)
+        .map(|(delta, ty)| delta.map_or_else(|| seam::zeros_of(ty), |delta| delta.tensor))
 }
 
 /// A function whose last results are deltas.
@@ -107,7 +110,8 @@ pub fn backward(function: &Function, wanted: &[bool], cotangents: &[Flow], sums:
     let mut flows = Vec::new();
     let function = stage_closed(&format!("{}_vjp", function.base()), types, |mut primals| {
         let rest = &mut primals.split_off(params.len()).into_iter();
-        let (_, pullback) = seam::vjp(&primals, wanted, |primals| seam::ignoring_nans(|| replay(&pure, primals)))?;
+        let (_, pullback) =
+            seam::vjp(&primals, wanted, |primals| seam::ignoring_nans(|| replay(&pure, primals)))?;
         let found = pullback.apply_once(deltas(&cotangents, rest), deltas(sums, rest))?;
         flows = Flow::of(&found);
         Ok(dense(found, params).collect())

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 use wengert_ir::{
-    Binary, Builder, DType, Dim, Function, Node, Op, Operands, Result, Scalar, Shape, Site, Span, Type, Value,
-    dim,
+    Binary, Builder, DType, Dim, Function, Node, Op, Operands, Result, Scalar, Shape, Site, Span, Type,
+    Value, dim,
 };
 
 /// The operands or results of one node.
@@ -28,7 +28,9 @@ pub(crate) fn walk<T: Clone, R: IntoIterator<Item = T>>(
     function.params().zip(arguments).for_each(|(param, item)| store(&mut slots[param.index()], item));
     for node in function.nodes() {
         let operands = node.operands.iter().map(|value| load(&mut slots[value.index()])).collect();
-        node.results().zip(step(node, operands)?).for_each(|(value, item)| store(&mut slots[value.index()], item));
+        node.results()
+            .zip(step(node, operands)?)
+            .for_each(|(value, item)| store(&mut slots[value.index()], item));
     }
     Ok(function.results().iter().map(|value| load(&mut slots[value.index()])).collect())
 }
@@ -39,7 +41,10 @@ pub(crate) fn chosen<T>(items: impl IntoIterator<Item = T>, flags: &[bool]) -> i
 }
 
 /// The inverse of [`chosen`]: the next item for each flag that is set, and `None` for the others.
-pub(crate) fn spaced<T>(items: impl IntoIterator<Item = T>, flags: &[bool]) -> impl Iterator<Item = Option<T>> {
+pub(crate) fn spaced<T>(
+    items: impl IntoIterator<Item = T>,
+    flags: &[bool],
+) -> impl Iterator<Item = Option<T>> {
     let mut items = items.into_iter();
     flags.iter().map(move |&flag| if flag { items.next() } else { None })
 }

@@ -21,7 +21,8 @@ impl Executable for Interpreted {
         effects: &mut dyn Effects,
     ) -> Result<()> {
         if !inputs.iter().map(|input| input.ty()).eq(self.0.param_types()) {
-            let message = format!("`{}` needs arguments of the types {:?}", self.0.base(), self.0.param_types());
+            let message =
+                format!("`{}` needs arguments of the types {:?}", self.0.base(), self.0.param_types());
             return Err(report(ErrorKind::Shape, message).into());
         }
         outputs.extend(call(&self.0, inputs.iter().copied().cloned(), effects)?);
@@ -34,7 +35,9 @@ fn call(
     arguments: impl IntoIterator<Item = Array>,
     effects: &mut dyn Effects,
 ) -> Result<Few<Array>> {
-    let step = |node: &wengert_ir::Node, operands| run(&node.op, operands, effects).map_err(|e| locate(e, node.site));
+    let step = |node: &wengert_ir::Node, operands| {
+        run(&node.op, operands, effects).map_err(|e| locate(e, node.site))
+    };
     walk(function, arguments, step).map(Into::into)
 }
 

@@ -123,7 +123,8 @@ impl Session {
         let mut draft;
         (draft, *self) = recorder.state.take();
         params.types?;
-        draft.results = results?.iter().map(|result| draft.value_of(id, self, result)).collect::<Result<_>>()?;
+        draft.results =
+            results?.iter().map(|result| draft.value_of(id, self, result)).collect::<Result<_>>()?;
         Ok(draft)
     }
 
@@ -186,11 +187,14 @@ impl Draft {
         match seam::content(tensor) {
             Content::Traced(traced) if traced.trace == id => Ok(self.values[traced.index]),
             Content::Traced(traced) if !is_open(traced.trace) => {
-                let message = format!("a traced {} is used outside its trace, or on another thread", traced.ty);
+                let message =
+                    format!("a traced {} is used outside its trace, or on another thread", traced.ty);
                 Err(report(ErrorKind::Trace, message).help("return it from the traced closure").into())
             }
             Content::Failed(error) => Err(error.clone()),
-            _ => self.param(session, Key::Capture(seam::identity(tensor)), || Hidden::Capture(tensor.clone())),
+            _ => {
+                self.param(session, Key::Capture(seam::identity(tensor)), || Hidden::Capture(tensor.clone()))
+            }
         }
     }
 
@@ -237,7 +241,11 @@ impl Trace for Recorder {
         for operand in operands {
             values.push(draft.value_of(self.id, session, operand)?);
         }
-        Ok(draft.push(op, &values, Some(site))?.into_iter().map(|value| draft.tensor(self.id, value)).collect())
+        Ok(draft
+            .push(op, &values, Some(site))?
+            .into_iter()
+            .map(|value| draft.tensor(self.id, value))
+            .collect())
     }
 
     fn read(&self, variable: &Variable, site: Site) -> Result<Tensor> {

@@ -69,7 +69,10 @@ pub fn specialise(closure: &Closure, arguments: &[Tensor]) -> Result<Closure> {
     }
     let explain = |error: Error| {
         let base = function.base();
-        wengert_ir::error::explain(error, &format!("`{base}` was traced for {params:?}, and cannot take {given:?}"))
+        wengert_ir::error::explain(
+            error,
+            &format!("`{base}` was traced for {params:?}, and cannot take {given:?}"),
+        )
     };
     let function = bind_sizes(function, &lookup).map_err(explain)?;
     Ok(Closure { function, environment: closure.environment.clone() })

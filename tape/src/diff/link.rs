@@ -203,7 +203,9 @@ pub fn is_tracked(tensor: &Tensor) -> bool {
 pub(crate) fn innermost(operands: &mut [Tensor]) -> Option<Arc<Level>> {
     let mut newest: Option<&Arc<Level>> = None;
     for operand in operands {
-        while let Some(idle) = operand.link.as_ref().filter(|link| !link.level.is_recording()) {
+        // A trace keeps its captures whole, since a paused tape may be recording when it is called.
+        let is_idle = |link: &&Arc<Link>| !link.level.is_recording() && link.level.id > context::floor();
+        while let Some(idle) = operand.link.as_ref().filter(is_idle) {
             operand.link = idle.outer.clone();
         }
         if let Some(link) = &operand.link

@@ -12,7 +12,13 @@ pub(super) fn varying(operands: &[Lanes]) -> Vec<bool> {
 
 impl Batcher {
     /// Appends `op`, whose `params` and `results` that are set have the examples first.
-    fn batched(&mut self, op: Op, operands: &[Lanes], params: &[bool], results: &[bool]) -> Result<Few<Lanes>> {
+    fn batched(
+        &mut self,
+        op: Op,
+        operands: &[Lanes],
+        params: &[bool],
+        results: &[bool],
+    ) -> Result<Few<Lanes>> {
         let values = self.arrange(operands, params)?;
         let values = self.graph.push(op, &values)?;
         Ok(values.into_iter().zip(results).map(|(value, &varies)| Lanes::first_if(value, varies)).collect())
@@ -34,7 +40,8 @@ impl Batcher {
     pub(super) fn custom(&mut self, op: &Custom, operands: &[Lanes]) -> Result<Few<Lanes>> {
         let (params, results) = (varying(operands), vec![true; op.primal.results().len()]);
         let inputs = &params[..op.inputs];
-        let jvp = op.jvp.as_ref().map(|rule| self.callee(rule, &[&params, &results, inputs].concat(), &results));
+        let jvp =
+            op.jvp.as_ref().map(|rule| self.callee(rule, &[&params, &results, inputs].concat(), &results));
         let vjp = op.vjp.as_ref().map(|rule| {
             let varying = [&params[..], &results, &results].concat();
             self.function(rule.base(), rule.param_types(), &varying, |inner, params| {
@@ -84,7 +91,10 @@ impl Batcher {
         };
         let values = operands.iter().enumerate().map(place).collect::<Result<Vec<Value>>>()?;
         let values = self.graph.push(Op::Scan(Scan { body, ..op.clone() }.into()), &values)?;
-        let lanes = |(k, value)| Lanes { value, axis: results.get(k).and_then(|v: &bool| v.then_some(usize::from(k >= op.carries))) };
+        let lanes = |(k, value)| Lanes {
+            value,
+            axis: results.get(k).and_then(|v: &bool| v.then_some(usize::from(k >= op.carries))),
+        };
         Ok(values.into_iter().enumerate().map(lanes).collect())
     }
 }

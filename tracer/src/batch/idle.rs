@@ -38,7 +38,8 @@ impl Batcher {
         let (scanned, site) = (varying(operands), self.graph.site);
         let shared: Vec<bool> = scanned.iter().map(|scanned| !scanned).collect();
         let order: Vec<usize> = chosen(0.., &scanned).chain(chosen(0.., &shared)).collect();
-        let lane = |k: &usize| Type::new(self.graph.ty(operands[*k].value).dtype, self.lane_shape(operands[*k]));
+        let lane =
+            |k: &usize| Type::new(self.graph.ty(operands[*k].value).dtype, self.lane_shape(operands[*k]));
         let body = build("lane", order.iter().map(lane), |graph, params| {
             let mut arguments = params.to_vec();
             order.iter().zip(params).for_each(|(&k, &param)| arguments[k] = param);
@@ -96,10 +97,20 @@ impl Batcher {
         })?;
         let any = over_lanes(&mut self.graph, Reduction::Any, mask)?;
         let values = [vec![any], self.arrange(&operands, &varying(&operands))?].concat();
-        Ok(self.graph.push(Op::Switch([skipped, taken].into()), &values)?.into_iter().map(Lanes::first).collect())
+        Ok(self
+            .graph
+            .push(Op::Switch([skipped, taken].into()), &values)?
+            .into_iter()
+            .map(Lanes::first)
+            .collect())
     }
 
-    pub(super) fn diverging_switch(&mut self, op: &Op, branches: &[Function], operands: &[Lanes]) -> Result<Few<Lanes>> {
+    pub(super) fn diverging_switch(
+        &mut self,
+        op: &Op,
+        branches: &[Function],
+        operands: &[Lanes],
+    ) -> Result<Few<Lanes>> {
         if let Some(results) = self.one_by_one(op, operands)? {
             return Ok(results);
         }
@@ -112,16 +123,23 @@ impl Batcher {
             self.graph.site = site;
             results = Some(match results {
                 None => own.into(),
-                Some(earlier) => {
-                    own.into_iter().zip(earlier).map(|(yes, no)| self.choose(mask, yes, no)).collect::<Result<_>>()?
-                }
+                Some(earlier) => own
+                    .into_iter()
+                    .zip(earlier)
+                    .map(|(yes, no)| self.choose(mask, yes, no))
+                    .collect::<Result<_>>()?,
             });
         }
         Ok(results.unwrap_or_default())
     }
 
     /// Carries a flag for each lane, and runs until none is set.
-    pub(super) fn diverging_loop(&mut self, op: &Op, repeat: &While, operands: &[Lanes]) -> Result<Few<Lanes>> {
+    pub(super) fn diverging_loop(
+        &mut self,
+        op: &Op,
+        repeat: &While,
+        operands: &[Lanes],
+    ) -> Result<Few<Lanes>> {
         if let Some(results) = self.one_by_one(op, operands)? {
             return Ok(results);
         }
@@ -148,7 +166,12 @@ impl Batcher {
     }
 
     /// Binds the size to the greatest of the lanes', and idles each lane in the steps past its own.
-    pub(super) fn diverging_size(&mut self, op: &Op, sized: &WithSize, operands: &[Lanes]) -> Result<Few<Lanes>> {
+    pub(super) fn diverging_size(
+        &mut self,
+        op: &Op,
+        sized: &WithSize,
+        operands: &[Lanes],
+    ) -> Result<Few<Lanes>> {
         if let Some(results) = self.one_by_one(op, operands)? {
             return Ok(results);
         }
@@ -181,7 +204,13 @@ fn takes_branch(graph: &mut Graph, index: Value, k: usize, branches: usize) -> R
 }
 
 /// `scan`, which has `len` steps, changed to do nothing at the positions from `used` on.
-fn shortened_scan(graph: &mut Graph, scan: &Scan, operands: &[Value], len: Value, used: Value) -> Result<Few<Value>> {
+fn shortened_scan(
+    graph: &mut Graph,
+    scan: &Scan,
+    operands: &[Value],
+    len: Value,
+    used: Value,
+) -> Result<Few<Value>> {
     let (step, counter, site) = (&scan.body, [Type::scalar(DType::I64)], graph.site);
     let idle = build("idle", step.param_types().to_vec(), |graph, params| {
         let ys = step.result_types().skip(scan.carries).map(|ty| graph.zeros(ty));
@@ -191,8 +220,10 @@ fn shortened_scan(graph: &mut Graph, scan: &Scan, operands: &[Value], len: Value
         graph.site = site;
         let (position, last) = (params[0], params.len() - 1);
         let stride = graph.size(if scan.reverse { -1 } else { 1 }.into())?;
-        let (next, live) = (graph.binary(Binary::Add, position, stride)?, graph.binary(Binary::Lt, position, params[last])?);
-        let results = graph.push(Op::Switch([idle, step.clone()].into()), &[&[live], &params[1..last]].concat())?;
+        let (next, live) =
+            (graph.binary(Binary::Add, position, stride)?, graph.binary(Binary::Lt, position, params[last])?);
+        let results =
+            graph.push(Op::Switch([idle, step.clone()].into()), &[&[live], &params[1..last]].concat())?;
         Ok([&[next], &results[..]].concat())
     })?;
     let one = graph.size(1.into())?;

@@ -15,16 +15,22 @@ impl Batcher {
         let window = |window: Window| Window { axis: window.axis + 1, ..window };
         // Most ops become the same op, one axis further on.
         let shifted = match *op {
-            Op::Reduce { kind, axes } => Op::Reduce { kind, axes: axes.iter().map(|axis| axis + 1).collect() },
+            Op::Reduce { kind, axes } => {
+                Op::Reduce { kind, axes: axes.iter().map(|axis| axis + 1).collect() }
+            }
             Op::CumSum { axis, reverse } => Op::CumSum { axis: axis + 1, reverse },
             Op::Recurrence { axis, reverse } => Op::Recurrence { axis: axis + 1, reverse },
             Op::ArgSort { axis } => Op::ArgSort { axis: axis + 1 },
             Op::Reshape(ref shape) => Op::Reshape(after(shape)),
-            Op::Transpose(ref axes) => Op::Transpose([0].into_iter().chain(axes.iter().map(|k| k + 1)).collect()),
+            Op::Transpose(ref axes) => {
+                Op::Transpose([0].into_iter().chain(axes.iter().map(|k| k + 1)).collect())
+            }
             Op::Slice(ref positions) => Op::Slice(span(positions)),
             Op::Pad { span: ref positions, fill } => Op::Pad { span: span(positions), fill },
             Op::Concat { axis } => Op::Concat { axis: axis + 1 },
-            Op::Unfold { window: old, ref count, size } => Op::Unfold { window: window(old), count: count.clone(), size },
+            Op::Unfold { window: old, ref count, size } => {
+                Op::Unfold { window: window(old), count: count.clone(), size }
+            }
             Op::Fold { window: old, ref len } => Op::Fold { window: window(old), len: len.clone() },
             Op::Redirect | Op::Assert(_) => op.clone(),
 
@@ -37,10 +43,13 @@ impl Batcher {
             }
             Op::Gather { axis } => return first(self.broadcasting(Op::Gather { axis: axis + 1 }, operands)),
             Op::Scatter { axis, combine } => {
-                let lifted = [self.on_axis(x, 0)?, self.lifted(operands[1], 0)?, self.on_axis(operands[2], 0)?];
+                let lifted =
+                    [self.on_axis(x, 0)?, self.lifted(operands[1], 0)?, self.on_axis(operands[2], 0)?];
                 return first(self.graph.emit(Op::Scatter { axis: axis + 1, combine }, &lifted));
             }
-            Op::DynamicSlice { axis, ref len } => return first(self.dynamic_slice(axis, len, x, operands[1])),
+            Op::DynamicSlice { axis, ref len } => {
+                return first(self.dynamic_slice(axis, len, x, operands[1]));
+            }
             Op::DynamicUpdate { axis, combine } => {
                 let (start, len) = (operands[1], self.lane_shape(operands[2])[axis].clone());
                 let (op, place) = match start.varies() {
@@ -66,11 +75,14 @@ impl Batcher {
             Op::Scan(ref scan) => return self.scan(scan, operands),
 
             Op::Print(_) => {
-                let shown = self.arrange(operands, &operands.iter().map(Lanes::varies).collect::<Few<_>>())?;
+                let shown =
+                    self.arrange(operands, &operands.iter().map(Lanes::varies).collect::<Few<_>>())?;
                 return self.graph.push(op.clone(), &shown).map(|_| Few::new());
             }
             Op::Assign => return Err(self.diverging_assignment()),
-            Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } => unreachable!("it has no operands"),
+            Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } => {
+                unreachable!("it has no operands")
+            }
         };
         let values = operands.iter().map(|&x| self.on_axis(x, 0)).collect::<Result<Operands>>()?;
         Ok(self.graph.push(shifted, &values)?.into_iter().map(Lanes::first).collect())
@@ -120,8 +132,10 @@ impl Batcher {
         let start = self.with_rank(start, shape.len())?;
         let graph = &mut self.graph;
         let start = graph.emit(Op::Cast(DType::I64), &[start])?;
-        let (zero, end, last) = (graph.size(0.into())?, graph.size(shape[axis].clone())?, graph.size(&shape[axis] - len)?);
-        let (negative, from_end) = (graph.binary(Binary::Lt, start, zero)?, graph.binary(Binary::Add, start, end)?);
+        let (zero, end, last) =
+            (graph.size(0.into())?, graph.size(shape[axis].clone())?, graph.size(&shape[axis] - len)?);
+        let (negative, from_end) =
+            (graph.binary(Binary::Lt, start, zero)?, graph.binary(Binary::Add, start, end)?);
         let start = graph.select(negative, from_end, start)?;
         let start = graph.binary(Binary::Max, start, zero)?;
         let start = graph.binary(Binary::Min, start, last)?;

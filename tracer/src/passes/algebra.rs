@@ -112,7 +112,9 @@ fn view(out: &mut impl Emit, op: &Op, x: Value) -> Result<Option<Value>> {
     let source = inner.operands.first().copied().unwrap_or(x);
     let is_uniform = out.graph().ty(source).rank() == 0;
     Ok(Some(match (op, &inner.op) {
-        (Op::Reshape(_), Op::Scalar(_)) | (Op::Broadcast(_), Op::Broadcast(_)) => out.broadcast(source, to)?,
+        (Op::Reshape(_), Op::Scalar(_)) | (Op::Broadcast(_), Op::Broadcast(_)) => {
+            out.broadcast(source, to)?
+        }
         (_, Op::Broadcast(_)) if is_uniform => out.broadcast(source, to)?,
         (Op::Reshape(_), Op::Reshape(_)) => out.reshape(source, to)?,
         (Op::Transpose(outer), Op::Transpose(inner)) => {
@@ -152,7 +154,8 @@ fn piece_holding(out: &impl Emit, pieces: &[Value], span: &Span) -> Option<(Valu
         if (0..len).contains(&first) {
             let within = Span { start: first.into(), ..span.clone() };
             let fits = (0..len).contains(&first.checked_add(reach)?);
-            return (fits && (is_flat(piece) || span.len == len as usize && span.step == 1)).then_some((piece, within));
+            return (fits && (is_flat(piece) || span.len == len as usize && span.step == 1))
+                .then_some((piece, within));
         }
         first = first.checked_sub(len)?;
     }

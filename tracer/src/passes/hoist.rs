@@ -39,11 +39,18 @@ impl Loop {
     /// Makes `value` one more capture, and returns it as function `which` sees it.
     fn capture(&mut self, outer: &Graph, value: Value, which: usize) -> Place {
         self.operands.push(value);
-        let params: Few<_> = self.graphs.iter_mut().map(|graph| graph.add_param(outer.ty(value).clone())).collect();
+        let params: Few<_> =
+            self.graphs.iter_mut().map(|graph| graph.add_param(outer.ty(value).clone())).collect();
         Place { inside: params[which], outside: Some(value) }
     }
 
-    fn step(&mut self, outer: &mut Graph, which: usize, node: &Node, operands: &[Place]) -> Result<Few<Place>> {
+    fn step(
+        &mut self,
+        outer: &mut Graph,
+        which: usize,
+        node: &Node,
+        operands: &[Place],
+    ) -> Result<Few<Place>> {
         let movable = !node.op.has_effects() && !flow::runs(&node.op, |op| matches!(op, Op::While(_)));
         let outside = operands.iter().map(|place| place.outside).collect::<Option<Operands>>();
         let outside = outside.filter(|_| movable).map(|operands| outer.copy(node, &operands)).transpose()?;
@@ -54,7 +61,9 @@ impl Loop {
         }
         let inside: Operands = operands.iter().map(|place| place.inside).collect();
         let inside = self.graphs[which].copy(node, &inside)?.into_iter().enumerate();
-        Ok(inside.map(|(k, inside)| Place { inside, outside: outside.as_ref().map(|values| values[k]) }).collect())
+        Ok(inside
+            .map(|(k, inside)| Place { inside, outside: outside.as_ref().map(|values| values[k]) })
+            .collect())
     }
 }
 
@@ -72,7 +81,8 @@ fn hoist_from(outer: &mut Graph, op: &Op, operands: Operands, carries: usize, xs
             false => Place { inside, outside: (k >= carries + xs).then_some(operands[k]) },
         };
         let arguments: Vec<_> = params.iter().enumerate().map(place).collect();
-        results.push(walk(function, arguments, |node, operands| rebuilt.step(outer, which, node, &operands))?);
+        results
+            .push(walk(function, arguments, |node, operands| rebuilt.step(outer, which, node, &operands))?);
     }
     let mut finished = rebuilt.graphs.into_iter().zip(results);
     let op = op.map_callees(|old| {

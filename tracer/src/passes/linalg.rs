@@ -80,7 +80,12 @@ impl<E: Emit> Small<'_, E> {
     }
 
     /// Makes NaNs of `entries` unless every one of `tested` compares with 0 by `test`.
-    fn spoil_unless(&mut self, test: wengert_ir::Binary, tested: &[Value], entries: &mut [Value]) -> Result<()> {
+    fn spoil_unless(
+        &mut self,
+        test: wengert_ir::Binary,
+        tested: &[Value],
+        entries: &mut [Value],
+    ) -> Result<()> {
         let (zero, nan) = (self.number(0.0)?, self.number(f64::NAN)?);
         let mut ok = self.out.number(DType::Bool, 1.0)?;
         for &value in tested {
@@ -142,7 +147,8 @@ impl<E: Emit> Small<'_, E> {
         let mut squares = Vec::new();
         for i in 0..rows.len() {
             for j in 0..=i {
-                let rest = (0..j).try_fold(rows[i][j], |x, k| self.minus_product(x, rows[i][k], rows[j][k]))?;
+                let rest =
+                    (0..j).try_fold(rows[i][j], |x, k| self.minus_product(x, rows[i][k], rows[j][k]))?;
                 rows[i][j] = if i == j {
                     squares.push(rest);
                     self.unary(Unary::Sqrt, rest)?

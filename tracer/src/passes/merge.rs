@@ -54,7 +54,12 @@ fn merge_within(function: &Function, passes: Passes, callees: &mut Rewritten) ->
 }
 
 /// A body with the results of `first` and then the `ys` of `second`, if their carries prove equal.
-fn joint_body(first: &Function, second: &Function, carries: usize, passes: Passes) -> Result<Option<Function>> {
+fn joint_body(
+    first: &Function,
+    second: &Function,
+    carries: usize,
+    passes: Passes,
+) -> Result<Option<Function>> {
     let both = build(first.base(), first.param_types().to_vec(), |graph, params| {
         Ok([graph.inline(first, params)?, graph.inline(second, params)?].concat())
     })?;

@@ -43,7 +43,13 @@ impl Pruner {
     }
 
     /// For each value, whether it is needed. A needed parameter among the first `carries` needs its result.
-    fn liveness(&mut self, function: &Function, results: &[bool], seeds: &[bool], carries: usize) -> Vec<bool> {
+    fn liveness(
+        &mut self,
+        function: &Function,
+        results: &[bool],
+        seeds: &[bool],
+        carries: usize,
+    ) -> Vec<bool> {
         let (nodes, producers) = (function.nodes(), flow::producers(function));
         let mut live = vec![false; function.value_count()];
         let mut found: Vec<_> = chosen(function.results().iter().copied(), results).collect();
@@ -69,7 +75,13 @@ impl Pruner {
         }
     }
 
-    fn needed_params(&mut self, function: &Function, results: &[bool], seeds: &[bool], carries: usize) -> Vec<bool> {
+    fn needed_params(
+        &mut self,
+        function: &Function,
+        results: &[bool],
+        seeds: &[bool],
+        carries: usize,
+    ) -> Vec<bool> {
         let key = ((function.address(), seeds.to_vec(), results.to_vec()), carries);
         if !self.needs.contains_key(&key) {
             let mut live = self.liveness(function, results, seeds, carries);
@@ -121,10 +133,18 @@ impl Pruner {
             graph.site = node.site;
             let Some(needed) = self.needed_operands(node, &live) else {
                 let whole = |callee: &Function| {
-                    self.shrink(callee, &vec![true; callee.params().len()], &vec![true; callee.results().len()])
+                    self.shrink(
+                        callee,
+                        &vec![true; callee.params().len()],
+                        &vec![true; callee.results().len()],
+                    )
                 };
                 let operands: Operands = operands.into_iter().flatten().collect();
-                return Ok(graph.push(node.op.map_callees(whole)?, &operands)?.into_iter().map(Some).collect());
+                return Ok(graph
+                    .push(node.op.map_callees(whole)?, &operands)?
+                    .into_iter()
+                    .map(Some)
+                    .collect());
             };
             let mut kept: Vec<bool> = node.results().map(|value| live[value.index()]).collect();
             let op = self.shrink_op(&node.op, &needed, &mut kept)?;
@@ -142,14 +162,18 @@ impl Pruner {
             Op::Scan(op) => {
                 kept[..op.carries].copy_from_slice(&needed[..op.carries]);
                 let (carries, xs) = (count(&needed[..op.carries]), count(&needed[op.carries..][..op.xs]));
-                Op::Scan(Scan { body: self.shrink(&op.body, needed, kept)?, carries, xs, ..(**op).clone() }.into())
+                Op::Scan(
+                    Scan { body: self.shrink(&op.body, needed, kept)?, carries, xs, ..(**op).clone() }.into(),
+                )
             }
             Op::While(op) => {
                 kept.copy_from_slice(&needed[..kept.len()]);
                 let test = self.shrink(&op.test, needed, &[true])?;
                 Op::While(While { test, body: self.shrink(&op.body, needed, kept)? }.into())
             }
-            Op::Switch(_) | Op::WithSize(_) => op.map_callees(|branch| self.shrink(branch, &needed[1..], kept))?,
+            Op::Switch(_) | Op::WithSize(_) => {
+                op.map_callees(|branch| self.shrink(branch, &needed[1..], kept))?
+            }
             _ => op.map_callees(|callee| self.shrink(callee, needed, kept))?,
         })
     }

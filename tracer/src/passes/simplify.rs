@@ -58,7 +58,8 @@ impl Simplifier<'_> {
                 Ok(smallvec![self.emit(op.clone(), operands)?])
             }
             op => {
-                let op = self.callees.callees(op, |callee, callees| simplify_within(callee, passes, callees))?;
+                let op =
+                    self.callees.callees(op, |callee, callees| simplify_within(callee, passes, callees))?;
                 self.share(op, operands)
             }
         }
@@ -75,7 +76,9 @@ impl Simplifier<'_> {
         let hash = self.hasher.hash_one((&op, &key));
         let nodes = self.graph.nodes();
         let equal = |&(other, node): &(u64, u32)| {
-            other == hash && nodes[node as usize].op == op && ordered(&op, &nodes[node as usize].operands) == key
+            other == hash
+                && nodes[node as usize].op == op
+                && ordered(&op, &nodes[node as usize].operands) == key
         };
         if let Some(&(_, node)) = self.shared.find(hash, equal) {
             return Ok(nodes[node as usize].results().collect());
@@ -101,7 +104,12 @@ impl Simplifier<'_> {
         }
         let types: Few<_> = operands.iter().map(|&value| self.graph.ty(value)).collect();
         let result = shape::infer(op, &types).ok()?;
-        if !types.iter().copied().chain([&result]).all(|ty| dim::number(&ty.count()).is_some_and(|n| n <= MAX_FOLDED)) {
+        if !types
+            .iter()
+            .copied()
+            .chain([&result])
+            .all(|ty| dim::number(&ty.count()).is_some_and(|n| n <= MAX_FOLDED))
+        {
             return None;
         }
         let array = |value: &Value| {
