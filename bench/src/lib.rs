@@ -1,1 +1,5 @@
-//! Benchmarks of wengert.
+//! What wengert's benchmarks share.
+
+pub mod losses;
+pub mod timing;
+pub mod workloads;

@@ -1,0 +1,54 @@
+//! Times the gradient workloads, and prints a line of JSON for each.
+
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use serde_json::json;
+use wengert_bench::timing::{elapsed_ns, median_ns};
+use wengert_bench::workloads::{Mode, WORKLOADS, named};
+
+/// Times the gradient workloads, and prints a line of JSON for each.
+#[derive(Parser)]
+struct Args {
+    mode: Mode,
+    /// The workloads to run, or else all twelve.
+    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
+    workloads: Vec<String>,
+    /// Multiplies the work of each by growing one of its sizes.
+    #[arg(long, default_value_t = 1.0, value_parser = positive)]
+    scale: f64,
+    /// Prints each traced gradient, and times nothing.
+    #[arg(long)]
+    print: bool,
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|scale| (1e-6..=1e6).contains(scale)).ok_or("it must be from 1e-6 to 1e6")
+}
+
+fn main() -> wengert::Result<()> {
+    let args = Args::parse();
+    let chosen: Vec<_> = match args.workloads.is_empty() {
+        true => WORKLOADS.iter().collect(),
+        false => args.workloads.iter().filter_map(|name| named(name)).collect(),
+    };
+    for workload in chosen {
+        let gradient = workload.prepare(args.mode, args.scale);
+        if args.print {
+            println!("{}", gradient.trace()?);
+            continue;
+        }
+        let mut first = Ok(());
+        let first_ns = elapsed_ns(1, || first = gradient.run());
+        first?;
+        let ns = median_ns(|| gradient.run());
+        let line = json!({
+            "workload": workload.name,
+            "tool": "wengert",
+            "ns": ns.round() as u64,
+            "first_ns": first_ns as u64,
+            "norm": gradient.norm()?,
+        });
+        println!("{line}");
+    }
+    Ok(())
+}
