@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 use wengert_ir::dim::number;
 use wengert_ir::error::report;
-use wengert_ir::{self as ir, Constant, Dim, ErrorKind, Op, Result, Scalar, Type};
+use wengert_ir::shape::check_size;
+use wengert_ir::{self as ir, Constant, Dim, ErrorKind, Op, Result, Scalar, Shape, Type};
 use wengert_kernels::Array;
 
 use super::args::{Literal, literal};
@@ -138,22 +139,35 @@ pub fn tensor<D: Data>(data: D) -> Tensor {
     })
 }
 
+#[track_caller]
+fn repeated(name: &str, value: Scalar, shape: Shape) -> Tensor {
+    let ty = Type { dtype: value.dtype(), shape };
+    composed(|| match check_size(&ty) {
+        Ok(()) => Ok(broadcast(scalar(value), ty.shape)),
+        // A size that stands for an earlier failure passes it on.
+        Err(earlier) if earlier.location().is_some() => Err(earlier),
+        Err(fault) => {
+            Err(report(fault.kind(), format!("`{name}` needs a possible shape, but {fault}")).into())
+        }
+    })
+}
+
 /// Zeros, or `false`s.
 #[track_caller]
 pub fn zeros(shape: impl IntoShape, dtype: DType) -> Tensor {
-    zeros_of(&Type { dtype: to_ir(dtype), shape: shape.into_shape() })
+    repeated("zeros", Scalar::zero(to_ir(dtype)), shape.into_shape())
 }
 
 /// Ones, or `true`s.
 #[track_caller]
 pub fn ones(shape: impl IntoShape, dtype: DType) -> Tensor {
-    filled(&Type { dtype: to_ir(dtype), shape: shape.into_shape() }, 1.0)
+    repeated("ones", Scalar::F64(1.0).cast(to_ir(dtype)), shape.into_shape())
 }
 
 /// Copies of `value`, with its dtype.
 #[track_caller]
 pub fn full(shape: impl IntoShape, value: impl Element + Literal) -> Tensor {
-    broadcast(scalar(value.scalar()), shape.into_shape())
+    repeated("full", value.scalar(), shape.into_shape())
 }
 
 /// The vector 0, 1, …, `len` − 1.

@@ -218,12 +218,13 @@ impl Tensor {
             let need = || format!("an operand with the {} axes that have widths", widths.len());
             Use("pad", &[self]).need(widths.len() == ty.rank(), ErrorKind::Axis, need)?;
             let fill = convert(value.scalar(), ty.dtype)?;
-            let padded = widths.iter().enumerate().filter(|(_, width)| **width != [0, 0]);
-            Ok(padded.fold(self.clone(), |x, (axis, &[before, after])| {
-                let span =
-                    Span { axis, start: before.into(), step: 1, len: &ty.shape[axis] + before + after };
-                primitive(Op::Pad { span, fill }, [x])
-            }))
+            let mut padded = widths.iter().enumerate().filter(|(_, width)| **width != [0, 0]);
+            padded.try_fold(self.clone(), |x, (axis, &[before, after])| {
+                let len = &ty.shape[axis] + before + after;
+                let need = || "widths that do not overflow a size";
+                Use("pad", &[self]).need(failure(&len).is_none(), ErrorKind::Shape, need)?;
+                Ok(primitive(Op::Pad { span: Span { axis, start: before.into(), step: 1, len }, fill }, [x]))
+            })
         })
     }
 
