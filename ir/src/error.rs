@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Tree,
     /// An op that made a NaN while NaNs were being looked for.
     Nan,
+    /// A branch of traced scalar code that would go the other way for these inputs.
+    Guard,
     /// A function, or the text of one, that is not well formed.
     Malformed,
     /// Something that a back end cannot do.

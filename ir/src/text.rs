@@ -25,7 +25,7 @@ pub(crate) use print::digest;
 use crate::ErrorKind;
 
 /// The kinds of error that an assertion can report, by name.
-const ERROR_KINDS: [(&str, ErrorKind); 16] = [
+const ERROR_KINDS: [(&str, ErrorKind); 17] = [
     ("shape", ErrorKind::Shape),
     ("axis", ErrorKind::Axis),
     ("dtype", ErrorKind::DType),
@@ -39,6 +39,7 @@ const ERROR_KINDS: [(&str, ErrorKind); 16] = [
     ("derivative", ErrorKind::Derivative),
     ("tree", ErrorKind::Tree),
     ("nan", ErrorKind::Nan),
+    ("guard", ErrorKind::Guard),
     ("malformed", ErrorKind::Malformed),
     ("unsupported", ErrorKind::Unsupported),
     ("other", ErrorKind::Other),

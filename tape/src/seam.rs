@@ -34,6 +34,8 @@ pub use crate::dispatch::{apply, effect};
 pub use crate::dtype::{from_ir, to_ir};
 pub use crate::ops::create::{filled, zeros_of};
 pub use crate::ops::effects::show;
+pub use crate::rules::partials::is_flat;
+pub use crate::rules::plain::{binary_slope, binary_value, unary_slope, unary_value};
 pub use crate::tensor::{
     Content, Identity, Traced, content, failed, from_array, from_traced, identity, into_array, type_of,
 };

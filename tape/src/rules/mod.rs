@@ -7,10 +7,12 @@
 mod elementwise;
 mod linear;
 mod matrix;
+pub(crate) mod partials;
+pub(crate) mod plain;
 mod reduction;
 
 use smallvec::SmallVec;
-use wengert_ir::{Binary, Linalg, Op, Reduction, Result, Unary};
+use wengert_ir::{Linalg, Op, Reduction, Result};
 
 pub(crate) use self::linear::Patch;
 use crate::diff::delta::Delta;
@@ -55,10 +57,7 @@ fn family(operation: &Operation) -> Family<'_> {
         &Operation::Softmax { axis } => return Family::Softmax { axis },
     };
     match op {
-        Op::Unary(Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round) | Op::Binary(Binary::FloorDiv) => {
-            Family::Flat
-        }
-        Op::Binary(binary) if binary.is_comparison() => Family::Flat,
+        Op::Unary(_) | Op::Binary(_) if partials::is_flat(op) => Family::Flat,
         Op::Cast(dtype) if !dtype.is_float() => Family::Flat,
         Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Barrier | Op::Redirect => {
             Family::Elementwise(op)

@@ -1,0 +1,168 @@
+//! The elementwise ops and their [partials](super::partials) on one `f64`, for the scalar tape.
+//!
+//! A truth value is 0 or 1. With the op known, each function inlines to the arithmetic of that op alone.
+
+use std::mem::ManuallyDrop;
+
+use wengert_ir::{Binary, Op, Scalar, Unary};
+use wengert_kernels::{Array, eval};
+
+use super::partials::{self, Factor, Number, Operands};
+
+/// `op(x)`.
+#[inline(always)]
+pub fn unary_value(op: Unary, x: f64) -> f64 {
+    match op {
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        Unary::Sign if x == 0.0 => x,
+        Unary::Sign => x.signum(),
+        Unary::Square => x * x,
+        Unary::Not => 1.0 - x,
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Round => x.round_ties_even(),
+        Unary::Sqrt => x.sqrt(),
+        Unary::Rsqrt => 1.0 / x.sqrt(),
+        Unary::Exp => x.exp(),
+        Unary::ExpM1 => x.exp_m1(),
+        Unary::Ln => x.ln(),
+        Unary::Ln1p => x.ln_1p(),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Tan => x.tan(),
+        Unary::Asin => x.asin(),
+        Unary::Acos => x.acos(),
+        Unary::Atan => x.atan(),
+        Unary::Sinh => x.sinh(),
+        Unary::Cosh => x.cosh(),
+        Unary::Tanh => x.tanh(),
+        Unary::Erf | Unary::Erfc | Unary::Sigmoid | Unary::Softplus | Unary::LnGamma => {
+            by_kernel(Op::Unary(op), [x])
+        }
+    }
+}
+
+/// `op(x, y)`, for an op on floats or on truth values.
+#[inline(always)]
+pub fn binary_value(op: Binary, x: f64, y: f64) -> f64 {
+    match op {
+        Binary::Add => x + y,
+        Binary::Sub => x - y,
+        Binary::MulMasked if x == 0.0 => 0.0,
+        Binary::Mul | Binary::MulMasked | Binary::And => x * y,
+        Binary::Div => x / y,
+        Binary::Pow => x.powf(y),
+        Binary::Atan2 => x.atan2(y),
+        Binary::Hypot => x.hypot(y),
+        Binary::Max | Binary::Min if x.is_nan() || y.is_nan() => f64::NAN,
+        Binary::Max | Binary::Or => x.max(y),
+        Binary::Min => x.min(y),
+        Binary::Eq => (x == y).into(),
+        Binary::Ne | Binary::Xor => (x != y).into(),
+        Binary::Lt => (x < y).into(),
+        Binary::Le => (x <= y).into(),
+        Binary::Gt => (x > y).into(),
+        Binary::Ge => (x >= y).into(),
+        Binary::FloorDiv | Binary::Rem | Binary::Polygamma => by_kernel(Op::Binary(op), [x, y]),
+        Binary::Shl | Binary::Shr | Binary::Threefry => unreachable!("{op:?} takes integers"),
+    }
+}
+
+/// For what Rust's `f64` lacks.
+fn by_kernel<const N: usize>(op: Op, operands: [f64; N]) -> f64 {
+    let result = eval(&op, &mut operands.map(|x| Array::scalar(Scalar::F64(x))));
+    result.expect("a float op takes f64 scalars").element(0).to_f64()
+}
+
+/// ∂z/∂x for `z = op(x)`, or `None` if no derivative passes.
+#[inline(always)]
+pub fn unary_slope(op: Unary, x: f64, z: f64) -> Option<f64> {
+    slope(
+        Op::Unary(op),
+        0,
+        #[inline(always)]
+        || partials::of_one(op, &[x, x, z], Some(1.0)),
+    )
+}
+
+/// The partial of `z = op(x, y)` with respect to operand `k`, or `None` if no derivative passes.
+#[inline(always)]
+pub fn binary_slope(op: Binary, k: usize, [x, y]: [f64; 2], z: f64) -> Option<f64> {
+    slope(
+        Op::Binary(op),
+        k,
+        #[inline(always)]
+        || partials::of_two(op, &[x, y, z], k, Some(1.0)),
+    )
+}
+
+#[inline(always)]
+fn slope(op: Op, k: usize, rule: impl FnOnce() -> Option<f64>) -> Option<f64> {
+    // An elementwise op owns nothing, but the call that finds that out would not be inlined.
+    let op = ManuallyDrop::new(op);
+    let slope = if partials::is_flat(&op) { None } else { rule() }?;
+    Some(if partials::is_negated(&op, k) { -slope } else { slope })
+}
+
+impl Number for f64 {
+    #[inline(always)]
+    fn constant(&self, value: f64) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn unary(self, op: Unary) -> Self {
+        unary_value(op, self)
+    }
+
+    #[inline(always)]
+    fn binary(self, op: Binary, other: Self) -> Self {
+        binary_value(op, self, other)
+    }
+
+    #[inline(always)]
+    fn choose(self, yes: Self, no: Self) -> Self {
+        if self != 0.0 { yes } else { no }
+    }
+}
+
+impl Operands for [f64; 3] {
+    type Number = f64;
+
+    #[inline(always)]
+    fn get(&self, k: usize) -> f64 {
+        self[k]
+    }
+
+    #[inline(always)]
+    fn z(&self) -> f64 {
+        self[2]
+    }
+}
+
+/// `None` is a zero that lasts.
+impl Factor<f64> for Option<f64> {
+    #[inline(always)]
+    fn times(self, slope: f64) -> Self {
+        Some(self? * slope)
+    }
+
+    #[inline(always)]
+    fn over(self, divisor: f64) -> Self {
+        Some(self? / divisor)
+    }
+
+    #[inline(always)]
+    fn shared(self, ties: f64, loses: f64) -> Self {
+        self.filter(|_| loses == 0.0).times(ties.choose(0.5, 1.0))
+    }
+
+    fn masked(self) -> Self {
+        self.filter(|&d| d != 0.0)
+    }
+
+    fn times_mask(self, mask: f64) -> Self {
+        Some(mask).masked().times(self?)
+    }
+}
