@@ -15,12 +15,19 @@ pub use wengert_tape::{
     ones, print, random, select, span, stack, tensor, value_and_grad, vjp, zeros,
 };
 pub use wengert_tracer::sizes::{placeholder, size};
+pub use wengert_tracer::{
+    MappedAxes, Nested, Scan, Trips, bounded_while_loop, checkpoint, cond, custom_jvp, custom_rules,
+    custom_vjp, custom_vjp_sparse, for_loop, hessian, hvp, implicit_fixed_point, implicit_root,
+    implicit_root_with, jacobian, jacobian_forward, jacobian_reverse, scan, switch, vmap, vmap_axes,
+    while_loop,
+};
 
 /// What most programs use: `use wengert::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        DType, Step, Tape, Tensor, Tree, Variable, arange, concat, einsum, eye, full, grad, jit, jvp, keep,
-        linspace, ones, random, select, span, stack, tensor, trace, value_and_grad, vjp, zeros,
+        DType, Scan, Step, Tape, Tensor, Tree, Variable, arange, checkpoint, concat, cond, einsum, eye,
+        for_loop, full, grad, hessian, hvp, jacobian, jit, jvp, keep, linspace, ones, random, scan, select,
+        span, stack, switch, tensor, trace, value_and_grad, vjp, vmap, vmap_axes, while_loop, zeros,
     };
 }
 

@@ -97,9 +97,7 @@ impl Differentiable for Program {
         let Derivative { program, flows } =
             self.derivative(Request::Forward { tangents: Flow::of(&tangents) })?;
         operands.extend(derive::values(tangents));
-        let mut results = apply_custom(&program, operands)?;
-        let tangents = derive::deltas(&flows, &mut results.split_off(flows.len()).into_iter());
-        Ok((results, tangents))
+        apply_custom(&program, operands).map(|results| derive::split_tangents(results, &flows))
     }
 
     fn linearize(&self, operands: Vec<Tensor>, wanted: &[bool]) -> Result<Linearized> {

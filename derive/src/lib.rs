@@ -58,6 +58,15 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
                 match #choice { #(#builds,)* }
             }
         }
+
+        #[automatically_derived]
+        impl #parameters ::wengert::Nested for #name #arguments #conditions {
+            type Of<Block: ::wengert::Tree> = ::std::vec::Vec<Block>;
+
+            fn nest<Block: ::wengert::Tree>(&self, blocks: &mut dyn FnMut() -> Block) -> Self::Of<Block> {
+                ::wengert::Tree::leaves(self).into_iter().map(|_| blocks()).collect()
+            }
+        }
     })
 }
 

@@ -13,9 +13,9 @@ use crate::diff::delta::Delta;
 use crate::diff::link::{self, Kind, Level, Link, Mode, Scope, lock};
 use crate::diff::record::{Operand, Record, Saved, Step};
 use crate::diff::sweep::{Records, Sweep};
+use crate::for_tuples;
 use crate::tensor::failed;
 use crate::transform::{or_zeros, seeds};
-use crate::tree::for_tuples;
 use crate::tree::structure::{Structure, flatten};
 use crate::{Arg, Tensor, Tree, Variable, context};
 

@@ -27,7 +27,7 @@ use crate::{Arg, Output, Tensor, Tree, context};
 /// ```
 #[track_caller]
 pub fn grad<I: Tree, O: Output<Tree = Tensor>>(f: impl Fn(&I) -> O) -> impl Fn(&I) -> O::With<I> {
-    let site = Location::caller();
+    let site = context::site();
     move |x| {
         let (leaves, structure) = flatten(&x);
         let gradient =

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use wengert::{DType, ErrorKind, Tensor};
+use wengert::{DType, ErrorKind, Tensor, Tree, grad, jit, jvp};
 
 /// Compares `text` with the snapshot called `name`, in the top-level `snapshots` folder.
 #[track_caller]
@@ -41,6 +41,22 @@ pub fn assert_close(got: &Tensor, want: &[f64]) {
     let got = values(got);
     let agree = |(got, want): (&f64, &f64)| (got - want).abs() <= 1e-9 * want.abs().max(1.0);
     assert!(got.len() == want.len() && got.iter().zip(want).all(agree), "got {got:?}, but wanted {want:?}");
+}
+
+/// Asserts that `f` gives `want` for `x`, eagerly and compiled.
+#[track_caller]
+pub fn both_ways<I: Tree>(f: impl Fn(&I) -> Tensor + Sync, x: &I, want: &[f64]) {
+    assert_close(&f(x), want);
+    assert_close(&jit(&f).call(x).unwrap(), want);
+}
+
+type Scalar<'a> = &'a (dyn Fn(&Tensor) -> Tensor + Sync);
+
+/// Shows `test` a derivative of the scalar function `f`, by each mix of forward and reverse mode.
+pub fn slopes(f: Scalar, order: usize, test: &mut dyn FnMut(Scalar)) {
+    let Some(lower) = order.checked_sub(1) else { return test(f) };
+    slopes(&grad(f), lower, test);
+    slopes(&|x| jvp(f, x, x.ones_like()).1, lower, test);
 }
 
 /// The kind of a failed tensor's error.

@@ -2,8 +2,11 @@
 
 mod bad_input;
 mod common;
+mod control;
+mod custom;
 mod forward;
 mod functions;
+mod jacobian;
 mod jit;
 mod nesting;
 mod ops;
@@ -13,3 +16,4 @@ mod tape;
 mod threads;
 mod trees;
 mod variables;
+mod vmap;

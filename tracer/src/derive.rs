@@ -56,6 +56,12 @@ pub fn deltas(flows: &[Flow], tensors: &mut impl Iterator<Item = Tensor>) -> Vec
     flows.iter().map(delta).collect()
 }
 
+/// Parts the results of a [`forward`] derivative from their tangents.
+pub fn split_tangents(mut results: Vec<Tensor>, flows: &[Flow]) -> (Vec<Tensor>, Vec<Option<Delta>>) {
+    let tangents = deltas(flows, &mut results.split_off(flows.len()).into_iter());
+    (results, tangents)
+}
+
 /// A value for each delta, with zeros of its type for one that has none.
 pub(crate) fn dense<'a>(
     deltas: impl IntoIterator<Item = Option<Delta>>,

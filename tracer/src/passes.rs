@@ -13,7 +13,7 @@ mod sizes;
 
 use wengert_ir::{Function, Op, Result};
 
-pub(crate) use self::prune::{Effects, prune, used_params};
+pub(crate) use self::prune::{Effects, prune};
 pub(crate) use self::simplify::branch_taken;
 pub use self::sizes::bind_sizes;
 use crate::flow;

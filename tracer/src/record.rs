@@ -131,16 +131,13 @@ impl Session {
     /// Ends a draft. Every closure of the session must have been traced by now.
     pub fn finish(&mut self, base: &str, mut draft: Draft) -> Result<Function> {
         let mut results = std::mem::take(&mut draft.results);
+        // A loop needs the last values in the order of the first ones.
+        self.environment.assigned.sort_by_key(|variable| self.positions[&Key::Read(variable_id(variable))]);
         for variable in self.environment.assigned.clone() {
             results.push(draft.read(self, &variable, None)?);
         }
         draft.catch_up(self)?;
         draft.builder.finish(base, results)
-    }
-
-    /// The position of a variable's first value among the hidden parameters.
-    pub fn position_of(&self, variable: &Variable) -> usize {
-        self.positions[&Key::Read(variable_id(variable))]
     }
 }
 

@@ -15,6 +15,11 @@ pub fn replay(function: &Function, arguments: Vec<Tensor>) -> Result<Vec<Tensor>
     walk(function, arguments, |node, operands| seam::at(node.site, || apply(&node.op, operands)))
 }
 
+/// As [`apply`], on a list.
+pub(crate) fn apply_to_list(op: &Op, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    apply(op, operands.into()).map(Few::into_vec)
+}
+
 /// Runs any op.
 pub(crate) fn apply(op: &Op, mut operands: Few<Tensor>) -> Result<Few<Tensor>> {
     match op {

@@ -1,8 +1,124 @@
 //! The derivative rules of the ops that hold functions.
+//!
+//! A forward rule is the same op on the functions' own forward derivatives. A reverse rule keeps only the
+//! operands, and builds its functions when it knows which cotangents there are. What it then computes
+//! again, the passes share with the original.
 
-use wengert_ir::{Op, Result};
+mod blocks;
+mod branch;
+pub(crate) mod custom;
+mod linearity;
+mod reads;
+mod repeat;
+mod residuals;
+mod scan;
+
+use wengert_ir::{Function, Op, Result};
 use wengert_tape::Tensor;
+use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, apply_custom};
 
+use crate::replay::{evaluate, replay};
+
+pub(crate) type Deltas = Vec<Option<Delta>>;
+
+/// Runs an op that holds functions, and offers it to the derivatives under way.
 pub(crate) fn apply(op: Op, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
-    crate::replay::evaluate(&op, operands)
+    apply_custom(&Staged(op), operands)
+}
+
+struct Staged(Op);
+
+impl Differentiable for Staged {
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn evaluate(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        evaluate(&self.0, operands)
+    }
+
+    fn push(&self, operands: Vec<Tensor>, tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {
+        match &self.0 {
+            Op::Custom(op) => custom::push(op, operands, tangents),
+            Op::Scan(op) => scan::push(op, operands, tangents),
+            Op::While(op) => repeat::push(op, operands, tangents),
+            op => branch::push(op, operands, tangents),
+        }
+    }
+
+    fn linearize(&self, operands: Vec<Tensor>, wanted: &[bool]) -> Result<Linearized> {
+        let equivalent = match &self.0 {
+            Op::While(op) => return repeat::linearize(op, operands, wanted),
+            Op::Scan(op) => blocks::in_blocks(op, &operands)?,
+            Op::Switch(branches) => reads::lifted(branches, &operands)?,
+            _ => None,
+        };
+        if let Some(function) = equivalent {
+            return linearize_inline(&function, &operands, wanted);
+        }
+        let results = apply(self.0.clone(), operands.clone())?;
+        let connected = connected(&self.0, wanted);
+        let transpose = Box::new(Saved { op: self.0.clone(), operands, wanted: wanted.to_vec() });
+        Ok(Linearized { results, connected, transpose })
+    }
+}
+
+/// For each result of `op`, whether it may depend on a wanted operand.
+fn connected(op: &Op, wanted: &[bool]) -> Vec<bool> {
+    use crate::flow::{dependents, of_results};
+    let of = |callee: &Function, carries: usize| {
+        let reached = dependents(callee, &wanted[wanted.len() - callee.params().len()..], carries);
+        let mut results = of_results(callee, &reached);
+        results[..carries].copy_from_slice(&reached[..carries]);
+        results
+    };
+    match op {
+        Op::Custom(op) => vec![true; op.primal.results().len()],
+        Op::Scan(op) => of(&op.body, op.carries),
+        Op::While(op) => of(&op.body, op.body.results().len()),
+        _ => {
+            let either = |a: Vec<bool>, b: Vec<bool>| a.into_iter().zip(b).map(|(a, b)| a | b).collect();
+            op.callees().into_iter().map(|callee| of(callee, 0)).reduce(either).unwrap_or_default()
+        }
+    }
+}
+
+/// All that a reverse rule keeps.
+struct Saved {
+    op: Op,
+    operands: Vec<Tensor>,
+    wanted: Vec<bool>,
+}
+
+/// What the `wanted` operands have gathered so far, so that a rule can add to it in place.
+fn take_sums(sums: &mut Sums<'_>, wanted: &[bool]) -> Deltas {
+    wanted.iter().enumerate().map(|(k, &wanted)| if wanted { sums.take(k) } else { None }).collect()
+}
+
+impl Transpose for Saved {
+    fn transpose(&self, cotangents: Deltas, sums: &mut Sums<'_>) -> Result<Deltas> {
+        let Self { op, operands, wanted } = self;
+        match op {
+            Op::Custom(op) => custom::transpose(op, operands, wanted, cotangents),
+            Op::Scan(op) => {
+                let captured = |k: usize| wanted[k] && k >= op.carries + op.xs;
+                let sums = take_sums(sums, &(0..wanted.len()).map(captured).collect::<Vec<_>>());
+                scan::transpose(op, operands, wanted, cotangents, sums)
+            }
+            op => branch::transpose(op, operands, wanted, cotangents, take_sums(sums, wanted)),
+        }
+    }
+}
+
+/// Differentiates an op by way of a function that has the same results.
+fn linearize_inline(function: &Function, operands: &[Tensor], wanted: &[bool]) -> Result<Linearized> {
+    struct Inlined(seam::ListPullback, Vec<bool>);
+    impl Transpose for Inlined {
+        fn transpose(&self, cotangents: Deltas, sums: &mut Sums<'_>) -> Result<Deltas> {
+            self.0.apply(cotangents, take_sums(sums, &self.1))
+        }
+    }
+    let (results, pullback) = seam::vjp(operands, wanted, |operands| replay(function, operands))?;
+    let connected = pullback.connected();
+    Ok(Linearized { results, connected, transpose: Box::new(Inlined(pullback, wanted.to_vec())) })
 }

@@ -8,8 +8,8 @@ use wengert_ir::error::{Report, locate, report};
 use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Result, Scalar, Shape, Type};
 
 use super::create::{scalar, size};
+use crate::for_tuples;
 use crate::tensor::failed;
-use crate::tree::for_tuples;
 use crate::{Tensor, context};
 
 /// A tensor, owned or borrowed, or a literal or a [`Dim`], which takes the dtype of the tensor beside it.

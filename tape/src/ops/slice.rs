@@ -10,7 +10,7 @@ use super::args::Use;
 use super::shape::{at_least_zero, drop_axes, take_span};
 use crate::Tensor;
 use crate::dispatch::composed;
-use crate::tree::for_tuples;
+use crate::for_tuples;
 
 /// What [`Tensor::slice`] takes from one axis: Python's `start:stop:step`, or one position.
 #[derive(Clone, Debug)]

@@ -185,6 +185,8 @@ macro_rules! tuples {
 }
 
 /// Calls a macro with two type names and an index for each place of each size of tuple.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! for_tuples {
     ($implement:ident) => {
         $implement! {
@@ -199,7 +201,6 @@ macro_rules! for_tuples {
         }
     };
 }
-pub(crate) use for_tuples;
 
 tuples! { () }
 for_tuples!(tuples);

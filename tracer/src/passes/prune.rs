@@ -22,12 +22,6 @@ pub(crate) fn prune(function: &Function, results: &[bool], effects: Effects) -> 
     pruner.shrink(function, &vec![true; function.params().len()], results)
 }
 
-/// For each parameter, whether one of `results` or an effect needs it.
-pub(crate) fn used_params(function: &Function, results: &[bool]) -> Vec<bool> {
-    let mut pruner = Pruner { effects: Effects::Keep, needs: HashMap::new(), shrunk: HashMap::new() };
-    pruner.needed_params(function, results, &[], 0)
-}
-
 /// A function's address, and flags for its parameters and its results.
 type Key = (usize, Vec<bool>, Vec<bool>);
 

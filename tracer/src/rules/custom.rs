@@ -1,0 +1,128 @@
+//! Rules for `custom`: the user's own for its inputs, and the ordinary derivative for its captures.
+//!
+//! Invariant: where a mode has no rule it takes the transpose of the other's, or refuses. The modes
+//! never disagree in silence.
+
+use wengert_ir::error::report;
+use wengert_ir::{Custom, ErrorKind, Function, Op, Result};
+use wengert_tape::Tensor;
+use wengert_tape::seam::{self, Delta};
+
+use super::Deltas;
+use super::linearity::is_linear;
+use crate::derive::{Flow, dense};
+use crate::passes::{Effects, prune};
+use crate::replay::replay;
+
+/// A traced rule, with an argument for each of its parameters but the deltas.
+pub(crate) struct Rule<'a> {
+    pub function: &'a Function,
+    pub arguments: Vec<Option<Tensor>>,
+}
+
+impl Rule<'_> {
+    fn delta_params(&self) -> Vec<bool> {
+        self.arguments.iter().map(Option::is_none).collect()
+    }
+
+    fn delta_types(&self) -> impl Iterator<Item = &wengert_ir::Type> {
+        self.function.param_types().iter().zip(&self.arguments).filter(|(_, x)| x.is_none()).map(|(ty, _)| ty)
+    }
+
+    fn run(&self, deltas: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let mut deltas = deltas.into_iter();
+        replay(
+            self.function,
+            self.arguments.iter().filter_map(|x| x.clone().or_else(|| deltas.next())).collect(),
+        )
+    }
+
+    /// The rule of `deltas`. A linear rule is its own derivative, which keeps zeros symbolic and masked.
+    pub fn apply(&self, deltas: Deltas) -> Result<Deltas> {
+        let flows = Flow::of(&deltas);
+        let values: Vec<Tensor> = dense(deltas.clone(), self.delta_types()).collect();
+        let needs_care = flows
+            .iter()
+            .zip(self.delta_types())
+            .any(|(&flow, ty)| flow != Flow::Plain && ty.dtype.is_float());
+        if needs_care && is_linear(self.function, &self.delta_params()) {
+            return Ok(seam::jvp(&values, deltas, |values| seam::ignoring_nans(|| self.run(values)))?.1);
+        }
+        let masked = flows.contains(&Flow::Masked);
+        Ok(self.run(values)?.into_iter().map(|value| Some(Delta::new(value, masked))).collect())
+    }
+
+    /// The transpose of the rule, for the mode called `mode`, which has none of its own.
+    pub fn apply_transposed(&self, mode: &str, deltas: Deltas) -> Result<Deltas> {
+        if !is_linear(self.function, &self.delta_params()) {
+            let message = format!("a custom function has no {mode} rule, and its other rule is not linear");
+            return Err(report(ErrorKind::Derivative, message).help("give both with `custom_rules`").into());
+        }
+        let zeros: Vec<Tensor> = self.delta_types().map(seam::zeros_of).collect();
+        let run = |zeros| seam::ignoring_nans(|| self.run(zeros));
+        seam::vjp(&zeros, &vec![true; zeros.len()], run)?.1.apply_once(deltas, Vec::new())
+    }
+}
+
+/// Applies the rule of one mode, or else the transpose of the other's.
+fn by_rule(
+    (mode, own, other): (&str, &Option<Function>, &Option<Function>),
+    known: impl Iterator<Item = Tensor>,
+    deltas: Deltas,
+) -> Result<Deltas> {
+    let missing = || report(ErrorKind::Derivative, "a custom function has no derivative rule");
+    let function = own.as_ref().or(other.as_ref()).ok_or_else(missing)?;
+    let arguments = known.map(Some).chain(std::iter::repeat(None)).take(function.params().len()).collect();
+    let rule = Rule { function, arguments };
+    if own.is_some() { rule.apply(deltas) } else { rule.apply_transposed(mode, deltas) }
+}
+
+/// The op without its effects, for a computation that is made again.
+fn pure(op: &Custom) -> Result<Custom> {
+    Ok(Custom {
+        primal: prune(&op.primal, &vec![true; op.primal.results().len()], Effects::Drop)?,
+        ..op.clone()
+    })
+}
+
+fn add(a: Option<Delta>, b: Option<Delta>) -> Option<Delta> {
+    a.into_iter().chain(b).reduce(Delta::plus)
+}
+
+pub(super) fn push(
+    op: &Custom,
+    operands: Vec<Tensor>,
+    mut tangents: Deltas,
+) -> Result<(Vec<Tensor>, Deltas)> {
+    let results = super::apply(Op::Custom(op.clone().into()), operands.clone())?;
+    let (of_captures, mut found) = (tangents.split_off(op.inputs), vec![None; results.len()]);
+    if tangents.iter().any(Option::is_some) {
+        found = by_rule(("forward", &op.jvp, &op.vjp), operands.iter().chain(&results).cloned(), tangents)?;
+    }
+    if of_captures.iter().any(Option::is_some) {
+        let (primal, tangents) = (pure(op)?.primal, [vec![None; op.inputs], of_captures].concat());
+        let (_, more) = seam::jvp(&operands, tangents, |operands| replay(&primal, operands))?;
+        found = found.into_iter().zip(more).map(|(a, b)| add(a, b)).collect();
+    }
+    Ok((results, found))
+}
+
+pub(super) fn transpose(
+    op: &Custom,
+    operands: &[Tensor],
+    wanted: &[bool],
+    cotangents: Deltas,
+) -> Result<Deltas> {
+    let (mut found, pure) = (vec![None; operands.len()], pure(op)?);
+    if wanted[op.inputs..].contains(&true) {
+        let wanted = [&vec![false; op.inputs], &wanted[op.inputs..]].concat();
+        let (_, pullback) = seam::vjp(operands, &wanted, |operands| replay(&pure.primal, operands))?;
+        found = pullback.apply_once(cotangents.clone(), Vec::new())?;
+    }
+    if wanted[..op.inputs].contains(&true) {
+        let results = super::apply(Op::Custom(pure.into()), operands.to_vec())?;
+        let known = operands.iter().cloned().chain(results);
+        found.splice(..op.inputs, by_rule(("reverse", &op.vjp, &op.jvp), known, cotangents)?);
+    }
+    Ok(found)
+}

@@ -1,0 +1,120 @@
+//! Proves that a user's rule is linear in its deltas, from its ops alone.
+//!
+//! Only then is its transpose the rule of the other mode, and a zero that goes in a zero that comes out.
+
+use wengert_ir::{Binary, Function, Linalg, Op, Reduction, Unary};
+
+use crate::graph::{Few, is_view, walk};
+
+/// How a value depends on the deltas.
+#[derive(Clone, Copy, PartialEq)]
+enum Degree {
+    Zero,
+    Constant,
+    Linear,
+    Other,
+}
+
+impl Degree {
+    /// That of a sum, or of a choice.
+    fn plus(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Zero, degree) | (degree, Self::Zero) => degree,
+            _ if self == other => self,
+            _ => Self::Other,
+        }
+    }
+
+    fn is_known(self) -> bool {
+        matches!(self, Self::Zero | Self::Constant)
+    }
+}
+
+/// Whether each float result of `rule` is linear in the float parameters that are set in `deltas`.
+pub(super) fn is_linear(rule: &Function, deltas: &[bool]) -> bool {
+    let degree = |(&is_delta, ty): (&bool, &wengert_ir::Type)| match is_delta && ty.dtype.is_float() {
+        true => Degree::Linear,
+        false => Degree::Constant,
+    };
+    let results = degrees(rule, &deltas.iter().zip(rule.param_types()).map(degree).collect::<Vec<_>>());
+    let fits = |(degree, ty): (Degree, &wengert_ir::Type)| {
+        matches!(degree, Degree::Zero | Degree::Linear) || !ty.dtype.is_float()
+    };
+    results.into_iter().zip(rule.result_types()).all(fits)
+}
+
+fn degrees(function: &Function, arguments: &[Degree]) -> Vec<Degree> {
+    let step = |node: &wengert_ir::Node, operands: Few<Degree>| {
+        Ok(control(&node.op, &operands)
+            .unwrap_or_else(|| vec![primitive(&node.op, &operands); node.results().len()]))
+    };
+    walk(function, arguments.iter().copied(), step).expect("no step fails")
+}
+
+fn control(op: &Op, operands: &[Degree]) -> Option<Vec<Degree>> {
+    let sum =
+        |a: Vec<Degree>, b: Vec<Degree>| a.into_iter().zip(b).map(|(a, b)| a.plus(b)).collect::<Vec<_>>();
+    match op {
+        Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) => Some(degrees(op.callees()[0], operands)),
+        Op::Switch(_) | Op::WithSize(_) if operands[0].is_known() => {
+            op.callees().into_iter().map(|callee| degrees(callee, &operands[1..])).reduce(sum)
+        }
+        Op::Scan(scan) => Some(settled(&scan.body, scan.carries, &mut operands.to_vec())),
+        Op::While(repeat) => {
+            let mut arguments = operands.to_vec();
+            let results = settled(&repeat.body, repeat.body.results().len(), &mut arguments);
+            degrees(&repeat.test, &arguments)[0].is_known().then_some(results)
+        }
+        _ => None,
+    }
+}
+
+/// The degrees of a loop's results. `arguments` becomes those of its body's parameters in any step.
+fn settled(body: &Function, carries: usize, arguments: &mut [Degree]) -> Vec<Degree> {
+    loop {
+        let mut results = degrees(body, arguments);
+        results.iter_mut().zip(&arguments[..carries]).for_each(|(next, &now)| *next = next.plus(now));
+        if results[..carries] == arguments[..carries] {
+            return results;
+        }
+        arguments[..carries].copy_from_slice(&results[..carries]);
+    }
+}
+
+fn primitive(op: &Op, operands: &[Degree]) -> Degree {
+    use Degree::{Constant, Linear, Other, Zero};
+    let otherwise = if operands.iter().all(|degree| degree.is_known()) { Constant } else { Other };
+    match (op, operands) {
+        (Op::Scalar(scalar), _) if scalar.to_f64() == 0.0 => Zero,
+        (Op::Constant(constant), _) if constant.bytes().iter().all(|&byte| byte == 0) => Zero,
+        (Op::Unary(Unary::Neg) | Op::Reduce { kind: Reduction::Sum, .. } | Op::CumSum { .. }, &[x]) => x,
+        (Op::Unfold { .. } | Op::Fold { .. } | Op::Barrier, &[x]) => x,
+        (Op::Cast(dtype), &[x]) if dtype.is_float() => x,
+        (Op::Pad { fill, .. }, &[x]) if fill.to_f64() == 0.0 => x,
+        (_, &[x]) if is_view(op) => x,
+        (Op::Binary(Binary::Add | Binary::Sub) | Op::Concat { .. }, _) => {
+            operands.iter().fold(Zero, |a, &b| a.plus(b))
+        }
+        (Op::Binary(Binary::Mul | Binary::MulMasked) | Op::MatMul, &[x, y]) => match (x, y) {
+            (Zero, _) | (_, Zero) => Zero,
+            (Linear, Constant) | (Constant, Linear) => Linear,
+            _ => otherwise,
+        },
+        (Op::Binary(Binary::Div) | Op::Gather { .. } | Op::DynamicSlice { .. }, &[x, by])
+            if by.is_known() =>
+        {
+            x
+        }
+        (Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }) | Op::Recurrence { .. }, &[a, b])
+            if a.is_known() =>
+        {
+            b
+        }
+        (Op::Select, &[by, x, y]) | (Op::Scatter { .. } | Op::DynamicUpdate { .. }, &[x, by, y])
+            if by.is_known() =>
+        {
+            x.plus(y)
+        }
+        _ => otherwise,
+    }
+}

@@ -1,0 +1,160 @@
+//! Decides what the backward loop of a scan finds stacked, and what it computes again.
+//!
+//! Invariant: nothing that is the same in every step is stacked, and nor is a row of an operand.
+//! Invariant: what lies behind a barrier is never stacked. That is all that a checkpoint needs.
+
+use wengert_ir::{Binary, Function, Node, Op, Operands, Result, Scan, Type, Unary, Value};
+
+use crate::graph::{Graph, build, chosen, is_view, spaced};
+use crate::passes::{Effects, Pass, Passes, prune};
+
+pub(super) struct Split {
+    /// The body's carries, and a row of each residual. There is none if nothing is stacked.
+    pub residuals: Option<Function>,
+    /// The step without the carries that change, and with the residuals after its other parameters.
+    pub step: Function,
+    /// For each carry, whether the body returns it as it came.
+    pub fixed: Vec<bool>,
+}
+
+/// When a value of the backward step can be known.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    /// Before either loop.
+    Invariant,
+    /// In either loop, at little cost.
+    Derivable,
+    /// In the forward loop only.
+    Forward,
+    /// In the backward loop only.
+    Backward,
+}
+
+/// Whether computing it again costs less than storing it. A comparison of floats is not, so that it cannot
+/// come out otherwise when a multiply-add is fused.
+fn is_cheap(function: &Function, node: &Node) -> bool {
+    match node.op {
+        Op::Unary(op) => matches!(op, Unary::Neg | Unary::Abs | Unary::Square | Unary::Not),
+        Op::Binary(
+            Binary::Add | Binary::Sub | Binary::Mul | Binary::MulMasked | Binary::And | Binary::Or,
+        ) => true,
+        Op::Binary(op) => op.is_comparison() && !function.ty(node.operands[0]).dtype.is_float(),
+        Op::Cast(dtype) => dtype.is_float() || !function.ty(node.operands[0]).dtype.is_float(),
+        Op::Select | Op::StopGradient | Op::Redirect | Op::DynamicSlice { .. } | Op::Gather { .. } => true,
+        ref op => is_view(op),
+    }
+}
+
+/// Whether `operand` is sure to take no more room than the result of `op` on it.
+fn is_no_larger(op: &Op, operand: &Type, result: &Type) -> bool {
+    let picks = matches!(op, Op::Slice(_) | Op::DynamicSlice { .. } | Op::Gather { .. });
+    !picks && operand.dtype.size() <= result.dtype.size()
+}
+
+fn latest(node: &Node, stages: &[Stage]) -> Stage {
+    node.operands.iter().map(|value| stages[value.index()]).max().unwrap_or(Stage::Invariant)
+}
+
+/// The values of `step` to stack, given the stages of its parameters.
+fn choose(step: &Function, mut stages: Vec<Stage>) -> Vec<Value> {
+    for node in step.nodes() {
+        let stage = match latest(node, &stages) {
+            _ if node.op == Op::Barrier || node.op.has_effects() => Stage::Backward,
+            Stage::Derivable if !is_cheap(step, node) => Stage::Forward,
+            stage => stage,
+        };
+        stages.extend(node.results().map(|_| stage));
+    }
+    let runs_backward = |node: &Node| node.results().all(|value| stages[value.index()] == Stage::Backward);
+    let mut needed = vec![false; step.value_count()];
+    let uses = step.nodes().iter().filter(|node| runs_backward(node)).flat_map(|node| &node.operands);
+    uses.chain(step.results())
+        .for_each(|value| needed[value.index()] = stages[value.index()] == Stage::Forward);
+
+    // A cheap function of one value gives way to that value, which others may need too.
+    for node in step.nodes().iter().rev().filter(|node| is_cheap(step, node)) {
+        let result = node.results().next().expect("a cheap op has one result");
+        let mut changing = node.operands.iter().filter(|value| stages[value.index()] == Stage::Forward);
+        if needed[result.index()]
+            && let Some(&only) = changing.next()
+            && changing.all(|&other| other == only)
+            && is_no_larger(&node.op, step.ty(only), step.ty(result))
+        {
+            (needed[result.index()], needed[only.index()]) = (false, true);
+        }
+    }
+
+    let mut stacked: Vec<Value> = chosen(step.params(), &needed).collect();
+    stacked.iter().for_each(|value| stages[value.index()] = Stage::Derivable);
+    for node in step.nodes() {
+        let follows = is_cheap(step, node) && latest(node, &stages) <= Stage::Derivable;
+        for value in node.results() {
+            if stages[value.index()] == Stage::Forward && (follows || needed[value.index()]) {
+                stages[value.index()] = Stage::Derivable;
+                stacked.extend((!follows).then_some(value));
+            }
+        }
+    }
+    stacked
+}
+
+/// Copies every node of `function` whose operands can be had, and returns all the values. `known` has the
+/// parameters, and any other value that need not be computed.
+fn copy_possible(
+    graph: &mut Graph,
+    function: &Function,
+    mut known: Vec<Option<Value>>,
+) -> Result<Vec<Option<Value>>> {
+    for node in function.nodes() {
+        if let Some(operands) =
+            node.operands.iter().map(|value| known[value.index()]).collect::<Option<Operands>>()
+        {
+            for (old, new) in node.results().zip(graph.copy(node, &operands)?) {
+                known[old.index()].get_or_insert(new);
+            }
+        }
+    }
+    Ok(known)
+}
+
+/// Splits the backward `step` of a scan, whose first parameters are those of the scan's body.
+pub(super) fn split(scan: &Scan, step: &Function) -> Result<Split> {
+    // Sharing first keeps one value from being stacked twice.
+    let tidy = Passes::only(&[Pass::Share, Pass::Prune]);
+    let (body, step) = (&scan.body, &tidy.run(step)?);
+    let fixed: Vec<bool> = (0..scan.carries).map(|k| body.results()[k].index() == k).collect();
+    let stage = |k: usize| match fixed.get(k) {
+        Some(false) => Stage::Forward,
+        None if k < scan.carries + scan.xs => Stage::Derivable,
+        _ if k < body.params().len() => Stage::Invariant,
+        _ => Stage::Backward,
+    };
+    let stages: Vec<Stage> = (0..step.params().len()).map(stage).collect();
+    let kept: Vec<bool> = stages.iter().map(|&stage| stage != Stage::Forward).collect();
+    let stacked = choose(step, stages);
+    let found = |values: &[Option<Value>], wanted: &[Value]| -> Vec<Value> {
+        wanted.iter().map(|value| values[value.index()].expect("a value is stacked or derivable")).collect()
+    };
+    let unknown = || std::iter::repeat(None);
+
+    let residuals = (!stacked.is_empty()).then(|| {
+        let both = build(body.base(), body.param_types().to_vec(), |graph, params| {
+            let carries = graph.inline(body, params)?.into_iter().take(scan.carries);
+            let known = params.iter().copied().map(Some).chain(unknown()).take(step.value_count()).collect();
+            Ok(carries.chain(found(&copy_possible(graph, step, known)?, &stacked)).collect())
+        })?;
+        let pure = prune(&both, &vec![true; both.results().len()], Effects::Drop)?;
+        tidy.run(&pure)
+    });
+
+    let types = chosen(step.param_types(), &kept).chain(stacked.iter().map(|&value| step.ty(value)));
+    let rest = build(step.base(), types.cloned(), |graph, params| {
+        let (own, rows) = params.split_at(params.len() - stacked.len());
+        let mut known: Vec<_> =
+            spaced(own.iter().copied(), &kept).chain(unknown()).take(step.value_count()).collect();
+        stacked.iter().zip(rows).for_each(|(value, &row)| known[value.index()] = Some(row));
+        Ok(found(&copy_possible(graph, step, known)?, step.results()))
+    })?;
+    let step = prune(&rest, &vec![true; rest.results().len()], Effects::Keep)?;
+    Ok(Split { residuals: residuals.transpose()?, step, fixed })
+}

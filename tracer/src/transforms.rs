@@ -1,0 +1,72 @@
+//! What users call. Each takes its trees apart, works on lists, and puts the result together again.
+//!
+//! Invariant: a closure runs even if an operand has failed, since only it can tell the structure of the
+//! failed result.
+
+pub(crate) mod branches;
+pub(crate) mod custom;
+pub(crate) mod implicit;
+pub(crate) mod jacobian;
+pub(crate) mod loops;
+pub(crate) mod vmap;
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{ErrorKind, Result, Site, Type};
+use wengert_tape::seam::{self, Structure, flatten};
+use wengert_tape::{Output, Tensor};
+
+/// The structure of what a closure has returned.
+#[derive(Default)]
+struct Returned(Option<Structure>);
+
+impl Returned {
+    /// The leaves of a closure's result, which must have the structure of any earlier one.
+    fn leaves<O: Output>(&mut self, name: &str, output: O) -> Result<Vec<Tensor>> {
+        let (leaves, structure) = flatten(&&output.into_result()?);
+        match &self.0 {
+            Some(earlier) if *earlier != structure => Err(misfit(name)),
+            _ => {
+                self.0 = Some(structure);
+                Ok(leaves)
+            }
+        }
+    }
+
+    /// What the transform returns.
+    fn deliver<O: Output>(&self, site: Site, leaves: Result<Vec<Tensor>>) -> O {
+        let structure = || self.0.as_ref().expect("a closure that returns no `Result` has returned a tree");
+        match leaves {
+            Ok(leaves) => O::from_tree(structure().build(leaves)),
+            Err(error) => O::from_error(locate(error, site), |error| structure().failed(&error)),
+        }
+    }
+}
+
+fn misfit(name: &str) -> wengert_ir::Error {
+    report(ErrorKind::Tree, format!("`{name}` needs trees of one structure")).into()
+}
+
+fn types_of(tensors: &[Tensor]) -> Result<Vec<Type>> {
+    tensors.iter().map(|tensor| seam::type_of(tensor).cloned()).collect()
+}
+
+/// Fails unless two lists of types agree. `what` completes "`name` needs".
+fn same_types<'a>(
+    name: &str,
+    what: &str,
+    need: &[Type],
+    got: impl IntoIterator<Item = &'a Type>,
+) -> Result<()> {
+    let Some((need, got)) = need.iter().zip(got).find(|(need, got)| need != got) else { return Ok(()) };
+    let kind = if need.dtype == got.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+    Err(report(kind, format!("`{name}` needs {what}, but got {need} and {got}")).into())
+}
+
+/// Fails unless `got` is a scalar whose dtype `takes` accepts.
+fn need_scalar(name: &str, what: &str, got: &Type, takes: fn(wengert_ir::DType) -> bool) -> Result<()> {
+    if got.rank() == 0 && takes(got.dtype) {
+        return Ok(());
+    }
+    let kind = if takes(got.dtype) { ErrorKind::Shape } else { ErrorKind::DType };
+    Err(report(kind, format!("`{name}` needs {what}, but got {got}")).into())
+}

@@ -1,0 +1,321 @@
+//! Functions with derivative rules of the user's.
+//!
+//! A derivative that meets the function directly calls the rule's closure, which may then read its data. In
+//! a trace the rules are traced too, for the derivatives that will be taken of the traced function.
+
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
+
+use wengert_ir::error::report;
+use wengert_ir::{Assertion, Custom, Error, ErrorKind, Function, Op, Result, Site, Type};
+use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Structure, apply_custom, flatten};
+use wengert_tape::{Output, Tensor, Tree, tensor};
+
+use super::{Returned, misfit, types_of};
+use crate::derive::dense;
+use crate::graph::build;
+use crate::record::{Body, Draft, Params, Session, stage};
+use crate::rules::custom::Rule;
+use crate::rules::{self, Deltas};
+
+/// How deep rules that call custom functions, such as their own, are traced.
+const MAX_DEPTH: usize = 4;
+
+/// From the inputs, the results and the deltas of either, to the deltas of the other.
+pub(super) type ListRule<'a> =
+    dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + 'a;
+
+type TreeRule<I, O> = Arc<dyn Fn(&I, &O, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
+type SharedRule =
+    Arc<dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
+
+/// `f`, with `rule(x, y, dy)` as the cotangent of `x`, where `y` is `f(x)` and `dy` is its cotangent.
+///
+/// A leaf of `y` that nothing used has zeros in `dy`. Forward mode takes the transpose of the rule if that is
+/// linear in `dy`, and is an error if not.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let clip_slope = custom_vjp(Tensor::clone, |_, _, dy| dy.clamp(-1.0, 1.0));
+/// assert_eq!(grad(|x: &Tensor| clip_slope(x) * 5.0)(&tensor(2.0)).item::<f64>()?, 1.0);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn custom_vjp<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<Tree = I>>(
+    f: impl Fn(&I) -> O,
+    rule: impl Fn(&I, &O::Tree, &O::Tree) -> R + Send + Sync + 'static,
+) -> impl Fn(&I) -> O {
+    with_rules(seam::site(), f, None, Some(reverse_rule(rule)))
+}
+
+/// As [`custom_vjp`], but the rule gets an entry for each leaf of `y`, which is `None` if nothing used it.
+///
+/// Where the rule had to be traced before that was known, it gets zeros all the same.
+#[track_caller]
+pub fn custom_vjp_sparse<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<Tree = I>>(
+    f: impl Fn(&I) -> O,
+    rule: impl Fn(&I, &O::Tree, &[Option<Tensor>]) -> R + Send + Sync + 'static,
+) -> impl Fn(&I) -> O {
+    with_rules(seam::site(), f, None, Some(Arc::new(move |x, y, dy| leaves_like(x, rule(x, y, &dy)))))
+}
+
+/// `f`, with `rule(x, y, dx)` as the tangent of `y`, where `y` is `f(x)` and `dx` is the tangent of `x`.
+///
+/// Reverse mode takes the transpose of the rule if that is linear in `dx`, and is an error if not.
+#[track_caller]
+pub fn custom_jvp<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<Tree = O::Tree>>(
+    f: impl Fn(&I) -> O,
+    rule: impl Fn(&I, &O::Tree, &I) -> R + Send + Sync + 'static,
+) -> impl Fn(&I) -> O {
+    with_rules(seam::site(), f, Some(forward_rule(rule)), None)
+}
+
+/// `f`, with both the rule of [`custom_jvp`] and that of [`custom_vjp`].
+#[track_caller]
+pub fn custom_rules<
+    I: Tree + 'static,
+    O: Output<Tree: 'static>,
+    F: Output<Tree = O::Tree>,
+    R: Output<Tree = I>,
+>(
+    f: impl Fn(&I) -> O,
+    forward: impl Fn(&I, &O::Tree, &I) -> F + Send + Sync + 'static,
+    reverse: impl Fn(&I, &O::Tree, &O::Tree) -> R + Send + Sync + 'static,
+) -> impl Fn(&I) -> O {
+    with_rules(seam::site(), f, Some(forward_rule(forward)), Some(reverse_rule(reverse)))
+}
+
+fn forward_rule<I: Tree, O: Tree, R: Output<Tree = O>>(
+    rule: impl Fn(&I, &O, &I) -> R + Send + Sync + 'static,
+) -> TreeRule<I, O> {
+    Arc::new(move |x, y, dx| leaves_like(y, rule(x, y, &or_zeros(x, dx))))
+}
+
+fn reverse_rule<I: Tree, O: Tree, R: Output<Tree = I>>(
+    rule: impl Fn(&I, &O, &O) -> R + Send + Sync + 'static,
+) -> TreeRule<I, O> {
+    Arc::new(move |x, y, dy| leaves_like(x, rule(x, y, &or_zeros(y, dy))))
+}
+
+fn or_zeros<T: Tree>(like: &T, deltas: Vec<Option<Tensor>>) -> T {
+    let mut deltas = deltas.into_iter();
+    like.map_leaves(|leaf| deltas.next().flatten().unwrap_or_else(|| leaf.zeros_like()))
+}
+
+/// The leaves of what a rule returned, once they fit `like`. Those that are not floats become zeros.
+fn leaves_like<T: Tree>(like: &T, returned: impl Output<Tree = T>) -> Result<Vec<Tensor>> {
+    fitted(flatten(&like), flatten(&&returned.into_result()?))
+}
+
+fn fitted(
+    (like, need): (Vec<Tensor>, Structure),
+    (given, got): (Vec<Tensor>, Structure),
+) -> Result<Vec<Tensor>> {
+    let refusal =
+        |message: String| report(ErrorKind::Derivative, format!("a custom rule must give {message}"));
+    if like.len() != given.len() {
+        return Err(refusal(format!("{} derivatives, but gave {}", like.len(), given.len())).into());
+    } else if need != got {
+        return Err(misfit("a custom rule"));
+    }
+    let fit = |(like, given): (&Tensor, Tensor)| match (seam::type_of(like)?, seam::type_of(&given)?) {
+        (need, _) if !need.dtype.is_float() => Ok(seam::zeros_of(need)),
+        (need, got) if need != got => Err(refusal(format!("{need}, but gave {got}")).into()),
+        _ => Ok(given),
+    };
+    like.iter().zip(given).map(fit).collect()
+}
+
+fn with_rules<I: Tree + 'static, O: Output<Tree: 'static>>(
+    site: Site,
+    f: impl Fn(&I) -> O,
+    forward: Option<TreeRule<I, O::Tree>>,
+    reverse: Option<TreeRule<I, O::Tree>>,
+) -> impl Fn(&I) -> O {
+    move |x| {
+        let (leaves, inputs) = flatten(&x);
+        let structures = Arc::new((inputs, OnceLock::new()));
+        let primal = |leaves: Vec<Tensor>| {
+            let (results, outputs) = flatten(&&f(&structures.0.build(leaves)).into_result()?);
+            structures.1.get_or_init(|| outputs);
+            Ok(results)
+        };
+        let on_lists = |rule: &TreeRule<I, O::Tree>| -> SharedRule {
+            let (rule, structures) = (rule.clone(), structures.clone());
+            Arc::new(move |x, y, deltas| {
+                let outputs: &Structure = structures.1.get().expect("a function runs before its rules");
+                rule(&structures.0.build(x), &outputs.build(y), deltas)
+            })
+        };
+        let rules =
+            Rules { forward: forward.as_ref().map(on_lists), reverse: reverse.as_ref().map(on_lists) };
+        let results = seam::at(site, || WithRules { primal: &primal, rules }.call(leaves));
+        Returned(structures.1.get().cloned()).deliver(site, results)
+    }
+}
+
+#[derive(Clone)]
+struct Rules {
+    forward: Option<SharedRule>,
+    reverse: Option<SharedRule>,
+}
+
+/// A function of lists with its rules, of which there is one at least.
+struct WithRules<'a> {
+    primal: &'a dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>,
+    rules: Rules,
+}
+
+impl WithRules<'_> {
+    fn call(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        match operands.iter().try_for_each(Tensor::check) {
+            Ok(()) => apply_custom(self, operands),
+            Err(error) => stage("custom", Params::like(&operands), &mut |x| (self.primal)(x)).and(Err(error)),
+        }
+    }
+}
+
+impl Rules {
+    /// The deltas that one mode gives for `deltas`.
+    fn apply(&self, is_forward: bool, x: &[Tensor], y: &[Tensor], deltas: Deltas) -> Result<Deltas> {
+        let (own, other) =
+            if is_forward { (&self.forward, &self.reverse) } else { (&self.reverse, &self.forward) };
+        let rule = own.as_ref().or(other.as_ref()).expect("a custom function has a rule");
+        let masked = deltas.iter().flatten().any(|delta| delta.masked);
+        if own.is_none() || masked {
+            let types = types_of(if own.is_some() == is_forward { x } else { y })?;
+            let mut body =
+                |deltas: Vec<Tensor>| rule(x.to_vec(), y.to_vec(), deltas.into_iter().map(Some).collect());
+            match stage("rule", Params::of(types.clone()), &mut body) {
+                Ok(closure) if closure.environment.assigned.is_empty() => {
+                    let hidden = closure.environment.hidden.iter().map(|hidden| hidden.argument().map(Some));
+                    let arguments = types.iter().map(|_| Ok(None)).chain(hidden).collect::<Result<_>>()?;
+                    let (rule, mode) = (
+                        Rule { function: &closure.function, arguments },
+                        if is_forward { "forward" } else { "reverse" },
+                    );
+                    return if own.is_some() {
+                        rule.apply(deltas)
+                    } else {
+                        rule.apply_transposed(mode, deltas)
+                    };
+                }
+                // A rule that reads its data cannot keep a mask, but can still be called.
+                _ if own.is_some() => {}
+                outcome => return Err(outcome.err().unwrap_or_else(assigning_rule)),
+            }
+        }
+        let found =
+            rule(x.to_vec(), y.to_vec(), deltas.into_iter().map(|delta| Some(delta?.tensor)).collect())?;
+        Ok(found.into_iter().map(|value| Some(Delta::new(value, masked))).collect())
+    }
+}
+
+fn assigning_rule() -> Error {
+    report(ErrorKind::Derivative, "a custom rule that assigns a variable cannot be traced").into()
+}
+
+impl Differentiable for WithRules<'_> {
+    fn name(&self) -> &'static str {
+        "custom"
+    }
+
+    fn evaluate(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        if seam::open_trace().is_none() {
+            return (self.primal)(operands).and_then(|results| types_of(&results).map(|_| results));
+        }
+        let rules =
+            [&self.rules.forward, &self.rules.reverse].map(|rule| Some(rule.as_deref()? as &ListRule));
+        staged(operands, &mut |x| (self.primal)(x), rules)
+    }
+
+    fn push(&self, operands: Vec<Tensor>, tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {
+        let results = apply_custom(self, operands.clone())?;
+        self.rules.apply(true, &operands, &results, tangents).map(|tangents| (results, tangents))
+    }
+
+    fn linearize(&self, operands: Vec<Tensor>, _: &[bool]) -> Result<Linearized> {
+        let (results, rules) = (apply_custom(self, operands.clone())?, self.rules.clone());
+        let (saved, connected) = (results.clone(), vec![true; results.len()]);
+        let transpose = Box::new(move |cotangents| rules.apply(false, &operands, &saved, cotangents));
+        Ok(Linearized { results, connected, transpose })
+    }
+}
+
+/// Traces a rule. One that cannot be traced gives its error only if a derivative comes to need it.
+fn trace_rule(
+    session: &mut Session,
+    rule: &ListRule,
+    [x, y, given, returned]: [&[Type]; 4],
+) -> Result<Draft> {
+    thread_local! {
+        static DEPTH: Cell<usize> = const { Cell::new(0) };
+    }
+    struct Restore(usize);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DEPTH.set(self.0);
+        }
+    }
+    let depth = Restore(DEPTH.replace(DEPTH.get() + 1));
+    let params = || Params::of([x, y, given].concat());
+    let traced = if depth.0 < MAX_DEPTH {
+        session.trace(params(), &mut |mut inputs| {
+            let deltas = inputs.split_off(x.len() + y.len()).into_iter().map(Some).collect();
+            let results = inputs.split_off(x.len());
+            rule(inputs, results, deltas)
+        })
+    } else {
+        let message = format!("custom rules that call custom functions are traced only {MAX_DEPTH} deep");
+        Err(report(ErrorKind::Derivative, message).into())
+    };
+    let error = match traced {
+        Ok(draft) if !draft.assigns() => return Ok(draft),
+        Ok(_) => return Err(assigning_rule()),
+        Err(error) => error,
+    };
+    // The line goes on the node, since a message is part of a function's hash.
+    let message = error.to_string().lines().next().unwrap_or_default().to_owned();
+    let fail = Op::Assert(Assertion { kind: error.kind(), message }.into());
+    let site = error.location().unwrap_or_else(seam::site);
+    session.trace(params(), &mut |_| {
+        seam::at(site, || seam::effect(fail.clone(), &[tensor(false)]))?;
+        Ok(dense(vec![None; returned.len()], returned).collect())
+    })
+}
+
+/// Traces a function and its forward and reverse rules, and applies them to `inputs` as one op.
+pub(super) fn staged(
+    inputs: Vec<Tensor>,
+    primal: Body<'_>,
+    rules: [Option<&ListRule>; 2],
+) -> Result<Vec<Tensor>> {
+    let (x, mut session) = (types_of(&inputs)?, Session::default());
+    let primal = session.trace(Params::of(x.clone()), primal)?;
+    if primal.assigns() {
+        return Err(
+            report(ErrorKind::Trace, "a custom function that assigns a variable cannot be traced").into()
+        );
+    }
+    let y: Vec<Type> = primal.result_types().cloned().collect();
+    let jvp = rules[0].map(|rule| trace_rule(&mut session, rule, [&x, &y, &x, &y])).transpose()?;
+    let vjp = rules[1].map(|rule| trace_rule(&mut session, rule, [&x, &y, &y, &x])).transpose()?;
+    let primal = session.finish("custom", primal)?;
+    let mut finish = |base, draft: Option<Draft>| {
+        draft.map(|draft| captures_after_inputs(&session.finish(base, draft)?, &primal, x.len())).transpose()
+    };
+    let (jvp, vjp) = (finish("forward_rule", jvp)?, finish("reverse_rule", vjp)?);
+    let op = Op::Custom(Custom { primal, inputs: x.len(), jvp, vjp }.into());
+    session.environment.call(inputs, |operands| rules::apply(op, operands))
+}
+
+/// `rule`, which takes the captures last, with them where the op passes them.
+fn captures_after_inputs(rule: &Function, primal: &Function, inputs: usize) -> Result<Function> {
+    let (mut types, captures) = (rule.param_types().to_vec(), primal.params().len() - inputs);
+    types[inputs..].rotate_right(captures);
+    build(rule.base(), types, |graph, params| {
+        let mut arguments = params.to_vec();
+        arguments[inputs..].rotate_left(captures);
+        graph.inline(rule, &arguments)
+    })
+}

@@ -1,0 +1,193 @@
+//! The derivative of a root, by the implicit function theorem: `dx = -(∂r/∂x)⁻¹ (∂r/∂θ) dθ`, where θ is
+//! whatever the residual `r` captures. The solver's own steps are never differentiated.
+
+use wengert_ir::error::report;
+use wengert_ir::{Dim, ErrorKind, Function, Op, Result, Span, Type};
+use wengert_tape::seam::{self, Delta, flatten};
+use wengert_tape::{Arg, Output, Tensor, Tree, concat};
+
+use super::custom::staged;
+use super::jacobian::{self, Mode, reshaped};
+use super::{Returned, same_types, types_of};
+use crate::derive::dense;
+use crate::passes::{Effects, prune};
+use crate::record::{Body, Params, stage};
+use crate::replay::replay;
+use crate::rules::Deltas;
+
+type Product<'a> = &'a dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>;
+
+/// Finds `v` with `product(v) = b`.
+type Solver<'a> = &'a dyn Fn(Product<'_>, Vec<Tensor>) -> Result<Vec<Tensor>>;
+
+/// `solution`, with the derivatives that it has as a root of `residual`, for all that `residual` captures.
+///
+/// Find `solution` in any way, on the host too. `residual` returns a tree of the same types, which is zero
+/// there. The derivative solves with its dense Jacobian; see [`implicit_root_with`] for large systems.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let root = |a: &Tensor| {
+///     let found = for_loop(20, a, |_, x| (x + a / x) / 2.0);
+///     implicit_root(&found, |x| x * x - a)
+/// };
+/// assert_eq!(grad(root)(&tensor(4.0)).item::<f64>()?, 0.25);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn implicit_root<X: Tree, O: Output<Tree = X>>(solution: impl Arg<X>, residual: impl Fn(&X) -> O) -> O {
+    of_trees("implicit_root", flatten(&solution), &residual, None)
+}
+
+/// As [`implicit_root`], for a `solution` that `step` leaves as it is.
+#[track_caller]
+pub fn implicit_fixed_point<X: Tree, O: Output<Tree = X>>(
+    solution: impl Arg<X>,
+    step: impl Fn(&X) -> O,
+) -> O {
+    let residual = |x: &X| match step(x).into_result() {
+        Ok(next) => {
+            O::from_tree(next.zip_leaves(x, |next, x| match (seam::type_of(next), seam::type_of(x)) {
+                (Ok(a), Ok(b)) if a == b => next - x,
+                _ => next.clone(),
+            }))
+        }
+        Err(error) => O::from_error(error, |error| x.map_leaves(|_| seam::failed(error.clone()))),
+    };
+    of_trees("implicit_fixed_point", flatten(&solution), &residual, None)
+}
+
+/// As [`implicit_root`], with no Jacobian formed: `solve(product, b)` returns the `v` with `product(v) = b`.
+///
+/// `product` multiplies by the residual's Jacobian in forward mode, and by its transpose in reverse mode.
+#[track_caller]
+pub fn implicit_root_with<X: Tree, O: Output<Tree = X>>(
+    solution: impl Arg<X>,
+    residual: impl Fn(&X) -> O,
+    solve: impl Fn(&dyn Fn(&X) -> X, &X) -> X,
+) -> O {
+    let (leaves, structure) = flatten(&solution);
+    let solver = |product: Product<'_>, b: Vec<Tensor>| {
+        let product =
+            |v: &X| product(flatten(&v).0).map_or_else(|e| structure.failed(&e), |w| structure.build(w));
+        Returned(Some(structure.clone())).leaves("implicit_root_with", solve(&product, &structure.build(b)))
+    };
+    of_trees("implicit_root_with", (leaves, structure.clone()), &residual, Some(&solver))
+}
+
+#[track_caller]
+fn of_trees<X: Tree, O: Output<Tree = X>>(
+    name: &str,
+    (leaves, structure): (Vec<Tensor>, seam::Structure),
+    residual: &dyn Fn(&X) -> O,
+    solver: Option<Solver<'_>>,
+) -> O {
+    let (site, mut returned) = (seam::site(), Returned(Some(structure.clone())));
+    let mut body = |x| returned.leaves(name, residual(&structure.build(x)));
+    let results = seam::at(site, || of_lists(name, &leaves, &mut body, solver));
+    returned.deliver(site, results)
+}
+
+fn of_lists(
+    name: &str,
+    solution: &[Tensor],
+    residual: Body<'_>,
+    solver: Option<Solver<'_>>,
+) -> Result<Vec<Tensor>> {
+    let types = types_of(solution)?;
+    if types.iter().any(|ty| !ty.dtype.is_float() || (solver.is_none() && ty.dtype != types[0].dtype)) {
+        return Err(report(
+            ErrorKind::DType,
+            format!("`{name}` needs floats of one dtype, but got {types:?}"),
+        )
+        .into());
+    }
+    let closure = stage("residual", Params::of(types.clone()), residual)?;
+    same_types(name, "a result of the solution's types", &types, closure.function.result_types())?;
+    let own: Vec<bool> = (0..closure.function.results().len()).map(|k| k < types.len()).collect();
+    let system = System { residual: prune(&closure.function, &own, Effects::Drop)?, types, solver };
+    let captures =
+        closure.environment.hidden.iter().map(|hidden| hidden.argument()).collect::<Result<_>>()?;
+    let solution: Vec<Tensor> = solution.iter().map(Tensor::stop_gradient).collect();
+    let forward = |theta, x, tangents| system.forward(theta, x, tangents);
+    let reverse = |theta, x, cotangents| system.reverse(theta, x, cotangents);
+    staged(captures, &mut |_| Ok(solution.clone()), [Some(&forward), Some(&reverse)])
+}
+
+struct System<'a> {
+    /// `(x…, θ…) -> (r…)`.
+    residual: Function,
+    types: Vec<Type>,
+    solver: Option<Solver<'a>>,
+}
+
+fn as_deltas(values: impl IntoIterator<Item = Tensor>, masked: bool) -> Deltas {
+    values.into_iter().map(|value| Some(Delta::new(value, masked))).collect()
+}
+
+impl System<'_> {
+    fn at(&self, x: &[Tensor], theta: &[Tensor]) -> Result<Vec<Tensor>> {
+        replay(&self.residual, [x, theta].concat())
+    }
+
+    fn forward(
+        &self,
+        theta: Vec<Tensor>,
+        x: Vec<Tensor>,
+        tangents: Vec<Option<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        // The zeros that stand for a capture without a tangent must stay zeros.
+        let tangents = as_deltas(tangents.into_iter().flatten(), true);
+        let (_, pushed) = seam::jvp(&theta, tangents, |theta| self.at(&x, &theta))?;
+        self.solve(&x, &theta, false, dense(pushed, &self.types).collect())
+    }
+
+    fn reverse(
+        &self,
+        theta: Vec<Tensor>,
+        x: Vec<Tensor>,
+        cotangents: Vec<Option<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let adjoint = self.solve(&x, &theta, true, cotangents.into_iter().flatten().collect())?;
+        let (_, pullback) = seam::vjp(&theta, &vec![true; theta.len()], |theta| self.at(&x, &theta))?;
+        Ok(dense(pullback.apply_once(as_deltas(adjoint, false), Vec::new())?, &types_of(&theta)?).collect())
+    }
+
+    /// `-J⁻¹ b`, or the same with the transpose of the Jacobian `J`.
+    fn solve(&self, x: &[Tensor], theta: &[Tensor], transposed: bool, b: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let (at, b) = (|x: Vec<Tensor>| self.at(&x, theta), b.into_iter().map(|b| -b).collect());
+        let solved = match self.solver {
+            None => {
+                self.solve_densely(jacobian::of_lists(Mode::Forward, x.to_vec(), &mut { at })?, transposed, b)
+            }
+            Some(solver) if transposed => {
+                let (_, pullback) = seam::vjp(x, &vec![true; x.len()], at)?;
+                solver(
+                    &|v| Ok(dense(pullback.apply(as_deltas(v, false), Vec::new())?, &self.types).collect()),
+                    b,
+                )?
+            }
+            Some(solver) => {
+                solver(&|v| Ok(dense(seam::jvp(x, as_deltas(v, false), at)?.1, &self.types).collect()), b)?
+            }
+        };
+        same_types("implicit_root_with", "a solver that keeps the types", &self.types, &types_of(&solved)?)?;
+        Ok(solved)
+    }
+
+    fn solve_densely(&self, blocks: Vec<Vec<Tensor>>, transposed: bool, b: Vec<Tensor>) -> Vec<Tensor> {
+        let counts: Vec<Dim> = self.types.iter().map(Type::count).collect();
+        let row = |(blocks, rows): (Vec<Tensor>, &Dim)| {
+            concat(blocks.into_iter().zip(&counts).map(|(block, columns)| block.reshape((rows, columns))), 1)
+        };
+        let matrix = concat(blocks.into_iter().zip(&counts).map(row), 0);
+        let b = concat(b.iter().map(Tensor::flatten), 0);
+        let (solved, mut start) = (if transposed { matrix.t() } else { matrix }.solve(&b), Dim::from(0));
+        let piece = |ty: &Type| {
+            let span = Span { axis: 0, start: start.clone(), step: 1, len: ty.count() };
+            start = &start + ty.count();
+            reshaped(seam::apply(Op::Slice(span), [solved.clone()]), &[&ty.shape])
+        };
+        self.types.iter().map(piece).collect()
+    }
+}
