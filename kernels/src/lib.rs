@@ -13,6 +13,8 @@ pub mod math;
 pub mod matmul;
 pub mod pool;
 mod seams;
+#[cfg(test)]
+mod testing;
 
 pub use array::Array;
 pub use element::Element;

@@ -15,7 +15,6 @@ use wengert_ir::{DType, Linalg, Result, Scalar, Type, Unary};
 use super::{assemble, elementwise};
 use crate::array::out_of_memory;
 use crate::layout::{Axis, Nest, broadcast_stride, length};
-use crate::math::{self, Single};
 use crate::matmul::{self, Batch, Matrix, Sizes};
 use crate::{Array, pool};
 
@@ -247,7 +246,7 @@ fn copy_rows(out: &mut [f64], from: MatRef<'_, f64>, source_of: impl Fn(usize) -
 }
 
 fn scalar(op: Unary, x: f64) -> f64 {
-    math::unary(&Single::<f64, false>::default(), op, x)
+    super::loops::of_scalar(op, x)
 }
 
 /// `fraction · SCALE^power`: a product that cannot overflow or underflow on the way.

@@ -5,7 +5,7 @@ use wengert_ir::{Binary, DType, Unary};
 
 #[cfg(target_arch = "x86_64")]
 use crate::math::Avx2;
-use crate::math::{self, Native, Single};
+use crate::math::{self, Function, Native, Single, Visitor};
 
 /// The most elements that a loop reads at once.
 pub(super) const CHUNK: usize = 16;
@@ -112,72 +112,75 @@ macro_rules! plain {
     };
 }
 
-/// Computes `count` elements, at most one register's worth, of the unary or binary op numbered `OP`.
+/// Computes `count` elements, at most one register's worth.
 #[inline(always)]
-unsafe fn register<L: Native, const BINARY: bool, const OP: usize>(
-    out: *mut L::Element,
-    [a, b]: [&mut Stream; 2],
-    count: usize,
-) {
+unsafe fn register<L: Native, F: Function>(out: *mut L::Element, [a, b]: [&mut Stream; 2], count: usize) {
     // SAFETY: the caller's machine has these lanes, and its streams have `count` more elements.
     unsafe {
         let l = L::new();
         let x = l.load(a.take(count), count);
-        let result = if BINARY {
-            math::fixed_binary::<L, OP>(&l, x, l.load(b.take(count), count))
-        } else {
-            math::fixed_unary::<L, OP>(&l, x)
-        };
-        l.store(out, count, result);
+        let y = if F::IS_BINARY { l.load(b.take(count), count) } else { x };
+        l.store(out, count, F::apply(&l, x, y));
     }
 }
 
 #[inline(always)]
-unsafe fn registers<L: Native, const BINARY: bool, const OP: usize>(
-    out: *mut u8,
-    operands: &[Stream; 3],
-    len: usize,
-) {
+unsafe fn registers<L: Native, F: Function>(out: *mut u8, operands: &[Stream; 3], len: usize) {
     let ([mut a, mut b, _], out) = (*operands, out.cast::<L::Element>());
     let rest = len % L::WIDTH;
     // SAFETY: the contract of a `Loop`.
     unsafe {
         let mut done = 0;
         while done < len - rest {
-            register::<L, BINARY, OP>(out.add(done), [&mut a, &mut b], L::WIDTH);
+            register::<L, F>(out.add(done), [&mut a, &mut b], L::WIDTH);
             done += L::WIDTH;
         }
         if rest > 0 {
-            register::<L, BINARY, OP>(out.add(done), [&mut a, &mut b], rest);
+            register::<L, F>(out.add(done), [&mut a, &mut b], rest);
         }
     }
 }
 
-/// The loop of a float op, from its definition in [`math`].
-macro_rules! lanes {
-    ($float:ty, $binary:literal, $op:expr) => {
-        best_build!(fn(out: *mut u8, operands: &[Stream; 3], len: usize) {
-            registers::<Single<$float, { cfg!(target_arch = "aarch64") }>, $binary, { $op as usize }>(out, operands, len)
+/// Finds the loop of a float op from its definition in [`math`].
+struct OfFloats(DType);
+
+impl Visitor for OfFloats {
+    type Output = Loop;
+
+    #[inline(always)]
+    fn visit<F: Function>(self) -> Loop {
+        const FUSED: bool = cfg!(target_arch = "aarch64");
+        unsafe fn anywhere<L: Native, F: Function>(out: *mut u8, operands: &[Stream; 3], len: usize) {
+            // SAFETY: the contract of a `Loop`.
+            unsafe { registers::<L, F>(out, operands, len) }
+        }
+        #[cfg(target_arch = "x86_64")]
+        if math::host_fuses() {
+            #[target_feature(enable = "avx2,fma")]
+            unsafe fn wide<L: Native, F: Function>(out: *mut u8, operands: &[Stream; 3], len: usize) {
+                // SAFETY: the same, on a machine with AVX2.
+                unsafe { registers::<L, F>(out, operands, len) }
+            }
+            return if self.0 == DType::F32 { wide::<Avx2<f32>, F> } else { wide::<Avx2<f64>, F> };
+        }
+        if self.0 == DType::F32 {
+            anywhere::<Single<f32, FUSED>, F>
         } else {
-            registers::<Avx2<$float>, $binary, { $op as usize }>(out, operands, len)
-        })
-    };
+            anywhere::<Single<f64, FUSED>, F>
+        }
+    }
+}
+
+/// A unary op on floats, of one number.
+pub(super) fn of_scalar(op: Unary, mut x: f64) -> f64 {
+    let (run, place) = (unary(op, DType::F64).expect("the op takes floats"), (&raw mut x).cast::<u8>());
+    // SAFETY: a loop may work in place.
+    unsafe { run(place, &[Stream::dense(place), Stream::NONE, Stream::NONE], 1) };
+    x
 }
 
 /// The loop of a unary op, if it takes this dtype.
 pub(super) fn unary(op: Unary, dtype: DType) -> Option<Loop> {
-    macro_rules! floats {
-        ($float:ty) => {
-            floats!($float: Neg Abs Sign Square Floor Ceil Round Sqrt Rsqrt Exp ExpM1 Ln Ln1p Sin Cos Tan Asin Acos
-                Atan Sinh Cosh Tanh Erf Erfc Sigmoid Softplus LnGamma)
-        };
-        ($float:ty: $($name:ident)*) => {
-            match op {
-                $(Unary::$name => lanes!($float, false, Unary::$name),)*
-                Unary::Not => return None,
-            }
-        };
-    }
     macro_rules! integers {
         ($t:ty) => {
             match op {
@@ -191,8 +194,7 @@ pub(super) fn unary(op: Unary, dtype: DType) -> Option<Loop> {
         };
     }
     Some(match dtype {
-        DType::F32 => floats!(f32),
-        DType::F64 => floats!(f64),
+        DType::F32 | DType::F64 => math::visit_unary(op, OfFloats(dtype))?,
         DType::I32 => integers!(i32),
         DType::I64 => integers!(i64),
         DType::Bool if op == Unary::Not => plain!(|x: u8| x ^ 1),
@@ -212,15 +214,6 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<Loop> {
                 Binary::Gt => plain!($($wide)? |x: $t, y: $t| x > y),
                 Binary::Ge => plain!($($wide)? |x: $t, y: $t| x >= y),
                 _ => return None,
-            }
-        };
-    }
-    macro_rules! floats {
-        ($float:ty) => { floats!($float: Add Sub Mul MulMasked Div FloorDiv Rem Pow Atan2 Hypot Polygamma Max Min) };
-        ($float:ty: $($name:ident)*) => {
-            match op {
-                $(Binary::$name => lanes!($float, true, Binary::$name),)*
-                _ => comparisons!($float, wide),
             }
         };
     }
@@ -252,8 +245,9 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<Loop> {
         }};
     }
     Some(match (dtype, op) {
-        (DType::F32, _) => floats!(f32),
-        (DType::F64, _) => floats!(f64),
+        (DType::F32, _) if op.is_comparison() => comparisons!(f32, wide),
+        (DType::F64, _) if op.is_comparison() => comparisons!(f64, wide),
+        (DType::F32 | DType::F64, _) => math::visit_binary(op, OfFloats(dtype))?,
         (DType::I32, _) => integers!(i32),
         (DType::I64, Binary::Threefry) => plain!(wide |key: u64, counter: u64| math::threefry(key, counter)),
         (DType::I64, _) => integers!(i64),

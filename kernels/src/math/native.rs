@@ -33,8 +33,11 @@ macro_rules! methods {
 pub(super) use methods;
 
 /// One lane of `T`, in plain Rust. The compiler vectorises loops of it for the baseline instruction set.
-#[derive(Default)]
 pub(crate) struct Single<T, const FUSED: bool>(std::marker::PhantomData<T>);
+
+impl<T, const FUSED: bool> Single<T, FUSED> {
+    pub const NEW: Self = Self(std::marker::PhantomData);
+}
 
 macro_rules! single {
     ($float:ty, $bits:ty, $evaluate:ident) => {
@@ -88,7 +91,7 @@ macro_rules! single {
 
             #[inline(always)]
             unsafe fn new() -> Self {
-                Self::default()
+                Self::NEW
             }
 
             #[inline(always)]
