@@ -1,1 +1,32 @@
-//! Fusion and native code generation for wengert.
+//! Compiles a function to native code.
+//!
+//! Data goes one way: `graph` → `fusion` → `lower` → `loops` → `clif` or `avx2` → `runtime`.
+//!
+//! Invariant: nothing here knows of tensors, tapes or derivatives.
+//! Invariant: every index is clamped before it forms an address, so no data can make code stray.
+
+mod abi;
+mod affine;
+mod avx2;
+mod clif;
+mod fusion;
+mod graph;
+mod link;
+mod loops;
+mod lower;
+mod program;
+mod runtime;
+mod stage;
+mod target;
+
+pub use runtime::{Compiled, Input, KernelProfile, Output, Profile};
+pub use stage::{Stage, describe};
+pub use target::{Options, Target};
+use wengert_ir::{Function, Result};
+
+/// Compiles `function`, whose sizes must be numbers, for this machine.
+pub fn compile(function: &Function, options: &Options) -> Result<Compiled> {
+    let machine = target::Machine::host(options)?;
+    let program = lower::lower(&graph::legalise(function)?, function.params().len(), machine.fuses)?;
+    Compiled::new(function, program, &machine, options.profile)
+}

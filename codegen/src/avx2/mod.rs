@@ -1,0 +1,67 @@
+//! Emits a vectorised kernel as 256-bit x86-64 code, which Cranelift cannot.
+//!
+//! It makes one pass, allocating registers as it goes. Every value is in a `ymm` register, and the
+//! general registers hold only addresses and counters.
+//!
+//! Invariant: each lane gets the same bits as from Cranelift's code.
+//! Invariant: no access touches a byte outside its own lanes, so a tail never reads past a buffer.
+
+mod address;
+mod arithmetic;
+mod assembler;
+mod control;
+mod lifetimes;
+mod registers;
+mod transfer;
+
+use hashbrown::HashMap;
+use iced_x86::MemoryOperand;
+
+use self::address::Streams;
+use self::assembler::Assembler;
+pub(crate) use self::assembler::{ALIGNMENT, Assembled};
+use self::lifetimes::Lifetimes;
+use self::registers::Registers;
+use crate::abi::Patches;
+use crate::loops::{Code, Val};
+use crate::program::Layout;
+
+/// The bytes in a vector.
+pub(crate) const VECTOR: usize = 32;
+
+struct Emitter<'a> {
+    code: &'a Code,
+    layout: &'a Layout,
+    patches: &'a mut Patches,
+    a: Assembler,
+    lifetimes: Lifetimes,
+    registers: Registers,
+    streams: Streams,
+    /// Where the counter of each outer loop is kept.
+    counters: HashMap<Val, MemoryOperand>,
+    /// The counter of the open innermost loop, which is in a register.
+    innermost: Option<Val>,
+    /// The number of the statement being emitted, as `lifetimes` counts them.
+    now: u32,
+    /// That of the start of the open loop.
+    loop_start: u32,
+}
+
+/// The machine code of `fn(frame, task)`, which keeps `scratch` bytes on its stack.
+pub(crate) fn assemble(code: &Code, layout: &Layout, scratch: usize, patches: &mut Patches) -> Assembled {
+    let mut emitter = Emitter {
+        code,
+        layout,
+        patches,
+        a: Assembler::new(scratch),
+        lifetimes: Lifetimes::of(code),
+        registers: Registers::new(code.values.len()),
+        streams: Streams::default(),
+        counters: HashMap::new(),
+        innermost: None,
+        now: 0,
+        loop_start: 0,
+    };
+    emitter.body(&code.body);
+    emitter.a.finish()
+}

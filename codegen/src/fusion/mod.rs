@@ -1,0 +1,77 @@
+//! Fusion: decides which values are stored, which loops they share, and in what order all of it runs.
+//!
+//! 1. `storage` picks the *stored* nodes. Every other node is recomputed wherever it is read.
+//! 2. `member` gives each large stored node a nest of loops, and finds what it reads.
+//! 3. `nest` merges nests from the outermost loop inwards, wherever the reads allow.
+//! 4. `schedule` orders the resulting kernels among the other steps.
+//!
+//! Invariant: nothing here depends on the target or on the number of threads.
+
+mod member;
+mod nest;
+mod print;
+mod reads;
+mod schedule;
+mod storage;
+
+use wengert_ir::Result;
+
+pub(crate) use self::member::Member;
+pub(crate) use self::print::describe;
+pub(crate) use self::reads::reads_from;
+pub(crate) use self::schedule::BLOCK_ROWS;
+pub(crate) use self::storage::in_registers;
+use crate::graph::{Id, Region};
+
+/// How one region runs.
+pub(crate) struct Plan {
+    pub steps: Vec<Step>,
+    /// For each node, whether it is computed once and kept.
+    pub stored: Vec<bool>,
+}
+
+pub(crate) struct Step {
+    pub work: Work,
+    /// The stored nodes that it reads from earlier steps, each once.
+    pub reads: Vec<Id>,
+}
+
+pub(crate) enum Work {
+    /// A node in registers, a call to the host, or control flow.
+    Single(Id),
+    Kernel(Kernel),
+    /// Products and kernels that work on the same rows. Each task takes a block of rows through all
+    /// of them, while the block is in its cache.
+    Pipeline(Vec<Step>),
+}
+
+/// Stored nodes that are computed within one outer loop.
+pub(crate) struct Kernel {
+    pub members: Vec<Member>,
+    pub nest: Vec<Item>,
+}
+
+/// What the body of a loop does.
+pub(crate) enum Item {
+    /// Computes the member at this position of the kernel's list.
+    Member(usize),
+    Loop(Vec<Item>),
+}
+
+impl Item {
+    /// Adds the members within `items`, at any depth, to `found`.
+    pub fn members(items: &[Self], found: &mut Vec<usize>) {
+        for item in items {
+            match item {
+                Self::Member(member) => found.push(*member),
+                Self::Loop(inner) => Self::members(inner, found),
+            }
+        }
+    }
+}
+
+pub(crate) fn plan(region: &Region) -> Result<Plan> {
+    let storage = storage::choose(region)?;
+    let steps = schedule::schedule(region, &storage);
+    Ok(Plan { steps, stored: storage.stored })
+}

@@ -1,0 +1,282 @@
+//! Turns each primitive of a function into nodes of the graph.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use wengert_ir::error::{locate, report};
+use wengert_ir::{
+    Binary, Combine, DType, Dim, Error, ErrorKind, Function, Op, Reduction, Result, Scalar, Span, Type, dim,
+};
+
+use super::build::Graph;
+use super::{DYNAMIC, Extents, Host, Id, Kind, Map, Region, Update, View, Window, count, identity};
+use crate::affine::Affine;
+
+/// Products with no side longer than this are generated: a library call costs more than they do.
+const TINY_SIDE: usize = 8;
+/// So are products that add this few terms, which are bound by writing their result.
+const FEW_TERMS: usize = 4;
+
+/// The graph of `function`, whose sizes must be numbers.
+pub(crate) fn legalise(function: &Function) -> Result<Region> {
+    let mut legaliser = Legaliser::default();
+    let mut inputs = Vec::new();
+    for (position, ty) in function.param_types().iter().enumerate() {
+        let shape = legaliser.extents(ty)?;
+        inputs.push(legaliser.graph.add(Kind::Param(position), &[], ty.dtype, &shape));
+    }
+    let results = legaliser.inline(function, &inputs)?;
+    Ok(legaliser.finish(&results))
+}
+
+#[derive(Default)]
+pub(super) struct Legaliser {
+    pub graph: Graph,
+    /// The sizes that are known at run time, and the nodes that hold them.
+    pub sizes: Vec<(Dim, Id)>,
+}
+
+pub(crate) fn unsupported(what: String) -> Error {
+    report(ErrorKind::Unsupported, format!("cannot compile {what}")).into()
+}
+
+impl Legaliser {
+    pub fn finish(self, results: &[Id]) -> Region {
+        let results = results.iter().map(|&result| self.graph.whole(result)).collect();
+        super::tidy::tidy(Region { results, ..self.graph.region })
+    }
+
+    /// The node that holds the value of `size`.
+    pub fn size(&mut self, size: &Dim) -> Result<Id> {
+        match (self.sizes.iter().rfind(|(named, _)| named == size), dim::number(size)) {
+            (Some(&(_, id)), _) => Ok(id),
+            (None, Some(number)) => Ok(self.graph.scalar(Scalar::I64(number))),
+            (None, None) => Err(unsupported(format!("with the size `{size}` unknown"))),
+        }
+    }
+
+    pub fn extents(&self, ty: &Type) -> Result<Extents> {
+        let extent = |(axis, dim): (usize, &Dim)| match dim::number(dim) {
+            Some(extent) => Ok(extent as usize),
+            None if axis == 0 && self.sizes.iter().any(|(named, _)| named == dim) => Ok(DYNAMIC),
+            None => Err(unsupported(format!("a value of type {ty} with the size `{dim}` unknown"))),
+        };
+        ty.shape.iter().enumerate().map(extent).collect()
+    }
+
+    /// Adds the body of `function`, and returns its results.
+    pub fn inline(&mut self, function: &Function, arguments: &[Id]) -> Result<Vec<Id>> {
+        let mut ids = Vec::with_capacity(function.value_count());
+        ids.extend(arguments);
+        let caller = self.graph.site;
+        for node in function.nodes() {
+            self.graph.site = node.site.or(caller);
+            let operands: SmallVec<[Id; 4]> = node.operands.iter().map(|value| ids[value.index()]).collect();
+            let types: SmallVec<[&Type; 1]> = node.results().map(|value| function.ty(value)).collect();
+            self.op(&node.op, &operands, &types, &mut ids).map_err(|error| locate(error, node.site))?;
+        }
+        self.graph.site = caller;
+        Ok(function.results().iter().map(|value| ids[value.index()]).collect())
+    }
+
+    fn op(&mut self, op: &Op, operands: &[Id], types: &[&Type], results: &mut Vec<Id>) -> Result<()> {
+        let has_rows = operands.iter().any(|&x| self.graph[x].is_dynamic());
+        if has_rows && !works_by_row(op) {
+            return Err(unsupported(format!("`{}` on the residuals of an unbounded loop", op.name())));
+        }
+        match op {
+            Op::Call(callee) | Op::Checkpoint(callee) => results.extend(self.inline(callee, operands)?),
+            Op::Custom(custom) => results.extend(self.inline(&custom.primal, operands)?),
+            Op::Switch(branches) => results.extend(self.switch(branches, operands, types)?),
+            Op::While(repeat) => results.extend(self.repeat(repeat, operands)?),
+            Op::Scan(scan) => results.extend(self.scan(scan, operands, types)?),
+            Op::WithSize(sized) => results.extend(self.with_size(sized, operands)?),
+            Op::Assert(assertion) => {
+                let graph = &mut self.graph;
+                let mut scalars = vec![graph.reduce_all(Reduction::All, operands[0])];
+                if let Some(&witness) = operands.get(1) {
+                    let (witness, least) =
+                        (graph.cast(witness, DType::I64), graph.scalar(Scalar::I64(i64::MIN)));
+                    let offending = graph.select(operands[0], least, witness);
+                    scalars.push(graph.reduce_all(Reduction::Max, offending));
+                }
+                graph.add(Kind::Check(assertion.clone()), &scalars, DType::Bool, &[0]);
+            }
+            Op::Print(_) | Op::Assign => drop(self.host(op, operands, DType::Bool, &[0])),
+            _ => {
+                let (dtype, shape) = (types[0].dtype, self.extents(types[0])?);
+                results.push(match count(&shape) {
+                    0 => self.graph.filled(Scalar::zero(dtype), &shape),
+                    _ => self.value(op, operands, dtype, &shape)?,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// The one result of `op`, which is not empty.
+    fn value(&mut self, op: &Op, operands: &[Id], dtype: DType, shape: &[usize]) -> Result<Id> {
+        let graph = &mut self.graph;
+        let x = operands.first().copied().unwrap_or(Id(0));
+        Ok(match op {
+            Op::Scalar(scalar) => graph.scalar(*scalar),
+            Op::Constant(constant) if count(shape) == 1 => graph.filled(constant.element(0), shape),
+            Op::Constant(constant) => graph.add(Kind::Data(constant.clone()), &[], dtype, shape),
+            Op::Size(size) => self.size(size)?,
+            Op::Iota { .. } => graph.add(Kind::Iota, &[], dtype, shape),
+            Op::Unary(op) => graph.map(Map::Unary(*op), operands, dtype, shape),
+            Op::Binary(op) => graph.map(Map::Binary(*op), operands, dtype, shape),
+            Op::Select => graph.map(Map::Select, operands, dtype, shape),
+            Op::Cast(_) => graph.cast(x, dtype),
+            Op::Reduce { kind, axes } => graph.reduce(*kind, x, *axes),
+            Op::Reshape(_) => graph.reshape(x, shape),
+            Op::Broadcast(_) => graph.broadcast(x, shape),
+            Op::Transpose(axes) => {
+                let mut view = identity(shape);
+                axes.iter().enumerate().for_each(|(to, &from)| view[from] = Affine::symbol(to));
+                graph.view(x, &view, shape)
+            }
+            Op::Slice(span) => graph.view(x, &spanning(span, shape.len())?, shape),
+            Op::Pad { span, fill } => self.pad(x, span, *fill, shape)?,
+            Op::Concat { axis } => graph.join(operands, *axis, shape),
+            Op::Unfold { window, .. } => graph.view(x, &windows(window, shape.len()), shape),
+            Op::Fold { window, .. } => {
+                let zeros = graph.filled(Scalar::zero(dtype), shape);
+                let window = Window { view: windows(window, shape.len() + 1), axis: window.axis };
+                graph.update(zeros, x, None, Update { window, combine: Combine::Add, disjoint: false })
+            }
+            Op::Gather { axis } | Op::Scatter { axis, .. } => {
+                let len = graph[x].shape[*axis];
+                if len == 0 {
+                    return Ok(graph.filled(Scalar::zero(dtype), shape));
+                }
+                let positions = graph.positions(operands[1], len, len - 1);
+                let mut window = Window { view: identity(&graph[x].shape), axis: *axis };
+                window.view[*axis] = Affine::constant(0);
+                match *op {
+                    Op::Scatter { combine, .. } => graph.update(
+                        x,
+                        operands[2],
+                        Some(positions),
+                        Update { window, combine, disjoint: false },
+                    ),
+                    _ => graph.lookup(x, positions, window, shape),
+                }
+            }
+            Op::DynamicSlice { axis, .. } => {
+                let len = graph[x].shape[*axis];
+                let start = graph.positions(operands[1], len, len - shape[*axis]);
+                graph.lookup(x, start, Window { view: identity(shape), axis: *axis }, shape)
+            }
+            &Op::DynamicUpdate { axis, combine } => {
+                let (len, values) = (shape[axis], operands[2]);
+                let start = graph.positions(operands[1], len, len - graph[values].shape[axis]);
+                let window = Window { view: identity(shape), axis };
+                graph.update(x, values, Some(start), Update { window, combine, disjoint: true })
+            }
+            Op::MatMul => self.product(x, operands[1], shape),
+            Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. } | Op::Linalg(_) => {
+                self.host(op, operands, dtype, shape)
+            }
+            Op::StopGradient | Op::Redirect | Op::Barrier => x,
+            Op::Call(_)
+            | Op::Checkpoint(_)
+            | Op::Custom(_)
+            | Op::Switch(_)
+            | Op::While(_)
+            | Op::Scan(_)
+            | Op::WithSize(_)
+            | Op::Assert(_)
+            | Op::Print(_)
+            | Op::Assign => unreachable!("`{}` has a list of results", op.name()),
+        })
+    }
+
+    fn host(&mut self, op: &Op, operands: &[Id], dtype: DType, shape: &[usize]) -> Id {
+        let graph = &mut self.graph;
+        let types = operands.iter().map(|&x| Type::new(graph[x].dtype, graph.shape(x))).collect();
+        let wholes: Vec<Id> = operands.iter().map(|&x| graph.whole(x)).collect();
+        graph.add(Kind::Host(Arc::new(Host { op: op.clone(), operands: types })), &wholes, dtype, shape)
+    }
+
+    fn pad(&mut self, x: Id, span: &Span, fill: Scalar, shape: &[usize]) -> Result<Id> {
+        let (graph, axis) = (&mut self.graph, span.axis);
+        let len = graph[x].shape[axis];
+        if len == 0 {
+            return Ok(graph.filled(fill, shape));
+        }
+        if span.step.unsigned_abs() > 1 && len > 1 {
+            let (filled, window) =
+                (graph.filled(fill, shape), Window { view: spanning(span, shape.len())?, axis });
+            return Ok(graph.update(
+                filled,
+                x,
+                None,
+                Update { window, combine: Combine::Replace, disjoint: true },
+            ));
+        }
+        let (mut middle, mut before) = (x, span.start.get()?);
+        if span.step < 0 {
+            let flip = Span { axis, start: (len - 1).into(), step: -1, len: len.into() };
+            middle = graph.view(x, &spanning(&flip, shape.len())?, &graph.shape(x));
+            before -= len - 1;
+        }
+        let [front, back] = [before, shape[axis] - before - len].map(|extent| {
+            let mut margin = Extents::from(shape);
+            margin[axis] = extent;
+            graph.filled(fill, &margin)
+        });
+        Ok(graph.join(&[front, middle, back], axis, shape))
+    }
+
+    fn product(&mut self, a: Id, b: Id, shape: &[usize]) -> Id {
+        let (graph, batch) = (&mut self.graph, shape.len() - 2);
+        let (m, k, n, dtype) = (shape[batch], graph[a].shape[batch + 1], shape[batch + 1], graph[a].dtype);
+        if dtype.is_float() && m.min(n) > 1 && k > FEW_TERMS && m.max(k).max(n) > TINY_SIDE {
+            let [a, b] = [(a, [m, k]), (b, [k, n])]
+                .map(|(x, own)| graph.broadcast(x, &[&shape[..batch], &own].concat()));
+            return graph.add(Kind::Product, &[a, b], dtype, shape);
+        }
+        if k == 0 {
+            return graph.filled(Scalar::zero(dtype), shape);
+        }
+        let terms = [&shape[..batch], &[m, k, n]].concat();
+        let [left, right] = [(a, 0), (b, 1)].map(|(x, skip)| {
+            let axes: View = (0..batch).chain([batch + skip, batch + skip + 1]).map(Affine::symbol).collect();
+            let view: View = identity(&graph[x].shape).iter().map(|position| position.at(&axes)).collect();
+            graph.view(x, &view, &terms)
+        });
+        let products = graph.binary(Binary::Mul, left, right);
+        graph.reduce(Reduction::Sum, products, [batch + 1].into_iter().collect())
+    }
+}
+
+/// Whether each row of the result needs only the same row of the operands.
+fn works_by_row(op: &Op) -> bool {
+    match op {
+        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Scan(_) => true,
+        Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) => true,
+        Op::StopGradient | Op::Redirect | Op::Barrier | Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) => {
+            true
+        }
+        Op::Slice(span) | Op::Pad { span, .. } => span.axis > 0,
+        Op::Concat { axis } => *axis > 0,
+        Op::Reduce { axes, .. } => !axes.contains(0),
+        _ => false,
+    }
+}
+
+fn spanning(span: &Span, rank: usize) -> Result<View> {
+    let mut view: View = (0..rank).map(Affine::symbol).collect();
+    view[span.axis] = Affine::constant(span.start.get()? as i64).plus_term(span.axis, span.step);
+    Ok(view)
+}
+
+/// The view from a tensor of windows, with `rank` axes, into the tensor that they lie on.
+fn windows(window: &wengert_ir::Window, rank: usize) -> View {
+    let mut view: View = (0..rank).filter(|&axis| axis != window.axis + 1).map(Affine::symbol).collect();
+    view[window.axis] = Affine::constant(0)
+        .plus_term(window.axis, window.step as i64)
+        .plus_term(window.axis + 1, window.dilation as i64);
+    view
+}

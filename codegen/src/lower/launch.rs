@@ -1,0 +1,154 @@
+//! The entry's side of kernels and matrix products: their buffers, their tasks and their calls.
+
+use hashbrown::HashSet;
+use wengert_kernels::matmul::{Batch, Sizes};
+
+use super::{Home, Lowerer, Partition, Scope, kernel};
+use crate::fusion::{Step, Work};
+use crate::graph::{Id, Kind, Node, Region, flat, identity};
+use crate::loops::{Buffer, Code};
+use crate::program::{Action, Kernel, Product, Stage, Strided};
+
+impl Lowerer {
+    fn kernel(&mut self, what: &str, code: Code, scratch: usize, has_vectors: bool) -> usize {
+        self.kernels.push(Kernel {
+            name: format!("k{}_{what}", self.kernels.len()),
+            code,
+            scratch,
+            has_vectors,
+        });
+        self.kernels.len() - 1
+    }
+
+    /// Copies something of the size of `node`.
+    pub(super) fn copy(&mut self, node: &Node, source: Buffer, target: Buffer) {
+        let partition = Partition::of_copy(node);
+        let kernel =
+            self.kernel("copy", kernel::copy(source, target, node.dtype, node.count(), partition), 0, true);
+        let action = Action::Run { stages: vec![Stage::Kernel(kernel)], partition, finish: Vec::new() };
+        self.call(action, node.site.into_iter().collect(), node.bytes().saturating_mul(2), None, None);
+        self.memory.touch(source);
+        self.memory.touch(target);
+    }
+
+    /// Runs a kernel, a product, or a pipeline of them.
+    pub(super) fn launch(&mut self, scope: &mut Scope<'_>, step: &Step) {
+        let region = scope.region;
+        let steps = if let Work::Pipeline(stages) = &step.work { stages } else { std::slice::from_ref(step) };
+        let (mut computed, mut written) = (Vec::new(), Vec::new());
+        for step in steps {
+            match &step.work {
+                Work::Kernel(kernel) => {
+                    computed.extend(kernel.members.iter().map(|member| member.node));
+                    written.extend(
+                        kernel.members.iter().filter(|m| m.private.is_none()).map(|member| member.node),
+                    );
+                }
+                Work::Single(product) => written.push(*product),
+                Work::Pipeline(_) => unreachable!("pipelines do not nest"),
+            }
+        }
+        step.reads.iter().for_each(|&source| _ = self.buffer(scope, source));
+        for &id in &written {
+            let is_update = matches!(region[id].kind, Kind::Update(_));
+            let buffer =
+                if is_update { self.target(scope, id) } else { self.memory.temporary(region[id].bytes()) };
+            scope.homes[id.index()] = Home::owned(buffer);
+        }
+
+        let buffer = |id: Id| scope.homes[id.index()].buffer.expect("it was given a buffer above");
+        let partition = match &step.work {
+            Work::Kernel(kernel) => Partition::of_kernel(region, kernel),
+            _ => {
+                let products =
+                    written.iter().map(|&id| &region[id]).filter(|node| matches!(node.kind, Kind::Product));
+                Partition::of_products(
+                    products.map(|node| (node, region[node.operands[0]].shape[node.shape.len() - 1])),
+                )
+            }
+        };
+        let (mut stages, mut finish) = (Vec::new(), Vec::new());
+        for stage in steps {
+            let Work::Kernel(fused) = &stage.work else {
+                let Work::Single(id) = stage.work else { unreachable!("pipelines do not nest") };
+                stages.push(Stage::Product(product(region, id, &buffer)));
+                continue;
+            };
+            let lowered = kernel::lower(
+                (region, &scope.stored),
+                fused,
+                partition,
+                &buffer,
+                &mut self.memory,
+                self.b.fuses,
+            );
+            let mut seen = HashSet::new();
+            let names = fused
+                .members
+                .iter()
+                .map(|member| region[member.node].name())
+                .filter(|&name| seen.insert(name));
+            let name = names.take(4).collect::<Vec<_>>().join("_");
+            let has_vectors = steps.len() == 1 || partition.respects_vectors(fused);
+            stages.push(Stage::Kernel(self.kernel(&name, lowered.code, lowered.scratch, has_vectors)));
+            finish.extend(lowered.finish.map(|code| self.kernel("combine", code, 0, true)));
+        }
+
+        let action = match stages.pop_if(|stage| steps.len() == 1 && matches!(stage, Stage::Product(_))) {
+            Some(Stage::Product(product)) => Action::Product(product),
+            _ => Action::Run { stages, partition, finish },
+        };
+        let bytes =
+            step.reads.iter().chain(&written).map(|&id| region[id].bytes()).fold(0, usize::saturating_add);
+        computed.extend(written);
+        self.call(action, sites(region, &scope.stored, computed), bytes, None, None);
+    }
+}
+
+fn product(region: &Region, id: Id, buffer: &dyn Fn(Id) -> Buffer) -> Product {
+    let (node, rank) = (&region[id], region[id].shape.len());
+    let [a, b] = [0, 1].map(|side| {
+        let mut source = node.operands[side];
+        let mut view = identity(&region[source].shape);
+        if let Kind::View(own) = &region[source].kind {
+            (view, source) = ((**own).clone(), region[source].operands[0]);
+        }
+        (flat(&view, &region[source].shape), region.base(source))
+    });
+    let stride = |address: &crate::affine::Affine<usize>, axis: usize| address.coefficient(axis) as isize;
+    let batch = |axis: usize| Batch {
+        len: node.shape[axis],
+        a_stride: stride(&a.0, axis),
+        b_stride: stride(&b.0, axis),
+    };
+    Product {
+        dtype: node.dtype,
+        batch: (0..rank - 2).map(batch).collect(),
+        sizes: Sizes {
+            m: node.shape[rank - 2],
+            k: region[node.operands[0]].shape[rank - 1],
+            n: node.shape[rank - 1],
+        },
+        operands: [&a, &b].map(|(address, source)| Strided {
+            buffer: buffer(*source),
+            offset: address.offset as isize,
+            row_stride: stride(address, rank - 2),
+            column_stride: stride(address, rank - 1),
+        }),
+        result: buffer(id),
+    }
+}
+
+/// The user's lines for these nodes and for those inlined into them, in order.
+fn sites(region: &Region, stored: &[bool], mut pending: Vec<Id>) -> Vec<wengert_ir::Site> {
+    let (mut seen, mut sites) = (HashSet::new(), Vec::<wengert_ir::Site>::new());
+    while let Some(id) = pending.pop() {
+        sites.extend(region[id].site);
+        pending.extend(
+            region[id].operands.iter().filter(|operand| !stored[operand.index()] && seen.insert(**operand)),
+        );
+    }
+    sites.sort_by_key(|site| (site.file(), site.line()));
+    sites.dedup_by_key(|site| (site.file(), site.line()));
+    sites
+}

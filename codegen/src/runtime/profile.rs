@@ -1,0 +1,82 @@
+//! Where a compiled function's time goes.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use wengert_ir::Site;
+
+use super::Compiled;
+use crate::program::{Action, Product, Stage};
+
+/// What a function has spent since it was compiled for profiling.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    /// Its kernels, in the order in which they are first reached.
+    pub kernels: Vec<KernelProfile>,
+    /// The size of the memory that a call works in.
+    pub arena_bytes: usize,
+}
+
+/// One kernel, product or precompiled op, or several that take each block of rows in turn.
+#[derive(Clone, Debug)]
+pub struct KernelProfile {
+    /// Its name, which ends the name that `perf` shows.
+    pub name: String,
+    /// How often it ran.
+    pub runs: u64,
+    /// The time of all its runs.
+    pub time: Duration,
+    /// The size of what one run reads and writes.
+    pub bytes: usize,
+    /// The pieces that threads share it in.
+    pub tasks: usize,
+    /// The user's lines that it does the work of.
+    pub sites: Vec<Site>,
+}
+
+#[derive(Default)]
+pub(super) struct Timer {
+    runs: AtomicU64,
+    nanoseconds: AtomicU64,
+}
+
+pub(super) struct Timing<'a>(&'a Timer, Instant);
+
+impl Timer {
+    pub fn start(&self) -> Timing<'_> {
+        Timing(self, Instant::now())
+    }
+}
+
+impl Drop for Timing<'_> {
+    fn drop(&mut self) {
+        self.0.nanoseconds.fetch_add(self.1.elapsed().as_nanos() as u64, Relaxed);
+        self.0.runs.fetch_add(1, Relaxed);
+    }
+}
+
+impl Compiled {
+    /// Its profile, which starts afresh. Unless it was compiled for profiling, that has no kernels.
+    pub fn take_profile(&self) -> Profile {
+        let product = |Product { sizes, .. }: &Product| format!("matmul_{}x{}x{}", sizes.m, sizes.k, sizes.n);
+        let stage = |stage: &Stage| match stage {
+            Stage::Kernel(kernel) => self.native.kernel_names[*kernel].clone(),
+            Stage::Product(own) => product(own),
+        };
+        let kernels = self.calls.iter().zip(self.timers.iter().flatten()).filter_map(|(call, timer)| {
+            let (name, tasks) = match &call.action {
+                Action::Run { stages, partition, .. } => {
+                    (stages.iter().map(stage).collect::<Vec<_>>().join(" + "), partition.tasks)
+                }
+                Action::Product(own) => (product(own), 1),
+                Action::Host { host, .. } => (host.op.name().to_owned(), 1),
+                Action::Fail { .. } | Action::Reserve { .. } => return None,
+            };
+            let (runs, time) =
+                (timer.runs.swap(0, Relaxed), Duration::from_nanos(timer.nanoseconds.swap(0, Relaxed)));
+            Some(KernelProfile { name, runs, time, bytes: call.bytes, tasks, sites: call.sites.clone() })
+        });
+        Profile { kernels: kernels.collect(), arena_bytes: self.layout.arena }
+    }
+}

@@ -1,0 +1,83 @@
+//! Each stage of compilation as text, which is the same on every host.
+
+use std::fmt::Write;
+
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::Signature;
+use cranelift_module::FuncId;
+use wengert_ir::{Function, Result};
+
+use crate::link::{Emitted, Sink, link, refused};
+use crate::loops::vectorise;
+use crate::program::Program;
+use crate::target::{Machine, Target};
+use crate::{avx2, clif, fusion, graph, lower};
+
+/// A stage of compilation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Stage {
+    /// The fusion plan: which values are stored, and which loops they share.
+    Fused,
+    /// The loop IR, vectorised.
+    Loops,
+    /// Cranelift's IR, for every routine.
+    Clif,
+    /// The machine code, as assembly.
+    Assembly,
+}
+
+/// What `function` has become at `stage`, on its way to `target`.
+pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<String> {
+    let region = graph::legalise(function)?;
+    if stage == Stage::Fused {
+        return fusion::describe(&region);
+    }
+    let mut machine = Machine::of(target)?;
+    let mut program = lower::lower(&region, function.params().len(), machine.fuses)?;
+    if stage == Stage::Loops {
+        return Ok(loops(&program, &machine));
+    }
+    machine.has_avx2 &= stage == Stage::Assembly;
+    let mut listing = Listing { machine: &machine, stage, names: Vec::new(), text: String::new() };
+    link(&mut listing, function.base(), &mut program, &machine, false)?;
+    Ok(listing.text)
+}
+
+fn loops(program: &Program, machine: &Machine) -> String {
+    let bytes = if machine.has_avx2 { avx2::VECTOR } else { clif::VECTOR };
+    let mut text = format!("entry\n{}", program.entry);
+    for kernel in &program.kernels {
+        let vectors = kernel.has_vectors.then(|| vectorise(&kernel.code, bytes, machine.fuses)).flatten();
+        let _ = write!(text, "{}\n{}", kernel.name, vectors.as_ref().unwrap_or(&kernel.code));
+    }
+    text
+}
+
+struct Listing<'a> {
+    machine: &'a Machine,
+    stage: Stage,
+    names: Vec<String>,
+    text: String,
+}
+
+impl Sink for Listing<'_> {
+    fn declare(&mut self, name: &str, _: &Signature) -> Result<FuncId> {
+        self.names.push(name.to_owned());
+        Ok(FuncId::from_u32(self.names.len() as u32 - 1))
+    }
+
+    fn define(&mut self, id: FuncId, emitted: Emitted<'_>) -> Result<()> {
+        let body = match emitted {
+            Emitted::Clif(context) if self.stage == Stage::Clif => context.func.to_string(),
+            Emitted::Clif(context) => {
+                context.set_disasm(true);
+                let code = context.compile(&*self.machine.isa, &mut ControlPlane::default());
+                code.map_err(|error| refused(error.into()))?.vcode.clone().unwrap_or_default()
+            }
+            Emitted::Avx2(code) => code.to_string(),
+        };
+        let _ = writeln!(self.text, "; u0:{} is {}\n{body}", id.as_u32(), self.names[id.as_u32() as usize]);
+        Ok(())
+    }
+}
