@@ -1,0 +1,48 @@
+//! Compiled code against the eager kernels, through each emitter.
+
+mod elementwise;
+mod programs;
+mod random;
+
+use smallvec::SmallVec;
+use wengert_codegen::{Options, compile};
+use wengert_ir::{Function, Result};
+use wengert_kernels::{Array, Effects, Executable};
+use wengert_tracer::Interpreted;
+
+struct NoEffects;
+
+impl Effects for NoEffects {
+    fn print(&mut self, _: &str, _: &[Array]) -> Result<()> {
+        unreachable!()
+    }
+
+    fn assign(&mut self, _: i64, _: Array) -> Result<()> {
+        unreachable!()
+    }
+}
+
+fn run(executable: &dyn Executable, inputs: &[Array]) -> SmallVec<[Array; 4]> {
+    let mut outputs = SmallVec::new();
+    executable.run(&inputs.iter().collect::<Vec<_>>(), &mut outputs, &mut NoEffects).unwrap();
+    outputs
+}
+
+/// The first element that an emitter gets wrong. Any NaN equals any other, as do the two zeros.
+fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
+    let expected = run(&Interpreted(function.clone()), inputs);
+    for avx2 in [false, true] {
+        let compiled = compile(function, &Options { avx2, ..Options::default() }).unwrap();
+        for (result, (got, expected)) in run(&compiled, inputs).iter().zip(&expected).enumerate() {
+            assert_eq!(got.ty(), expected.ty());
+            for position in 0..got.count() {
+                let (a, b) = (got.element(position), expected.element(position));
+                let (x, y) = (a.to_f64(), b.to_f64());
+                if a != b && !(a.dtype().is_float() && (x == y || (x.is_nan() && y.is_nan()))) {
+                    return Some(format!("with avx2 {avx2}, result {result} has {a} at {position}, not {b}"));
+                }
+            }
+        }
+    }
+    None
+}
