@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use smallvec::SmallVec;
+use wengert_codegen::{Compiled, Options};
 use wengert_ir::{Function, Op, Result};
 use wengert_kernels::{Array, Executable};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, apply_custom};
 use wengert_tracer::derive::{self, Derived, Flow};
 use wengert_tracer::passes::Passes;
-use wengert_tracer::{Host, Interpreted as Compiled, evaluate};
+use wengert_tracer::{Host, evaluate};
 
 /// The most derivatives that are kept of one program. They differ in which deltas are present.
 const MAX_DERIVATIVES: usize = 32;
@@ -43,7 +44,7 @@ impl Program {
 
     #[inline]
     pub fn compiled(&self) -> Result<&Compiled> {
-        let compile = || Passes::ALL.run(&self.0.function).map(Compiled);
+        let compile = || wengert_codegen::compile(&Passes::ALL.run(&self.0.function)?, &Options::default());
         self.0.compiled.get_or_init(compile).as_ref().map_err(Clone::clone)
     }
 

@@ -13,7 +13,17 @@ fn awkward(random: &mut Random, dtype: DType) -> Scalar {
     let unit = (random.bits() >> 11) as f64 / (1u64 << 52) as f64 - 1.0;
     match random.below(6) {
         0 if dtype != DType::Bool => Scalar::from_bits(dtype, random.bits()),
-        1 => Scalar::F64(random.pick(&[0.0, -0.0, 1.0, -1.0, 2.0, 0.5, f64::INFINITY, f64::NEG_INFINITY, f64::NAN])),
+        1 => Scalar::F64(random.pick(&[
+            0.0,
+            -0.0,
+            1.0,
+            -1.0,
+            2.0,
+            0.5,
+            f64::INFINITY,
+            f64::NEG_INFINITY,
+            f64::NAN,
+        ])),
         2 => Scalar::F64(unit * 1e9),
         3 => Scalar::F64(unit),
         _ => Scalar::F64(unit * 12.0),
@@ -32,7 +42,9 @@ fn every_op_matches_its_eager_kernel() {
             let function = b.finish("f", results.to_vec()).unwrap();
             let input = |ty| random.array(ty, |random| awkward(random, dtype));
             let inputs: Vec<_> = function.param_types().iter().map(input).collect();
-            failures.extend(disagreement(&function, &inputs).map(|fault| format!("{op:?} of {dtype}[{len}]: {fault}")));
+            failures.extend(
+                disagreement(&function, &inputs).map(|fault| format!("{op:?} of {dtype}[{len}]: {fault}")),
+            );
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
@@ -56,7 +68,8 @@ macro_rules! tails {
             const UNTOUCHED: $float = -77.0;
             let data: Vec<$float> = (0..100).map(|k| <$float>::from((k * 37 % 23 - 11) as i16)).collect();
             for (len, avx2) in (0..=70).flat_map(|len| [(len, false), (len, true)]) {
-                let compiled = compile(&map_and_sum($dtype, len), &Options { avx2, ..Options::default() }).unwrap();
+                let compiled =
+                    compile(&map_and_sum($dtype, len), &Options { avx2, ..Options::default() }).unwrap();
                 for shift in 0..8 {
                     let (x, y) = (&data[shift..][..len], &data[shift * 3..][..len]);
                     let (mut mapped, mut sum) = ([UNTOUCHED; 100], [UNTOUCHED]);
@@ -65,7 +78,11 @@ macro_rules! tails {
 
                     let mut expected = [UNTOUCHED; 100];
                     (0..len).for_each(|k| expected[8 - shift + k] = (x[k] * y[k]).max(x[k]));
-                    assert_eq!((mapped, sum[0]), (expected, x.iter().sum()), "{len} from {shift}, avx2 {avx2}");
+                    assert_eq!(
+                        (mapped, sum[0]),
+                        (expected, x.iter().sum()),
+                        "{len} from {shift}, avx2 {avx2}"
+                    );
                 }
             }
         }

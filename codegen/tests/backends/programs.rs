@@ -6,8 +6,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use wengert_ir::{
-    Binary, Builder, Combine, DType, Dim, Function, Op, Reduction, Scalar, Scan, Span, Type, Unary, Value, While,
-    Window,
+    Binary, Builder, Combine, DType, Dim, Function, Op, Reduction, Scalar, Scan, Span, Type, Unary, Value,
+    While, Window,
 };
 
 use crate::disagreement;
@@ -41,7 +41,8 @@ impl Generator<'_> {
 
     fn push(&mut self, op: Op, operands: &[Known], bound: f64) -> Option<Known> {
         let value = self.b.push(op, &operands.iter().map(|x| x.value).collect::<Vec<_>>(), None).ok()?[0];
-        (bound < 1e7 && self.b.ty(value).count().get().ok()? <= MOST_ELEMENTS).then_some(Known { value, bound })
+        (bound < 1e7 && self.b.ty(value).count().get().ok()? <= MOST_ELEMENTS)
+            .then_some(Known { value, bound })
     }
 
     fn scalar(&mut self, value: i64, dtype: DType) -> Known {
@@ -81,7 +82,9 @@ impl Generator<'_> {
         for _ in 0..8 {
             let x = self.any();
             let own = self.shape(x);
-            if own.len() <= shape.len() && own.iter().rev().zip(shape.iter().rev()).all(|(a, b)| a == b || *a == 1) {
+            if own.len() <= shape.len()
+                && own.iter().rev().zip(shape.iter().rev()).all(|(a, b)| a == b || *a == 1)
+            {
                 return self.cast(x, dtype);
             }
         }
@@ -104,14 +107,21 @@ impl Generator<'_> {
         let (shape, dtype) = (self.shape(x), self.dtype(x));
         let axis = self.random.below(shape.len());
         let with_len = |len: usize| [&shape[..axis], &[len], shape.get(axis + 1..).unwrap_or(&[])].concat();
-        let combine = if dtype != DType::Bool && self.random.one_in(2) { Combine::Add } else { Combine::Replace };
+        let combine =
+            if dtype != DType::Bool && self.random.one_in(2) { Combine::Add } else { Combine::Replace };
         match self.random.below(32) {
             0..=7 => {
                 use Binary::*;
-                let op = self.random.pick(&[Add, Add, Sub, Sub, Mul, Mul, Max, Min, MulMasked, Lt, Ge, Ne, Xor, And]);
+                let op = self
+                    .random
+                    .pick(&[Add, Add, Sub, Sub, Mul, Mul, Max, Min, MulMasked, Lt, Ge, Ne, Xor, And]);
                 let y = self.fitting(dtype, &shape);
                 let operands = if self.random.one_in(2) { [x, y] } else { [y, x] };
-                self.push(Op::Binary(op), &operands, if matches!(op, Mul | MulMasked) { x.bound * y.bound } else { 2.0 * (x.bound + y.bound) })
+                self.push(
+                    Op::Binary(op),
+                    &operands,
+                    if matches!(op, Mul | MulMasked) { x.bound * y.bound } else { 2.0 * (x.bound + y.bound) },
+                )
             }
             8 => {
                 let op = self.random.pick(&[Unary::Neg, Unary::Abs, Unary::Square, Unary::Sign, Unary::Not]);
@@ -133,12 +143,27 @@ impl Generator<'_> {
             }
             12..=15 => {
                 use Reduction::*;
-                let kind = self.random.pick(&if dtype == DType::Bool { [Any, All, Any, All] } else { [Sum, Sum, Max, Min] });
-                let axes: Vec<usize> = (0..shape.len()).filter(|&k| k == axis || self.random.one_in(4)).collect();
+                let kind = self.random.pick(&if dtype == DType::Bool {
+                    [Any, All, Any, All]
+                } else {
+                    [Sum, Sum, Max, Min]
+                });
+                let axes: Vec<usize> =
+                    (0..shape.len()).filter(|&k| k == axis || self.random.one_in(4)).collect();
                 let terms = if kind == Sum { axes.iter().map(|&k| shape[k]).product() } else { 1 };
-                let total = self.push(Op::Reduce { kind, axes: axes.iter().copied().collect() }, &[x], x.bound * terms as f64)?;
-                let kept = (0..shape.len()).map(|k| Dim::from(if axes.contains(&k) { 1 } else { shape[k] })).collect();
-                if self.random.one_in(3) { Some(total) } else { self.push(Op::Reshape(kept), &[total], total.bound) }
+                let total = self.push(
+                    Op::Reduce { kind, axes: axes.iter().copied().collect() },
+                    &[x],
+                    x.bound * terms as f64,
+                )?;
+                let kept = (0..shape.len())
+                    .map(|k| Dim::from(if axes.contains(&k) { 1 } else { shape[k] }))
+                    .collect();
+                if self.random.one_in(3) {
+                    Some(total)
+                } else {
+                    self.push(Op::Reshape(kept), &[total], total.bound)
+                }
             }
             16 => {
                 let mut axes: Vec<usize> = (0..shape.len()).collect();
@@ -147,21 +172,33 @@ impl Generator<'_> {
             }
             17 => {
                 let count: usize = shape.iter().product();
-                let first = self.random.pick(&(1..=count.clamp(1, 70)).filter(|&k| count.is_multiple_of(k)).collect::<Vec<_>>());
-                self.push(Op::Reshape([first, count / first].map(Dim::from).into_iter().collect()), &[x], x.bound)
+                let first = self
+                    .random
+                    .pick(&(1..=count.clamp(1, 70)).filter(|&k| count.is_multiple_of(k)).collect::<Vec<_>>());
+                self.push(
+                    Op::Reshape([first, count / first].map(Dim::from).into_iter().collect()),
+                    &[x],
+                    x.bound,
+                )
             }
             18 => {
                 let mut wider = shape.clone();
                 wider.insert(self.random.below(shape.len() + 1), 1);
-                let x = self.push(Op::Reshape(wider.iter().map(|&len| len.into()).collect()), &[x], x.bound)?;
-                let stretched = wider.iter().map(|&len| Dim::from(if len == 1 { extent(self.random) } else { len })).collect();
+                let x =
+                    self.push(Op::Reshape(wider.iter().map(|&len| len.into()).collect()), &[x], x.bound)?;
+                let stretched = wider
+                    .iter()
+                    .map(|&len| Dim::from(if len == 1 { extent(self.random) } else { len }))
+                    .collect();
                 self.push(Op::Broadcast(stretched), &[x], x.bound)
             }
             19..=21 => {
                 let (len, step) = (*shape.get(axis)?, self.random.pick(&[1, 1, 1, -1, 2, -3i64]));
                 let kept = (len - self.random.below(len.min(4))).div_ceil(step.unsigned_abs() as usize);
                 let reach = kept.checked_sub(1)? * step.unsigned_abs() as usize;
-                let start = |random: &mut Random| Dim::from(random.below(len - reach) + if step < 0 { reach } else { 0 });
+                let start = |random: &mut Random| {
+                    Dim::from(random.below(len - reach) + if step < 0 { reach } else { 0 })
+                };
                 let span = Span { axis, start: start(self.random), step, len: kept.into() };
                 let part = self.push(Op::Slice(span), &[x], x.bound)?;
                 let span = Span { axis, start: start(self.random), step, len: len.into() };
@@ -178,7 +215,11 @@ impl Generator<'_> {
                 let indices = self.exactly(DType::I64, &with_len(len))?;
                 let found = self.push(Op::Gather { axis }, &[x, indices], x.bound)?;
                 let bound = x.bound * (1 + len) as f64;
-                if self.random.one_in(2) { Some(found) } else { self.push(Op::Scatter { axis, combine }, &[x, indices, found], bound) }
+                if self.random.one_in(2) {
+                    Some(found)
+                } else {
+                    self.push(Op::Scatter { axis, combine }, &[x, indices, found], bound)
+                }
             }
             24 | 25 => {
                 let (len, start) = (1 + self.random.below(*shape.get(axis)?), self.fitting(DType::I64, &[]));
@@ -187,14 +228,20 @@ impl Generator<'_> {
                 let (start, other) = (self.fitting(DType::I32, &[]), self.exactly(dtype, &with_len(len))?);
                 let values = self.random.pick(&[part, other]);
                 let update = Op::DynamicUpdate { axis, combine };
-                if self.random.one_in(3) { Some(part) } else { self.push(update, &[x, start, values], x.bound + values.bound) }
+                if self.random.one_in(3) {
+                    Some(part)
+                } else {
+                    self.push(update, &[x, start, values], x.bound + values.bound)
+                }
             }
             26 | 27 => {
                 let rank = shape.len().checked_sub(2)? + 2;
                 let columns = extent(self.random);
                 let swap = Op::Transpose((0..rank - 2).chain([rank - 1, rank - 2]).collect());
                 let y = match self.random.one_in(2) {
-                    true => self.exactly(dtype, &[&shape[..rank - 2], &[shape[rank - 1], columns]].concat())?,
+                    true => {
+                        self.exactly(dtype, &[&shape[..rank - 2], &[shape[rank - 1], columns]].concat())?
+                    }
                     false => self.exactly(dtype, &shape).and_then(|y| self.push(swap, &[y], y.bound))?,
                 };
                 self.push(Op::MatMul, &[x, y], x.bound * y.bound * shape[rank - 1] as f64)
@@ -235,7 +282,10 @@ impl Generator<'_> {
             0 => {
                 operands.insert(0, self.fitting(DType::I32, &[]).value);
                 let branches = 2 + self.random.below(2);
-                let branch = |_| self.nested(&params, &carries, 0).and_then(|(b, results)| b.finish("branch", results).ok());
+                let branch = |_| {
+                    self.nested(&params, &carries, 0)
+                        .and_then(|(b, results)| b.finish("branch", results).ok())
+                };
                 Op::Switch((0..branches).map(branch).collect::<Option<_>>()?)
             }
             1 => {
@@ -249,18 +299,34 @@ impl Generator<'_> {
                 let trips = self.random.below(4) as i64;
                 (operands[2], params[2]) = (self.scalar(trips, DType::I64).value, Type::scalar(DType::I64));
                 let with_counter = |b: &mut Builder, op, value| {
-                    let (counter, value) = (b.params().nth(2).unwrap(), b.push(Op::Scalar(Scalar::I64(value)), &[], None).unwrap()[0]);
+                    let (counter, value) = (
+                        b.params().nth(2).unwrap(),
+                        b.push(Op::Scalar(Scalar::I64(value)), &[], None).unwrap()[0],
+                    );
                     b.push(Op::Binary(op), &[counter, value], None).unwrap()[0]
                 };
-                let ((mut body, mut results), mut test) = (self.nested(&params, &carries, 0)?, Builder::new(params));
+                let ((mut body, mut results), mut test) =
+                    (self.nested(&params, &carries, 0)?, Builder::new(params));
                 results.push(with_counter(&mut body, Binary::Sub, 1));
                 let goes_on = with_counter(&mut test, Binary::Gt, 0);
-                Op::While(While { test: test.finish("test", vec![goes_on]).ok()?, body: body.finish("body", results).ok()? }.into())
+                Op::While(
+                    While {
+                        test: test.finish("test", vec![goes_on]).ok()?,
+                        body: body.finish("body", results).ok()?,
+                    }
+                    .into(),
+                )
             }
         };
         let results = self.b.push(op, &operands, None).ok()?;
         let is_small = |value: &Value| self.b.ty(*value).count().get().unwrap() <= MOST_ELEMENTS;
-        self.pool.extend(results.into_iter().filter(is_small).map(|value| Known { value, bound: BOUND }).collect::<Vec<_>>());
+        self.pool.extend(
+            results
+                .into_iter()
+                .filter(is_small)
+                .map(|value| Known { value, bound: BOUND })
+                .collect::<Vec<_>>(),
+        );
         None
     }
 }
@@ -306,7 +372,9 @@ fn random_programs_match_the_eager_kernels() {
         let function = program(&mut random);
         let input = |ty| random.array(ty, |random| Scalar::I64(random.below(19) as i64 - 9));
         let inputs: Vec<_> = function.param_types().iter().map(input).collect();
-        if let Some(fault) = catch_unwind(AssertUnwindSafe(|| disagreement(&function, &inputs))).unwrap_or(Some("a panic".into())) {
+        if let Some(fault) = catch_unwind(AssertUnwindSafe(|| disagreement(&function, &inputs)))
+            .unwrap_or(Some("a panic".into()))
+        {
             println!("seed {seed}: {fault}");
             if failed.is_empty() {
                 println!("{function}");
