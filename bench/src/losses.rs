@@ -63,6 +63,11 @@ pub fn host_loop(steps: usize, start: Swing, step: &dyn Fn(&Swing) -> Swing) -> 
     (0..steps).fold(start, |state, _| step(&state))
 }
 
+/// Repeats in a scan.
+pub fn scanned(steps: usize, start: Swing, step: &dyn Fn(&Swing) -> Swing) -> Swing {
+    Scan::new().steps(steps).run(&start, (), |state, ()| (step(state), ())).0
+}
+
 /// The energy of a damped pendulum after `steps` steps.
 pub fn pendulum(p: &Tensor, steps: usize, repeat: Repeat) -> Tensor {
     let (angle, speed) = repeat(steps, (p.slice(0), p.slice(1)), &|(angle, speed)| {

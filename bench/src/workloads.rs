@@ -69,7 +69,7 @@ pub static WORKLOADS: [Workload; 12] = [
     }),
     workload("pendulum", DType::F64, 0.453133222474, |s| {
         let steps = s.scaled(1000);
-        let repeat: losses::Repeat = losses::host_loop;
+        let repeat = if s.mode == Mode::Jit { losses::scanned } else { losses::host_loop };
         s.of(move |[p], []| losses::pendulum(p, steps, repeat), &[(&[4], 1.0)])
     }),
     workload("rosenbrock-1m", DType::F64, 307630.599831, |s| s.rosenbrock(1_000_000)),
