@@ -5,7 +5,8 @@ mod support;
 use std::env;
 use std::process::{Command, Stdio};
 
-use support::run_oracle;
+use support::{Job, run_oracle};
+use wengert::Result;
 use wengert::prelude::*;
 
 #[test]
@@ -29,4 +30,45 @@ fn compiled_without_avx2() {
     let output = run.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains("1 passed"), "{report}");
+}
+
+#[test]
+fn mapped() {
+    run_oracle("under vmap", |job, args| in_lanes(args, 0, |_| true, |axes, args| map(job, axes)(args)));
+}
+
+/// The batching rules also have to place an axis, and to mix operands that have it with those that do not.
+#[test]
+fn partly_mapped_and_compiled() {
+    run_oracle("partly under vmap, compiled", |job, args| {
+        let size: usize = args.iter().map(|arg| arg.count().get().unwrap()).sum();
+        in_lanes(args, -1, |k| (k + size).is_multiple_of(2), |axes, args| jit(map(job, axes)).call(args))
+    });
+}
+
+type Axes<'a> = &'a [Option<isize>];
+
+/// Maps `job` over all but the last argument, which gives the number of lanes even if no other does.
+fn map(job: &Job, axes: Axes) -> impl Fn(&Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync {
+    vmap_axes(|args: &Vec<Tensor>| job(&args[..args.len() - 1].to_vec()), axes, 0)
+}
+
+/// Runs three lanes, and gives the results of the outer two. The middle one holds other numbers, so that
+/// mixing lanes up shows.
+fn in_lanes(
+    args: &[Tensor],
+    axis: isize,
+    is_mapped: impl Fn(usize) -> bool,
+    run: impl FnOnce(Axes, &Vec<Tensor>) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Vec<Tensor>>> {
+    let other =
+        |arg: &Tensor| if arg.dtype().unwrap().is_float() { arg.flip(..) * 1.5 } else { arg.flip(..) };
+    let lanes = |(k, arg): (usize, &Tensor)| match is_mapped(k) {
+        true => (Some(axis), stack([arg, &other(arg), arg], axis)),
+        false => (None, arg.clone()),
+    };
+    let counter = (Some(0), zeros(3, DType::F64));
+    let (axes, args): (Vec<_>, _) = args.iter().enumerate().map(lanes).chain([counter]).unzip();
+    let results = run(&axes, &args)?;
+    Ok([0, 2].map(|lane| results.iter().map(|result| result.slice(lane)).collect()).into())
 }
