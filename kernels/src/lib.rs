@@ -13,6 +13,7 @@ pub mod math;
 pub mod matmul;
 pub mod pool;
 mod seams;
+mod simd;
 #[cfg(test)]
 mod testing;
 

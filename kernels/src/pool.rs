@@ -238,3 +238,35 @@ impl<T> Shared<T> {
         self.0.wrapping_offset(count)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn runs_each_task_once(tasks: usize) -> bool {
+        let counts: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+        run(tasks, &|task| _ = counts[task].fetch_add(1, Relaxed));
+        counts.iter().all(|count| count.load(Relaxed) == 1)
+    }
+
+    #[test]
+    fn many_threads_can_call_at_once() {
+        thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| assert!((0..2000).all(|round| runs_each_task_once(round % 37))));
+            }
+        });
+    }
+
+    #[test]
+    fn a_task_can_start_a_job() {
+        run(8, &|task| assert!(runs_each_task_once(task)));
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_leaves_the_pool_working() {
+        let panic = catch_unwind(|| run(16, &|task| assert_ne!(task, 11, "the last straw"))).unwrap_err();
+        assert!(panic.downcast_ref::<String>().unwrap().contains("the last straw"));
+        assert!(runs_each_task_once(16));
+    }
+}

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
-use wengert_ir::{Binary, DType, Op, Result, Type, Unary};
+use wengert_ir::{Binary, DType, Op, Result, Type};
 
 use super::loops::{self, CHUNK, Loop, Stream};
 use super::{Spent, views};
@@ -32,17 +32,13 @@ impl Kernel {
     /// The kernel of `op`, if it is elementwise, takes these dtypes and is not the identity.
     #[inline(always)]
     pub fn find(op: &Op, operands: &[&Array]) -> Option<Self> {
-        let (run, gives, effort) = match (op, operands) {
-            (&Op::Unary(op), [x]) => {
-                use Unary::*;
-                let is_cheap = matches!(op, Neg | Abs | Sign | Square | Not | Floor | Ceil | Round);
-                (loops::unary(op, x.dtype())?, x.dtype(), if is_cheap { 2 } else { 10 })
-            }
+        let ((run, effort), gives) = match (op, operands) {
+            (&Op::Unary(op), [x]) => (loops::unary(op, x.dtype())?, x.dtype()),
             (&Op::Binary(op), [x, y]) if x.dtype() == y.dtype() => return Self::binary(op, x.dtype()),
             (Op::Select, [mask, yes, no]) if mask.dtype() == DType::Bool && yes.dtype() == no.dtype() => {
-                (loops::select(yes.dtype()), yes.dtype(), 3)
+                ((loops::select(yes.dtype()), 3), yes.dtype())
             }
-            (&Op::Cast(dtype), [x]) => (loops::cast(x.dtype(), dtype)?, dtype, 3),
+            (&Op::Cast(dtype), [x]) => ((loops::cast(x.dtype(), dtype)?, 3), dtype),
             _ => return None,
         };
         Some(Self { run, gives, effort })
@@ -50,10 +46,8 @@ impl Kernel {
 
     #[inline(always)]
     fn binary(op: Binary, dtype: DType) -> Option<Self> {
-        use Binary::*;
-        let is_dear = matches!(op, FloorDiv | Rem | Pow | Atan2 | Hypot | Polygamma | Threefry);
-        let gives = if op.is_comparison() { DType::Bool } else { dtype };
-        Some(Self { run: loops::binary(op, dtype)?, gives, effort: if is_dear { 30 } else { 3 } })
+        let (run, effort) = loops::binary(op, dtype)?;
+        Some(Self { run, gives: if op.is_comparison() { DType::Bool } else { dtype }, effort })
     }
 
     /// The work for an element, in bytes moved.

@@ -1,11 +1,12 @@
 //! The inner loop of each elementwise op and dtype. They all have one signature, so that the drivers,
 //! which know about strides and threads, are compiled once.
 
+use std::marker::PhantomData;
+
 use wengert_ir::{Binary, DType, Unary};
 
-#[cfg(target_arch = "x86_64")]
-use crate::math::Avx2;
-use crate::math::{self, Function, Native, Single, Visitor};
+use crate::math::{self, Function, Visitor};
+use crate::simd::{self, Built, Native, Vectorised, autovectorised};
 
 /// The most elements that a loop reads at once.
 pub(super) const CHUNK: usize = 16;
@@ -43,30 +44,7 @@ impl Stream {
 }
 
 /// Writes `len` contiguous results. Their address may be that of a dense operand, but overlaps none otherwise.
-pub(super) type Loop = unsafe fn(out: *mut u8, operands: &[Stream; 3], len: usize);
-
-/// The better of two builds of an always-inlined function: for AVX2, if the machine has it, and for any machine.
-macro_rules! best_build {
-    (fn($($name:ident: $takes:ty),*) $anywhere:block $(else $wide:block)?) => {{
-        unsafe fn anywhere($($name: $takes),*) {
-            // SAFETY: the contract of the function pointer's type.
-            unsafe { $anywhere }
-        }
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2,fma")]
-        unsafe fn wide($($name: $takes),*) {
-            // SAFETY: the same, on a machine with AVX2.
-            unsafe { best_build!(@last $anywhere $($wide)?) }
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        use anywhere as wide;
-        if crate::math::host_fuses() { wide as unsafe fn($($takes),*) } else { anywhere }
-    }};
-    (@last $first:block $second:block) => { $second };
-    (@last $only:block) => { $only };
-}
-
-pub(super) use best_build;
+pub(super) type Loop = Built<[Stream; 3]>;
 
 /// Runs `f` on chunks that are read whole before they are written, so that it vectorises in place too.
 #[inline(always)]
@@ -108,79 +86,75 @@ macro_rules! plain {
         run as Loop
     }};
     (wide |$($x:ident: $t:ty),*| $body:expr) => {
-        best_build!(fn(out: *mut u8, operands: &[Stream; 3], len: usize) { each(out, operands, len, |$($x: $t),*| $body) })
+        autovectorised!(fn(out: *mut u8, operands: &[Stream; 3], len: usize) { each(out, operands, len, |$($x: $t),*| $body) })
     };
 }
 
-/// Computes `count` elements, at most one register's worth.
-#[inline(always)]
-unsafe fn register<L: Native, F: Function>(out: *mut L::Element, [a, b]: [&mut Stream; 2], count: usize) {
-    // SAFETY: the caller's machine has these lanes, and its streams have `count` more elements.
-    unsafe {
-        let l = L::new();
-        let x = l.load(a.take(count), count);
-        let y = if F::IS_BINARY { l.load(b.take(count), count) } else { x };
-        l.store(out, count, F::apply(&l, x, y));
-    }
-}
+/// The loop of a float op, from its definition in [`math`].
+struct Registers<F>(PhantomData<F>);
 
-#[inline(always)]
-unsafe fn registers<L: Native, F: Function>(out: *mut u8, operands: &[Stream; 3], len: usize) {
-    let ([mut a, mut b, _], out) = (*operands, out.cast::<L::Element>());
-    let rest = len % L::WIDTH;
-    // SAFETY: the contract of a `Loop`.
-    unsafe {
-        let mut done = 0;
-        while done < len - rest {
-            register::<L, F>(out.add(done), [&mut a, &mut b], L::WIDTH);
-            done += L::WIDTH;
-        }
-        if rest > 0 {
-            register::<L, F>(out.add(done), [&mut a, &mut b], rest);
+impl<F: Function> Registers<F> {
+    /// Computes `count` elements, at most one register's worth.
+    #[inline(always)]
+    unsafe fn step<L: Native>(l: &L, out: *mut L::Element, [a, b, _]: &mut [Stream; 3], count: usize) {
+        // SAFETY: the streams have `count` more elements.
+        unsafe {
+            let x = l.load(a.take(count), count);
+            let y = if F::IS_BINARY { l.load(b.take(count), count) } else { x };
+            l.store(out, count, F::apply(l, x, y));
         }
     }
 }
 
-/// Finds the loop of a float op from its definition in [`math`].
+impl<F: Function> Vectorised for Registers<F> {
+    type Operands = [Stream; 3];
+
+    #[inline(always)]
+    unsafe fn run<L: Native>(l: &L, out: *mut L::Element, operands: &[Stream; 3], len: usize) {
+        let (mut streams, mut done) = (*operands, 0);
+        // SAFETY: the contract of a `Loop`.
+        unsafe {
+            // A long function hides the test for the tail, and so is compiled only once.
+            if const { F::EFFORT <= 5 && L::WIDTH > 1 } {
+                while len - done >= L::WIDTH {
+                    Self::step(l, out.add(done), &mut streams, L::WIDTH);
+                    done += L::WIDTH;
+                }
+                if done < len {
+                    Self::step(l, out.add(done), &mut streams, (len - done) % L::WIDTH);
+                }
+            } else {
+                while done < len {
+                    Self::step(l, out.add(done), &mut streams, L::WIDTH.min(len - done));
+                    done += L::WIDTH;
+                }
+            }
+        }
+    }
+}
+
+/// Finds the loop of a float op, and its effort.
 struct OfFloats(DType);
 
 impl Visitor for OfFloats {
-    type Output = Loop;
+    type Output = (Loop, u8);
 
     #[inline(always)]
-    fn visit<F: Function>(self) -> Loop {
-        const FUSED: bool = cfg!(target_arch = "aarch64");
-        unsafe fn anywhere<L: Native, F: Function>(out: *mut u8, operands: &[Stream; 3], len: usize) {
-            // SAFETY: the contract of a `Loop`.
-            unsafe { registers::<L, F>(out, operands, len) }
-        }
-        #[cfg(target_arch = "x86_64")]
-        if math::host_fuses() {
-            #[target_feature(enable = "avx2,fma")]
-            unsafe fn wide<L: Native, F: Function>(out: *mut u8, operands: &[Stream; 3], len: usize) {
-                // SAFETY: the same, on a machine with AVX2.
-                unsafe { registers::<L, F>(out, operands, len) }
-            }
-            return if self.0 == DType::F32 { wide::<Avx2<f32>, F> } else { wide::<Avx2<f64>, F> };
-        }
-        if self.0 == DType::F32 {
-            anywhere::<Single<f32, FUSED>, F>
-        } else {
-            anywhere::<Single<f64, FUSED>, F>
-        }
+    fn visit<F: Function>(self) -> (Loop, u8) {
+        (simd::build::<Registers<F>>(self.0), F::EFFORT)
     }
 }
 
 /// A unary op on floats, of one number.
 pub(super) fn of_scalar(op: Unary, mut x: f64) -> f64 {
-    let (run, place) = (unary(op, DType::F64).expect("the op takes floats"), (&raw mut x).cast::<u8>());
+    let ((run, _), place) = (unary(op, DType::F64).expect("the op takes floats"), (&raw mut x).cast::<u8>());
     // SAFETY: a loop may work in place.
     unsafe { run(place, &[Stream::dense(place), Stream::NONE, Stream::NONE], 1) };
     x
 }
 
-/// The loop of a unary op, if it takes this dtype.
-pub(super) fn unary(op: Unary, dtype: DType) -> Option<Loop> {
+/// The loop of a unary op and its [effort](Function::EFFORT), if it takes this dtype.
+pub(super) fn unary(op: Unary, dtype: DType) -> Option<(Loop, u8)> {
     macro_rules! integers {
         ($t:ty) => {
             match op {
@@ -193,17 +167,18 @@ pub(super) fn unary(op: Unary, dtype: DType) -> Option<Loop> {
             }
         };
     }
-    Some(match dtype {
-        DType::F32 | DType::F64 => math::visit_unary(op, OfFloats(dtype))?,
+    let run = match dtype {
+        DType::F32 | DType::F64 => return math::visit_unary(op, OfFloats(dtype)),
         DType::I32 => integers!(i32),
         DType::I64 => integers!(i64),
         DType::Bool if op == Unary::Not => plain!(|x: u8| x ^ 1),
         DType::Bool => return None,
-    })
+    };
+    Some((run, 2))
 }
 
-/// The loop of a binary op, if it takes this dtype.
-pub(super) fn binary(op: Binary, dtype: DType) -> Option<Loop> {
+/// As [`unary`].
+pub(super) fn binary(op: Binary, dtype: DType) -> Option<(Loop, u8)> {
     macro_rules! comparisons {
         ($t:ty $(, $wide:ident)?) => {
             match op {
@@ -244,10 +219,10 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<Loop> {
             }
         }};
     }
-    Some(match (dtype, op) {
+    let run = match (dtype, op) {
         (DType::F32, _) if op.is_comparison() => comparisons!(f32, wide),
         (DType::F64, _) if op.is_comparison() => comparisons!(f64, wide),
-        (DType::F32 | DType::F64, _) => math::visit_binary(op, OfFloats(dtype))?,
+        (DType::F32 | DType::F64, _) => return math::visit_binary(op, OfFloats(dtype)),
         (DType::I32, _) => integers!(i32),
         (DType::I64, Binary::Threefry) => plain!(wide |key: u64, counter: u64| math::threefry(key, counter)),
         (DType::I64, _) => integers!(i64),
@@ -256,7 +231,8 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<Loop> {
         (DType::Bool, Binary::Xor | Binary::Ne) => plain!(|x: u8, y: u8| x ^ y),
         (DType::Bool, Binary::Eq) => plain!(|x: u8, y: u8| x == y),
         (DType::Bool, _) => return None,
-    })
+    };
+    Some((run, if matches!(op, Binary::FloorDiv | Binary::Rem | Binary::Threefry) { 30 } else { 3 }))
 }
 
 /// The loop of `(mask, yes, no)`.

@@ -9,6 +9,8 @@ mod index;
 mod linalg;
 mod loops;
 mod reduce;
+#[cfg(test)]
+mod tests;
 mod views;
 
 use elementwise::Kernel;

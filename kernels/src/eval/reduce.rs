@@ -7,11 +7,12 @@ use std::mem::MaybeUninit;
 
 use wengert_ir::{AxisSet, DType, Reduction, Result, Type};
 
-use super::loops::{self, Loop, Stream, best_build};
+use super::loops::{self, Loop, Stream};
 use super::{assemble, views};
 use crate::Array;
 use crate::layout::{Axis, Nest};
 use crate::pool::{self, Shared};
+use crate::simd::autovectorised;
 
 /// The elements in a block of a contiguous row.
 const ROW_BLOCK: usize = 4096;
@@ -128,7 +129,7 @@ impl<'a> Pass<'a> {
     /// # Safety
     /// As for [`Pass::rows`].
     unsafe fn columns(&self, kind: Reduction, out: &Array) {
-        let run = loops::binary(kind.combiner(), out.dtype()).expect("the shape rule checked the dtype");
+        let (run, _) = loops::binary(kind.combiner(), out.dtype()).expect("the shape rule checked the dtype");
         let (size, bands) = (out.dtype().size(), self.inner.div_ceil(BAND));
         let cost = self.along.len.min(self.block) * self.inner.min(BAND) * size + 256;
         let target = Shared::new(out.as_ptr());
@@ -175,27 +176,45 @@ impl<'a> Pass<'a> {
 }
 
 /// Folds a row that is not empty, with `N` accumulators, then eight, then one.
+///
+/// It has plain loops only: an iterator's closure that is not inlined is compiled for the baseline.
 #[inline(always)]
-fn fold_row<T: Copy, const N: usize>(row: &[T], combine: impl Fn(T, T) -> T) -> T {
-    let merge =
-        |sums: &mut [T], more: &[T]| (0..sums.len()).for_each(|k| sums[k] = combine(sums[k], more[k]));
+fn fold_row<T: Copy, const N: usize>(row: &[T], combine: impl Fn(T, T) -> T + Copy) -> T {
     let (eights, rest) = row.as_chunks::<8>();
-    let (mut narrow, eights) = match (row.as_chunks::<N>().0, eights) {
-        ([first, others @ ..], _) => {
-            let mut wide = *first;
-            others.iter().for_each(|chunk| merge(&mut wide, chunk));
-            let parts = wide.as_chunks::<8>().0;
-            let mut narrow = parts[0];
-            parts[1..].iter().for_each(|part| merge(&mut narrow, part));
-            (narrow, &eights[(others.len() + 1) * (N / 8)..])
+    let (mut one, rest) = match (row.as_chunks::<N>().0, eights) {
+        (_, []) => (rest[0], &rest[1..]),
+        (chunks, [first, others @ ..]) => {
+            let eight = match chunks {
+                [] => merged(*first, others, combine),
+                [first, others @ ..] => {
+                    let wide = merged(*first, others, combine);
+                    let parts = wide.as_chunks::<8>().0;
+                    merged(merged(parts[0], &parts[1..], combine), &eights[chunks.len() * (N / 8)..], combine)
+                }
+            };
+            let fours = eight.as_chunks::<4>().0;
+            let [a, b, c, d] = merged(fours[0], &fours[1..], combine);
+            (combine(combine(a, c), combine(b, d)), rest)
         }
-        (_, [first, others @ ..]) => (*first, others),
-        _ => return row[1..].iter().fold(row[0], |sum, &x| combine(sum, x)),
     };
-    eights.iter().for_each(|chunk| merge(&mut narrow, chunk));
-    let four: [T; 4] = std::array::from_fn(|k| combine(narrow[k], narrow[k + 4]));
-    let one = combine(combine(four[0], four[2]), combine(four[1], four[3]));
-    rest.iter().fold(one, |sum, &x| combine(sum, x))
+    for &x in rest {
+        one = combine(one, x);
+    }
+    one
+}
+
+#[inline(always)]
+fn merged<T: Copy, const N: usize>(
+    mut sums: [T; N],
+    chunks: &[[T; N]],
+    combine: impl Fn(T, T) -> T,
+) -> [T; N] {
+    for chunk in chunks {
+        for k in 0..N {
+            sums[k] = combine(sums[k], chunk[k]);
+        }
+    }
+    sums
 }
 
 /// # Safety
@@ -228,7 +247,7 @@ unsafe fn fold_rows<T: Copy, const N: usize>(
 fn row_kernel(kind: Reduction, dtype: DType) -> Rows {
     macro_rules! rows {
         ($t:ty, $combine:expr) => {
-            best_build!(fn(out: *mut u8, from: *const u8, rows: usize, stride: isize, len: usize) {
+            autovectorised!(fn(out: *mut u8, from: *const u8, rows: usize, stride: isize, len: usize) {
                 fold_rows::<$t, { if size_of::<$t>() == 8 { 16 } else { 32 } }>((out, from), (rows, stride, len), $combine)
             })
         };

@@ -3,14 +3,11 @@
 //! Invariant: no function branches on its data, but through [`Lanes::patch`].
 
 mod algebraic;
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 mod circular;
 mod coefficients;
 mod exponential;
 mod lanes;
 mod logarithm;
-mod native;
 mod real;
 mod routine;
 mod special;
@@ -18,28 +15,26 @@ mod special;
 mod tests;
 mod threefry;
 
-#[cfg(target_arch = "x86_64")]
-pub(crate) use avx2::Avx2;
 pub use lanes::Lanes;
-pub(crate) use native::{Native, Single};
 use real::Real;
 pub use routine::Routine;
 pub use threefry::{THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry};
 use wengert_ir::{Binary, Unary};
 
+use crate::simd::{self, Instructions};
+
 /// Whether the eager kernels round a multiply-add once. A back end must do the same to give their bits.
 #[inline]
 pub fn host_fuses() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    #[cfg(not(target_arch = "x86_64"))]
-    cfg!(target_arch = "aarch64")
+    simd::BASELINE_FUSES || simd::instructions() != Instructions::Baseline
 }
 
 /// An op from floats to floats, as a type, so that a kernel is compiled with that op alone.
 pub(crate) trait Function {
     /// Whether it reads its second operand.
     const IS_BINARY: bool;
+    /// Roughly its work, as a multiple of moving an element.
+    const EFFORT: u8;
 
     fn apply<L: Lanes>(l: &L, x: L::Float, y: L::Float) -> L::Float;
 }
@@ -53,7 +48,7 @@ pub(crate) trait Visitor {
 
 macro_rules! functions {
     ($(#[$doc:meta])* $visit:ident($family:ident, $is_binary:literal, $x:ident, $y:ident) {
-        $($name:ident => $body:expr,)*
+        $($name:ident $effort:literal => $body:expr,)*
     }) => {
         $(#[$doc])*
         #[inline(always)]
@@ -63,6 +58,7 @@ macro_rules! functions {
                     struct $name;
                     impl Function for $name {
                         const IS_BINARY: bool = $is_binary;
+                        const EFFORT: u8 = $effort;
 
                         #[inline(always)]
                         fn apply<L: Lanes>(l: &L, x: L::Float, y: L::Float) -> L::Float {
@@ -82,52 +78,52 @@ macro_rules! functions {
 functions! {
     /// Visits a unary op, if it takes floats.
     visit_unary(Unary, false, x, _y) {
-        Neg => -x,
-        Abs => x.abs(),
-        Sign => algebraic::sign(x),
-        Square => x * x,
-        Floor => x.floor(),
-        Ceil => -(-x).floor(),
-        Round => x.round(),
-        Sqrt => x.sqrt(),
-        Rsqrt => 1.0 / x.sqrt(),
-        Exp => exponential::exp(x),
-        ExpM1 => exponential::exp_m1(x),
-        Ln => logarithm::ln(x),
-        Ln1p => logarithm::ln_1p(x),
-        Sin => circular::sin(x),
-        Cos => circular::cos(x),
-        Tan => circular::tan(x),
-        Asin => circular::asin(x),
-        Acos => circular::acos(x),
-        Atan => circular::atan(x),
-        Sinh => exponential::sinh(x),
-        Cosh => exponential::cosh(x),
-        Tanh => exponential::tanh(x),
-        Erf => special::erf(x),
-        Erfc => special::erfc(x),
-        Sigmoid => exponential::sigmoid(x),
-        Softplus => exponential::softplus(x),
-        LnGamma => special::ln_gamma(x),
+        Neg 2 => -x,
+        Abs 2 => x.abs(),
+        Sign 2 => algebraic::sign(x),
+        Square 2 => x * x,
+        Floor 2 => x.floor(),
+        Ceil 2 => -(-x).floor(),
+        Round 2 => x.round(),
+        Sqrt 3 => x.sqrt(),
+        Rsqrt 4 => 1.0 / x.sqrt(),
+        Exp 5 => exponential::exp(x),
+        ExpM1 6 => exponential::exp_m1(x),
+        Ln 7 => logarithm::ln(x),
+        Ln1p 8 => logarithm::ln_1p(x),
+        Sin 8 => circular::sin(x),
+        Cos 8 => circular::cos(x),
+        Tan 12 => circular::tan(x),
+        Asin 8 => circular::asin(x),
+        Acos 8 => circular::acos(x),
+        Atan 8 => circular::atan(x),
+        Sinh 8 => exponential::sinh(x),
+        Cosh 8 => exponential::cosh(x),
+        Tanh 5 => exponential::tanh(x),
+        Erf 12 => special::erf(x),
+        Erfc 15 => special::erfc(x),
+        Sigmoid 5 => exponential::sigmoid(x),
+        Softplus 8 => exponential::softplus(x),
+        LnGamma 25 => special::ln_gamma(x),
     }
 }
 
 functions! {
     /// Visits a binary op, if it takes floats and gives one.
     visit_binary(Binary, true, x, y) {
-        Add => x + y,
-        Sub => x - y,
-        Mul => x * y,
-        MulMasked => x.eq(0.0).select(0.0, x * y),
-        Div => x / y,
-        FloorDiv => algebraic::floor_divide(x, y),
-        Rem => algebraic::remainder(x, y),
-        Pow => logarithm::pow(x, y),
-        Atan2 => circular::atan2(x, y),
-        Hypot => algebraic::hypot(x, y),
-        Polygamma => special::polygamma(x, y),
-        Max => y.ne(y).select(y, x.at_least(y)),
-        Min => y.ne(y).select(y, x.at_most(y)),
+        Add 3 => x + y,
+        Sub 3 => x - y,
+        Mul 3 => x * y,
+        MulMasked 3 => x.eq(0.0).select(0.0, x * y),
+        Div 3 => x / y,
+        FloorDiv 8 => algebraic::floor_divide(x, y),
+        Rem 8 => algebraic::remainder(x, y),
+        Pow 30 => logarithm::pow(x, y),
+        Atan2 12 => circular::atan2(x, y),
+        Hypot 8 => algebraic::hypot(x, y),
+        Polygamma 25 => special::polygamma(x, y),
+        Max 3 => y.ne(y).select(y, x.at_least(y)),
+        Min 3 => y.ne(y).select(y, x.at_most(y)),
     }
 }
 

@@ -2,10 +2,10 @@
 //!
 //! Invariant: they use only IEEE arithmetic, so they give the same bits on every machine.
 
-use super::Single;
 use super::coefficients::{self as fitted, HALF_PI_BITS, TWO_OVER_PI_BITS};
 use super::real::{Real, two_to};
 use super::special::{positive_digamma, positive_ln_gamma};
+use crate::simd::Single;
 
 /// A rarely needed computation, which [`Lanes::patch`](super::Lanes::patch) runs out of line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,7 +7,8 @@ use std::f64::consts::FRAC_PI_2;
 use reference::Wide;
 use wengert_ir::{Binary, DType, Op, Unary};
 
-use super::{Lanes, Single, binary, host_fuses, unary};
+use super::{Lanes, binary, host_fuses, unary};
+use crate::simd::Single;
 use crate::testing::Random;
 use crate::{Array, eval_borrowed};
 

@@ -77,9 +77,9 @@ impl Wide {
     }
 
     fn exp_m1(self) -> Self {
-        match self.0.abs() < 0.5 {
-            true => (2..22).rev().fold(ONE, |rest, k| rest * self / f64::from(k) + 1.0) * self,
-            false => self.exp() - 1.0,
+        match self.0.abs() >= 0.5 {
+            false => (2..22).rev().fold(ONE, |rest, k| rest * self / f64::from(k) + 1.0) * self,
+            true => self.exp() - 1.0,
         }
     }
 
@@ -90,7 +90,7 @@ impl Wide {
 
     fn ln_1p(self) -> Self {
         let guess = Self::from(self.0.ln_1p());
-        if self.0.abs() < 0.5 { guess + (self - guess.exp_m1()) / (self + 1.0) } else { (self + 1.0).ln() }
+        if self.0.abs() >= 0.5 { (self + 1.0).ln() } else { guess + (self - guess.exp_m1()) / (self + 1.0) }
     }
 
     fn ln(self) -> Self {
@@ -221,7 +221,7 @@ pub fn wide(op: &Op, x: f64, y: f64) -> Wide {
         Op::Unary(U::Sigmoid) => ONE / ((-w).exp() + 1.0),
         Op::Unary(U::Softplus) => Wide::from(-x.abs().min(700.0)).exp().ln_1p() + x.max(0.0),
         Op::Unary(U::LnGamma) => polygamma(-1, x),
-        Op::Binary(B::Pow) => (Wide::from(x.abs()).ln() * y).exp() * plain.signum(),
+        Op::Binary(B::Pow) if x != 0.0 && y != 0.0 => (Wide::from(x.abs()).ln() * y).exp() * plain.signum(),
         Op::Binary(B::Atan2) if x.abs().min(y.abs()) > 1e-290 => angle(w, y.into()),
         Op::Binary(B::Hypot) => {
             let k = plain.log2().round();

@@ -1,36 +1,7 @@
-//! The implementation of [`Lanes`] that computes anywhere, one element at a time.
+//! [`Lanes`] that compute anywhere, one element at a time.
 
-use super::{Lanes, Routine};
-
-/// Lanes that this machine computes with, and their way to and from memory.
-pub(crate) trait Native: Lanes {
-    /// `f32` or `f64`.
-    type Element;
-    /// The number of lanes.
-    const WIDTH: usize;
-
-    /// # Safety
-    /// The machine has these instructions.
-    unsafe fn new() -> Self;
-    /// # Safety
-    /// `count` elements, from 1 to the width, are readable.
-    unsafe fn load(&self, from: *const Self::Element, count: usize) -> Self::Float;
-    /// # Safety
-    /// `count` elements, from 1 to the width, are writable.
-    unsafe fn store(&self, to: *mut Self::Element, count: usize, value: Self::Float);
-}
-
-/// Defines always-inlined methods, each from its operands' names, their type and a body.
-macro_rules! methods {
-    ($($name:ident($($operand:ident: $takes:ty),*) -> $gives:ty = $body:expr;)*) => {$(
-        #[inline(always)]
-        fn $name(&self, $($operand: $takes),*) -> $gives {
-            $body
-        }
-    )*};
-}
-
-pub(super) use methods;
+use super::{Native, methods};
+use crate::math::{Lanes, Routine};
 
 /// One lane of `T`, in plain Rust. The compiler vectorises loops of it for the baseline instruction set.
 pub(crate) struct Single<T, const FUSED: bool>(std::marker::PhantomData<T>);
@@ -104,6 +75,17 @@ macro_rules! single {
             unsafe fn store(&self, to: *mut $float, _: usize, value: $float) {
                 // SAFETY: the caller's promise.
                 unsafe { to.write(value) }
+            }
+
+            #[inline(always)]
+            unsafe fn load_masked(&self, from: *const $float, mask: bool) -> $float {
+                // SAFETY: the caller's promise.
+                if mask { unsafe { from.read() } } else { 0.0 }
+            }
+
+            methods! {
+                prefix(count: usize) -> bool = count > 0;
+                total(a: $float) -> $float = a;
             }
         }
     };

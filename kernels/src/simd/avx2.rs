@@ -4,25 +4,33 @@ use std::arch::x86_64::*;
 use std::marker::PhantomData;
 use std::mem::transmute;
 
-use super::native::{Native, methods};
-use super::{Lanes, Routine};
+use super::{Native, intrinsics, methods, patched};
+use crate::math::{Lanes, Routine};
 
 /// Eight lanes of `f32` or four of `f64`.
 pub(crate) struct Avx2<T>(PhantomData<T>);
-
-macro_rules! intrinsics {
-    ($($name:ident($($operand:ident: $takes:ty),*) -> $gives:ty = $body:expr;)*) => {
-        // SAFETY: `self` proves that the instructions exist, and none of them touches memory.
-        methods! { $($name($($operand: $takes),*) -> $gives = unsafe { $body };)* }
-    };
-}
 
 /// The mask of the first `bytes` bytes of a register.
 #[inline(always)]
 unsafe fn prefix(bytes: usize) -> __m256i {
     static STEP: [[i32; 8]; 2] = [[-1; 8], [0; 8]];
-    // SAFETY: at most 32 bytes are asked for, so the load is inside the table.
-    unsafe { _mm256_loadu_si256(STEP.as_ptr().byte_add(32 - bytes).cast()) }
+    // SAFETY: the load is inside the table.
+    unsafe { _mm256_loadu_si256(STEP.as_ptr().byte_add(32 - bytes.min(32)).cast()) }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn total_f32(a: __m256) -> f32 {
+    let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+    let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn total_f64(a: __m256d) -> f64 {
+    let two = _mm_add_pd(_mm256_castpd256_pd128(a), _mm256_extractf128_pd::<1>(a));
+    _mm_cvtsd_f64(_mm_add_sd(two, _mm_unpackhi_pd(two, two)))
 }
 
 /// Stores fewer than 32 bytes in pieces, since a masked store is slow on AMD's processors.
@@ -49,7 +57,7 @@ macro_rules! avx2 {
     (
         $float:ty, $v:ty, $width:literal, $evaluate:ident, $splat:ident $add:ident $sub:ident $mul:ident $div:ident
         $fma:ident $sqrt:ident $round:ident $min:ident $max:ident $compare:ident $and:ident $or:ident $xor:ident
-        $and_not:ident $blend:ident $signs:ident $masked_load:ident,
+        $and_not:ident $blend:ident $signs:ident $masked_load:ident $total:ident,
         $splat_bits:ident $add_bits:ident $sub_bits:ident $equal_bits:ident $left:ident $right:ident
     ) => {
         impl Lanes for Avx2<$float> {
@@ -96,26 +104,13 @@ macro_rules! avx2 {
                 shift_right(a: __m256i, count: u32) -> __m256i = $right(a, _mm_cvtsi32_si128(count as i32));
                 patch(mask: $v, routine: Routine, a: $v, b: $v, usual: $v) -> $v = match $signs(mask) {
                     0 => usual,
-                    lanes => transmute::<[$float; $width], $v>(Self::patched(
-                        lanes,
+                    lanes => transmute::<[$float; $width], $v>(patched(
+                        lanes.cast_unsigned(),
                         routine,
+                        Routine::$evaluate,
                         transmute::<[$v; 3], [[$float; $width]; 3]>([a, b, usual]),
                     )),
                 };
-            }
-        }
-
-        impl Avx2<$float> {
-            #[cold]
-            #[inline(never)]
-            fn patched(
-                lanes: i32,
-                routine: Routine,
-                [a, b, usual]: [[$float; $width]; 3],
-            ) -> [$float; $width] {
-                std::array::from_fn(|k| {
-                    if lanes >> k & 1 == 1 { routine.$evaluate(a[k], b[k]) } else { usual[k] }
-                })
             }
         }
 
@@ -136,7 +131,12 @@ macro_rules! avx2 {
                         $width => from.cast::<$v>().read_unaligned(),
                         // A wider load would wait for the store that has just written a scalar.
                         1 => $splat(from.read()),
-                        _ => $masked_load(from, prefix(count * size_of::<$float>())),
+                        // A 1 in an idle lane sends no function to a routine.
+                        _ => self.select(
+                            self.prefix(count),
+                            self.load_masked(from, self.prefix(count)),
+                            $splat(1.0),
+                        ),
                     }
                 }
             }
@@ -151,6 +151,17 @@ macro_rules! avx2 {
                     }
                 }
             }
+
+            #[inline(always)]
+            unsafe fn load_masked(&self, from: *const $float, mask: $v) -> $v {
+                // SAFETY: only the lanes in the mask are read.
+                unsafe { $masked_load(from, self.float_to_bits(mask)) }
+            }
+
+            intrinsics! {
+                prefix(count: usize) -> $v = transmute::<__m256i, $v>(prefix(count * size_of::<$float>()));
+                total(a: $v) -> $float = $total(a);
+            }
         }
     };
 }
@@ -158,13 +169,15 @@ macro_rules! avx2 {
 avx2! {
     f32, __m256, 8, evaluate_f32, _mm256_set1_ps _mm256_add_ps _mm256_sub_ps _mm256_mul_ps _mm256_div_ps
     _mm256_fmadd_ps _mm256_sqrt_ps _mm256_round_ps _mm256_min_ps _mm256_max_ps _mm256_cmp_ps _mm256_and_ps
-    _mm256_or_ps _mm256_xor_ps _mm256_andnot_ps _mm256_blendv_ps _mm256_movemask_ps _mm256_maskload_ps,
+    _mm256_or_ps _mm256_xor_ps _mm256_andnot_ps _mm256_blendv_ps _mm256_movemask_ps _mm256_maskload_ps
+    total_f32,
     _mm256_set1_epi32 _mm256_add_epi32 _mm256_sub_epi32 _mm256_cmpeq_epi32 _mm256_sll_epi32 _mm256_srl_epi32
 }
 
 avx2! {
     f64, __m256d, 4, evaluate, _mm256_set1_pd _mm256_add_pd _mm256_sub_pd _mm256_mul_pd _mm256_div_pd
     _mm256_fmadd_pd _mm256_sqrt_pd _mm256_round_pd _mm256_min_pd _mm256_max_pd _mm256_cmp_pd _mm256_and_pd
-    _mm256_or_pd _mm256_xor_pd _mm256_andnot_pd _mm256_blendv_pd _mm256_movemask_pd _mm256_maskload_pd,
+    _mm256_or_pd _mm256_xor_pd _mm256_andnot_pd _mm256_blendv_pd _mm256_movemask_pd _mm256_maskload_pd
+    total_f64,
     _mm256_set1_epi64x _mm256_add_epi64 _mm256_sub_epi64 _mm256_cmpeq_epi64 _mm256_sll_epi64 _mm256_srl_epi64
 }

@@ -1,6 +1,8 @@
 //! Matrix products on raw strided memory, for the eager kernel and for compiled code.
 //!
-//! Invariant: tiles depend on the shape alone, and each is computed by one thread.
+//! Invariant: tiles depend on the shape alone, and each sum has one order whatever the number of threads.
+
+mod vector;
 
 use faer::{Accum, MatMut, MatRef, Par};
 use wengert_ir::DType;
@@ -39,6 +41,10 @@ pub struct Matrix {
 unsafe impl Sync for Matrix {}
 
 impl Matrix {
+    fn transposed(self) -> Self {
+        Self { row_stride: self.column_stride, column_stride: self.row_stride, ..self }
+    }
+
     fn moved(self, elements: isize, dtype: DType) -> Self {
         Self { data: self.data.wrapping_offset(elements * dtype.size() as isize), ..self }
     }
@@ -76,7 +82,9 @@ pub unsafe fn batched(dtype: DType, out: *mut u8, batch: &[Batch], sizes: Sizes,
     if count * m * n == 0 {
         return;
     }
-    let (height, width) = tile(count, Sizes { m, k, n });
+    let sizes = Sizes { m, k, n };
+    let is_thin = vector::Product::of(dtype, sizes, a, b).is_some();
+    let (height, width) = if is_thin { (m, n) } else { tile(count, sizes) };
     let (down, across) = (m.div_ceil(height), n.div_ceil(width));
     let out = Shared::new(out);
     let cost = (height * width).saturating_mul(k) / 4 + (height + width) * k + 256;
@@ -90,7 +98,12 @@ pub unsafe fn batched(dtype: DType, out: *mut u8, batch: &[Batch], sizes: Sizes,
             let b = b.moved(b_offset + column as isize * b.column_stride, dtype);
             let corner = out.offset((((item * m + row) * n + column) * dtype.size()) as isize);
             // SAFETY: the tile is inside all three matrices, and no other task writes it.
-            unsafe { product(dtype, corner, n, sizes, a, b) }
+            unsafe {
+                match vector::Product::of(dtype, sizes, a, b).filter(|_| is_thin) {
+                    Some(thin) => thin.write(corner, m * n, true),
+                    None => product(dtype, corner, n, sizes, a, b),
+                }
+            }
         }
     });
 }
@@ -115,7 +128,12 @@ fn tile(count: usize, Sizes { m, k, n }: Sizes) -> (usize, usize) {
 /// As for [`batched`].
 pub unsafe fn single(dtype: DType, out: *mut u8, sizes: Sizes, a: Matrix, b: Matrix) {
     // SAFETY: the caller's promise.
-    unsafe { product(dtype, out, sizes.n, sizes, a, b) }
+    unsafe {
+        match vector::Product::of(dtype, sizes, a, b) {
+            Some(thin) => thin.write(out, sizes.m * sizes.n, false),
+            None => product(dtype, out, sizes.n, sizes, a, b),
+        }
+    }
 }
 
 /// # Safety

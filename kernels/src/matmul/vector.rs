@@ -1,0 +1,237 @@
+//! Products of a matrix and a vector, which are bound by memory and by overheads rather than by arithmetic.
+//!
+//! A long sum is halved until it is short, so it does not drift. Its top pieces can go to different threads.
+
+use std::mem::MaybeUninit;
+
+use wengert_ir::DType;
+
+use super::{Matrix, Sizes};
+use crate::copy;
+use crate::layout::Axis;
+use crate::pool::{self, Shared};
+use crate::simd::{self, Instructions, Native, Vectorised};
+
+/// The most results that are computed together.
+const BAND: usize = 512;
+/// The most terms in one running total.
+const TERMS: usize = 128;
+/// The most in a sum whose lanes each keep a total.
+const TERMS_IN_LANES: usize = 1024;
+/// The pieces of a sum that threads share.
+const PIECES: usize = 8;
+/// The independent sums that a kernel keeps going, to hide the latency of an addition.
+const CHAINS: usize = 4;
+
+#[repr(align(64))]
+struct Room<const N: usize>(MaybeUninit<[u64; N]>);
+
+impl<const N: usize> Room<N> {
+    const EMPTY: Self = Self(MaybeUninit::uninit());
+
+    fn start(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+/// `out[i] = Σ matrix[i][p] · vector[p]`, over `terms` values of `p`.
+#[derive(Clone, Copy)]
+pub(super) struct Product {
+    dtype: DType,
+    matrix: Matrix,
+    /// One row.
+    vector: Matrix,
+    terms: usize,
+}
+
+impl Product {
+    /// The product as one of a matrix and a vector, if it is one of floats and the matrix is dense one way.
+    pub fn of(dtype: DType, Sizes { m, k, n }: Sizes, a: Matrix, b: Matrix) -> Option<Self> {
+        let is_column = n == 1 && (m > 1 || a.column_stride == 1);
+        let (matrix, vector) = if is_column { (a, b.transposed()) } else { (b.transposed(), a) };
+        let is_dense = matrix.column_stride == 1 || matrix.row_stride == 1;
+        (dtype.is_float() && m.min(n) == 1 && k > 0 && is_dense).then_some(Self {
+            dtype,
+            matrix,
+            vector,
+            terms: k,
+        })
+    }
+
+    fn starting_at_row(self, row: usize) -> Self {
+        Self { matrix: self.matrix.moved(row as isize * self.matrix.row_stride, self.dtype), ..self }
+    }
+
+    fn part(self, start: usize, end: usize) -> Self {
+        let moved = |x: Matrix| x.moved(start as isize * x.column_stride, self.dtype);
+        Self { matrix: moved(self.matrix), vector: moved(self.vector), terms: end - start, ..self }
+    }
+
+    /// Writes `len` contiguous results. `may_share` lets it use the pool, and changes no bit.
+    ///
+    /// # Safety
+    /// The matrix has that many rows, both operands are readable, and `out` is writable and apart from them.
+    pub unsafe fn write(self, out: *mut u8, len: usize, may_share: bool) {
+        let (size, out) = (self.dtype.size(), Shared::new(out));
+        // Whole rows can be dealt out a few at a time, but a narrow band of columns would waste cache lines.
+        let step = if self.matrix.column_stride == 1 && len > 8 * CHAINS { CHAINS } else { BAND };
+        let rows = |steps: std::ops::Range<usize>| {
+            let end = len.min(steps.end * step);
+            for row in (steps.start * step..end).step_by(BAND) {
+                let (band, out) = (self.starting_at_row(row), out.offset((row * size) as isize));
+                // SAFETY: the band is inside the matrix, and no other task has its results.
+                unsafe {
+                    match len <= step && pool::pays(self.terms, len * size / 2) {
+                        true => band.in_pieces(out, len, may_share),
+                        false => band.by_halves(out, BAND.min(end - row)),
+                    }
+                }
+            }
+        };
+        match may_share {
+            true => pool::split(len.div_ceil(step), self.terms.saturating_mul(step * size / 2), &rows),
+            false => rows(0..len.div_ceil(step)),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Product::write`], with a band at most and a term for each piece.
+    #[inline(never)]
+    unsafe fn in_pieces(self, out: *mut u8, len: usize, may_share: bool) {
+        let mut rooms = [Room::<BAND>::EMPTY; PIECES];
+        let rooms = Shared::new(rooms.as_mut_ptr());
+        let target = Shared::new(out);
+        let place =
+            |piece: usize| if piece == 0 { target.offset(0) } else { rooms.offset(piece as isize).cast() };
+        let start = |piece: usize| self.terms / PIECES * piece + (self.terms % PIECES).min(piece);
+        // SAFETY: each piece has its own room.
+        unsafe {
+            let sum = |piece: usize| self.part(start(piece), start(piece + 1)).by_halves(place(piece), len);
+            if may_share {
+                pool::run(PIECES, &sum)
+            } else {
+                (0..PIECES).for_each(sum)
+            }
+            (1..PIECES).for_each(|piece| simd::build::<Accumulate>(self.dtype)(out, &place(piece), len));
+        }
+    }
+
+    /// # Safety
+    /// As for [`Product::write`], with a band at most.
+    unsafe fn by_halves(self, out: *mut u8, len: usize) {
+        let is_along_rows = self.matrix.column_stride == 1 && (self.terms > 1 || self.matrix.row_stride != 1);
+        let kernel =
+            if is_along_rows { simd::build::<AlongRows> } else { simd::build::<DownColumns> }(self.dtype);
+        let has_lanes = is_along_rows && simd::instructions() != Instructions::Baseline;
+        let most = if has_lanes { TERMS_IN_LANES } else { TERMS };
+        let mut room = Room::<TERMS_IN_LANES>::EMPTY;
+        // SAFETY: the room holds a band of results, or a short vector.
+        unsafe {
+            if self.terms > most {
+                let middle = self.terms.div_ceil(2 * most) * most;
+                self.part(0, middle).by_halves(out, len);
+                self.part(middle, self.terms).by_halves(room.start(), len);
+                simd::build::<Accumulate>(self.dtype)(out, &room.start(), len);
+            } else if self.vector.column_stride == 1 {
+                kernel(out, &self, len);
+            } else {
+                let terms = Axis { len: self.terms, strides: [1, self.vector.column_stride] };
+                copy::block(self.dtype.size(), room.start(), self.vector.data, Axis::UNIT, terms);
+                kernel(out, &Self { vector: Matrix { data: room.start(), ..self.vector }, ..self }, len);
+            }
+        }
+    }
+}
+
+/// Adds as many contiguous elements to the results.
+struct Accumulate;
+
+impl Vectorised for Accumulate {
+    type Operands = *mut u8;
+
+    #[inline(always)]
+    unsafe fn run<L: Native>(l: &L, out: *mut L::Element, addend: &*mut u8, len: usize) {
+        for at in (0..len).step_by(L::WIDTH) {
+            let count = L::WIDTH.min(len - at);
+            // SAFETY: both sides have `len` elements.
+            unsafe {
+                let sum =
+                    l.add(l.load(out.add(at), count), l.load(addend.cast::<L::Element>().add(at), count));
+                l.store(out.add(at), count, sum);
+            }
+        }
+    }
+}
+
+/// For a matrix whose rows are contiguous, and a contiguous vector.
+struct AlongRows;
+
+impl Vectorised for AlongRows {
+    type Operands = Product;
+
+    #[inline(always)]
+    unsafe fn run<L: Native>(l: &L, out: *mut L::Element, product: &Product, len: usize) {
+        let Product { matrix, vector, terms, .. } = *product;
+        let (vector, whole) = (vector.data.cast::<L::Element>(), terms - terms % L::WIDTH);
+        let tail = l.prefix(terms - whole);
+        // SAFETY: every position is inside its operand, or masked.
+        unsafe {
+            let last = l.load_masked(vector.add(whole), tail);
+            for first in (0..len).step_by(CHAINS) {
+                let (mut rows, mut sums) = ([vector; CHAINS], [last; CHAINS]);
+                for k in 0..CHAINS {
+                    // A chain with no row of its own repeats the last.
+                    let row = (first + k).min(len - 1) as isize;
+                    rows[k] = matrix.data.cast::<L::Element>().offset(row * matrix.row_stride);
+                    sums[k] = l.mul_add(l.load_masked(rows[k].add(whole), tail), last, l.float(0.0));
+                }
+                let mut at = 0;
+                while at < whole {
+                    let factor = l.load(vector.add(at), L::WIDTH);
+                    for k in 0..CHAINS {
+                        sums[k] = l.mul_add(l.load(rows[k].add(at), L::WIDTH), factor, sums[k]);
+                    }
+                    at += L::WIDTH;
+                }
+                for (k, sum) in sums.into_iter().enumerate() {
+                    out.add((first + k).min(len - 1)).write(l.total(sum));
+                }
+            }
+        }
+    }
+}
+
+/// For a matrix whose columns are contiguous, and a contiguous vector.
+struct DownColumns;
+
+impl Vectorised for DownColumns {
+    type Operands = Product;
+
+    #[inline(always)]
+    unsafe fn run<L: Native>(l: &L, out: *mut L::Element, product: &Product, len: usize) {
+        let Product { matrix, vector, terms, .. } = *product;
+        for first in (0..len).step_by(CHAINS * L::WIDTH) {
+            let (mut starts, mut counts) = ([first; CHAINS], [0; CHAINS]);
+            let (mut masks, mut sums) = ([l.prefix(0); CHAINS], [l.float(0.0); CHAINS]);
+            for k in 0..CHAINS {
+                // A chain with no rows of its own repeats the first.
+                starts[k] += if first + k * L::WIDTH < len { k * L::WIDTH } else { 0 };
+                counts[k] = L::WIDTH.min(len - starts[k]);
+                masks[k] = l.prefix(counts[k]);
+            }
+            // SAFETY: every position is inside its operand, or masked.
+            unsafe {
+                for p in 0..terms {
+                    let column = matrix.data.cast::<L::Element>().offset(p as isize * matrix.column_stride);
+                    let factor = l.load(vector.data.cast::<L::Element>().add(p), 1);
+                    for k in 0..CHAINS {
+                        sums[k] = l.mul_add(l.load_masked(column.add(starts[k]), masks[k]), factor, sums[k]);
+                    }
+                }
+                for k in 0..CHAINS {
+                    l.store(out.add(starts[k]), counts[k], sums[k]);
+                }
+            }
+        }
+    }
+}

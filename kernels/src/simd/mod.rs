@@ -1,0 +1,173 @@
+//! The [`Lanes`] that this machine computes with, and the choice among them at run time.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod single;
+
+use std::sync::LazyLock;
+
+pub(crate) use single::Single;
+use wengert_ir::DType;
+
+use crate::math::Lanes;
+#[cfg(target_arch = "x86_64")]
+use crate::math::Routine;
+
+/// Lanes in registers, and their way to and from memory.
+pub(crate) trait Native: Lanes {
+    /// `f32` or `f64`.
+    type Element;
+    /// The number of lanes.
+    const WIDTH: usize;
+
+    /// # Safety
+    /// The machine has these instructions.
+    unsafe fn new() -> Self;
+    /// One element fills every lane. Otherwise the lanes past `count` may hold anything.
+    ///
+    /// # Safety
+    /// `count` elements, from 1 to the width, are readable.
+    unsafe fn load(&self, from: *const Self::Element, count: usize) -> Self::Float;
+    /// # Safety
+    /// `count` elements, from 1 to the width, are writable.
+    unsafe fn store(&self, to: *mut Self::Element, count: usize, value: Self::Float);
+    /// The mask of the first `count` lanes, from none to all.
+    fn prefix(&self, count: usize) -> Self::Mask;
+    /// The lanes outside the mask are 0.
+    ///
+    /// # Safety
+    /// Those inside are readable.
+    unsafe fn load_masked(&self, from: *const Self::Element, mask: Self::Mask) -> Self::Float;
+    /// The sum of the lanes.
+    fn total(&self, a: Self::Float) -> Self::Element;
+}
+
+/// Defines always-inlined methods, each from its operands' names, their type and a body.
+macro_rules! methods {
+    ($($name:ident($($operand:ident: $takes:ty),*) -> $gives:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(&self, $($operand: $takes),*) -> $gives {
+            $body
+        }
+    )*};
+}
+
+/// As [`methods`], for bodies that need the instructions of `Self`.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($($name:ident($($operand:ident: $takes:ty),*) -> $gives:ty = $body:expr;)*) => {
+        // SAFETY: `self` proves that the instructions exist, and none of them touches memory.
+        methods! { $($name($($operand: $takes),*) -> $gives = unsafe { $body };)* }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+use intrinsics;
+use methods;
+
+/// `usual`, with `evaluate(a, b)` in the lanes whose bits are set.
+#[cfg(target_arch = "x86_64")]
+#[cold]
+#[inline(never)]
+fn patched<T: Copy, const N: usize>(
+    lanes: u32,
+    routine: Routine,
+    evaluate: fn(Routine, T, T) -> T,
+    [a, b, usual]: [[T; N]; 3],
+) -> [T; N] {
+    std::array::from_fn(|k| if lanes >> k & 1 == 1 { evaluate(routine, a[k], b[k]) } else { usual[k] })
+}
+
+/// The instructions that kernels may use. Each set includes those before it.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only the baseline is ever found"))]
+pub(crate) enum Instructions {
+    Baseline,
+    /// With FMA.
+    Avx2,
+    Avx512,
+}
+
+/// The best that this machine has.
+#[inline]
+pub(crate) fn instructions() -> Instructions {
+    static BEST: LazyLock<Instructions> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        {
+            let allows = |set| !cfg!(test) || std::env::var("WENGERT_TEST_WITHOUT").as_deref() != Ok(set);
+            if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && allows("avx2") {
+                let is_wide = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512dq");
+                return if is_wide && allows("avx512") { Instructions::Avx512 } else { Instructions::Avx2 };
+            }
+        }
+        Instructions::Baseline
+    });
+    *BEST
+}
+
+/// Whether the baseline has a fused multiply-add.
+pub(crate) const BASELINE_FUSES: bool = cfg!(target_arch = "aarch64");
+
+/// A loop over floats that is written for any lanes.
+pub(crate) trait Vectorised {
+    type Operands;
+
+    /// Writes `len` results. It must be always inlined, or it is compiled for the baseline.
+    ///
+    /// # Safety
+    /// As the implementation says.
+    unsafe fn run<L: Native>(l: &L, out: *mut L::Element, operands: &Self::Operands, len: usize);
+}
+
+/// A loop, compiled for one dtype and this machine.
+pub(crate) type Built<Operands> = unsafe fn(out: *mut u8, operands: &Operands, len: usize);
+
+/// The best build of a loop for `f32` or `f64`.
+#[inline(always)]
+pub(crate) fn build<K: Vectorised>(dtype: DType) -> Built<K::Operands> {
+    macro_rules! build {
+        ($(#[$features:meta])? $narrow:ty, $wide:ty) => {{
+            $(#[$features])?
+            unsafe fn run<L: Native, K: Vectorised>(out: *mut u8, operands: &K::Operands, len: usize) {
+                // SAFETY: this build is chosen only on a machine with these lanes.
+                unsafe { K::run(&L::new(), out.cast(), operands, len) }
+            }
+            if dtype == DType::F32 { run::<$narrow, K> } else { run::<$wide, K> }
+        }};
+    }
+    match instructions() {
+        #[cfg(target_arch = "x86_64")]
+        Instructions::Avx512 => {
+            build!(#[target_feature(enable = "avx512f,avx512dq")] avx512::Avx512<f32>, avx512::Avx512<f64>)
+        }
+        #[cfg(target_arch = "x86_64")]
+        Instructions::Avx2 => build!(#[target_feature(enable = "avx2,fma")] avx2::Avx2<f32>, avx2::Avx2<f64>),
+        _ => build!(Single<f32, BASELINE_FUSES>, Single<f64, BASELINE_FUSES>),
+    }
+}
+
+/// The better of two builds of a plain loop, which the compiler vectorises: for AVX2, and for the baseline.
+macro_rules! autovectorised {
+    (fn($($name:ident: $takes:ty),*) $body:block) => {{
+        unsafe fn anywhere($($name: $takes),*) {
+            // SAFETY: the contract of the function pointer's type.
+            unsafe { $body }
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma")]
+        unsafe fn wide($($name: $takes),*) {
+            // SAFETY: the same, on a machine with AVX2.
+            unsafe { $body }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        use anywhere as wide;
+        match crate::simd::instructions() {
+            crate::simd::Instructions::Baseline => anywhere as unsafe fn($($takes),*),
+            _ => wide,
+        }
+    }};
+}
+
+pub(crate) use autovectorised;
