@@ -71,9 +71,10 @@ pub(super) fn choose(region: &Region) -> Result<Storage> {
         let (node, mut expression) = (&region[id], storage.expression(region, id));
         if pieces(&expression.seams) > MOST_PIECES || storage.hides_seams(region, id) {
             for &operand in &node.operands {
-                let seamed = !storage.inlined(operand).seams.is_empty();
-                storage.stored[region.base(operand).index()] |= seamed;
-                storage.expressions[operand.index()].seams.clear();
+                if !storage.inlined(operand).seams.is_empty() {
+                    storage.stored[region.base(operand).index()] = true;
+                    storage.expressions[operand.index()] = storage.expression(region, operand);
+                }
             }
             expression = storage.expression(region, id);
         }

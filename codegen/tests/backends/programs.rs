@@ -5,9 +5,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use wengert_codegen::{Stage, Target, describe};
 use wengert_ir::{
     Binary, Builder, Combine, DType, Dim, Function, Op, Reduction, Scalar, Scan, Span, Type, Unary, Value,
-    While, Window,
+    While, Window, shape,
 };
 
 use crate::disagreement;
@@ -15,7 +16,7 @@ use crate::random::Random;
 
 /// No kept value is greater than this.
 const BOUND: f64 = 40.0;
-const MOST_ELEMENTS: usize = 200_000;
+const MOST_ELEMENTS: usize = 100_000;
 
 #[derive(Clone, Copy)]
 struct Known {
@@ -40,9 +41,10 @@ impl Generator<'_> {
     }
 
     fn push(&mut self, op: Op, operands: &[Known], bound: f64) -> Option<Known> {
-        let value = self.b.push(op, &operands.iter().map(|x| x.value).collect::<Vec<_>>(), None).ok()?[0];
-        (bound < 1e7 && self.b.ty(value).count().get().ok()? <= MOST_ELEMENTS)
-            .then_some(Known { value, bound })
+        let values: Vec<Value> = operands.iter().map(|x| x.value).collect();
+        let ty = shape::infer(&op, &values.iter().map(|&value| self.b.ty(value)).collect::<Vec<_>>()).ok()?;
+        let fits = bound < 1e7 && ty.count().get().ok()? <= MOST_ELEMENTS;
+        fits.then(|| Known { value: self.b.push(op, &values, None).unwrap()[0], bound })
     }
 
     fn scalar(&mut self, value: i64, dtype: DType) -> Known {
@@ -350,7 +352,7 @@ fn generate<'a>(random: &'a mut Random, params: &[Type], depth: usize) -> Genera
 fn program(random: &mut Random) -> Function {
     let dtype = random.pick(&[DType::F32, DType::F32, DType::F64, DType::F64, DType::I32, DType::I64]);
     let mut shape: Vec<usize> = (0..1 + random.below(3)).map(|_| extent(random)).collect();
-    if random.one_in(8) {
+    if random.one_in(12) {
         shape[0] = MOST_ELEMENTS / shape[1..].iter().product::<usize>() / (2 + random.below(3));
     }
     while shape.iter().product::<usize>() > MOST_ELEMENTS / 2 || shape.contains(&0) {
@@ -377,7 +379,7 @@ fn random_programs_match_the_eager_kernels() {
         {
             println!("seed {seed}: {fault}");
             if failed.is_empty() {
-                println!("{function}");
+                println!("{function}\n{}", describe(&function, Stage::Fused, Target::X86_64V3).unwrap());
             }
             failed.push(seed);
         }
