@@ -15,6 +15,7 @@ use wengert_tape::seam::{self, Content, Structure, apply_custom, flatten};
 use wengert_tape::{Arg, Tensor, Tree};
 use wengert_tracer::{Closure, Hidden};
 
+use crate::passes::Passes;
 use crate::program::Program;
 
 /// The signatures that a cache holds unless it is told otherwise.
@@ -43,13 +44,7 @@ pub(crate) struct Cache {
     tracing: Mutex<()>,
     misses: AtomicUsize,
     pub capacity: usize,
-}
-
-impl Default for Cache {
-    fn default() -> Self {
-        let (entries, tracing, misses) = Default::default();
-        Self { entries, tracing, misses, capacity: DEFAULT_CAPACITY }
-    }
+    pub passes: Passes,
 }
 
 /// A tensor's data, unless a derivative must hear of what is done with it.
@@ -106,6 +101,11 @@ impl Entry {
 }
 
 impl Cache {
+    pub fn new(passes: Passes) -> Self {
+        let (entries, tracing, misses) = Default::default();
+        Self { entries, tracing, misses, capacity: DEFAULT_CAPACITY, passes }
+    }
+
     #[inline]
     pub fn call<I, O: Tree>(&self, x: &impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<O> {
         let entries = self.entries.load();
@@ -143,7 +143,8 @@ impl Cache {
         leaves.iter().try_for_each(Tensor::check)?;
         self.misses.fetch_add(1, Relaxed);
         let (closure, outputs) = specialise(&leaves, &inputs)?;
-        let (program, finding_nans) = (Program::new(closure.function.clone()), seam::finding_nans());
+        let (program, finding_nans) =
+            (Program::new(closure.function.clone(), self.passes.clone()), seam::finding_nans());
         let entry = Arc::new(Entry { inputs, outputs, finding_nans, closure, program, recent: false.into() });
         self.entries.rcu(|old| {
             let mut entries = Vec::clone(old);

@@ -10,11 +10,13 @@ use wengert_ir::error::{locate, report};
 use wengert_ir::{ErrorKind, names};
 use wengert_tape::seam::{self, Structure, flatten};
 use wengert_tape::{Arg, Output, Result, Tensor, Tree};
-use wengert_tracer::passes::{Pass, Passes};
+use wengert_tracer::passes::{self, Pass};
+use wengert_tracer::rewrite::graph_of;
 use wengert_tracer::{Closure, sizes};
 
 use crate::cache::Cache;
 use crate::jit::stage_tree;
+use crate::passes::{Graph, Passes};
 
 /// Runs `f` once on symbolic tensors of the types in `example`, and returns its ops as a function.
 ///
@@ -57,11 +59,12 @@ pub(crate) struct Definition {
     pub inputs: Structure,
     pub outputs: Structure,
     pub result_names: Vec<String>,
+    pub passes: Passes,
 }
 
 impl Definition {
     pub fn new(mut closure: Closure, inputs: Structure, outputs: Structure) -> Result<Self> {
-        closure.function = Passes::only(&[Pass::Prune]).run(&closure.function)?;
+        closure.function = passes::Passes::only(&[Pass::Prune]).run(&closure.function)?;
         if seam::open_trace().is_none() {
             sizes::check_signature(&closure)?;
         }
@@ -69,7 +72,7 @@ impl Definition {
             1 => vec!["y".to_owned()],
             count => (0..count).map(|k| format!("y{k}")).collect(),
         };
-        Ok(Self { closure, inputs, outputs, result_names })
+        Ok(Self { closure, inputs, outputs, result_names, passes: Passes::new() })
     }
 
     fn specialise(&self, arguments: &[Tensor], structure: &Structure) -> Result<(Closure, Structure)> {
@@ -84,7 +87,8 @@ impl Definition {
 
 impl<I, O> From<Definition> for Function<I, O> {
     fn from(definition: Definition) -> Self {
-        Self { definition: Arc::new(definition), cache: Arc::default(), marker: PhantomData }
+        let cache = Arc::new(Cache::new(definition.passes.clone()));
+        Self { definition: Arc::new(definition), cache, marker: PhantomData }
     }
 }
 
@@ -128,6 +132,16 @@ impl<I, O> Function<I, O> {
     pub fn with_result_names(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
         let result_names = checked_names("result", self.definition.result_names.len(), names)?;
         Ok(Definition { result_names, ..Definition::clone(&self.definition) }.into())
+    }
+
+    /// The same function, compiled with these passes. A call inside another trace has those of the caller.
+    pub fn with_passes(&self, passes: Passes) -> Self {
+        Definition { passes, ..Definition::clone(&self.definition) }.into()
+    }
+
+    /// Its IR after its passes.
+    pub fn optimised(&self) -> Result<Graph> {
+        self.definition.passes.run(&self.definition.closure.function).map(graph_of)
     }
 
     /// The same function, from a list of its argument's leaves to a list of its result's.

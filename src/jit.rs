@@ -8,6 +8,7 @@ use wengert_tape::{Arg, Output, Result, Tensor, Tree};
 use wengert_tracer::{Closure, Params, stage};
 
 use crate::cache::Cache;
+use crate::passes::Passes;
 
 /// Compiles `f` to machine code.
 ///
@@ -22,7 +23,7 @@ use crate::cache::Cache;
 /// # Ok::<(), wengert::Error>(())
 /// ```
 pub fn jit<'f, I: Tree, O: Output>(f: impl Fn(&I) -> O + Send + Sync + 'f) -> Jit<'f, I, O::Tree> {
-    Jit { f: Box::new(move |x| f(x).into_result()), cache: Cache::default() }
+    Jit { f: Box::new(move |x| f(x).into_result()), cache: Cache::new(Passes::new()) }
 }
 
 type Boxed<'f, I, O> = Box<dyn Fn(&I) -> Result<O> + Send + Sync + 'f>;
@@ -72,6 +73,11 @@ impl<I: Tree, O: Tree> Jit<'_, I, O> {
     pub fn with_capacity(mut self, signatures: usize) -> Self {
         self.cache.capacity = signatures.max(1);
         self
+    }
+
+    /// Compiles with these passes from now on. A call inside another trace has those of the caller.
+    pub fn with_passes(self, passes: Passes) -> Self {
+        Self { cache: Cache::new(passes), ..self }.with_capacity(self.cache.capacity)
     }
 
     /// How many times the closure has been traced. If it keeps rising, the signature keeps changing.

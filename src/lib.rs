@@ -3,6 +3,7 @@
 mod cache;
 mod function;
 mod jit;
+pub mod passes;
 mod program;
 
 pub use function::{Function, trace};

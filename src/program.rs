@@ -10,8 +10,9 @@ use wengert_kernels::{Array, Executable};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, apply_custom};
 use wengert_tracer::derive::{self, Derived, Flow};
-use wengert_tracer::passes::Passes;
 use wengert_tracer::{Host, evaluate};
+
+use crate::passes::Passes;
 
 /// The most derivatives that are kept of one program. They differ in which deltas are present.
 const MAX_DERIVATIVES: usize = 32;
@@ -21,6 +22,7 @@ pub(crate) struct Program(Arc<Shared>);
 
 struct Shared {
     function: Function,
+    passes: Passes,
     compiled: OnceLock<Result<Compiled>>,
     derivatives: Mutex<HashMap<(Request, bool), Derivative>>,
 }
@@ -38,13 +40,13 @@ struct Derivative {
 }
 
 impl Program {
-    pub fn new(function: Function) -> Self {
-        Self(Arc::new(Shared { function, compiled: OnceLock::new(), derivatives: Mutex::default() }))
+    pub fn new(function: Function, passes: Passes) -> Self {
+        Self(Arc::new(Shared { function, passes, compiled: OnceLock::new(), derivatives: Mutex::default() }))
     }
 
     #[inline]
     pub fn compiled(&self) -> Result<&Compiled> {
-        let compile = || wengert_codegen::compile(&Passes::ALL.run(&self.0.function)?, &Options::default());
+        let compile = || wengert_codegen::compile(&self.0.passes.run(&self.0.function)?, &Options::default());
         self.0.compiled.get_or_init(compile).as_ref().map_err(Clone::clone)
     }
 
@@ -66,7 +68,7 @@ impl Program {
                 derive::backward(&self.0.function, wanted, cotangents, &[])?
             }
         };
-        let program = Self::new(derived.returning(&derived.flows)?);
+        let program = Self::new(derived.returning(&derived.flows)?, self.0.passes.clone());
         let mut known = known();
         if known.len() == MAX_DERIVATIVES {
             known.clear();

@@ -11,6 +11,7 @@ mod loops;
 pub mod passes;
 mod record;
 mod replay;
+pub mod rewrite;
 mod rules;
 pub mod sizes;
 mod transforms;

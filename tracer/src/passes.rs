@@ -1,18 +1,20 @@
 //! Rewrites from a function to a cheaper one with the same signature, results and effects.
 //!
-//! Invariant: no pass changes a bit of a result, except that small linear algebra rounds in its own order.
+//! Invariant: no [`Pass`] changes a bit of a result, except that small linear algebra rounds in its own order.
 //! Invariant: a pass takes time linear in the function, with its calls inlined.
 
 mod algebra;
 mod hoist;
 mod linalg;
 mod merge;
+mod optional;
 mod prune;
 mod simplify;
 mod sizes;
 
 use wengert_ir::{Function, Op, Result};
 
+pub use self::optional::{apply_real_identities, narrow_products, strip_debugging};
 pub(crate) use self::prune::{Effects, prune};
 pub(crate) use self::simplify::branch_taken;
 pub use self::sizes::bind_sizes;
@@ -57,6 +59,11 @@ impl Passes {
     /// All of these but `pass`.
     pub fn without(self, pass: Pass) -> Self {
         Self(self.0 & !Self::only(&[pass]).0)
+    }
+
+    /// Those of these that are among `passes`.
+    pub fn among(self, passes: &[Pass]) -> Self {
+        Self(self.0 & Self::only(passes).0)
     }
 
     fn has(self, pass: Pass) -> bool {

@@ -5,7 +5,8 @@
 //! gradient of a shared operand. Plain arithmetic needs no such care: a masked product protects it.
 
 use wengert_ir::{
-    Binary, DType, Function, Op, Reduction, Result, Scan, Type, Unary, Value, While, WithSize, dim,
+    Binary, DType, Function, Op, Reduction, Result, Scalar, Scan, Span, Type, Unary, Value, While, WithSize,
+    dim,
 };
 
 use super::control::varying;
@@ -27,6 +28,24 @@ fn over_lanes(graph: &mut Graph, kind: Reduction, values: Value) -> Result<Value
 }
 
 impl Batcher {
+    /// The greatest of the lanes' integers. A named number of lanes may be 0, so it adds a lane of 0.
+    fn greatest(&mut self, mut values: Value) -> Result<Value> {
+        if dim::number(&self.size).is_none() {
+            let span = Span { axis: 0, start: 0.into(), step: 1, len: &self.size + 1 };
+            values = self.graph.emit(Op::Pad { span, fill: Scalar::I64(0) }, &[values])?;
+        }
+        over_lanes(&mut self.graph, Reduction::Max, values)
+    }
+
+    /// One lane of `all`, on a first axis of length 1. Unlike a slice, a gather is well typed on no lanes.
+    fn lane(&mut self, all: Value, lane: Value) -> Result<Value> {
+        if dim::number(&self.size).is_some() {
+            return self.graph.emit(Op::DynamicSlice { axis: 0, len: 1.into() }, &[all, lane]);
+        }
+        let index = self.graph.reshape(lane, self.graph.shape(all).iter().map(|_| 1.into()).collect())?;
+        self.graph.emit(Op::Gather { axis: 0 }, &[all, index])
+    }
+
     /// A native loop over the examples, if `op` cannot run on idle lanes: it prints, or there are none.
     fn one_by_one(&mut self, op: &Op, operands: &[Lanes]) -> Result<Option<Few<Lanes>>> {
         if runs(op, |op| *op == Op::Assign) {
@@ -67,14 +86,14 @@ impl Batcher {
         let lanes = self.graph.emit(Op::Iota { dtype: DType::I64, len: self.size.clone() }, &[])?;
         let zero = self.graph.size(0.into())?;
         let active = self.graph.select(mask, lanes, zero)?;
-        let model = over_lanes(&mut self.graph, Reduction::Max, active)?;
+        let model = self.greatest(active)?;
         let stand_in = |&x: &Lanes| {
             if !x.varies() {
                 return Ok(x);
             }
             let all = self.on_axis(x, 0)?;
             let all = self.graph.emit(Op::StopGradient, &[all])?;
-            let copy = self.graph.emit(Op::DynamicSlice { axis: 0, len: 1.into() }, &[all, model])?;
+            let copy = self.lane(all, model)?;
             self.choose(mask, x, Lanes::first(copy))
         };
         let operands = operands.iter().map(stand_in).collect::<Result<Vec<_>>>()?;
@@ -175,7 +194,7 @@ impl Batcher {
         if let Some(results) = self.one_by_one(op, operands)? {
             return Ok(results);
         }
-        let longest = Lanes::shared(over_lanes(&mut self.graph, Reduction::Max, operands[0].value)?);
+        let longest = Lanes::shared(self.greatest(operands[0].value)?);
         let sizes = [Type::scalar(DType::I64), Type::scalar(DType::I64)];
         let body = build(sized.body.base(), [&sizes, sized.body.param_types()].concat(), |graph, params| {
             walk(&sized.body, params[2..].iter().copied(), |node, operands| match &node.op {
