@@ -15,6 +15,7 @@ use wengert_tape::seam::{self, Content, Structure, apply_custom, flatten};
 use wengert_tape::{Arg, Tensor, Tree};
 use wengert_tracer::{Closure, Hidden};
 
+use crate::Bound;
 use crate::passes::Passes;
 use crate::program::Program;
 
@@ -31,8 +32,8 @@ pub(crate) struct Entry {
     inputs: Structure,
     outputs: Structure,
     finding_nans: bool,
-    pub closure: Closure,
-    pub program: Program,
+    closure: Closure,
+    program: Program,
     /// Whether it has been called since eviction last passed over it.
     recent: AtomicBool,
 }
@@ -122,6 +123,13 @@ impl Cache {
     #[cold]
     fn first_call<I, O: Tree>(&self, x: &impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<O> {
         self.entry(x, specialise)?.call(x, site)
+    }
+
+    pub fn bind<I>(&self, example: &impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<Bound> {
+        seam::at(site, || {
+            self.entry(example, specialise).and_then(|entry| Bound::new(&entry.closure, &entry.program))
+        })
+        .map_err(|error| locate(error, site))
     }
 
     /// The entry for the signature of `x`, which is made if there is none.

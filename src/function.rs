@@ -14,6 +14,7 @@ use wengert_tracer::passes::{self, Pass};
 use wengert_tracer::rewrite::graph_of;
 use wengert_tracer::{Closure, sizes};
 
+use crate::Bound;
 use crate::cache::Cache;
 use crate::jit::stage_tree;
 use crate::passes::{Graph, Passes};
@@ -180,6 +181,13 @@ impl<I: Tree, O: Tree> Function<I, O> {
     #[track_caller]
     pub fn call(&self, x: impl Arg<I>) -> Result<O> {
         self.cache.call(&x, Location::caller(), &|leaves, inputs| self.definition.specialise(leaves, inputs))
+    }
+
+    /// Compiles it for the sizes of `example`, whose data are not read, to be run on slices.
+    #[track_caller]
+    pub fn bind(&self, example: impl Arg<I>) -> Result<Bound> {
+        self.cache
+            .bind(&example, Location::caller(), &|leaves, inputs| self.definition.specialise(leaves, inputs))
     }
 
     /// A closure that calls it, for transforms to take: `grad(function.as_fn())`.

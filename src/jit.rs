@@ -7,6 +7,7 @@ use wengert_tape::seam::{self, Structure, flatten};
 use wengert_tape::{Arg, Output, Result, Tensor, Tree};
 use wengert_tracer::{Closure, Params, stage};
 
+use crate::Bound;
 use crate::cache::Cache;
 use crate::passes::Passes;
 
@@ -65,6 +66,12 @@ impl<I: Tree, O: Tree> Jit<'_, I, O> {
     pub fn as_fn(&self) -> impl Fn(&I) -> Result<O> + Copy {
         let site = seam::site();
         move |x| self.cache.call(&x, site, &|leaves, inputs| self.trace(leaves, inputs))
+    }
+
+    /// Compiles it for the signature of `example`, whose data are not read, to be run on slices.
+    #[track_caller]
+    pub fn bind(&self, example: impl Arg<I>) -> Result<Bound> {
+        self.cache.bind(&example, Location::caller(), &|leaves, inputs| self.trace(leaves, inputs))
     }
 
     /// Keeps the code of at most `signatures` signatures, in place of 64, and of one at least.

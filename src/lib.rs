@@ -1,11 +1,13 @@
 //! Differentiates Rust closures and compiles them to native code.
 
+mod bound;
 mod cache;
 mod function;
 mod jit;
 pub mod passes;
 mod program;
 
+pub use bound::{Bound, Inputs, Outputs};
 pub use function::{Function, trace};
 pub use jit::{Jit, jit};
 pub use wengert_derive::Tree;

@@ -10,6 +10,7 @@ use wengert_kernels::{Array, Executable};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, apply_custom};
 use wengert_tracer::derive::{self, Derived, Flow};
+use wengert_tracer::passes::first_results;
 use wengert_tracer::{Host, evaluate};
 
 use crate::passes::Passes;
@@ -48,6 +49,14 @@ impl Program {
     pub fn compiled(&self) -> Result<&Compiled> {
         let compile = || wengert_codegen::compile(&self.0.passes.run(&self.0.function)?, &Options::default());
         self.0.compiled.get_or_init(compile).as_ref().map_err(Clone::clone)
+    }
+
+    /// The program that returns only the first `count` results of this one.
+    pub fn with_first_results(&self, count: usize) -> Result<Self> {
+        if count == self.0.function.results().len() {
+            return Ok(self.clone());
+        }
+        Ok(Self::new(first_results(&self.0.function, count)?, self.0.passes.clone()))
     }
 
     /// Runs the machine code.

@@ -1,6 +1,7 @@
 //! Tests through the public API, in one binary because each binary costs a link.
 
 mod bad_input;
+mod bound;
 mod common;
 mod control;
 mod custom;

@@ -22,6 +22,16 @@ pub(crate) fn prune(function: &Function, results: &[bool], effects: Effects) -> 
     pruner.shrink(function, &vec![true; function.params().len()], results)
 }
 
+/// `function` with only its first `count` results.
+pub fn first_results(function: &Function, count: usize) -> Result<Function> {
+    prune(function, &(0..function.results().len()).map(|k| k < count).collect::<Vec<_>>(), Effects::Keep)
+}
+
+/// `function` without its effects, for a computation that is made again.
+pub(crate) fn without_effects(function: &Function) -> Result<Function> {
+    prune(function, &vec![true; function.results().len()], Effects::Drop)
+}
+
 /// A function's address, and flags for its parameters and its results.
 type Key = (usize, Vec<bool>, Vec<bool>);
 

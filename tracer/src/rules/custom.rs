@@ -11,7 +11,7 @@ use wengert_tape::seam::{self, Delta};
 use super::Deltas;
 use super::linearity::is_linear;
 use crate::derive::{Flow, dense};
-use crate::passes::{Effects, prune};
+use crate::passes::without_effects;
 use crate::replay::replay;
 
 /// A traced rule, with an argument for each of its parameters but the deltas.
@@ -79,10 +79,7 @@ fn by_rule(
 
 /// The op without its effects, for a computation that is made again.
 fn pure(op: &Custom) -> Result<Custom> {
-    Ok(Custom {
-        primal: prune(&op.primal, &vec![true; op.primal.results().len()], Effects::Drop)?,
-        ..op.clone()
-    })
+    Ok(Custom { primal: without_effects(&op.primal)?, ..op.clone() })
 }
 
 fn add(a: Option<Delta>, b: Option<Delta>) -> Option<Delta> {

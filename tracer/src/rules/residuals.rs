@@ -6,7 +6,7 @@
 use wengert_ir::{Binary, Function, Node, Op, Operands, Result, Scan, Type, Unary, Value};
 
 use crate::graph::{Graph, build, chosen, is_view, spaced};
-use crate::passes::{Effects, Pass, Passes, prune};
+use crate::passes::{Pass, Passes, without_effects};
 
 pub(super) struct Split {
     /// The body's carries, and a row of each residual. There is none if nothing is stacked.
@@ -143,8 +143,7 @@ pub(super) fn split(scan: &Scan, step: &Function) -> Result<Split> {
             let known = params.iter().copied().map(Some).chain(unknown()).take(step.value_count()).collect();
             Ok(carries.chain(found(&copy_possible(graph, step, known)?, &stacked)).collect())
         })?;
-        let pure = prune(&both, &vec![true; both.results().len()], Effects::Drop)?;
-        tidy.run(&pure)
+        tidy.run(&without_effects(&both)?)
     });
 
     let types = chosen(step.param_types(), &kept).chain(stacked.iter().map(|&value| step.ty(value)));
@@ -155,6 +154,6 @@ pub(super) fn split(scan: &Scan, step: &Function) -> Result<Split> {
         stacked.iter().zip(rows).for_each(|(value, &row)| known[value.index()] = Some(row));
         Ok(found(&copy_possible(graph, step, known)?, step.results()))
     })?;
-    let step = prune(&rest, &vec![true; rest.results().len()], Effects::Keep)?;
+    let step = Passes::only(&[Pass::Prune]).run(&rest)?;
     Ok(Split { residuals: residuals.transpose()?, step, fixed })
 }

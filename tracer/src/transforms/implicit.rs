@@ -10,7 +10,7 @@ use super::custom::staged;
 use super::jacobian::{self, Mode, reshaped};
 use super::{Returned, same_types, types_of};
 use crate::derive::dense;
-use crate::passes::{Effects, prune};
+use crate::passes::{first_results, without_effects};
 use crate::record::{Body, Params, stage};
 use crate::replay::replay;
 use crate::rules::Deltas;
@@ -104,8 +104,8 @@ fn of_lists(
     }
     let closure = stage("residual", Params::of(types.clone()), residual)?;
     same_types(name, "a result of the solution's types", &types, closure.function.result_types())?;
-    let own: Vec<bool> = (0..closure.function.results().len()).map(|k| k < types.len()).collect();
-    let system = System { residual: prune(&closure.function, &own, Effects::Drop)?, types, solver };
+    let system =
+        System { residual: without_effects(&first_results(&closure.function, types.len())?)?, types, solver };
     let captures =
         closure.environment.hidden.iter().map(|hidden| hidden.argument()).collect::<Result<_>>()?;
     let solution: Vec<Tensor> = solution.iter().map(Tensor::stop_gradient).collect();

@@ -9,7 +9,7 @@ use super::branches::{checkpoint_of_lists, cond_of_lists};
 use super::{Returned, misfit, need_scalar, same_types, types_of};
 use crate::environment::{Environment, Hidden};
 use crate::loops::{Role, Roles};
-use crate::passes::{Effects, prune};
+use crate::passes::first_results;
 use crate::record::{Body, Params, Session};
 
 const SAME_CARRIES: &str = "a step that returns carries of the types that it takes";
@@ -192,7 +192,7 @@ fn repeat(name: &str, init: Vec<Tensor>, test: Body<'_>, body: Body<'_>) -> Resu
     let body = session.trace(Params::of(types.clone()), body)?;
     same_types(name, SAME_CARRIES, &types, body.result_types())?;
     let (test, body) = (session.finish("test", test)?, session.finish("step", body)?);
-    let test = prune(&test, &(0..test.results().len()).map(|k| k == 0).collect::<Vec<_>>(), Effects::Keep)?;
+    let test = first_results(&test, 1)?;
     let roles = with_variables(Roles::of(&body, init.len(), 0), &session.environment);
     session.environment.call(init, |operands| roles.repeat(&test, &body, operands))
 }

@@ -1,0 +1,227 @@
+//! A compiled function at one signature, called on the caller's own buffers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use wengert_codegen::{Input, Output};
+use wengert_ir::error::locate;
+use wengert_ir::{DType, Result};
+use wengert_kernels::Array;
+use wengert_tape::seam;
+use wengert_tracer::{Closure, Hidden, Host};
+
+use crate::program::Program;
+
+/// What [`Bound::run`] reads: the elements of each leaf of the argument, in row-major order.
+///
+/// A leaf is an element, or a slice, array or `Vec` of elements. Several are a tuple, array, slice or `Vec`
+/// of leaves. Any part may be borrowed.
+pub trait Inputs {
+    /// Appends each leaf.
+    #[doc(hidden)]
+    fn append<'a>(&'a self, leaves: &mut Vec<Input<'a>>);
+
+    /// Appends each leaf of a list, which is one leaf if these are elements.
+    #[doc(hidden)]
+    #[inline]
+    fn append_list<'a>(list: &'a [Self], leaves: &mut Vec<Input<'a>>)
+    where
+        Self: Sized,
+    {
+        list.iter().for_each(|part| part.append(leaves));
+    }
+}
+
+/// What [`Bound::run`] writes: room for each leaf of the result, in the forms that [`Inputs`] takes.
+pub trait Outputs {
+    /// Appends each leaf.
+    #[doc(hidden)]
+    fn append<'a>(&'a mut self, leaves: &mut Vec<Output<'a>>);
+
+    /// Appends each leaf of a list, which is one leaf if these are elements.
+    #[doc(hidden)]
+    #[inline]
+    fn append_list<'a>(list: &'a mut [Self], leaves: &mut Vec<Output<'a>>)
+    where
+        Self: Sized,
+    {
+        list.iter_mut().for_each(|part| part.append(leaves));
+    }
+}
+
+macro_rules! forms {
+    ($side:ident $leaf:ident $single:ident $($mutable:tt)?) => {
+        forms!(@elements $side $leaf $single [$($mutable)?] f32 f64 i32 i64 bool);
+        forms!(@list $side $leaf [$($mutable)?] [] [T]);
+        forms!(@list $side $leaf [$($mutable)?] [] Vec<T>);
+        forms!(@list $side $leaf [$($mutable)?] [const N: usize] [T; N]);
+
+        impl<T: $side + ?Sized> $side for &$($mutable)? T {
+            #[inline]
+            fn append<'a>(&'a $($mutable)? self, leaves: &mut Vec<$leaf<'a>>) {
+                T::append(self, leaves);
+            }
+        }
+    };
+    (@elements $side:ident $leaf:ident $single:ident $mutable:tt $($element:ty)*) => {
+        $(forms!(@element $side $leaf $single $mutable $element);)*
+    };
+    (@element $side:ident $leaf:ident $single:ident [$($mutable:tt)?] $element:ty) => {
+        impl $side for $element {
+            #[inline]
+            fn append<'a>(&'a $($mutable)? self, leaves: &mut Vec<$leaf<'a>>) {
+                leaves.push(std::slice::$single(self).into());
+            }
+
+            #[inline]
+            fn append_list<'a>(list: &'a $($mutable)? [Self], leaves: &mut Vec<$leaf<'a>>) {
+                leaves.push(list.into());
+            }
+        }
+    };
+    (@list $side:ident $leaf:ident [$($mutable:tt)?] [$($generics:tt)*] $list:ty) => {
+        impl<T: $side, $($generics)*> $side for $list {
+            #[inline]
+            fn append<'a>(&'a $($mutable)? self, leaves: &mut Vec<$leaf<'a>>) {
+                T::append_list(self, leaves);
+            }
+        }
+    };
+}
+
+forms!(Inputs Input from_ref);
+forms!(Outputs Output from_mut mut);
+
+macro_rules! tuples {
+    ($(($($part:ident $unused:ident $k:tt),*))*) => {$(
+        #[allow(unused_variables, reason = "the empty tuple is among them")]
+        impl<$($part: Inputs),*> Inputs for ($($part,)*) {
+            #[inline]
+            fn append<'a>(&'a self, leaves: &mut Vec<Input<'a>>) {
+                $(self.$k.append(leaves);)*
+            }
+        }
+
+        #[allow(unused_variables, reason = "the empty tuple is among them")]
+        impl<$($part: Outputs),*> Outputs for ($($part,)*) {
+            #[inline]
+            fn append<'a>(&'a mut self, leaves: &mut Vec<Output<'a>>) {
+                $(self.$k.append(leaves);)*
+            }
+        }
+    )*};
+}
+
+tuples! { () }
+wengert_tape::for_tuples!(tuples);
+
+/// Room for a list of borrowed slices, kept between calls without their lifetime.
+type Room = Vec<[usize; 3]>;
+
+/// An empty vector of another type. Collecting reuses the allocation, since the layouts agree.
+#[inline]
+fn recycled<T, U>(mut list: Vec<T>) -> Vec<U> {
+    const { assert!(size_of::<T>() == size_of::<U>() && align_of::<T>() == align_of::<U>()) };
+    list.clear();
+    list.into_iter().map(|_| unreachable!("the list is empty")).collect()
+}
+
+/// Machine code for one signature, which reads and writes slices. [`Jit::bind`](crate::Jit::bind) makes it.
+///
+/// A clone shares the code, so each thread can have its own. No derivative sees its calls.
+#[derive(Clone)]
+pub struct Bound {
+    closure: Arc<Closure>,
+    program: Program,
+    /// The argument for each hidden parameter.
+    hidden: Vec<Array>,
+    has_variables: bool,
+    room: [Room; 2],
+}
+
+fn argument(hidden: &Hidden) -> Result<Array> {
+    seam::into_array(seam::outside_traces(|| hidden.argument())?)?.contiguous()
+}
+
+fn input(array: &Array) -> Input<'_> {
+    match array.dtype() {
+        DType::F32 => array.as_slice::<f32>().map(Input::from),
+        DType::F64 => array.as_slice::<f64>().map(Input::from),
+        DType::I32 => array.as_slice::<i32>().map(Input::from),
+        DType::I64 => array.as_slice::<i64>().map(Input::from),
+        DType::Bool => array.as_slice::<bool>().map(Input::from),
+    }
+    .expect("a hidden argument is contiguous")
+}
+
+impl Bound {
+    pub(crate) fn new(closure: &Closure, program: &Program) -> Result<Self> {
+        let (program, sources) =
+            (program.with_first_results(closure.result_count())?, &closure.environment.hidden);
+        program.compiled()?;
+        Ok(Self {
+            closure: closure.clone().into(),
+            program,
+            hidden: sources.iter().map(argument).collect::<Result<_>>()?,
+            has_variables: sources.iter().any(|hidden| !matches!(hidden, Hidden::Capture(_))),
+            room: [closure.function.params().len(), closure.result_count()].map(Room::with_capacity),
+        })
+    }
+
+    /// Runs the function on `inputs`, and writes its result into `outputs`.
+    ///
+    /// Each leaf must have the dtype and the number of elements that it was bound for. It allocates nothing,
+    /// except for assignments, prints and the gradient of a [`while_loop`](crate::while_loop).
+    ///
+    /// ```
+    /// use wengert::prelude::*;
+    ///
+    /// let f = jit(value_and_grad(|x: &Tensor| x.square().sum()));
+    /// let mut bound = f.bind(zeros(2, DType::F64))?;
+    /// let (mut loss, mut slope) = (0.0, [0.0; 2]);
+    /// bound.run(&[1.0, 2.0], (&mut loss, &mut slope))?;
+    /// assert_eq!((loss, slope), (5.0, [2.0, 4.0]));
+    /// # Ok::<(), wengert::Error>(())
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn run(&mut self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
+        let site = std::panic::Location::caller();
+        if self.has_variables {
+            return self.run_with_variables(inputs, outputs).map_err(|error| locate(error, site));
+        }
+        self.run_code(&inputs, &mut outputs).map_err(|error| locate(error, site))
+    }
+
+    #[inline]
+    fn run_code(&mut self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<()> {
+        let [read, written] = &mut self.room;
+        let (mut arguments, mut results) =
+            (recycled(std::mem::take(read)), recycled(std::mem::take(written)));
+        inputs.append(&mut arguments);
+        self.hidden.iter().for_each(|array| arguments.push(input(array)));
+        outputs.append(&mut results);
+        let outcome =
+            self.program.compiled().and_then(|code| code.run_into(&arguments, &mut results, &mut Host));
+        (*read, *written) = (recycled(arguments), recycled(results));
+        outcome
+    }
+
+    #[cold]
+    fn run_with_variables(&mut self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
+        let closure = self.closure.clone();
+        let environment = &closure.environment;
+        for (array, hidden) in self.hidden.iter_mut().zip(&environment.hidden) {
+            if matches!(hidden, Hidden::Read(_)) {
+                *array = argument(hidden)?;
+            }
+        }
+        seam::outside_traces(|| environment.assigning(|| self.run_code(&inputs, &mut outputs)))
+    }
+}
+
+impl fmt::Debug for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Bound").field(&self.closure.argument_types()).finish()
+    }
+}
