@@ -15,9 +15,9 @@ use wengert_tape::seam::{self, Content, Structure, apply_custom, flatten};
 use wengert_tape::{Arg, Tensor, Tree};
 use wengert_tracer::{Closure, Hidden};
 
-use crate::Bound;
 use crate::passes::Passes;
 use crate::program::Program;
+use crate::{Bound, Profile};
 
 /// The signatures that a cache holds unless it is told otherwise.
 const DEFAULT_CAPACITY: usize = 64;
@@ -130,6 +130,19 @@ impl Cache {
             self.entry(example, specialise).and_then(|entry| Bound::new(&entry.closure, &entry.program))
         })
         .map_err(|error| locate(error, site))
+    }
+
+    pub fn profile<I>(
+        &self,
+        x: &impl Arg<I>,
+        calls: u32,
+        site: Site,
+        specialise: Specialise<'_>,
+    ) -> Result<Profile> {
+        let measure = |entry: Arc<Entry>| {
+            Profile::measure(&entry.closure, &entry.program, &flatten(x).0, calls, self.misses() - 1)
+        };
+        seam::at(site, || self.entry(x, specialise).and_then(measure)).map_err(|error| locate(error, site))
     }
 
     /// The entry for the signature of `x`, which is made if there is none.

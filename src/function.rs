@@ -14,10 +14,10 @@ use wengert_tracer::passes::{self, Pass};
 use wengert_tracer::rewrite::graph_of;
 use wengert_tracer::{Closure, sizes};
 
-use crate::Bound;
 use crate::cache::Cache;
 use crate::jit::stage_tree;
 use crate::passes::{Graph, Passes};
+use crate::{Bound, Profile, Stage, Target};
 
 /// Runs `f` once on symbolic tensors of the types in `example`, and returns its ops as a function.
 ///
@@ -145,6 +145,15 @@ impl<I, O> Function<I, O> {
         self.definition.passes.run(&self.definition.closure.function).map(graph_of)
     }
 
+    /// What it has become at `stage`, on its way to `target`. The text is the same on every host.
+    pub fn emit(&self, stage: Stage, target: Target) -> Result<String> {
+        wengert_codegen::describe(
+            &self.definition.passes.run(&self.definition.closure.function)?,
+            stage,
+            target,
+        )
+    }
+
     /// The same function, from a list of its argument's leaves to a list of its result's.
     pub fn flattened(&self) -> Function {
         let closure = &self.definition.closure;
@@ -188,6 +197,14 @@ impl<I: Tree, O: Tree> Function<I, O> {
     pub fn bind(&self, example: impl Arg<I>) -> Result<Bound> {
         self.cache
             .bind(&example, Location::caller(), &|leaves, inputs| self.definition.specialise(leaves, inputs))
+    }
+
+    /// Calls it on `x` so many times, once at least, and times each kernel. The first of several is not timed.
+    #[track_caller]
+    pub fn profile(&self, x: impl Arg<I>, calls: u32) -> Result<Profile> {
+        self.cache.profile(&x, calls, Location::caller(), &|leaves, inputs| {
+            self.definition.specialise(leaves, inputs)
+        })
     }
 
     /// A closure that calls it, for transforms to take: `grad(function.as_fn())`.

@@ -7,9 +7,9 @@ use wengert_tape::seam::{self, Structure, flatten};
 use wengert_tape::{Arg, Output, Result, Tensor, Tree};
 use wengert_tracer::{Closure, Params, stage};
 
-use crate::Bound;
 use crate::cache::Cache;
 use crate::passes::Passes;
+use crate::{Bound, Profile};
 
 /// Compiles `f` to machine code.
 ///
@@ -72,6 +72,12 @@ impl<I: Tree, O: Tree> Jit<'_, I, O> {
     #[track_caller]
     pub fn bind(&self, example: impl Arg<I>) -> Result<Bound> {
         self.cache.bind(&example, Location::caller(), &|leaves, inputs| self.trace(leaves, inputs))
+    }
+
+    /// Calls it on `x` so many times, once at least, and times each kernel. The first of several is not timed.
+    #[track_caller]
+    pub fn profile(&self, x: impl Arg<I>, calls: u32) -> Result<Profile> {
+        self.cache.profile(&x, calls, Location::caller(), &|leaves, inputs| self.trace(leaves, inputs))
     }
 
     /// Keeps the code of at most `signatures` signatures, in place of 64, and of one at least.

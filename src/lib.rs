@@ -5,11 +5,14 @@ mod cache;
 mod function;
 mod jit;
 pub mod passes;
+mod profile;
 mod program;
 
 pub use bound::{Bound, Inputs, Outputs};
 pub use function::{Function, trace};
 pub use jit::{Jit, jit};
+pub use profile::{KernelProfile, Profile};
+pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
 pub use wengert_tape::{
     Arg, Axes, AxisIndex, Conv, DType, Data, Dim, Element, Error, ErrorKind, Indices, IntoShape, Keep,

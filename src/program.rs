@@ -47,8 +47,11 @@ impl Program {
 
     #[inline]
     pub fn compiled(&self) -> Result<&Compiled> {
-        let compile = || wengert_codegen::compile(&self.0.passes.run(&self.0.function)?, &Options::default());
-        self.0.compiled.get_or_init(compile).as_ref().map_err(Clone::clone)
+        self.0.compiled.get_or_init(|| self.compile(&Options::default())).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn compile(&self, options: &Options) -> Result<Compiled> {
+        wengert_codegen::compile(&self.0.passes.run(&self.0.function)?, options)
     }
 
     /// The program that returns only the first `count` results of this one.

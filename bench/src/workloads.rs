@@ -1,7 +1,7 @@
 //! The twelve workloads: each loss with its inputs, ready to be differentiated eagerly or compiled.
 
 use wengert::prelude::*;
-use wengert::{Function, Jit, Result};
+use wengert::{Function, Jit, Profile, Result};
 
 use crate::losses;
 
@@ -24,6 +24,9 @@ pub trait Gradient: Sync {
 
     /// Traces it.
     fn trace(&self) -> Result<Function>;
+
+    /// Compiles it, and times each kernel over so many calls.
+    fn profile(&self, calls: u32) -> Result<Profile>;
 }
 
 /// A loss, its sizes and the known norm of its gradient.
@@ -184,6 +187,10 @@ where
 
     fn trace(&self) -> Result<Function> {
         Ok(trace("gradient", &self.gradient, &self.inputs)?.flattened())
+    }
+
+    fn profile(&self, calls: u32) -> Result<Profile> {
+        trace("gradient", &self.gradient, &self.inputs)?.profile(&self.inputs, calls)
     }
 }
 

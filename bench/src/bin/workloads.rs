@@ -3,8 +3,9 @@
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use serde_json::json;
+use wengert::{Stage, Target};
 use wengert_bench::timing::{elapsed_ns, median_ns};
-use wengert_bench::workloads::{Mode, WORKLOADS, named};
+use wengert_bench::workloads::{Gradient, Mode, WORKLOADS, named};
 
 /// Times the gradient workloads, and prints a line of JSON for each.
 #[derive(Parser)]
@@ -16,9 +17,29 @@ struct Args {
     /// Multiplies the work of each by growing one of its sizes.
     #[arg(long, default_value_t = 1.0, value_parser = positive)]
     scale: f64,
-    /// Prints each traced gradient, and times nothing.
+    /// Prints this for each workload, in place of its times.
     #[arg(long)]
-    print: bool,
+    show: Option<Show>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Show {
+    Ir,
+    Fused,
+    Loops,
+    Asm,
+    Profile,
+}
+
+fn show(gradient: &dyn Gradient, what: Show) -> wengert::Result<String> {
+    let stage = match what {
+        Show::Ir => return Ok(gradient.trace()?.optimised()?.to_string()),
+        Show::Profile => return Ok(gradient.profile(300)?.to_string()),
+        Show::Fused => Stage::Fused,
+        Show::Loops => Stage::Loops,
+        Show::Asm => Stage::Assembly,
+    };
+    gradient.trace()?.emit(stage, Target::X86_64V3)
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {
@@ -33,8 +54,8 @@ fn main() -> wengert::Result<()> {
     };
     for workload in chosen {
         let gradient = workload.prepare(args.mode, args.scale);
-        if args.print {
-            println!("{}", gradient.trace()?);
+        if let Some(what) = args.show {
+            println!("{}: {}", workload.name, show(&*gradient, what)?);
             continue;
         }
         let mut first = Ok(());
