@@ -7,6 +7,8 @@ mod jit;
 pub mod passes;
 mod profile;
 mod program;
+pub mod scalar;
+pub mod sparse;
 
 pub use bound::{Bound, Inputs, Outputs};
 pub use function::{Function, trace};

@@ -1,4 +1,6 @@
 //! Runs the cases of `tests/oracle`, or of the folder that `WENGERT_ORACLE` names, in each mode.
+//!
+//! With `WENGERT_CASE=TEXT`, it runs only those whose names contain the text.
 
 mod support;
 

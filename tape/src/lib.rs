@@ -12,6 +12,8 @@ mod diff;
 mod dispatch;
 mod display;
 mod dtype;
+#[cfg(any(feature = "nalgebra-0_34", feature = "nalgebra-0_35", feature = "ndarray-0_17"))]
+mod interop;
 mod ops;
 pub mod random;
 mod rules;

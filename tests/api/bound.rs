@@ -32,7 +32,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 /// The allocations of this thread in calls after the first.
-fn warm_allocations(mut call: impl FnMut()) -> usize {
+pub fn warm_allocations(mut call: impl FnMut()) -> usize {
     call();
     let before = ALLOCATIONS.get();
     (0..10).for_each(|_| call());

@@ -38,7 +38,12 @@ pub fn value(x: &Tensor) -> f64 {
 /// Asserts that the elements agree to nine digits, or nine decimals below 1.
 #[track_caller]
 pub fn assert_close(got: &Tensor, want: &[f64]) {
-    let got = values(got);
+    assert_near(&values(got), want);
+}
+
+/// As [`assert_close`], for slices.
+#[track_caller]
+pub fn assert_near(got: &[f64], want: &[f64]) {
     let agree = |(got, want): (&f64, &f64)| (got - want).abs() <= 1e-9 * want.abs().max(1.0);
     assert!(got.len() == want.len() && got.iter().zip(want).all(agree), "got {got:?}, but wanted {want:?}");
 }

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 
 use wengert::ErrorKind;
 use wengert::prelude::*;
+use wengert_ir::{Binary, Op};
+use wengert_tape::seam::apply;
 
-use crate::common::{failure, value, values};
+use crate::common::{both_ways, failure, value, values};
 
 const DRAWS: usize = 40_000;
 
@@ -19,6 +21,45 @@ fn assert_mean(x: Tensor, want: f64, deviation: f64) {
 fn bits_match_the_published_vector_of_threefry() {
     let block = random::bits(&random::key(0), ()).item::<i64>().unwrap();
     assert_eq!([block as u32, (block >> 32) as u32], [0x6b20_0159, 0x99ba_4efe]);
+}
+
+#[test]
+fn bits_are_the_blocks_of_threefry_at_their_positions() {
+    // The other two vectors of Random123, as (key, counter, block), with word 0 in the low half.
+    let published: [[u64; 3]; 2] = [
+        [u64::MAX, u64::MAX, 0xbb00_2be7_1cb9_96fc],
+        [0x0370_7344_1319_8a2e, 0x85a3_08d3_243f_6a88, 0x483d_f7a0_c492_3a9c],
+    ];
+    let block = |(key, counter): &(Tensor, Tensor)| {
+        apply(Op::Binary(Binary::Threefry), [key.clone(), counter.clone()])
+    };
+    for [key, counter, want] in published.map(|vector| vector.map(|word| tensor(word.cast_signed()))) {
+        both_ways(|x| block(x).equal(&want), &(key, counter), &[1.0]);
+    }
+    let key = random::key(9);
+    assert_eq!(value(&random::bits(&key, 50).equal(block(&(key, arange(50, DType::I64)))).all()), 1.0);
+}
+
+#[test]
+fn a_key_gives_the_same_bits_eagerly_compiled_and_batched() {
+    fn numbers(tree: &impl Tree) -> Vec<Vec<f64>> {
+        tree.leaves().into_iter().map(values).collect()
+    }
+    let draws = |key: &Tensor| {
+        let [first, second] = random::split(&random::fold_in(key, 3));
+        let floats = [DType::F32, DType::F64]
+            .map(|dtype| [random::uniform(&first, [3, 37], dtype), random::normal(&second, 1001, dtype)]);
+        (floats, random::bernoulli(&first, 70, 0.3), random::integers(&second, 70, -5..1000))
+    };
+    let keys = random::keys(&random::key(4), 3);
+    let (compiled, batches) = (jit(draws), [vmap(draws)(&keys), jit(vmap(draws)).call(&keys).unwrap()]);
+    for lane in 0..3 {
+        let want = numbers(&draws(&keys.slice(lane)));
+        assert_eq!(numbers(&compiled.call(keys.slice(lane)).unwrap()), want);
+        for batch in &batches {
+            assert_eq!(numbers(&batch.map_leaves(|leaf| leaf.slice(lane))), want);
+        }
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub mod case;
 mod compare;
 pub mod program;
 
+use std::env;
 use std::io::{Write, stderr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -22,7 +23,8 @@ pub type Mode = fn(&Job, &Vec<Tensor>) -> Result<Vec<Vec<Tensor>>>;
 /// Runs every case in `mode`, prints each failure and the counts, and panics if any case failed.
 pub fn run_oracle(name: &str, mode: Mode) {
     let (mut report, mut passed, mut failed, mut skipped) = (String::new(), 0, 0, 0);
-    for case in case::load_all() {
+    let wanted = env::var("WENGERT_CASE").unwrap_or_default();
+    for case in case::load_all().into_iter().filter(|case| case.name.contains(&wanted)) {
         if let Some(op) = case.program.unknown_op() {
             report += &format!("skipped {}: there is no op `{op}`\n", case.name);
             skipped += 1;

@@ -1,0 +1,222 @@
+//! Writes the packs out as a function, in the order of the recording as far as they allow.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use indexmap::IndexMap;
+use smallvec::SmallVec;
+use wengert_ir::{
+    Assertion, Binary, Builder, DType, ErrorKind, Function, Op, Reduction, Result, Scalar, Site, Type, Unary,
+    Value,
+};
+
+use super::Guards;
+use super::forms::{Forms, Run};
+use super::group::Packs;
+use super::pick::Writer;
+use crate::recording::Kind;
+
+struct Emitter<'a> {
+    forms: &'a Forms<'a>,
+    packs: &'a Packs,
+    writer: Writer,
+    inputs: Value,
+    /// For each pack that has been written.
+    values: Vec<Option<Value>>,
+    /// The single elements that have been taken from vectors, by node.
+    elements: HashMap<u32, Value>,
+    /// Whether all the guards of each line hold.
+    guards: IndexMap<Site, Value>,
+}
+
+/// Where a node's value comes from.
+enum Origin {
+    Known(Scalar),
+    Scalar(Value),
+    Element(Value, i64),
+}
+
+/// What one source gives to a vector that is being put together.
+#[derive(Default)]
+struct Part {
+    known: Vec<Scalar>,
+    positions: Vec<i64>,
+}
+
+pub(super) fn function(forms: &Forms, packs: &Packs, name: &str, guards: Guards) -> Result<Function> {
+    let recording = forms.recording;
+    let mut builder = Builder::new([]);
+    let inputs = builder.add_param(Type::new(DType::F64, [recording.inputs]));
+    let mut emitter = Emitter {
+        forms,
+        packs,
+        writer: Writer { builder, site: None },
+        inputs,
+        values: vec![None; packs.count()],
+        elements: HashMap::new(),
+        guards: IndexMap::new(),
+    };
+    emitter.write_packs()?;
+    let outputs = emitter.fetch(&recording.outputs)?;
+    let Emitter { mut writer, guards: lines, .. } = emitter;
+    let mut results =
+        vec![if recording.is_scalar { outputs } else { writer.vector(outputs, recording.outputs.len())? }];
+    match guards {
+        Guards::Assert => {
+            for (site, holds) in lines {
+                // The line is in the message, since that is what a saved function keeps.
+                let message = format!("the branch at {site} goes another way than it did when it was traced");
+                let assertion = Arc::new(Assertion { kind: ErrorKind::Guard, message });
+                writer.builder.push(Op::Assert(assertion), &[holds], Some(site))?;
+            }
+        }
+        Guards::Flag => {
+            let always = writer.op(Op::Scalar(Scalar::Bool(true)), &[])?;
+            let both = |all, holds| writer.op(Op::Binary(Binary::And), &[all, holds]);
+            results.push(lines.into_values().try_fold(always, both)?);
+        }
+    }
+    writer.builder.finish(name, results)
+}
+
+impl Emitter<'_> {
+    fn write_packs(&mut self) -> Result<()> {
+        let (forms, packs) = (self.forms, self.packs);
+        // A pack is on the stack twice: to push the packs that it needs, and then to be written.
+        let mut stack = Vec::new();
+        for place in (0..forms.recording.nodes.len() as u32).filter_map(|node| packs.place(node)) {
+            stack.push((place.pack, false));
+            while let Some((pack, is_ready)) = stack.pop() {
+                let members = packs.members(pack);
+                if is_ready {
+                    self.values[pack] = Some(self.write(members)?);
+                } else if self.values[pack].is_none() {
+                    stack.push((pack, true));
+                    let slots =
+                        |&member: &u32| (0..forms.slots(member)).flat_map(move |k| forms.slot(member, k));
+                    let needs = members.iter().flat_map(slots).filter_map(|&operand| packs.place(operand));
+                    stack.extend(needs.rev().map(|place| (place.pack, false)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, members: &[u32]) -> Result<Value> {
+        let forms = self.forms;
+        let node = &forms.recording.nodes[members[0] as usize];
+        self.writer.site = Some(node.site);
+        let mut operands = SmallVec::<[Value; 3]>::new();
+        for slot in 0..forms.slots(members[0]) {
+            let nodes = members.iter().flat_map(|&member| forms.slot(member, slot));
+            operands.push(self.fetch(&nodes.copied().collect::<SmallVec<[u32; 1]>>())?);
+        }
+        if let Some(runs) = forms.runs_of(members[0]) {
+            return self.sum(members.len(), runs, &operands);
+        }
+        let mut value = self.writer.op(node.kind.op().expect("a pack has operands"), &operands)?;
+        if node.kind == Kind::Guard {
+            if !self.writer.is_scalar(value) {
+                value = self
+                    .writer
+                    .op(Op::Reduce { kind: Reduction::All, axes: [0].into_iter().collect() }, &[value])?;
+            }
+            if let Some(&earlier) = self.guards.get(node.site) {
+                value = self.writer.op(Op::Binary(Binary::And), &[earlier, value])?;
+            }
+            self.guards.insert(node.site, value);
+        }
+        Ok(value)
+    }
+
+    /// `count` sums side by side. The operand for a run holds its terms for each sum in turn.
+    fn sum(&mut self, count: usize, runs: &[Run], operands: &[Value]) -> Result<Value> {
+        let (writer, mut total) = (&mut self.writer, None);
+        for (run, &(mut term)) in runs.iter().zip(operands) {
+            if run.terms.len() > 1 {
+                term = writer.vector(term, count * run.terms.len())?;
+                if count > 1 {
+                    term = writer.reshape(term, [count, run.terms.len()])?;
+                }
+                let axes = [usize::from(count > 1)].into_iter().collect();
+                term = writer.op(Op::Reduce { kind: Reduction::Sum, axes }, &[term])?;
+            }
+            total = Some(match (total, run.is_negated) {
+                (None, false) => term,
+                (None, true) => writer.op(Op::Unary(Unary::Neg), &[term])?,
+                (Some(total), false) => writer.op(Op::Binary(Binary::Add), &[total, term])?,
+                (Some(total), true) => writer.op(Op::Binary(Binary::Sub), &[total, term])?,
+            });
+        }
+        Ok(total.expect("a sum has terms"))
+    }
+
+    fn origin(&self, position: u32) -> Origin {
+        let node = &self.forms.recording.nodes[position as usize];
+        let Some(place) = self.packs.place(position) else {
+            return match node.kind {
+                Kind::Input => Origin::Element(self.inputs, position.into()),
+                Kind::Truth => Origin::Known(Scalar::Bool(node.number != 0.0)),
+                _ => Origin::Known(Scalar::F64(node.number)),
+            };
+        };
+        let value = self.values[place.pack].expect("a pack is written before it is used");
+        if self.writer.is_scalar(value) {
+            Origin::Scalar(value)
+        } else {
+            Origin::Element(value, place.index as i64)
+        }
+    }
+
+    fn fetch_one(&mut self, node: u32) -> Result<Value> {
+        match (self.origin(node), self.elements.get(&node)) {
+            (Origin::Known(element), _) => self.writer.op(Op::Scalar(element), &[]),
+            (Origin::Scalar(value), _) | (_, Some(&value)) => Ok(value),
+            (Origin::Element(vector, position), None) => {
+                self.writer.pick(vector, &[position]).inspect(|&value| _ = self.elements.insert(node, value))
+            }
+        }
+    }
+
+    /// The values of `nodes`: a vector, or a scalar if they are all one value.
+    fn fetch(&mut self, nodes: &[u32]) -> Result<Value> {
+        match nodes {
+            [] => return self.writer.constants(DType::F64, &[]),
+            [node] => return self.fetch_one(*node),
+            _ => {}
+        }
+        // Each source gives its elements in order. Those parts are joined, and then shuffled if they must be.
+        let (mut parts, mut order) = (IndexMap::<Option<Value>, Part>::new(), Vec::new());
+        for &node in nodes {
+            let origin = self.origin(node);
+            let entry = parts.entry(match origin {
+                Origin::Known(_) => None,
+                Origin::Scalar(value) | Origin::Element(value, _) => Some(value),
+            });
+            let (index, part) = (entry.index(), entry.or_default());
+            order.push((index, part.known.len() + part.positions.len()));
+            match origin {
+                Origin::Known(element) => part.known.push(element),
+                Origin::Element(_, position) => part.positions.push(position),
+                Origin::Scalar(_) => {}
+            }
+        }
+        let (mut pieces, mut starts) = (Vec::new(), vec![0]);
+        for (&source, Part { known, positions }) in &parts {
+            let piece = match source {
+                None => self.writer.constants(known[0].dtype(), known)?,
+                Some(scalar) if positions.is_empty() => scalar,
+                Some(vector) => self.writer.pick(vector, positions)?,
+            };
+            if parts.len() == 1 {
+                return Ok(piece);
+            }
+            let len = (known.len() + positions.len()).max(1);
+            starts.push(starts[pieces.len()] + len);
+            pieces.push(self.writer.vector(piece, len)?);
+        }
+        let joined = self.writer.op(Op::Concat { axis: 0 }, &pieces)?;
+        let positions: Vec<i64> = order.iter().map(|&(part, index)| (starts[part] + index) as i64).collect();
+        self.writer.pick(joined, &positions)
+    }
+}

@@ -1,0 +1,148 @@
+//! The form of each node. A long chain of additions is one node here, with its like terms side by side.
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+use wengert_ir::{Binary, Site};
+
+use super::SMALLEST_PACK;
+use crate::Recording;
+use crate::recording::Kind;
+
+/// A chain this long is taken for the running total, even on the right of an addition.
+const SURE_CHAIN: u32 = 4;
+
+/// Terms of a sum that have one form and one sign.
+pub(super) struct Run {
+    pub terms: SmallVec<[u32; 1]>,
+    pub is_negated: bool,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Form {
+    Op(Kind, [u32; 3]),
+    /// Guards of different lines are kept apart, so that a failure can name its line.
+    Guard(u32, Site),
+    Sum(Box<[(u32, usize, bool)]>),
+}
+
+pub(super) struct Forms<'a> {
+    pub recording: &'a Recording,
+    /// For each node. A form's number is above those of its operands.
+    pub numbers: Vec<u32>,
+    /// The chains that are added up as vectors, by their last addition.
+    pub sums: HashMap<u32, Vec<Run>>,
+}
+
+impl<'a> Forms<'a> {
+    pub fn of(recording: &'a Recording) -> Self {
+        let mut forms =
+            Self { recording, numbers: Vec::with_capacity(recording.nodes.len()), sums: HashMap::new() };
+        let (chains, mut known) = (Chains::of(recording), HashMap::new());
+        for (position, node) in (0..).zip(&recording.nodes) {
+            let number = |operand: &u32| forms.numbers[*operand as usize];
+            let form = match chains.terms(position).and_then(|terms| forms.runs(terms)) {
+                Some(runs) => {
+                    let parts =
+                        runs.iter().map(|run| (number(&run.terms[0]), run.terms.len(), run.is_negated));
+                    let form = Form::Sum(parts.collect());
+                    forms.sums.insert(position, runs);
+                    form
+                }
+                None if node.kind == Kind::Guard => Form::Guard(number(&node.operands()[0]), node.site),
+                None => {
+                    Form::Op(node.kind, std::array::from_fn(|k| node.operands().get(k).map_or(0, number)))
+                }
+            };
+            let fresh = known.len() as u32;
+            forms.numbers.push(*known.entry(form).or_insert(fresh));
+        }
+        forms
+    }
+
+    /// The terms in runs, if any run is long enough to be a vector. A term of no such run is one by itself.
+    fn runs(&self, terms: Vec<(u32, bool)>) -> Option<Vec<Run>> {
+        let key = |&(term, is_negated): &(u32, bool)| (self.numbers[term as usize], is_negated);
+        let mut counts = HashMap::<_, usize>::new();
+        terms.iter().for_each(|term| *counts.entry(key(term)).or_default() += 1);
+        let (mut runs, mut places) = (Vec::<Run>::new(), HashMap::new());
+        for term in &terms {
+            let is_long = counts[&key(term)] >= SMALLEST_PACK;
+            let place = if is_long { *places.entry(key(term)).or_insert(runs.len()) } else { runs.len() };
+            match runs.get_mut(place) {
+                Some(run) => run.terms.push(term.0),
+                None => runs.push(Run { terms: [term.0].into(), is_negated: term.1 }),
+            }
+        }
+        (!places.is_empty()).then_some(runs)
+    }
+
+    /// How many operands a node has. Each run of a sum is one.
+    pub fn slots(&self, node: u32) -> usize {
+        self.runs_of(node).map_or(self.recording.nodes[node as usize].kind.arity(), <[Run]>::len)
+    }
+
+    /// The nodes in one operand of `node`: one, or the terms of a run.
+    pub fn slot(&self, node: u32, slot: usize) -> &[u32] {
+        match self.runs_of(node) {
+            Some(runs) => &runs[slot].terms,
+            None => &self.recording.nodes[node as usize].operands()[slot..=slot],
+        }
+    }
+
+    pub fn runs_of(&self, node: u32) -> Option<&[Run]> {
+        self.sums.get(&node).map(Vec::as_slice)
+    }
+}
+
+/// Running totals: additions and subtractions, each of which alone uses the one before it.
+struct Chains<'a> {
+    recording: &'a Recording,
+    links: Vec<Link>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Link {
+    /// How many additions lead up to this node and include it.
+    len: u32,
+    /// The operand that holds the total so far.
+    side: u8,
+    is_continued: bool,
+}
+
+impl<'a> Chains<'a> {
+    fn of(recording: &'a Recording) -> Self {
+        let mut uses = vec![0_u8; recording.nodes.len()];
+        for &node in recording.nodes.iter().flat_map(|node| node.operands()).chain(&recording.outputs) {
+            uses[node as usize] = uses[node as usize].saturating_add(1);
+        }
+        let mut links = vec![Link::default(); recording.nodes.len()];
+        for (position, node) in recording.nodes.iter().enumerate() {
+            let Kind::Binary(op @ (Binary::Add | Binary::Sub)) = node.kind else { continue };
+            let operands = [0, 1].map(|k| node.operands()[k] as usize);
+            let lens = operands.map(|operand| if uses[operand] == 1 { links[operand].len } else { 0 });
+            // Going into a term, as in `0 + (a - b)`, would set it apart from its like.
+            let side = usize::from(op == Binary::Add && lens[1] >= SURE_CHAIN && lens[1] > lens[0]);
+            links[operands[side]].is_continued = lens[side] > 0;
+            links[position] = Link { len: lens[side] + 1, side: side as u8, is_continued: false };
+        }
+        Self { recording, links }
+    }
+
+    /// The terms of the long chain that ends at `last`, in order, each with whether it is subtracted.
+    fn terms(&self, last: u32) -> Option<Vec<(u32, bool)>> {
+        let end = self.links[last as usize];
+        if end.is_continued || (end.len as usize) + 1 < SMALLEST_PACK {
+            return None;
+        }
+        let (mut terms, mut total) = (Vec::new(), last);
+        for _ in 0..end.len {
+            let (node, side) =
+                (&self.recording.nodes[total as usize], usize::from(self.links[total as usize].side));
+            terms.push((node.operands()[1 - side], node.kind == Kind::Binary(Binary::Sub)));
+            total = node.operands()[side];
+        }
+        terms.push((total, false));
+        terms.reverse();
+        Some(terms)
+    }
+}

@@ -1,0 +1,34 @@
+//! Turns a recording into a function, with the loops that it unrolled rolled up again as vector ops.
+//!
+//! Two nodes have one *form* if they apply the same op to operands of the same forms. Nodes of one form
+//! cannot depend on each other, so enough of them make a *pack*: one op on vectors. The rest stay scalars.
+//!
+//! Invariant: every value is computed by the ops that the closure ran, except that the terms of a long
+//! sum may be added in another order.
+//! Invariant: time and memory are linear in the length of the recording.
+
+mod emit;
+mod forms;
+mod group;
+mod pick;
+
+use wengert_ir::{Function, Result};
+
+use crate::Recording;
+
+/// The fewest nodes that are worth a vector op.
+const SMALLEST_PACK: usize = 16;
+
+/// What a function does about the branches that its recording took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guards {
+    /// It fails, and names the line, if one would go the other way.
+    Assert,
+    /// It has one more result, a `bool` that is true if none would.
+    Flag,
+}
+
+pub(crate) fn function(recording: &Recording, name: &str, guards: Guards) -> Result<Function> {
+    let forms = forms::Forms::of(recording);
+    emit::function(&forms, &group::Packs::of(&forms), name, guards)
+}

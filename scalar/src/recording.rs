@@ -1,0 +1,128 @@
+//! The ops of one run of a closure, kept so that they can become a function.
+
+use wengert_ir::{Binary, Function, Op, Result, Site, Unary};
+use wengert_tape::seam::is_flat;
+
+use crate::outputs::once;
+use crate::pack::{self, Guards};
+use crate::{Outputs, Real, session};
+
+/// What makes a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Input,
+    /// A known `f64`.
+    Number,
+    /// A known `bool`.
+    Truth,
+    Unary(Unary),
+    Binary(Binary),
+    Select,
+    StopGradient,
+    /// `(mask, truth)`: whether the mask is what it was when the closure branched on it.
+    Guard,
+}
+
+impl Kind {
+    pub fn arity(self) -> usize {
+        match self {
+            Self::Input | Self::Number | Self::Truth => 0,
+            Self::Unary(_) | Self::StopGradient => 1,
+            Self::Binary(_) | Self::Guard => 2,
+            Self::Select => 3,
+        }
+    }
+
+    /// The primitive, unless it has no operands.
+    pub fn op(self) -> Option<Op> {
+        Some(match self {
+            Self::Input | Self::Number | Self::Truth => return None,
+            Self::Unary(op) => Op::Unary(op),
+            Self::Binary(op) => Op::Binary(op),
+            Self::Select => Op::Select,
+            Self::StopGradient => Op::StopGradient,
+            Self::Guard => Op::Binary(Binary::Eq),
+        })
+    }
+}
+
+pub(crate) struct Node {
+    pub kind: Kind,
+    operands: [u32; 3],
+    /// The value of a constant.
+    pub number: f64,
+    pub site: Site,
+    /// Whether a derivative could pass through it.
+    pub is_active: bool,
+}
+
+impl Node {
+    fn leaf(kind: Kind, number: f64, site: Site) -> Self {
+        Self { kind, operands: [0; 3], number, site, is_active: kind == Kind::Input }
+    }
+
+    pub fn operands(&self) -> &[u32] {
+        &self.operands[..self.kind.arity()]
+    }
+}
+
+/// The path that a closure took at one point: its ops, and a guard for each branch.
+pub struct Recording {
+    /// The inputs come first, and a node's operands come before it.
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) inputs: usize,
+    pub(crate) outputs: Vec<u32>,
+    pub(crate) is_scalar: bool,
+    /// Whether the inputs' numbers are made up, so that no branch may depend on them.
+    pub(crate) is_blind: bool,
+}
+
+/// Runs `f` at `x` and records it. With `is_blind`, a branch is an error and not a guard.
+pub fn record<O: Outputs>(
+    f: impl FnOnce(&[Real]) -> O,
+    x: &[f64],
+    is_blind: bool,
+    site: Site,
+) -> Result<Recording> {
+    let nodes = x.iter().map(|_| Node::leaf(Kind::Input, 0.0, site)).collect();
+    let empty = Recording { nodes, inputs: x.len(), outputs: Vec::new(), is_scalar: O::IS_SCALAR, is_blind };
+    session::run(&mut once(f), x, Some(Box::new(empty)), site, |workspace| {
+        let positions: Vec<_> = workspace.outputs.iter().map(|&y| workspace.session.position(y)).collect();
+        let mut recording = *workspace.session.close_recording();
+        for (output, position) in workspace.outputs.iter().zip(positions) {
+            let position =
+                position.unwrap_or_else(|| recording.add(Node::leaf(Kind::Number, output.number, site)));
+            recording.outputs.push(position);
+        }
+        Ok(recording)
+    })
+}
+
+impl Recording {
+    fn add(&mut self, node: Node) -> u32 {
+        self.nodes.push(node);
+        (self.nodes.len() - 1) as u32
+    }
+
+    /// Appends an op on constants and on values of this run, whose first has the id `first`.
+    pub(crate) fn push(&mut self, kind: Kind, values: &[Real], first: u64, site: Site) -> u32 {
+        let takes_truths = matches!(kind, Kind::Guard | Kind::Binary(Binary::And | Binary::Or | Binary::Xor));
+        let constant = if takes_truths { Kind::Truth } else { Kind::Number };
+        let mut operands = [0; 3];
+        for (operand, value) in operands.iter_mut().zip(values) {
+            *operand = match value.is_constant() {
+                true => self.add(Node::leaf(constant, value.number, site)),
+                false => (value.id - first) as u32,
+            };
+        }
+        let is_active = kind != Kind::StopGradient
+            && !kind.op().is_some_and(|op| is_flat(&op))
+            && operands[..values.len()].iter().any(|&operand| self.nodes[operand as usize].is_active);
+        self.add(Node { kind, operands, number: 0.0, site, is_active })
+    }
+
+    /// The function from an `f64` vector of the inputs to the outputs: a scalar, or a vector of them.
+    pub fn function(&self, name: &str, guards: Guards) -> Result<Function> {
+        pack::function(self, name, guards)
+    }
+}

@@ -1,0 +1,270 @@
+//! One run of a closure on one thread: who owns a value, and what happens when another uses it.
+//!
+//! Every value of every run has its own id. A thread draws ids from a block of its own, so a subtraction
+//! and a comparison tell whether a value belongs to the run in progress.
+//!
+//! Invariant: using a value outside its run fails that run if it is still going, and the user's run too.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::mem::{self, ManuallyDrop};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{Error, ErrorKind, Result, Site};
+
+use crate::Real;
+use crate::recording::{Kind, Recording};
+use crate::tape::{Entry, Sweeps};
+
+/// The id of every constant.
+pub(crate) const CONSTANT: u64 = 0;
+
+/// The most values of one run, whose positions are `u32`s.
+const MAX_VALUES: u64 = u32::MAX as u64;
+
+/// A block has room for the longest run until half of it is used.
+const BLOCK_BITS: u32 = u32::BITS + 1;
+
+/// A closure that appends its outputs.
+pub(crate) type Closure<'a> = &'a mut dyn FnMut(&[Real], &mut Vec<Real>) -> Result<()>;
+
+/// What ops write to.
+pub(crate) struct Session {
+    /// The id of the first input.
+    first: u64,
+    /// Empty while there is a recording, or no run.
+    pub tape: Vec<Entry>,
+    pub recording: Option<Box<Recording>>,
+    /// The length of a recording that has been taken away.
+    spent: u64,
+    /// The first fault of the run, while there is one.
+    fault: Option<Result<()>>,
+}
+
+thread_local! {
+    // With nothing to drop, it needs no test for whether the thread is ending. It owns memory only in a run.
+    static CURRENT: RefCell<ManuallyDrop<Session>> = const { RefCell::new(ManuallyDrop::new(Session::at(0))) };
+    static SPARE: RefCell<Vec<Workspace>> = const { RefCell::new(Vec::new()) };
+}
+
+/// For each block in use, the newest of its values that was used outside its run, and where.
+static STRAYS: Mutex<BTreeMap<u64, Option<(u64, Site)>>> = Mutex::new(BTreeMap::new());
+/// How often that has happened, so that a run need not take the lock.
+static STRAY_USES: AtomicU64 = AtomicU64::new(0);
+
+fn strays() -> MutexGuard<'static, BTreeMap<u64, Option<(u64, Site)>>> {
+    STRAYS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Session {
+    const fn at(first: u64) -> Self {
+        Self { first, tape: Vec::new(), recording: None, spent: 0, fault: None }
+    }
+
+    fn len(&self) -> u64 {
+        self.recording.as_ref().map_or(self.tape.len(), |recording| recording.nodes.len()) as u64
+    }
+
+    /// The position of a value of this run.
+    pub fn position(&self, value: Real) -> Option<u32> {
+        Some(value.id.wrapping_sub(self.first)).filter(|&position| position < self.len()).map(|k| k as u32)
+    }
+
+    /// Takes the recording of a run that has ended. Its ids stay spent.
+    pub fn close_recording(&mut self) -> Box<Recording> {
+        self.spent = self.len();
+        self.recording.take().expect("the run was recorded")
+    }
+
+    fn fail(&mut self, error: impl FnOnce() -> Error) {
+        if let Some(fault @ Ok(())) = &mut self.fault {
+            *fault = Err(error());
+        }
+    }
+
+    /// The first of `values` that belongs to another run. Both runs hear of it.
+    fn stray(&mut self, values: &[Real], site: Site) -> Option<u64> {
+        let id = values.iter().find(|&&value| !value.is_constant() && self.position(value).is_none())?.id;
+        if let Some(newest) = strays().get_mut(&(id >> BLOCK_BITS))
+            && newest.is_none_or(|(newest, _)| newest < id)
+        {
+            *newest = Some((id, site));
+            STRAY_USES.fetch_add(1, Ordering::Release);
+        }
+        self.fail(|| stray_error(site));
+        Some(id)
+    }
+}
+
+fn stray_error(site: Site) -> Error {
+    report(ErrorKind::Derivative, "a `Real` is used outside the run of the closure that made it")
+        .at(site)
+        .help("keep it on its thread and out of nested runs, or carry its `.stop_gradient().value()`")
+        .into()
+}
+
+/// The id of an op's result on the eager tape, if there is one and it owns the operands.
+#[inline(always)]
+pub(crate) fn extend_tape(ids: [u64; 2], slopes: [Option<f64>; 2]) -> Option<u64> {
+    CURRENT.with_borrow_mut(
+        #[inline(always)]
+        |session| {
+            let next = session.tape.len() as u64;
+            let [x, y] = [ids[0].wrapping_sub(session.first), ids[1].wrapping_sub(session.first)];
+            if (ids[0] != CONSTANT && x >= next) || (ids[1] != CONSTANT && y >= next) {
+                return None;
+            }
+            let entry = match slopes {
+                [None, None] => return Some(CONSTANT),
+                // The tape holds no numbers, so a value with its operand's derivative needs no entry.
+                [Some(1.0), None] => return Some(ids[0]),
+                [Some(dx), Some(dy)] => Entry { operands: [x as u32, y as u32], slopes: [dx, dy] },
+                [Some(dx), None] => Entry { operands: [x as u32, next as u32], slopes: [dx, 0.0] },
+                [None, Some(dy)] => Entry { operands: [y as u32, next as u32], slopes: [dy, 0.0] },
+            };
+            session.tape.push(entry);
+            Some(session.first + next)
+        },
+    )
+}
+
+/// [`record`], for an op of one or two operands. The operands travel in registers.
+#[cold]
+#[inline(never)]
+pub(crate) fn off_tape(kind: Kind, x: Real, y: Real, site: Site) -> u64 {
+    record(kind, &[x, y][..kind.arity()], site)
+}
+
+/// The id of an op's result in the open recording. An op on a stray value gives a stray value.
+#[cold]
+pub(crate) fn record(kind: Kind, operands: &[Real], site: Site) -> u64 {
+    CURRENT.with_borrow_mut(|session| {
+        if let Some(id) = session.stray(operands, site) {
+            return id;
+        }
+        let first = session.first;
+        let recording = session.recording.as_mut().expect("a value that is off the tape is in a recording");
+        let position = recording.push(kind, operands, first, site);
+        if kind == Kind::Guard && recording.is_blind {
+            session.fail(|| {
+                report(ErrorKind::Trace, "scalar code branches on a traced tensor, which has no data")
+                    .at(site)
+                    .help("use `select`, or give `scalar::trace` an example and call the function")
+                    .into()
+            });
+        }
+        first + u64::from(position)
+    })
+}
+
+/// Fails the run if taking the number out of `value` could lose a derivative, and returns whether it could.
+#[cold]
+pub(crate) fn refuse_if_active(value: Real, site: Site) -> bool {
+    CURRENT.with_borrow_mut(|session| {
+        let Some(position) = session.position(value) else { return session.stray(&[value], site).is_some() };
+        let is_active = session.recording.as_ref().is_none_or(|all| all.nodes[position as usize].is_active);
+        if is_active {
+            session.fail(|| {
+                report(ErrorKind::Derivative, "the number is taken out of a `Real` that has a derivative")
+                    .at(site)
+                    .help("compute with the `Real` itself, or call `.stop_gradient()` on it first")
+                    .into()
+            });
+        }
+        is_active
+    })
+}
+
+/// The memory of a run, which the next run on the thread reuses.
+pub(crate) struct Workspace {
+    pub session: Session,
+    inputs: Vec<Real>,
+    pub outputs: Vec<Real>,
+    pub sweeps: Sweeps,
+}
+
+impl Workspace {
+    fn new() -> Self {
+        static BLOCKS: AtomicU64 = AtomicU64::new(1);
+        let first = BLOCKS.fetch_add(1, Ordering::Relaxed) << BLOCK_BITS;
+        strays().insert(first >> BLOCK_BITS, None);
+        Self {
+            session: Session::at(first),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            sweeps: Sweeps::default(),
+        }
+    }
+
+    fn run(&mut self, f: Closure, x: &[f64], site: Site) -> Result<()> {
+        /// Puts the enclosing session back, even if the closure panics.
+        struct Entered<'a>(&'a mut Session);
+        impl Drop for Entered<'_> {
+            fn drop(&mut self) {
+                CURRENT.with_borrow_mut(|current| mem::swap(&mut **current, self.0));
+            }
+        }
+
+        let (first, stray_uses) = (self.session.first, STRAY_USES.load(Ordering::Acquire));
+        self.inputs.extend(x.iter().zip(first..).map(|(&number, id)| Real { number, id }));
+        self.session.fault = Some(Ok(()));
+        CURRENT.with_borrow_mut(|current| mem::swap(&mut **current, &mut self.session));
+        let entered = Entered(&mut self.session);
+        let returned = f(&self.inputs, &mut self.outputs);
+        drop(entered);
+
+        self.session.stray(&self.outputs, site);
+        if STRAY_USES.load(Ordering::Acquire) != stray_uses
+            && let Some(&Some((id, site))) = strays().get(&(first >> BLOCK_BITS))
+            && id >= first
+        {
+            return Err(stray_error(site));
+        }
+        if self.session.len() > MAX_VALUES {
+            let message = format!("a scalar closure can run at most {MAX_VALUES} ops");
+            return Err(report(ErrorKind::Unsupported, message).into());
+        }
+        self.session.fault.take().unwrap_or(Ok(())).and(returned)
+    }
+
+    /// Readies it for another run, if its block has room for one.
+    fn recycled(mut self) -> Option<Self> {
+        let used = self.session.len() + mem::take(&mut self.session.spent);
+        let next = self.session.first + used;
+        if used > MAX_VALUES || next % (1 << BLOCK_BITS) > MAX_VALUES {
+            return None;
+        }
+        (self.session.first, self.session.recording) = (next, None);
+        self.session.tape.clear();
+        self.inputs.clear();
+        self.outputs.clear();
+        Some(self)
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        strays().remove(&(self.session.first >> BLOCK_BITS));
+    }
+}
+
+/// Runs `f` at `x`, into `recording` or else onto the eager tape, and then lets `finish` read the result.
+pub(crate) fn run<R>(
+    f: Closure,
+    x: &[f64],
+    recording: Option<Box<Recording>>,
+    site: Site,
+    finish: impl FnOnce(&mut Workspace) -> Result<R>,
+) -> Result<R> {
+    let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
+    let mut workspace = spare.ok().flatten().unwrap_or_else(Workspace::new);
+    if recording.is_none() {
+        workspace.session.tape.resize(x.len(), Entry::default());
+    }
+    workspace.session.recording = recording;
+    let result = workspace.run(f, x, site).and_then(|()| finish(&mut workspace));
+    _ = SPARE.try_with(|spare| spare.borrow_mut().extend(workspace.recycled()));
+    result.map_err(|error| locate(error, site))
+}

@@ -1,0 +1,73 @@
+//! Derivatives of ordinary Rust: loops, `if`s and generic code over a `Copy` scalar.
+//!
+//! A *scalar closure* takes a slice of [`Real`]s, and returns one or a list of them.
+//!
+//! ```
+//! use wengert::scalar::{self, Real};
+//!
+//! fn huber(x: &[Real]) -> Real {
+//!     x.iter().map(|&x| if x.abs() < 1.0 { x * x / 2.0 } else { x.abs() - 0.5 }).sum()
+//! }
+//!
+//! let mut slopes = [0.0; 2];
+//! assert_eq!(scalar::gradient(huber, &[0.5, -3.0], &mut slopes)?, 2.625);
+//! assert_eq!(slopes, [0.5, -1.0]);
+//!
+//! let mut fast = scalar::compile(huber);
+//! fast.gradient(&[2.0, 0.25], &mut slopes)?;
+//! assert_eq!(slopes, [1.0, 0.25]);
+//! # Ok::<(), wengert::Error>(())
+//! ```
+
+mod compiled;
+mod versions;
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{DType, ErrorKind};
+use wengert_scalar::{Guards, record};
+pub use wengert_scalar::{Mask, Outputs, Real, gradient, jacobian};
+use wengert_tape::seam::{self, Content, Structure};
+use wengert_tape::{Result, Tensor};
+use wengert_tracer::{Closure, replay};
+
+pub use self::compiled::{Compiled, compile};
+use crate::Function;
+use crate::function::Definition;
+
+/// Runs `f` at `x`, and returns the path that it took as a function of an `f64` vector.
+///
+/// The function can be differentiated, mapped and called from tensor code like any other. Where a branch would
+/// go another way than it did at `x`, it fails with [`ErrorKind::Guard`] and names the branch's line.
+#[track_caller]
+pub fn trace<O: Outputs>(
+    name: &str,
+    f: impl FnOnce(&[Real]) -> O,
+    x: &[f64],
+) -> Result<Function<Tensor, Tensor>> {
+    let function = record(f, x, false, seam::site())?.function(name, Guards::Assert)?;
+    let closure = Closure { function, environment: Default::default() };
+    Definition::new(closure, Structure::default(), Structure::default()).map(Function::from)
+}
+
+/// `f` of the elements of an `f64` vector, as an op of tensor code: every transform goes through it.
+///
+/// If `x` has data, `f` may branch on them. If `x` is traced it has none, and a branch is an error: use
+/// [`Mask::select`], or call the function that [`trace`] gives.
+#[track_caller]
+pub fn call<O: Outputs>(f: impl FnOnce(&[Real]) -> O, x: &Tensor) -> Tensor {
+    let site = seam::site();
+    let run = || {
+        let ty = seam::type_of(x)?;
+        if ty.dtype != DType::F64 || ty.rank() != 1 {
+            let kind = if ty.rank() == 1 { ErrorKind::DType } else { ErrorKind::Shape };
+            return Err(report(kind, format!("`scalar::call` needs a vector of f64, but got {ty}")).into());
+        }
+        let recording = match seam::content(x) {
+            Content::Array(array) => record(f, &array.to_vec()?, false, site),
+            _ => record(f, &vec![1.0; ty.shape[0].get()?], true, site),
+        };
+        // It runs where it was recorded, so its guards need no look.
+        Ok(replay(&recording?.function("scalar", Guards::Flag)?, vec![x.clone()])?.swap_remove(0))
+    };
+    run().unwrap_or_else(|error| seam::failed(locate(error, site)))
+}

@@ -1,0 +1,212 @@
+//! The machine code for one derivative of a scalar closure: a version for each path, and when to stop.
+//!
+//! Invariant: a version's results are used only if its guards hold, or it was recorded at this very point.
+//! Invariant: the number of compilations grows as the logarithm of the number of calls.
+
+use wengert_ir::{self as ir, Result};
+use wengert_scalar::{Guards, Recording, check_len, check_one_output};
+use wengert_tape::{DType, Tensor, grad, seam, tensor, value_and_grad, zeros};
+use wengert_tracer::replay;
+
+use crate::sparse::{Matrix, Products};
+use crate::{Bound, trace};
+
+/// The most versions that are kept, and the number that may be compiled at once.
+const MOST_VERSIONS: usize = 8;
+/// Another may be compiled after this many calls, another after twice as many, and so on.
+const CALLS_TO_EARN_ONE: u64 = 1024;
+/// Once this many calls in a row have found no version, only one call in this many looks for one.
+const PATIENCE: u64 = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Request {
+    Values,
+    Gradient,
+    Jacobian,
+    Hessian,
+}
+
+impl Request {
+    pub const ALL: [Self; 4] = [Self::Values, Self::Gradient, Self::Jacobian, Self::Hessian];
+}
+
+/// The results of the last call.
+#[derive(Clone, Default)]
+pub(super) struct Found {
+    pub values: Vec<f64>,
+    /// Empty unless a Jacobian or Hessian is asked for.
+    pub matrix: Matrix,
+}
+
+impl Found {
+    pub fn copy_values(&self, values: &mut [f64]) -> Result<()> {
+        check_len("the slice for the values", self.values.len(), values.len())
+            .map(|()| values.copy_from_slice(&self.values))
+    }
+}
+
+/// What is asked of one path, as tensor code.
+struct Derivative<'a> {
+    request: Request,
+    /// `(inputs) -> (outputs, whether the guards hold)`.
+    path: &'a ir::Function,
+    products: Option<Products>,
+}
+
+impl<'a> Derivative<'a> {
+    fn new(request: Request, path: &'a ir::Function) -> Result<(Self, Found)> {
+        let outputs = path.ty(path.results()[0]).count().get()?;
+        let mut this = Self { request, path, products: None };
+        let mut found = Found { values: vec![0.0; outputs], matrix: Matrix::default() };
+        match request {
+            Request::Gradient => check_one_output("gradient", outputs)?,
+            Request::Hessian => check_one_output("hessian", outputs)?,
+            Request::Values | Request::Jacobian => {}
+        }
+        if matches!(request, Request::Jacobian | Request::Hessian) {
+            let (products, matrix) = Products::of(&|x| this.rows(x), &path.param_types()[0])?;
+            (this.products, found.matrix) = (Some(products), matrix);
+        }
+        Ok((this, found))
+    }
+
+    fn outputs(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
+        let results = replay(self.path, vec![x.clone()])?;
+        let is_loss = matches!(self.request, Request::Gradient | Request::Hessian);
+        Ok((if is_loss { results[0].reshape(()) } else { results[0].clone() }, results[1].clone()))
+    }
+
+    /// What the matrix is the Jacobian of.
+    fn rows(&self, x: &Tensor) -> Result<Tensor> {
+        let outputs = |x: &Tensor| Ok(self.outputs(x)?.0);
+        if self.request == Request::Hessian { grad(outputs)(x) } else { outputs(x) }
+    }
+
+    /// The outputs with whether the guards hold, and the gradient or the entries of the matrix.
+    fn at(&self, x: &Tensor) -> Result<((Tensor, Tensor), Tensor)> {
+        match &self.products {
+            None if self.request == Request::Gradient => value_and_grad(|x: &Tensor| self.outputs(x))(x),
+            None => Ok((self.outputs(x)?, zeros(0, DType::F64))),
+            Some(products) => Ok((self.outputs(x)?, products.entries(&|x| self.rows(x), x)?)),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Version {
+    path: ir::Function,
+    inputs: usize,
+    code: Bound,
+    found: Found,
+}
+
+impl Version {
+    fn compile(request: Request, path: ir::Function, inputs: usize) -> Result<Self> {
+        let ((derivative, found), example) = (Derivative::new(request, &path)?, zeros(inputs, DType::F64));
+        let code = trace("scalar", |x: &Tensor| derivative.at(x), &example)?.bind(&example)?;
+        Ok(Self { path, inputs, code, found })
+    }
+
+    /// Returns whether the guards hold. A gradient goes straight to `slopes`.
+    #[inline]
+    fn run(&mut self, x: &[f64], slopes: Option<&mut [f64]>) -> Result<bool> {
+        let (Found { values, matrix }, mut holds) = (&mut self.found, false);
+        if x.len() == self.inputs {
+            let derivative = slopes.unwrap_or(matrix.values_mut());
+            self.code.run(x, (values.as_mut_slice(), &mut holds, derivative))?;
+        }
+        Ok(holds)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Versions {
+    request: Request,
+    /// The last to be used comes first.
+    kept: Vec<Version>,
+    /// The matrix of the last call, if that ran eagerly.
+    eager: Matrix,
+    calls: u64,
+    misses_in_a_row: u64,
+    pub compilations: usize,
+    pub eager_calls: u64,
+}
+
+type Record<'a> = &'a dyn Fn() -> Result<Recording>;
+
+impl Versions {
+    pub fn new(request: Request) -> Self {
+        let (kept, eager) = Default::default();
+        Self { request, kept, eager, calls: 0, misses_in_a_row: 0, compilations: 0, eager_calls: 0 }
+    }
+
+    /// Runs the version for the path at `x`, or returns `None` if this call should run eagerly.
+    #[inline]
+    pub fn run(
+        &mut self,
+        x: &[f64],
+        mut slopes: Option<&mut [f64]>,
+        record: Record,
+    ) -> Result<Option<&Found>> {
+        self.calls += 1;
+        if self.misses_in_a_row < PATIENCE || self.calls.is_multiple_of(PATIENCE) || self.may_compile() {
+            for position in 0..self.kept.len() {
+                if self.kept[position].run(x, slopes.as_deref_mut())? {
+                    return Ok(Some(self.promote(position)));
+                }
+            }
+        }
+        if !self.may_compile() {
+            self.misses_in_a_row += 1;
+            self.eager_calls += 1;
+            return Ok(None);
+        }
+        let position = seam::outside_traces(|| self.add(record()?, x.len()))?;
+        // Rounding can tip a guard that is on its very edge, but this is the path that the closure took.
+        self.kept[position].run(x, slopes)?;
+        Ok(Some(self.promote(position)))
+    }
+
+    fn may_compile(&self) -> bool {
+        let earned = (self.calls / CALLS_TO_EARN_ONE).checked_ilog2().map_or(0, |doublings| doublings + 1);
+        self.compilations < MOST_VERSIONS + earned as usize
+    }
+
+    #[inline]
+    fn promote(&mut self, position: usize) -> &Found {
+        if position > 0 {
+            self.kept[..=position].rotate_right(1);
+        }
+        self.misses_in_a_row = 0;
+        &self.kept[0].found
+    }
+
+    /// The position of the version for a recording, which is compiled unless it is kept already.
+    #[cold]
+    fn add(&mut self, recording: Recording, inputs: usize) -> Result<usize> {
+        let path = recording.function("path", Guards::Flag)?;
+        drop(recording);
+        if let Some(position) = self.kept.iter().position(|version| version.path == path) {
+            return Ok(position);
+        }
+        let version = Version::compile(self.request, path, inputs)?;
+        self.compilations += 1;
+        self.kept.truncate(MOST_VERSIONS - 1);
+        self.kept.push(version);
+        Ok(self.kept.len() - 1)
+    }
+
+    /// The sparse matrix at `x`. The scalar tape has none, so eagerly it comes from tensor code.
+    pub fn matrix(&mut self, x: &[f64], record: Record) -> Result<&Matrix> {
+        if self.run(x, None, record)?.is_some() {
+            return Ok(&self.kept[0].found.matrix);
+        }
+        seam::outside_traces(|| {
+            let path = record()?.function("path", Guards::Flag)?;
+            let (derivative, found) = Derivative::new(self.request, &path)?;
+            self.eager = found.matrix;
+            self.eager.values_mut().copy_from_slice(&derivative.at(&tensor(x))?.1.to_vec()?);
+            Ok(&self.eager)
+        })
+    }
+}
