@@ -71,7 +71,7 @@ impl Lowerer {
         for stage in steps {
             let Work::Kernel(fused) = &stage.work else {
                 let Work::Single(id) = stage.work else { unreachable!("pipelines do not nest") };
-                stages.push(Stage::Product(product(region, id, &buffer)));
+                stages.push(Stage::Product(product((region, &scope.stored), id, &buffer)));
                 continue;
             };
             let lowered = kernel::lower(
@@ -105,15 +105,19 @@ impl Lowerer {
     }
 }
 
-fn product(region: &Region, id: Id, buffer: &dyn Fn(Id) -> Buffer) -> Product {
+fn product((region, stored): (&Region, &[bool]), id: Id, buffer: &dyn Fn(Id) -> Buffer) -> Product {
     let (node, rank) = (&region[id], region[id].shape.len());
     let [a, b] = [0, 1].map(|side| {
         let mut source = node.operands[side];
         let mut view = identity(&region[source].shape);
-        if let Kind::View(own) = &region[source].kind {
+        if let (Kind::View(own), false) = (&region[source].kind, stored[source.index()]) {
             (view, source) = ((**own).clone(), region[source].operands[0]);
         }
-        (flat(&view, &region[source].shape), region.base(source))
+        // What is still not stored is a reshape, which has the bytes of its operand.
+        (
+            flat(&view, &region[source].shape),
+            if stored[source.index()] { source } else { region[source].operands[0] },
+        )
     });
     let stride = |address: &crate::affine::Affine<usize>, axis: usize| address.coefficient(axis) as isize;
     let batch = |axis: usize| Batch {

@@ -111,7 +111,7 @@ impl Generator<'_> {
         let with_len = |len: usize| [&shape[..axis], &[len], shape.get(axis + 1..).unwrap_or(&[])].concat();
         let combine =
             if dtype != DType::Bool && self.random.one_in(2) { Combine::Add } else { Combine::Replace };
-        match self.random.below(32) {
+        match self.random.below(35) {
             0..=7 => {
                 use Binary::*;
                 let op = self
@@ -172,7 +172,7 @@ impl Generator<'_> {
                 (!axes.is_empty()).then(|| axes.swap(axis, self.random.below(shape.len())));
                 self.push(Op::Transpose(axes.into()), &[x], x.bound)
             }
-            17 => {
+            17 | 34 => {
                 let count: usize = shape.iter().product();
                 let first = self
                     .random
@@ -236,7 +236,7 @@ impl Generator<'_> {
                     self.push(update, &[x, start, values], x.bound + values.bound)
                 }
             }
-            26 | 27 => {
+            26 | 27 | 32 | 33 => {
                 let rank = shape.len().checked_sub(2)? + 2;
                 let columns = extent(self.random);
                 let swap = Op::Transpose((0..rank - 2).chain([rank - 1, rank - 2]).collect());
