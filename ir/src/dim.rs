@@ -152,7 +152,7 @@ impl Dim {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn combine(
         &self,
         other: &Dim,
@@ -162,6 +162,12 @@ impl Dim {
         if let Some(n) = number(self).zip(number(other)).and_then(|(a, b)| numbers(a, b)) {
             return Dim::from(n);
         }
+        self.combine_terms(other, polynomials)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn combine_terms(&self, other: &Dim, polynomials: fn(Arc<Polynomial>, Arc<Polynomial>) -> Dim) -> Dim {
         match (self.terms(), other.terms()) {
             (Ok(a), Ok(b)) => polynomials(a, b),
             (Err(error), _) | (_, Err(error)) => failed(error),
@@ -211,6 +217,7 @@ fn quotient(a: Arc<Polynomial>, b: Arc<Polynomial>) -> Dim {
     exact
 }
 
+#[inline]
 fn floor_divide(a: i64, b: i64) -> Option<i64> {
     let truncated = a.checked_div(b)?;
     Some(truncated - i64::from(a % b != 0 && (a < 0) != (b < 0)))

@@ -23,6 +23,7 @@ use crate::{Element, blocks, copy};
 const ADOPTED_BYTES: usize = 1 << 20;
 
 /// Elements of one dtype with a shape. A clone shares them.
+#[repr(transparent)]
 pub struct Array(NonNull<Header>);
 
 struct Header {
@@ -46,6 +47,23 @@ enum Owner {
     /// Something that is only ever dropped. Its memory is never written.
     Foreign { _keeper: Box<dyn Send + Sync> },
 }
+
+/// The header of [`Array::vacant`]. Its count is never 1, and never matters.
+struct Vacant(Header);
+
+// SAFETY: as for `Array`.
+unsafe impl Sync for Vacant {}
+
+static VACANT: Vacant = Vacant(Header {
+    handles: AtomicUsize::new(usize::MAX / 2),
+    data: std::ptr::from_ref(&false).cast_mut().cast(),
+    count: 1,
+    contiguous: true,
+    block_bytes: 0,
+    ty: ManuallyDrop::new(Type::scalar(DType::Bool)),
+    strides: Strides::new_const(),
+    owner: Owner::Block,
+});
 
 // SAFETY: the header is immutable but for its atomic count, and shared elements are never written.
 unsafe impl Send for Array {}
@@ -77,26 +95,35 @@ fn checked_count(ty: &Type) -> Result<usize> {
     if ty.rank() > MAX_RANK || isize::try_from(bytes).is_err() { Err(impossible(ty)) } else { Ok(count) }
 }
 
-#[inline]
 fn row_major(ty: &Type) -> Strides {
-    let len = |dim| length(dim).max(1) as isize;
-    match ty.shape.as_slice() {
-        [] => Strides::new_const(),
-        [_] => Strides::from_buf_and_len([1, 0, 0], 1),
-        [_, columns] => Strides::from_buf_and_len([len(columns), 1, 0], 2),
-        shape => {
-            let mut strides = Strides::from_elem(1, shape.len());
-            (1..shape.len()).rev().for_each(|axis| strides[axis - 1] = strides[axis] * len(&shape[axis]));
-            strides
-        }
-    }
+    let mut strides = Strides::from_elem(1, ty.rank());
+    (1..ty.rank())
+        .rev()
+        .for_each(|axis| strides[axis - 1] = strides[axis] * length(&ty.shape[axis]).max(1) as isize);
+    strides
 }
 
-/// A copy of a type whose sizes are all numbers.
-#[inline]
-fn copy_type(ty: &Type) -> Type {
-    // SAFETY: numbers own nothing, and nor does a vector of them that is still inline.
-    if ty.shape.spilled() { ty.clone() } else { unsafe { std::ptr::read(ty) } }
+impl Header {
+    /// Gives a header of rank 0 the shape of `ty`, whose sizes are all numbers, in row-major order.
+    fn lay_out(&mut self, ty: &Type) {
+        let (rank, shape, strides) = (ty.rank(), &mut self.ty.shape, &mut self.strides);
+        if rank > shape.inline_size().min(strides.inline_size()) {
+            (*shape, *strides) = (ty.shape.clone(), row_major(ty));
+            return;
+        }
+        let mut stride = 1;
+        // SAFETY: both vectors have room inline, and each element is written.
+        unsafe {
+            for axis in (0..rank).rev() {
+                let len = length(&ty.shape[axis]);
+                shape.as_mut_ptr().add(axis).write(Dim::from(len as i64));
+                strides.as_mut_ptr().add(axis).write(stride);
+                stride *= len.max(1) as isize;
+            }
+            shape.set_len(rank);
+            strides.set_len(rank);
+        }
+    }
 }
 
 impl Array {
@@ -109,17 +136,25 @@ impl Array {
         let block_bytes = offset + bytes;
         let block = blocks::take(block_bytes).ok_or_else(|| out_of_memory(&ty.with_dtype(dtype)))?;
         let header = block.cast::<Header>().as_ptr();
-        // SAFETY: the block is fresh, aligned and `block_bytes` long. Writing field by field spares a copy.
+        // SAFETY: the block is fresh, aligned and `block_bytes` long. Constants are written first, and
+        // changed in place: copying a value that has only just been built would stall.
         unsafe {
             (&raw mut (*header).handles).write(AtomicUsize::new(1));
             (&raw mut (*header).data).write(block.as_ptr().add(offset));
             (&raw mut (*header).count).write(count);
             (&raw mut (*header).contiguous).write(true);
             (&raw mut (*header).block_bytes).write(block_bytes);
-            (&raw mut (*header).ty).write(ManuallyDrop::new(copy_type(ty)));
-            (*(&raw mut (*header).ty).cast::<Type>()).dtype = dtype;
-            (&raw mut (*header).strides).write(row_major(ty));
-            (&raw mut (*header).owner).write(owner);
+            (&raw mut (*header).ty).write(const { ManuallyDrop::new(Type::scalar(DType::F64)) });
+            (&raw mut (*header).strides).write(const { Strides::new_const() });
+            (&raw mut (*header).owner).write(const { Owner::Block });
+            let header = &mut *header;
+            header.ty.dtype = dtype;
+            if ty.rank() > 0 {
+                header.lay_out(ty);
+            }
+            if !matches!(owner, Owner::Block) {
+                header.owner = owner;
+            }
         }
         Ok(Self(block.cast()))
     }
@@ -197,11 +232,17 @@ impl Array {
         Ok(view)
     }
 
+    /// The scalar `false`, at no cost. It fills the place of an array that is moved out.
+    #[inline]
+    pub fn vacant() -> Self {
+        Self(NonNull::from_ref(&VACANT.0))
+    }
+
     /// An array of rank 0.
     #[inline]
     pub fn scalar(value: Scalar) -> Self {
         let dtype = value.dtype();
-        let Ok(array) = Self::allocate(&Type::scalar(dtype), dtype, 1, Owner::Block) else {
+        let Ok(array) = Self::allocate(const { &Type::scalar(DType::F64) }, dtype, 1, Owner::Block) else {
             // As for a `Box` of this size.
             std::alloc::handle_alloc_error(std::alloc::Layout::new::<Header>())
         };
@@ -420,6 +461,9 @@ impl Clone for Array {
 impl Drop for Array {
     #[inline]
     fn drop(&mut self) {
+        if std::ptr::eq(self.0.as_ptr(), &VACANT.0) {
+            return;
+        }
         // The last handle cannot be cloned meanwhile, so it needs no locked instruction.
         let handles = &self.header().handles;
         if handles.load(Ordering::Acquire) == 1 || handles.fetch_sub(1, Ordering::AcqRel) == 1 {
@@ -439,7 +483,9 @@ unsafe fn release(mut block: NonNull<Header>) {
         if header.ty.shape.spilled() {
             ManuallyDrop::drop(&mut header.ty);
         }
-        std::ptr::drop_in_place(header);
+        if header.strides.spilled() || !matches!(header.owner, Owner::Block) {
+            std::ptr::drop_in_place(header);
+        }
         blocks::give(block.cast(), bytes);
     }
 }

@@ -17,7 +17,7 @@ const SMALLEST: usize = 160;
 const LARGEST_LOCAL: usize = 32 << 10;
 const LOCAL_CLASSES: usize = class_of(LARGEST_LOCAL).0 + 1;
 /// The bytes that one thread keeps in each tiny class: a long tape of scalars frees them all at once.
-const TINY_BUDGET: usize = 4 << 20;
+const TINY_BUDGET: usize = 8 << 20;
 /// The bytes that one thread keeps in each of its other classes.
 const LOCAL_BUDGET: usize = 512 << 10;
 const SHARED_BUDGET: usize = 256 << 20;
@@ -55,8 +55,8 @@ impl Drop for Idle {
 /// Idle blocks of one class, each of which begins with the address of the next.
 struct FreeList {
     head: Cell<*mut u8>,
-    bytes: Cell<usize>,
-    size: Cell<usize>,
+    /// How many more it may keep: none before the thread has a [`Keeper`], or after.
+    room: Cell<usize>,
 }
 
 impl FreeList {
@@ -65,39 +65,55 @@ impl FreeList {
         let block = NonNull::new(self.head.get())?;
         // SAFETY: `push` wrote the link.
         self.head.set(unsafe { block.cast().read() });
-        self.bytes.set(self.bytes.get() - self.size.get());
+        self.room.set(self.room.get() + 1);
         Some(block)
     }
 
     /// Keeps the block unless the list is full.
     ///
     /// # Safety
-    /// The block is idle and of this list's class, whose size is `size`.
+    /// The block is idle and of this list's class.
     #[inline]
-    unsafe fn push(&self, block: NonNull<u8>, size: usize) -> bool {
-        let has_room = self.bytes.get() < if size <= TINY { TINY_BUDGET } else { LOCAL_BUDGET };
-        if has_room {
-            // SAFETY: the block is ours, and large and aligned enough for a pointer.
-            unsafe { block.cast().write(self.head.replace(block.as_ptr())) };
-            self.bytes.set(self.bytes.get() + size);
-            self.size.set(size);
-        }
-        has_room
+    unsafe fn push(&self, block: NonNull<u8>) -> bool {
+        let Some(room) = self.room.get().checked_sub(1) else { return false };
+        // SAFETY: the block is ours, and large and aligned enough for a pointer.
+        unsafe { block.cast().write(self.head.replace(block.as_ptr())) };
+        self.room.set(room);
+        true
     }
 }
 
-impl Drop for FreeList {
+/// Opens a thread's lists, and empties them when it ends. With no destructor of their own, they need no
+/// test of whether they still exist.
+struct Keeper;
+
+impl Keeper {
+    fn each_list(visit: impl Fn(&FreeList, usize)) {
+        let sizes = std::iter::successors(Some(SMALLEST), |size| Some(class_of(size + 1).1));
+        LOCAL.with(|lists| lists.iter().zip(sizes).for_each(|(list, size)| visit(list, size)));
+    }
+
+    fn new() -> Self {
+        Self::each_list(|list, size| {
+            list.room.set(if size <= TINY { TINY_BUDGET } else { LOCAL_BUDGET } / size)
+        });
+        Self
+    }
+}
+
+impl Drop for Keeper {
     fn drop(&mut self) {
-        while let Some(start) = self.pop() {
-            drop(Idle { start, size: self.size.get() });
-        }
+        Self::each_list(|list, size| {
+            std::iter::from_fn(|| list.pop()).for_each(|start| drop(Idle { start, size }));
+            list.room.set(0);
+        });
     }
 }
 
 thread_local! {
-    static LOCAL: [FreeList; LOCAL_CLASSES] = const {
-        [const { FreeList { head: Cell::new(null_mut()), bytes: Cell::new(0), size: Cell::new(0) } }; _]
-    };
+    static LOCAL: [FreeList; LOCAL_CLASSES] =
+        const { [const { FreeList { head: Cell::new(null_mut()), room: Cell::new(0) } }; _] };
+    static KEEPER: Keeper = Keeper::new();
 }
 
 /// Large idle blocks, oldest first.
@@ -115,7 +131,7 @@ fn shared() -> MutexGuard<'static, Shared> {
 #[inline]
 pub(crate) fn take(bytes: usize) -> Option<NonNull<u8>> {
     if bytes <= LARGEST_LOCAL
-        && let Ok(Some(block)) = LOCAL.try_with(|lists| lists[class_of(bytes).0].pop())
+        && let Some(block) = LOCAL.with(|lists| lists[class_of(bytes).0].pop())
     {
         return Some(block);
     }
@@ -126,8 +142,9 @@ fn allocated_size(bytes: usize) -> usize {
     if bytes > SHARED_BUDGET { bytes } else { class_of(bytes).1 }
 }
 
+#[inline(never)]
 fn take_elsewhere(bytes: usize) -> Option<NonNull<u8>> {
-    let size = allocated_size(bytes);
+    let (size, _) = (allocated_size(bytes), KEEPER.try_with(|_| ()));
     if size > LARGEST_LOCAL {
         let mut pool = shared();
         // The newest is the likeliest to be in cache.
@@ -152,16 +169,13 @@ fn take_elsewhere(bytes: usize) -> Option<NonNull<u8>> {
 /// `take(bytes)` gave it, and it is not used again.
 #[inline]
 pub(crate) unsafe fn give(block: NonNull<u8>, bytes: usize) {
-    if bytes <= LARGEST_LOCAL {
-        let (class, size) = class_of(bytes);
-        // SAFETY: the block is idle and of this class.
-        if LOCAL.try_with(|lists| unsafe { lists[class].push(block, size) }) == Ok(true) {
-            return;
-        }
+    // SAFETY: the block is idle and of this class.
+    if bytes > LARGEST_LOCAL || !LOCAL.with(|lists| unsafe { lists[class_of(bytes).0].push(block) }) {
+        give_elsewhere(Idle { start: block, size: allocated_size(bytes) });
     }
-    give_elsewhere(Idle { start: block, size: allocated_size(bytes) });
 }
 
+#[inline(never)]
 fn give_elsewhere(block: Idle) {
     if block.size <= LARGEST_LOCAL || block.size > SHARED_BUDGET {
         return;

@@ -6,6 +6,8 @@
 mod array;
 mod blocks;
 mod copy;
+mod counted;
+mod either;
 mod element;
 mod eval;
 mod layout;
@@ -18,6 +20,8 @@ mod simd;
 mod testing;
 
 pub use array::Array;
+pub use counted::{Counted, Watcher};
+pub use either::ArrayOr;
 pub use element::Element;
-pub use eval::{eval, eval_borrowed};
+pub use eval::{eval, eval_borrowed, eval_in_place};
 pub use seams::{Effects, Executable, check_assertion};

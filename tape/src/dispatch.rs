@@ -7,13 +7,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
-use wengert_ir::{Assertion, ErrorKind, Op, Result, Site};
-use wengert_kernels::{Array, check_assertion, eval};
+use wengert_ir::{Assertion, Error, ErrorKind, Op, Result, Site};
+use wengert_kernels::{Array, Counted, check_assertion, eval_in_place};
 
-use crate::diff::link::{self, Kind, Level, Mode};
-use crate::diff::record::{Operand, Record, Saved, Step};
+use crate::diff::delta::Delta;
+use crate::diff::level::{Level, Mode};
+use crate::diff::link::{self, Kind, Link};
+use crate::diff::record::{Record, Saved, Step};
 use crate::rules::{self, Saves};
-use crate::tensor::{Value, failed, from_array, unreadable};
+use crate::tensor::{Absent, failed, from_array};
 use crate::{Tensor, context, ops};
 
 type Operands = SmallVec<[Tensor; 3]>;
@@ -47,18 +49,25 @@ impl Operation {
 /// Runs a primitive that has one result and no effect. It may reuse an operand that has no clone.
 #[track_caller]
 pub fn apply(op: Op, operands: impl IntoIterator<Item = Tensor>) -> Tensor {
-    dispatch(op.into(), operands.into_iter().collect(), context::site())
+    dispatch(op.into(), &mut operands.into_iter().collect::<Operands>(), context::site())
 }
 
 /// As [`apply`], and quicker.
 #[inline]
 #[track_caller]
-pub(crate) fn primitive<const N: usize>(op: Op, operands: [Tensor; N]) -> Tensor {
-    dispatch(op.into(), operands.into_iter().collect(), context::site())
+pub(crate) fn primitive<const N: usize>(op: Op, mut operands: [Tensor; N]) -> Tensor {
+    dispatch(op.into(), &mut operands, context::site())
 }
 
-pub(crate) fn dispatch(op: Operation, operands: Operands, site: Site) -> Tensor {
-    offer(&op, operands, site).unwrap_or_else(|error| failed(locate(error, site)))
+/// The operands are spent, and any of them may have been moved out.
+#[inline(always)]
+pub(crate) fn dispatch(op: Operation, operands: &mut [Tensor], site: Site) -> Tensor {
+    offer(&op, operands, site)
+}
+
+#[cold]
+fn failed_at(error: Error, site: Site) -> Tensor {
+    failed(locate(error, site))
 }
 
 /// Runs an op that is made of others. They are all laid at the caller's door, and so is its own error.
@@ -66,100 +75,137 @@ pub(crate) fn dispatch(op: Operation, operands: Operands, site: Site) -> Tensor 
 #[track_caller]
 pub(crate) fn composed(body: impl FnOnce() -> Result<Tensor>) -> Tensor {
     let site = context::site();
-    context::at(site, body).unwrap_or_else(|error| failed(locate(error, site)))
+    context::at(site, body).unwrap_or_else(|error| failed_at(error, site))
 }
 
-fn offer(op: &Operation, mut operands: Operands, site: Site) -> Result<Tensor> {
-    let Some(level) = link::innermost(&mut operands) else { return execute(op, operands, site) };
-    let (mut saves, mut is_wanted) = (Saves::default(), false);
-    let mut kept = SmallVec::<[Operand; 2]>::new();
-    for (k, operand) in operands.iter_mut().enumerate() {
-        let link = link::peel(operand, &level).and_then(|link| {
-            (saves, is_wanted) = (saves | rules::saves(op, k)?, true);
+#[inline(never)]
+fn offer(op: &Operation, operands: &mut [Tensor], site: Site) -> Tensor {
+    let result = match link::innermost(operands) {
+        None => execute(op, operands, Saves::default(), site),
+        Some(level) => return differentiate(op, operands, level, site),
+    };
+    result.unwrap_or_else(|error| failed_at(error, site))
+}
+
+#[inline(never)]
+fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Site) -> Tensor {
+    // The node is filled in where it will stay, since copying what has only just been written stalls.
+    let mut node = Counted::new(|| Link { level, outer: None, kind: Kind::blank_step(site) });
+    let link = Counted::get_mut(&mut node).expect("the node is new");
+    let Some(Record::Step(step)) = link.record_mut() else { unreachable!("the node has a step") };
+    step.begin(op, operands.len());
+    let mut saves = None;
+    for (k, (operand, kept)) in operands.iter_mut().zip(&mut step.operands).enumerate() {
+        kept.link = link::peel(operand, &level).and_then(|link| {
+            saves = Some(saves.unwrap_or(Saves::default()) | rules::saves(op, k)?);
             Some(link)
         });
-        kept.push(Operand { link, saved: Saved::Nothing });
     }
-    if !is_wanted {
-        return offer(op, operands, site);
+    let Some(saves) = saves else { return offer(op, operands, site) };
+    let result = match link::refusal(step.operands.iter().filter_map(|operand| operand.link.as_deref())) {
+        Some(error) => offer(op, operands, site).checked().inspect(|_| link.kind = Kind::Refused(error)),
+        None if level.mode == Mode::Forward => push(step, operands).map(|(result, tangent)| {
+            link.kind = Kind::Tangent(tangent);
+            result
+        }),
+        None => record(step, operands, saves).inspect(|_| link.set_position(level.reserve(1))),
+    };
+    match result {
+        Ok(mut result) => {
+            link.outer = result.link.take();
+            link::attach_link(&mut result, node);
+            result
+        }
+        Err(error) => failed_at(error, site),
     }
-    let step = Step { op: op.clone(), site, operands: kept, result: None };
-    let (mut result, kind) =
-        match link::refusal(step.operands.iter().filter_map(|operand| operand.link.as_deref())) {
-            Some(error) => (offer(op, operands, site)?, Kind::Refused(error)),
-            None if level.mode == Mode::Forward => push(step, operands)?,
-            None => record(step, saves, operands, &level)?,
-        };
-    link::attach(&mut result, level, kind);
+}
+
+/// Runs an op beneath a reverse level, and fills in what that level keeps of it.
+#[inline(always)]
+fn record(step: &mut Step, operands: &mut [Tensor], saves: Saves) -> Result<Tensor> {
+    let Step { op, site, operands: kept, .. } = step;
+    for (k, kept) in kept.iter_mut().enumerate() {
+        if !saves.operand(k) && rules::saves_type(op, operands, k, kept.link.is_some()) {
+            kept.saved = Saved::type_of(&operands[k])?;
+        }
+    }
+    let saved = kept.iter_mut().enumerate().filter(|(k, _)| saves.operand(*k));
+    let result = if operands.iter().any(|operand| operand.link.is_some()) {
+        saved.for_each(|(k, kept)| kept.saved = Saved::Value(operands[k].clone()));
+        offer(op, operands, site).checked()?
+    } else {
+        let result = execute(op, operands, saves, site)?;
+        saved.for_each(|(k, kept)| kept.saved = Saved::Value(operands[k].take_out()));
+        result
+    };
+    if saves.result() {
+        step.result = Some(result.clone());
+    }
     Ok(result)
 }
 
-#[inline]
-fn record(mut step: Step, saves: Saves, operands: Operands, level: &Level) -> Result<(Tensor, Kind)> {
-    let types_matter = rules::saves_every_type(&step.op);
-    let alike =
-        rules::keeps_type(&step.op) && operands.iter().skip(1).all(|other| other.same_type(&operands[0]));
-    for (k, (kept, operand)) in step.operands.iter_mut().zip(&operands).enumerate() {
-        if saves.operand(k) {
-            kept.saved = Saved::Value(operand.clone());
-        } else if !alike && (types_matter || kept.link.is_some()) {
-            kept.saved = Saved::Type(Box::new(operand.ty()?.clone()));
-        }
-    }
-    let result = offer(&step.op, operands, step.site)?;
-    step.result = saves.result().then(|| result.clone());
-    Ok((result, Kind::node(level.reserve(1), Some(Record::Step(step)))))
-}
-
-fn push(mut step: Step, operands: Operands) -> Result<(Tensor, Kind)> {
+/// Runs an op beneath a forward level, and gives its tangent too.
+fn push(step: &mut Step, operands: &mut [Tensor]) -> Result<(Tensor, Delta)> {
     let tangents = step.operands.iter_mut().map(|kept| kept.link.take()?.tangent()).collect();
     step.operands
         .iter_mut()
-        .zip(&operands)
+        .zip(&*operands)
         .for_each(|(kept, operand)| kept.saved = Saved::Value(operand.clone()));
-    let result = offer(&step.op, operands, step.site)?;
+    let result = offer(&step.op, operands, step.site).checked()?;
     step.result = Some(result.clone());
-    let tangent = context::deriving(step.op.name(), step.site, || rules::forward(&step, tangents))?;
-    Ok((result, Kind::Tangent(tangent.checked()?)))
+    let tangent = context::deriving(step.op.name(), step.site, || rules::forward(step, tangents))?;
+    Ok((result, tangent.checked()?))
 }
 
-#[inline]
-fn execute(op: &Operation, operands: Operands, site: Site) -> Result<Tensor> {
+/// Runs an op that no level sees, and leaves the `kept` operands as they are.
+#[inline(always)]
+fn execute(op: &Operation, operands: &mut [Tensor], kept: Saves, site: Site) -> Result<Tensor> {
     match op {
+        Operation::Primitive(op) if context::open_trace().is_none() && !context::finding_nans() => {
+            evaluate(op, operands, kept.operands())
+        }
+        _ => execute_slowly(op, operands, site),
+    }
+}
+
+fn execute_slowly(op: &Operation, operands: &mut [Tensor], site: Site) -> Result<Tensor> {
+    let op = match op {
         &Operation::Softmax { axis } => {
-            let result = context::at(site, || ops::reduce::softmax(&operands[0], axis));
-            result.check().map(|()| result)
+            return context::at(site, || ops::reduce::softmax(&operands[0], axis)).checked();
         }
-        Operation::Primitive(op) if context::finding_nans() => {
-            let result = run(op, operands.clone(), site)?;
-            context::at(site, || context::ignoring_nans(|| refuse_new_nan(op, &operands, &result)))?;
-            Ok(result)
+        Operation::Primitive(op) => op,
+    };
+    let result = match context::trace() {
+        None => evaluate(op, operands, u8::MAX)?,
+        Some(trace) => {
+            operands.iter().try_for_each(Tensor::check)?;
+            let malformed = |_| report(ErrorKind::Malformed, format!("`{}` has no single result", op.name()));
+            let [result] = trace.apply(op.clone(), operands, site)?.into_inner().map_err(malformed)?;
+            result
         }
-        Operation::Primitive(op) => run(op, operands, site),
+    };
+    if context::finding_nans() {
+        context::at(site, || context::ignoring_nans(|| refuse_new_nan(op, operands, &result)))?;
     }
+    Ok(result)
 }
 
-#[inline]
-fn run(op: &Op, operands: Operands, site: Site) -> Result<Tensor> {
-    let Some(trace) = context::trace() else { return eval(op, &mut arrays(operands)?).map(from_array) };
-    operands.iter().try_for_each(Tensor::check)?;
-    match trace.apply(op.clone(), &operands, site)?.into_inner() {
-        Ok([result]) => Ok(result),
-        Err(_) => Err(report(ErrorKind::Malformed, format!("`{}` has no single result", op.name())).into()),
+#[inline(always)]
+fn evaluate(op: &Op, operands: &mut [Tensor], kept: u8) -> Result<Tensor> {
+    #[inline(always)]
+    fn array(operand: &mut Tensor) -> Result<&mut Array> {
+        operand.value.get_mut().map_err(Absent::error)
     }
-}
-
-#[inline]
-fn arrays(operands: Operands) -> Result<SmallVec<[Array; 3]>> {
-    let mut arrays = SmallVec::new();
-    for operand in operands {
-        arrays.push(match operand.value {
-            Value::Array(array) => array,
-            Value::Traced(traced) => return Err(unreadable(&traced)),
-            Value::Failed(error) => return Err(error),
-        });
+    #[inline(never)]
+    fn of_many(op: &Op, operands: &mut [Tensor], kept: u8) -> Result<Array> {
+        eval_in_place(op, &mut operands.iter_mut().map(array).collect::<Result<SmallVec<[_; 3]>>>()?, kept)
     }
-    Ok(arrays)
+    let result = match operands {
+        [x] => eval_in_place(op, &mut [array(x)?], kept),
+        [x, y] => eval_in_place(op, &mut [array(x)?, array(y)?], kept),
+        _ => of_many(op, operands, kept),
+    };
+    result.map(from_array)
 }
 
 /// Runs an `Assert` or a `Print`, or records it as a control output. Neither has a derivative.
@@ -171,7 +217,7 @@ pub fn effect(op: Op, operands: &[Tensor]) -> Result<()> {
         if let Some(trace) = context::trace() {
             return trace.apply(op, operands, site).map(drop);
         }
-        let arrays = arrays(operands.iter().cloned().collect())?;
+        let arrays = operands.iter().map(|x| x.array().cloned()).collect::<Result<SmallVec<[Array; 2]>>>()?;
         match &op {
             Op::Assert(assertion) => check_assertion(assertion, &arrays),
             Op::Print(label) => ops::effects::show(label, &arrays),

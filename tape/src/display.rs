@@ -6,7 +6,7 @@ use wengert_ir::Scalar;
 use wengert_kernels::Array;
 
 use crate::Tensor;
-use crate::tensor::Value;
+use crate::tensor::{Content, content};
 
 /// A tensor with more elements than this shows only the ends of each axis.
 const MOST_SHOWN: usize = 1000;
@@ -15,10 +15,10 @@ const SHOWN_AT_EACH_END: usize = 3;
 /// Floats are rounded to 8 significant digits, or 6 for `f32`. `{:.3}` gives 3 decimals instead.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.value {
-            Value::Array(array) => f.write_str(&Layout::new(array, f.precision()).text()?),
-            Value::Traced(traced) => write!(f, "<traced {}>", traced.ty),
-            Value::Failed(error) => write!(f, "<failed: {error}>"),
+        match content(self) {
+            Content::Array(array) => f.write_str(&Layout::new(array, f.precision()).text()?),
+            Content::Traced(traced) => write!(f, "<traced {}>", traced.ty),
+            Content::Failed(error) => write!(f, "<failed: {error}>"),
         }
     }
 }
@@ -26,7 +26,7 @@ impl fmt::Display for Tensor {
 /// As `Display`, after the dtype and shape.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Value::Array(array) = &self.value {
+        if let Content::Array(array) = content(self) {
             write!(
                 f,
                 "{}{}",

@@ -2,15 +2,17 @@
 
 use std::marker::PhantomData;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use smallvec::smallvec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{ErrorKind, Op, Result, Site};
+use wengert_kernels::Counted;
 
 use crate::diff::delta::Delta;
-use crate::diff::link::{self, Kind, Level, Link, Mode, Scope, lock};
+use crate::diff::level::{Level, Mode, Open, Scope};
+use crate::diff::link::{self, Kind, Link, lock};
 use crate::diff::record::{Operand, Record, Saved, Step};
 use crate::diff::sweep::{Records, Sweep};
 use crate::for_tuples;
@@ -32,14 +34,14 @@ use crate::{Arg, Tensor, Tree, Variable, context};
 ///
 /// Tapes nest. To differentiate a gradient, start the outer tape first.
 pub struct Tape {
-    level: Arc<Level>,
+    level: Open,
     /// A tape belongs to the thread whose reads of variables it watches.
     thread_bound: PhantomData<Rc<()>>,
 }
 
 /// A tape, as the reads of variables see it.
 struct Listener {
-    level: Arc<Level>,
+    level: Level,
     thread: ThreadId,
     /// The frozen variables that it watches.
     frozen: Vec<u64>,
@@ -55,12 +57,12 @@ pub(crate) fn offer_read(value: &mut Tensor, variable: u64, trainable: bool, sit
     for Listener { level, thread, .. } in lock(&TAPES).iter().filter(watches) {
         if *thread == here {
             let read = Record::Read { variable, paused: !level.is_recording() };
-            link::attach(value, level.clone(), Kind::node(level.reserve(1), Some(read)));
+            link::attach(value, *level, Kind::node(level.reserve(1), Some(read)));
         } else if floor == 0 && level.is_recording() {
             // Recording it would make threads that share parameters pay for each other's gradients.
             let fault = report(ErrorKind::Derivative, "a watched variable was read on another thread");
             let fault = fault.at(site).help("read it on the tape's thread, and pass the tensor");
-            link::attach(value, level.clone(), Kind::Refused(fault.into()));
+            link::attach(value, *level, Kind::Refused(fault.into()));
         }
     }
 }
@@ -69,8 +71,8 @@ impl Tape {
     /// Starts recording.
     pub fn new() -> Self {
         let mut tapes = lock(&TAPES);
-        let level = Level::new(Mode::Reverse, true);
-        tapes.push(Listener { level: level.clone(), thread: thread::current().id(), frozen: Vec::new() });
+        let level = Open::new(Mode::Listed);
+        tapes.push(Listener { level: *level, thread: thread::current().id(), frozen: Vec::new() });
         Self { level, thread_bound: PhantomData }
     }
 
@@ -86,7 +88,7 @@ impl Tape {
     }
 
     fn watch_leaf(&self, mut leaf: Tensor, site: Site) -> Tensor {
-        let copy = |link: &Arc<Link>| match &link.kind {
+        let copy = |link: &Counted<Link>| match &link.kind {
             Kind::Tangent(tangent) => Kind::Tangent(tangent.clone()),
             Kind::Refused(error) => Kind::Refused(error.clone()),
             Kind::Node(_) => {
@@ -98,7 +100,7 @@ impl Tape {
         let watch = |leaf: &mut Tensor| {
             let watched = link::peel(leaf, &self.level);
             let kind = watched.as_ref().map_or_else(|| Kind::node(self.level.reserve(1), None), copy);
-            link::attach(leaf, self.level.clone(), kind);
+            link::attach(leaf, *self.level, kind);
         };
         if leaf.is_float() {
             link::beneath(&mut leaf, &self.level, watch, copy);
@@ -115,8 +117,9 @@ impl Tape {
 
     /// Runs `body` with this tape, and no other, not recording.
     pub fn paused<R>(&self, body: impl FnOnce() -> R) -> R {
-        let before = self.level.set_recording(false);
-        let _resume = context::Finally(|| _ = self.level.set_recording(before));
+        let before = self.level.is_recording();
+        self.level.set_recording(false);
+        let _resume = context::Finally(|| self.level.set_recording(before));
         body()
     }
 
@@ -130,12 +133,12 @@ impl Tape {
     /// Starts a query that leaves the tape as it is. Unless it is paused, the tape records the query too,
     /// so that the gradient can be differentiated in turn.
     pub fn query<T: Tree>(&self, targets: impl Arg<T>) -> Query<'_, T> {
-        Query::new(self.level.clone(), None, &targets)
+        Query::new(Holding::Borrowed(self), &targets)
     }
 
     /// Starts a query that ends the tape, as [`gradient`](Self::gradient) does.
     pub fn into_query<T: Tree>(self, targets: impl Arg<T>) -> Query<'static, T> {
-        Query::new(self.level.clone(), Some(self), &targets)
+        Query::new(Holding::Owned(self), &targets)
     }
 }
 
@@ -147,9 +150,7 @@ impl Default for Tape {
 
 impl Drop for Tape {
     fn drop(&mut self) {
-        self.level.set_recording(false);
         lock(&TAPES).retain(|tape| tape.level.id != self.level.id);
-        self.level.free_records();
     }
 }
 
@@ -162,17 +163,21 @@ fn used_within() -> wengert_ir::Error {
 /// A question to a [`Tape`] about the tree of targets `T`.
 #[must_use = "a query does nothing until it is given its sources"]
 pub struct Query<'t, T> {
-    level: Arc<Level>,
-    /// The tape, if this query ends it.
-    last: Option<Tape>,
+    tape: Holding<'t>,
     targets: (Vec<Tensor>, Structure),
     weights: Option<(Vec<Tensor>, Structure)>,
-    marker: PhantomData<(&'t Tape, fn(T))>,
+    marker: PhantomData<fn(T)>,
 }
 
-impl<T: Tree> Query<'_, T> {
-    fn new(level: Arc<Level>, last: Option<Tape>, targets: &impl Arg<T>) -> Self {
-        Self { level, last, targets: flatten(targets), weights: None, marker: PhantomData }
+enum Holding<'t> {
+    Borrowed(&'t Tape),
+    /// The query ends it.
+    Owned(Tape),
+}
+
+impl<'t, T: Tree> Query<'t, T> {
+    fn new(tape: Holding<'t>, targets: &impl Arg<T>) -> Self {
+        Self { tape, targets: flatten(targets), weights: None, marker: PhantomData }
     }
 
     /// Weights each element of the targets: these are the output gradients, in place of ones.
@@ -202,13 +207,16 @@ impl<T: Tree> Query<'_, T> {
     }
 
     fn sweep(self, sources: &[Tensor]) -> Result<Vec<Option<Delta>>> {
-        let Self { level, last, targets: (targets, structure), weights, .. } = self;
+        let Self { tape, targets: (targets, structure), weights, .. } = self;
+        let (level, records) = match &tape {
+            Holding::Borrowed(tape) => (&tape.level, Records::Keep),
+            Holding::Owned(tape) => (&tape.level, Records::Free),
+        };
         if level.id < context::floor().max(Scope::innermost()) {
             return Err(used_within());
         }
         targets.iter().chain(sources).try_for_each(Tensor::check)?;
-        let records = if last.is_some() { Records::Free } else { Records::Keep };
-        if last.is_some() {
+        if records == Records::Free {
             level.set_recording(false);
         }
         let cotangents = match weights {
@@ -219,7 +227,7 @@ impl<T: Tree> Query<'_, T> {
                 .collect::<Result<_>>()?,
         };
         let own = |tensor: &Tensor| link::chain(tensor).find(|link| link.level.id == level.id).cloned();
-        let mut sweep = Sweep::new(level.reserve(0), records);
+        let mut sweep = Sweep::new(level.len(), records);
         for (link, cotangent) in targets.iter().map(own).zip(cotangents).filter_map(|(a, b)| a.zip(b)) {
             sweep.seed(link, cotangent)?;
         }
@@ -227,7 +235,7 @@ impl<T: Tree> Query<'_, T> {
         // The saved values have no links to newer tapes, which would take the gradient for a constant.
         let here = thread::current().id();
         let is_newer = |tape: &&Listener| tape.thread == here && tape.level.id > level.id;
-        let newer: Vec<_> = lock(&TAPES).iter().filter(is_newer).map(|tape| tape.level.clone()).collect();
+        let newer: Vec<_> = lock(&TAPES).iter().filter(is_newer).map(|tape| tape.level).collect();
         for level in newer.iter().filter(|level| level.is_recording()) {
             found
                 .iter_mut()

@@ -1,10 +1,8 @@
 //! The tensor handle, and the ways that data leave it.
 
-use std::sync::Arc;
-
 use wengert_ir::error::{locate, report};
 use wengert_ir::{self as ir, Dim, Error, ErrorKind, Result, Type, dim};
-use wengert_kernels::Array;
+use wengert_kernels::{Array, ArrayOr, Counted};
 
 use crate::context::{self, TraceId};
 use crate::diff::link::Link;
@@ -17,15 +15,25 @@ use crate::{DType, Element, dtype};
 /// as an `Err` wherever data leave: [`to_vec`](Self::to_vec), [`item`](Self::item), [`check`](Self::check).
 #[derive(Clone)]
 pub struct Tensor {
-    pub(crate) value: Value,
-    pub(crate) link: Option<Arc<Link>>,
+    pub(crate) value: ArrayOr<Absent>,
+    pub(crate) link: Option<Counted<Link>>,
 }
 
-#[derive(Clone)]
-pub(crate) enum Value {
-    Array(Array),
-    Traced(Arc<Traced>),
+/// Why a tensor has no data.
+pub(crate) enum Absent {
+    Traced(Traced),
     Failed(Error),
+}
+
+impl Absent {
+    /// The error for reading it.
+    #[cold]
+    pub fn error(&self) -> Error {
+        match self {
+            Self::Traced(traced) => unreadable(traced),
+            Self::Failed(error) => error.clone(),
+        }
+    }
 }
 
 /// A value in a trace.
@@ -52,28 +60,28 @@ pub enum Content<'a> {
 /// Looks inside a tensor.
 #[inline]
 pub fn content(tensor: &Tensor) -> Content<'_> {
-    match &tensor.value {
-        Value::Array(array) => Content::Array(array),
-        Value::Traced(traced) => Content::Traced(traced),
-        Value::Failed(error) => Content::Failed(error),
+    match tensor.value.get() {
+        Ok(array) => Content::Array(array),
+        Err(Absent::Traced(traced)) => Content::Traced(traced),
+        Err(Absent::Failed(error)) => Content::Failed(error),
     }
 }
 
 /// The tensor of these data. No trace hears of it until it is used.
 #[inline]
 pub fn from_array(array: Array) -> Tensor {
-    Tensor { value: Value::Array(array), link: None }
+    Tensor { value: ArrayOr::array(array), link: None }
 }
 
 /// The tensor that stands for a value in a trace.
 pub fn from_traced(traced: Traced) -> Tensor {
-    Tensor { value: Value::Traced(Arc::new(traced)), link: None }
+    Tensor { value: ArrayOr::other(Absent::Traced(traced)), link: None }
 }
 
 /// The tensor that stands for `error`.
 #[cold]
 pub fn failed(error: Error) -> Tensor {
-    Tensor { value: Value::Failed(error), link: None }
+    Tensor { value: ArrayOr::other(Absent::Failed(error)), link: None }
 }
 
 /// A tensor's type, or its failure.
@@ -85,16 +93,16 @@ pub fn type_of(tensor: &Tensor) -> Result<&Type> {
 /// A tensor's data. It is an error if it is traced or has failed.
 #[inline]
 #[track_caller]
-pub fn into_array(tensor: Tensor) -> Result<Array> {
-    match tensor.value {
-        Value::Array(array) => Ok(array),
-        Value::Traced(traced) => Err(locate(unreadable(&traced), context::site())),
-        Value::Failed(error) => Err(error),
+pub fn into_array(mut tensor: Tensor) -> Result<Array> {
+    match tensor.value.get_mut() {
+        Ok(array) => Ok(std::mem::replace(array, Array::vacant())),
+        Err(Absent::Traced(traced)) => Err(locate(unreadable(traced), context::site())),
+        Err(Absent::Failed(error)) => Err(error.clone()),
     }
 }
 
 #[cold]
-pub(crate) fn unreadable(traced: &Traced) -> Error {
+fn unreadable(traced: &Traced) -> Error {
     let ty = &traced.ty;
     let fault = match context::open_trace() {
         Some(_) => report(ErrorKind::Trace, format!("a traced {ty} is read, but has no data while tracing"))
@@ -114,7 +122,7 @@ pub struct Identity(usize, usize);
 /// What a tensor shares with its clones.
 pub fn identity(tensor: &Tensor) -> Identity {
     let value = tensor.ty().map_or(0, |ty| std::ptr::from_ref(ty).addr());
-    Identity(value, tensor.link.as_ref().map_or(0, |link| Arc::as_ptr(link).addr()))
+    Identity(value, tensor.link.as_ref().map_or(0, |link| std::ptr::from_ref::<Link>(link).addr()))
 }
 
 impl Tensor {
@@ -175,21 +183,29 @@ impl Tensor {
         self.array().and_then(only).map_err(|error| locate(error, site))
     }
 
+    /// Itself, unless it has failed.
+    #[inline]
+    pub(crate) fn checked(self) -> Result<Self> {
+        self.check().map(|()| self)
+    }
+
+    /// Moves the tensor out, so that its buffer can be reused, and leaves any other.
+    #[inline]
+    pub(crate) fn take_out(&mut self) -> Self {
+        std::mem::replace(self, from_array(Array::vacant()))
+    }
+
     #[inline]
     pub(crate) fn array(&self) -> Result<&Array> {
-        match &self.value {
-            Value::Array(array) => Ok(array),
-            Value::Traced(traced) => Err(unreadable(traced)),
-            Value::Failed(error) => Err(error.clone()),
-        }
+        self.value.get().map_err(Absent::error)
     }
 
     #[inline]
     pub(crate) fn ty(&self) -> Result<&Type> {
-        match &self.value {
-            Value::Array(array) => Ok(array.ty()),
-            Value::Traced(traced) => Ok(&traced.ty),
-            Value::Failed(error) => Err(error.clone()),
+        match content(self) {
+            Content::Array(array) => Ok(array.ty()),
+            Content::Traced(traced) => Ok(&traced.ty),
+            Content::Failed(error) => Err(error.clone()),
         }
     }
 

@@ -93,21 +93,33 @@ fn same_shape(a: &Type, b: &Type) -> bool {
     a.rank() == b.rank() && a.shape.iter().zip(&b.shape).all(|(a, b)| length(a) == length(b))
 }
 
+/// Where a result is.
+pub(super) enum Placed {
+    Fresh(Array),
+    /// In the spent operand at this position.
+    Over(usize),
+}
+
 /// Runs the commonest case with one call and no shape rule: operands too small for threads, each
 /// of them contiguous or uniform, and of one shape or scalar.
 #[inline(always)]
-pub(super) fn try_small(kernel: Kernel, operands: &[&Array], spent: Spent) -> Option<Result<Array>> {
-    let model = *operands.iter().find(|x| x.ty().rank() > 0).unwrap_or(&operands[0]);
-    let count = model.count();
+pub(super) fn try_small<const N: usize>(
+    kernel: Kernel,
+    operands: [&Array; N],
+    spent: Spent,
+) -> Option<Placed> {
+    let model = operands.into_iter().find(|x| x.ty().rank() > 0).unwrap_or(operands[0]);
+    let (count, is_scalar) = (model.count(), model.ty().rank() == 0);
     if pool::pays(count, kernel.cost()) {
         return None;
     }
-    let (mut streams, mut rooms, mut reused) = ([Stream::NONE; 3], [Room::<CHUNK>::EMPTY; 3], None);
-    for (k, &x) in operands.iter().enumerate().take(3) {
-        let is_whole = std::ptr::eq(x, model) || same_shape(x.ty(), model.ty());
+    let (mut streams, mut rooms, mut reused) = ([Stream::NONE; 3], [Room::<CHUNK>::EMPTY; N], None);
+    for k in 0..N {
+        let x = operands[k];
+        let is_whole = is_scalar || std::ptr::eq(x, model) || same_shape(x.ty(), model.ty());
         streams[k] = if is_whole && x.is_contiguous() {
             if spent.has(k) && x.dtype() == kernel.gives {
-                reused = Some(x);
+                reused = Some(k);
             }
             Stream::dense(x.as_ptr())
         } else if x.ty().rank() == 0 || is_whole && is_uniform(x) {
@@ -119,11 +131,13 @@ pub(super) fn try_small(kernel: Kernel, operands: &[&Array], spent: Spent) -> Op
     }
     // SAFETY: the result is fresh or spent, every stream has `count` elements, and the loop writes as many.
     unsafe {
-        let result = match reused {
-            Some(x) => Ok(x.clone()),
-            None => model.uninit_like(kernel.gives),
-        };
-        Some(result.inspect(|result| (kernel.run)(result.data(), &streams, count)))
+        if let Some(k) = reused {
+            (kernel.run)(operands[k].data(), &streams, count);
+            return Some(Placed::Over(k));
+        }
+        let result = model.uninit_like(kernel.gives).ok()?;
+        (kernel.run)(result.data(), &streams, count);
+        Some(Placed::Fresh(result))
     }
 }
 

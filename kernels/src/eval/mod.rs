@@ -13,7 +13,7 @@ mod reduce;
 mod tests;
 mod views;
 
-use elementwise::Kernel;
+use elementwise::{Kernel, Placed};
 use smallvec::SmallVec;
 use wengert_ir::{Op, Result, Scalar, Type, dim, shape};
 
@@ -36,39 +36,42 @@ impl Spent {
 /// The operands are spent: one that [is exclusive](Array::is_exclusive) may have become the result.
 /// Whoever needs an operand afterwards keeps a clone of it, or calls [`eval_borrowed`].
 pub fn eval(op: &Op, operands: &mut [Array]) -> Result<Array> {
-    let exclusive = operands.iter_mut().take(3).enumerate().map(|(k, x)| u8::from(x.is_exclusive()) << k);
-    let spent = Spent(exclusive.sum());
-    match &*operands {
-        [x] => evaluate(op, &[x], spent),
-        [x, y] => evaluate(op, &[x, y], spent),
-        others => evaluate(op, &others.iter().collect::<SmallVec<[&Array; 4]>>(), spent),
+    eval_in_place(op, &mut operands.iter_mut().collect::<SmallVec<[&mut Array; 4]>>(), 0)
+}
+
+/// As [`eval`], but operand `k` is left as it is if bit `k` of `kept` is set.
+#[inline]
+pub fn eval_in_place(op: &Op, operands: &mut [&mut Array], kept: u8) -> Result<Array> {
+    match operands {
+        [x] => spending(op, [*x], kept),
+        [x, y] => spending(op, [*x, *y], kept),
+        [x, y, z] => spending(op, [*x, *y, *z], kept),
+        _ => by_rule(op, &operands.iter().map(|x| &**x).collect::<Vec<_>>(), Spent(0)),
+    }
+}
+
+#[inline(never)]
+fn spending<const N: usize>(op: &Op, mut operands: [&mut Array; N], kept: u8) -> Result<Array> {
+    let spent = Spent((0..N).fold(0, |bits, k| bits | u8::from(operands[k].is_exclusive()) << k) & !kept);
+    let borrowed: [&Array; N] = std::array::from_fn(|k| &*operands[k]);
+    match Kernel::find(op, &borrowed).and_then(|kernel| elementwise::try_small(kernel, borrowed, spent)) {
+        Some(Placed::Fresh(result)) => Ok(result),
+        Some(Placed::Over(k)) => Ok(std::mem::replace(operands[k], Array::vacant())),
+        None => by_rule(op, &borrowed, spent),
     }
 }
 
 /// As [`eval`], but it leaves every operand as it is.
 #[inline]
 pub fn eval_borrowed(op: &Op, operands: &[&Array]) -> Result<Array> {
-    evaluate(op, operands, Spent(0))
-}
-
-fn evaluate(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
-    #[inline(always)]
-    fn small<const N: usize>(op: &Op, operands: [&Array; N], spent: Spent) -> Option<Result<Array>> {
-        elementwise::try_small(Kernel::find(op, &operands)?, &operands, spent)
-    }
-    let quick = match *operands {
-        [x] => small(op, [x], spent),
-        [x, y] => small(op, [x, y], spent),
-        [x, y, z] => small(op, [x, y, z], spent),
-        _ => None,
-    };
-    quick.unwrap_or_else(|| by_rule(op, operands, spent))
+    by_rule(op, operands, Spent(0))
 }
 
 #[inline(never)]
 fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
     let ty = &match *operands {
         [x] => shape::infer(op, &[x.ty()]),
+        [x, y] => shape::infer(op, &[x.ty(), y.ty()]),
         _ => shape::infer(op, &operands.iter().map(|x| x.ty()).collect::<SmallVec<[&Type; 4]>>()),
     }?;
     // The rule does not judge bounds on named sizes.

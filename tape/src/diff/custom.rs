@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use wengert_ir::error::{locate, report};
 use wengert_ir::{ErrorKind, Result, Site, Type};
+use wengert_kernels::Counted;
 
 use super::delta::Delta;
-use super::link::{self, Kind, Level, Link, Mode};
+use super::level::{Level, Mode};
+use super::link::{self, Kind, Link};
 use super::record::Record;
 use crate::tensor::type_of;
 use crate::{Tensor, context};
@@ -71,7 +73,7 @@ pub(crate) struct Call {
     pub name: &'static str,
     pub site: Site,
     /// The link and type of each wanted operand.
-    pub operands: Vec<Option<(Arc<Link>, Type)>>,
+    pub operands: Vec<Option<(Counted<Link>, Type)>>,
     /// Result `k` has the position `first + k` on the tape.
     pub first: usize,
     pub results: usize,
@@ -89,11 +91,9 @@ pub fn apply_custom(op: &dyn Differentiable, operands: Vec<Tensor>) -> Result<Ve
 fn offer(op: &dyn Differentiable, mut operands: Vec<Tensor>, site: Site) -> Result<Vec<Tensor>> {
     let Some(level) = link::innermost(&mut operands) else { return op.evaluate(operands) };
     let links: Vec<_> = operands.iter_mut().map(|operand| link::peel(operand, &level)).collect();
-    if let Some(error) = link::refusal(links.iter().flatten().map(AsRef::as_ref)) {
+    if let Some(error) = link::refusal(links.iter().flatten().map(|link| &**link)) {
         let mut results = offer(op, operands, site)?;
-        results
-            .iter_mut()
-            .for_each(|result| link::attach(result, level.clone(), Kind::Refused(error.clone())));
+        results.iter_mut().for_each(|result| link::attach(result, level, Kind::Refused(error.clone())));
         return Ok(results);
     }
     match level.mode {
@@ -102,13 +102,13 @@ fn offer(op: &dyn Differentiable, mut operands: Vec<Tensor>, site: Site) -> Resu
             let (results, tangents) = op.push(operands, tangents)?;
             with_tangents(op.name(), &level, results, tangents)
         }
-        Mode::Reverse => record(op, &level, operands, links, site),
+        Mode::Reverse | Mode::Listed => record(op, &level, operands, links, site),
     }
 }
 
 fn with_tangents(
     name: &str,
-    level: &Arc<Level>,
+    level: &Level,
     mut results: Vec<Tensor>,
     tangents: Vec<Option<Delta>>,
 ) -> Result<Vec<Tensor>> {
@@ -117,7 +117,7 @@ fn with_tangents(
         check_closed(name, result, level)?;
         if let Some(tangent) = tangent.filter(|_| result.is_float()) {
             check_type(name, "forward", type_of(result)?, &tangent)?;
-            link::attach(result, level.clone(), Kind::Tangent(tangent));
+            link::attach(result, *level, Kind::Tangent(tangent));
         }
     }
     Ok(results)
@@ -125,9 +125,9 @@ fn with_tangents(
 
 fn record(
     op: &dyn Differentiable,
-    level: &Arc<Level>,
+    level: &Level,
     operands: Vec<Tensor>,
-    links: Vec<Option<Arc<Link>>>,
+    links: Vec<Option<Counted<Link>>>,
     site: Site,
 ) -> Result<Vec<Tensor>> {
     let wanted: Vec<bool> = links.iter().map(Option::is_some).collect();
@@ -141,7 +141,7 @@ fn record(
     for (k, result) in results.iter_mut().enumerate() {
         check_closed(op.name(), result, level)?;
         if connected[k] && result.is_float() {
-            link::attach(result, level.clone(), Kind::node(first + k, Some(Record::Custom(call.clone()))));
+            link::attach(result, *level, Kind::node(first + k, Some(Record::Custom(call.clone()))));
         }
     }
     Ok(results)

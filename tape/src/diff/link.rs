@@ -1,4 +1,4 @@
-//! Levels of differentiation, and the links that tie a tensor to them.
+//! The links that tie a tensor to levels of differentiation.
 //!
 //! A tensor holds a chain of links, newest level first. A link of a reverse level is a node of that
 //! level's graph, so what no tensor can reach is freed, and any thread can extend the graph.
@@ -6,16 +6,16 @@
 //! Invariant: ids fall along a chain, and what a link owns has links only to older levels or to
 //! earlier nodes of its own. So there are no cycles.
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 use wengert_ir::error::report;
-use wengert_ir::{Error, ErrorKind};
+use wengert_ir::{Error, ErrorKind, Site};
+use wengert_kernels::Counted;
 
 use super::delta::Delta;
-use super::record::Record;
+use super::level::{Level, Mode};
+use super::record::{Record, Step};
 use crate::{Tensor, context};
 
 /// Locks data that no panic can leave half changed.
@@ -23,85 +23,10 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mode {
-    Forward,
-    Reverse,
-}
-
-/// One `grad`, `jvp` or `Tape`.
-pub(crate) struct Level {
-    pub id: u64,
-    pub mode: Mode,
-    recording: AtomicBool,
-    len: AtomicUsize,
-    /// Every node, for a level that frees its records when it ends though its results live on.
-    nodes: Option<Mutex<Vec<Weak<Link>>>>,
-}
-
-impl Level {
-    pub fn new(mode: Mode, lists_nodes: bool) -> Arc<Self> {
-        let nodes = lists_nodes.then(Mutex::default);
-        Arc::new(Self { id: context::fresh_id(), mode, recording: true.into(), len: 0.into(), nodes })
-    }
-
-    #[inline]
-    pub fn is_recording(&self) -> bool {
-        self.recording.load(Relaxed)
-    }
-
-    /// Returns whether it was recording before.
-    pub fn set_recording(&self, recording: bool) -> bool {
-        self.recording.swap(recording, Relaxed)
-    }
-
-    /// The first of `count` new positions. A node's position is above those of its operands.
-    #[inline]
-    pub fn reserve(&self, count: usize) -> usize {
-        self.len.fetch_add(count, Relaxed)
-    }
-
-    pub fn free_records(&self) {
-        let nodes = self.nodes.as_ref().map(|nodes| std::mem::take(&mut *lock(nodes)));
-        for link in nodes.iter().flatten().filter_map(Weak::upgrade) {
-            drop(link.take_record());
-        }
-    }
-}
-
-thread_local! {
-    static INNERMOST_SCOPE: Cell<u64> = const { Cell::new(0) };
-}
-
-/// A level that lasts as long as a closure runs.
-pub(crate) struct Scope {
-    pub level: Arc<Level>,
-    enclosing: u64,
-}
-
-impl Scope {
-    pub fn open(mode: Mode) -> Self {
-        let level = Level::new(mode, false);
-        Self { enclosing: INNERMOST_SCOPE.replace(level.id), level }
-    }
-
-    /// The id of this thread's innermost open scope, or 0.
-    pub fn innermost() -> u64 {
-        INNERMOST_SCOPE.get()
-    }
-}
-
-impl Drop for Scope {
-    fn drop(&mut self) {
-        self.level.recording.store(false, Relaxed);
-        INNERMOST_SCOPE.set(self.enclosing);
-    }
-}
-
 /// What one level knows of one tensor.
 pub(crate) struct Link {
-    pub level: Arc<Level>,
-    pub outer: Option<Arc<Link>>,
+    pub level: Level,
+    pub outer: Option<Counted<Link>>,
     pub kind: Kind,
 }
 
@@ -119,13 +44,26 @@ pub(crate) struct Node {
 }
 
 impl Kind {
-    #[inline]
+    /// A node that is yet to get its position, and whose step is yet to [begin](Step::begin).
+    #[inline(always)]
+    pub fn blank_step(site: Site) -> Self {
+        Self::node(0, Some(Record::Step(Step::blank(site))))
+    }
+
+    #[inline(always)]
     pub fn node(position: usize, record: Option<Record>) -> Self {
         Self::Node(Node { position, record: Mutex::new(record) })
     }
 }
 
 impl Link {
+    #[inline]
+    pub fn set_position(&mut self, position: usize) {
+        if let Kind::Node(node) = &mut self.kind {
+            node.position = position;
+        }
+    }
+
     pub fn tangent(&self) -> Option<Delta> {
         match &self.kind {
             Kind::Tangent(tangent) => Some(tangent.clone()),
@@ -157,8 +95,9 @@ impl Link {
         }
     }
 
+    /// Its record, which needs no lock if nobody else can reach it.
     #[inline]
-    fn record_mut(&mut self) -> Option<&mut Record> {
+    pub fn record_mut(&mut self) -> Option<&mut Record> {
         match &mut self.kind {
             Kind::Node(node) => node.record.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut(),
             _ => None,
@@ -170,24 +109,27 @@ impl Drop for Link {
     /// Unlinks the graph in a loop, since recursion would be as deep as the program is long.
     #[inline]
     fn drop(&mut self) {
-        let Some(record) = self.record_mut() else { return };
-        let mut orphans = SmallVec::<[Arc<Link>; 4]>::new();
-        record.release_links(&mut orphans);
-        while let Some(link) = orphans.pop() {
-            if let Some(record) = Arc::into_inner(link).as_mut().and_then(Link::record_mut) {
-                record.release_links(&mut orphans);
-            }
+        if let Some(record) = self.record_mut().filter(|record| record.has_links()) {
+            unlink(record);
         }
     }
 }
 
+fn unlink(record: &mut Record) {
+    let mut orphans = SmallVec::<[Counted<Link>; 4]>::new();
+    record.release_links(&mut orphans);
+    while let Some(link) = orphans.pop() {
+        Counted::release(link, |link| _ = link.record_mut().map(|record| record.release_links(&mut orphans)));
+    }
+}
+
 /// The links of `tensor`, newest first.
-pub(crate) fn chain(tensor: &Tensor) -> impl Iterator<Item = &Arc<Link>> {
+pub(crate) fn chain(tensor: &Tensor) -> impl Iterator<Item = &Counted<Link>> {
     std::iter::successors(tensor.link.as_ref(), |link| link.outer.as_ref())
 }
 
 /// Its newest link to a level that is recording.
-pub(crate) fn newest_live(tensor: &Tensor) -> Option<&Arc<Link>> {
+pub(crate) fn newest_live(tensor: &Tensor) -> Option<&Counted<Link>> {
     chain(tensor).find(|link| link.level.is_recording())
 }
 
@@ -199,12 +141,12 @@ pub fn is_tracked(tensor: &Tensor) -> bool {
 
 /// Drops the leading links to levels that are not recording, and gives the newest level that sees
 /// these operands.
-#[inline]
-pub(crate) fn innermost(operands: &mut [Tensor]) -> Option<Arc<Level>> {
-    let mut newest: Option<&Arc<Level>> = None;
+#[inline(always)]
+pub(crate) fn innermost(operands: &mut [Tensor]) -> Option<Level> {
+    let mut newest: Option<&Level> = None;
     for operand in operands {
         // A trace keeps its captures whole, since a paused tape may be recording when it is called.
-        let is_idle = |link: &&Arc<Link>| !link.level.is_recording() && link.level.id > context::floor();
+        let is_idle = |link: &&Counted<Link>| !link.level.is_recording() && link.level.id > context::floor();
         while let Some(idle) = operand.link.as_ref().filter(is_idle) {
             operand.link = idle.outer.clone();
         }
@@ -214,12 +156,12 @@ pub(crate) fn innermost(operands: &mut [Tensor]) -> Option<Arc<Level>> {
             newest = Some(&link.level);
         }
     }
-    newest.filter(|level| level.id > context::floor()).cloned()
+    newest.filter(|level| level.id > context::floor()).copied()
 }
 
 /// Takes off the tensor's first link, if that is to `level`.
 #[inline]
-pub(crate) fn peel(tensor: &mut Tensor, level: &Level) -> Option<Arc<Link>> {
+pub(crate) fn peel(tensor: &mut Tensor, level: &Level) -> Option<Counted<Link>> {
     let link = tensor.link.take_if(|link| link.level.id == level.id)?;
     tensor.link = link.outer.clone();
     Some(link)
@@ -231,7 +173,7 @@ pub(crate) fn beneath<R>(
     tensor: &mut Tensor,
     level: &Level,
     change: impl FnOnce(&mut Tensor) -> R,
-    restore: impl Fn(&Arc<Link>) -> Kind,
+    restore: impl Fn(&Counted<Link>) -> Kind,
 ) -> R {
     let mut newer = Vec::new();
     while let Some(link) = tensor.link.take_if(|link| link.level.id > level.id) {
@@ -239,25 +181,25 @@ pub(crate) fn beneath<R>(
         newer.extend(link.level.is_recording().then_some(link));
     }
     let changed = change(tensor);
-    newer.iter().rev().for_each(|link| attach(tensor, link.level.clone(), restore(link)));
+    newer.iter().rev().for_each(|link| attach(tensor, link.level, restore(link)));
     changed
 }
 
-fn as_refusal(link: &Arc<Link>) -> Kind {
+fn as_refusal(link: &Counted<Link>) -> Kind {
     Kind::Refused(refusal([&**link]).unwrap_or_else(out_of_order))
 }
 
 /// Takes off the link to `level`, wherever it is in the chain. A newer level cannot follow the tensor
 /// out of an older one, so its link becomes a refusal.
-pub(crate) fn detach(tensor: &mut Tensor, level: &Level) -> Option<Arc<Link>> {
+pub(crate) fn detach(tensor: &mut Tensor, level: &Level) -> Option<Counted<Link>> {
     beneath(tensor, level, |tensor| peel(tensor, level), as_refusal)
 }
 
 /// Makes `level` give `error` for any derivative that passes through `tensor`.
-pub(crate) fn refuse(tensor: &mut Tensor, level: &Arc<Level>, error: Error) {
+pub(crate) fn refuse(tensor: &mut Tensor, level: &Level, error: Error) {
     let replace = |tensor: &mut Tensor| {
         peel(tensor, level);
-        attach(tensor, level.clone(), Kind::Refused(error));
+        attach(tensor, *level, Kind::Refused(error));
     };
     beneath(tensor, level, replace, as_refusal);
 }
@@ -269,18 +211,17 @@ pub(crate) fn out_of_order() -> Error {
 }
 
 /// Puts a link in front of the tensor's, which must all be to older levels.
+#[inline(always)]
+pub(crate) fn attach(tensor: &mut Tensor, level: Level, kind: Kind) {
+    let link = Counted::new(|| Link { level, outer: tensor.link.take(), kind });
+    attach_link(tensor, link);
+}
+
+/// As [`attach`], for a new link that has taken over the tensor's.
 #[inline]
-pub(crate) fn attach(tensor: &mut Tensor, level: Arc<Level>, kind: Kind) {
-    let link = Arc::new(Link { level, outer: tensor.link.take(), kind });
-    if let Some(nodes) = &link.level.nodes {
-        let mut nodes = lock(nodes);
-        // A dead entry pins its node's allocation. Pruning only when full keeps the cost constant.
-        if nodes.len() == nodes.capacity() {
-            nodes.retain(|node| node.strong_count() > 0);
-            let survivors = nodes.len();
-            nodes.reserve(survivors);
-        }
-        nodes.push(Arc::downgrade(&link));
+pub(crate) fn attach_link(tensor: &mut Tensor, link: Counted<Link>) {
+    if link.level.mode == Mode::Listed {
+        link.level.list(&link);
     }
     tensor.link = Some(link);
 }

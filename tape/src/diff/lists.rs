@@ -1,18 +1,18 @@
 //! Derivatives of a function from a list of tensors to a list. The transforms on trees stand on these.
 
-use std::sync::Arc;
-
 use wengert_ir::Result;
+use wengert_kernels::Counted;
 
 use super::delta::Delta;
-use super::link::{self, Kind, Link, Mode, Scope};
+use super::level::{Mode, Scope};
+use super::link::{self, Kind, Link};
 use super::sweep::{Records, Sweep};
 use crate::Tensor;
 
 /// The reverse rule of a function, at one point.
 pub struct ListPullback {
-    sources: Vec<Option<Arc<Link>>>,
-    targets: Vec<Option<Arc<Link>>>,
+    sources: Vec<Option<Counted<Link>>>,
+    targets: Vec<Option<Counted<Link>>>,
     /// How many positions the tape has.
     len: usize,
 }
@@ -28,14 +28,14 @@ pub fn vjp(
     let mut inputs = primals.to_vec();
     let watch = |(input, &wanted): (&mut Tensor, &bool)| {
         (wanted && input.is_float()).then(|| {
-            link::attach(input, level.clone(), Kind::node(level.reserve(1), None));
+            link::attach(input, **level, Kind::node(level.reserve(1), None));
             input.link.clone()
         })?
     };
     let sources = inputs.iter_mut().zip(wanted).map(watch).collect();
     let mut results = f(inputs)?;
     let targets = results.iter_mut().map(|result| link::detach(result, level)).collect();
-    Ok((results, ListPullback { sources, targets, len: level.reserve(0) }))
+    Ok((results, ListPullback { sources, targets, len: level.len() }))
 }
 
 impl ListPullback {
@@ -53,27 +53,31 @@ impl ListPullback {
         cotangents: Vec<Option<Delta>>,
         onto: Vec<Option<Delta>>,
     ) -> Result<Vec<Option<Delta>>> {
-        self.sweep(Records::Keep, cotangents, onto)
+        self.sweep(self.targets.iter().cloned(), Records::Keep, cotangents, onto)
     }
 
     /// As [`apply`](Self::apply), but frees each saved value as soon as it has been used.
     pub fn apply_once(
-        self,
+        mut self,
         cotangents: Vec<Option<Delta>>,
         onto: Vec<Option<Delta>>,
     ) -> Result<Vec<Option<Delta>>> {
-        self.sweep(Records::Free, cotangents, onto)
+        let targets = std::mem::take(&mut self.targets);
+        self.sweep(targets.into_iter(), Records::Free, cotangents, onto)
     }
 
     fn sweep(
         &self,
+        targets: impl Iterator<Item = Option<Counted<Link>>>,
         records: Records,
         cotangents: Vec<Option<Delta>>,
         onto: Vec<Option<Delta>>,
     ) -> Result<Vec<Option<Delta>>> {
         let mut sweep = Sweep::new(self.len, records);
-        for (link, delta) in self.sources.iter().zip(onto).chain(self.targets.iter().zip(cotangents)) {
-            if let Some((link, delta)) = link.clone().zip(delta) {
+        for (delta, link) in
+            onto.into_iter().zip(self.sources.iter().cloned()).chain(cotangents.into_iter().zip(targets))
+        {
+            if let Some((link, delta)) = link.zip(delta) {
                 sweep.seed(link, delta)?;
             }
         }
@@ -91,12 +95,12 @@ pub fn jvp(
     let mut inputs = primals.to_vec();
     for (input, tangent) in inputs.iter_mut().zip(tangents) {
         if let Some(tangent) = tangent.filter(|_| input.is_float()) {
-            link::attach(input, scope.level.clone(), Kind::Tangent(tangent));
+            link::attach(input, *scope.level, Kind::Tangent(tangent));
         }
     }
     let mut results = f(inputs)?;
     let links: Vec<_> = results.iter_mut().map(|result| link::detach(result, &scope.level)).collect();
-    match link::refusal(links.iter().flatten().map(AsRef::as_ref)) {
+    match link::refusal(links.iter().flatten().map(|link| &**link)) {
         Some(error) => Err(error),
         None => Ok((results, links.iter().map(|link| link.as_ref()?.tangent()).collect())),
     }

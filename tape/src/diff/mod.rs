@@ -2,6 +2,7 @@
 
 pub(crate) mod custom;
 pub(crate) mod delta;
+pub(crate) mod level;
 pub(crate) mod link;
 pub(crate) mod lists;
 pub(crate) mod record;

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wengert_ir::{Result, Site, Type};
+use wengert_ir::{Op, Result, Site, Type};
+use wengert_kernels::Counted;
 
 use super::custom::Call;
 use super::link::Link;
@@ -24,9 +25,18 @@ pub(crate) enum Record {
 }
 
 impl Record {
+    #[inline]
+    pub fn has_links(&self) -> bool {
+        match self {
+            Self::Step(step) => step.operands.iter().any(|operand| operand.link.is_some()),
+            Self::Custom(_) => true,
+            Self::Read { .. } => false,
+        }
+    }
+
     /// Gives up the links that only this record would drop.
     #[inline]
-    pub fn release_links(&mut self, links: &mut impl Extend<Arc<Link>>) {
+    pub fn release_links(&mut self, links: &mut impl Extend<Counted<Link>>) {
         match self {
             Self::Step(step) => {
                 links.extend(step.operands.iter_mut().filter_map(|operand| operand.link.take()))
@@ -52,19 +62,64 @@ pub(crate) struct Step {
 #[derive(Clone)]
 pub(crate) struct Operand {
     /// Present if the derivative with respect to it is wanted.
-    pub link: Option<Arc<Link>>,
+    pub link: Option<Counted<Link>>,
     pub saved: Saved,
+}
+
+impl Operand {
+    const BLANK: Self = Self { link: None, saved: Saved::Nothing };
 }
 
 #[derive(Clone)]
 pub(crate) enum Saved {
     Value(Tensor),
-    Type(Box<Type>),
+    Type(Counted<Type>),
     /// It has the result's type, or nothing about it matters.
     Nothing,
 }
 
+impl Saved {
+    pub fn type_of(operand: &Tensor) -> Result<Self> {
+        let ty = operand.ty()?;
+        Ok(Self::Type(Counted::new(|| ty.clone())))
+    }
+
+    /// Gives up the operand's type, if it is not that of `like_result`.
+    #[inline]
+    pub fn type_unless_like(&mut self, like_result: &Tensor) -> Result<Option<Counted<Type>>> {
+        if let Self::Value(value) = self {
+            let own = value.ty()?;
+            return Ok((own != like_result.ty()?).then(|| Counted::new(|| own.clone())));
+        }
+        match std::mem::replace(self, Self::Nothing) {
+            Self::Type(own) if *own != *like_result.ty()? => Ok(Some(own)),
+            _ => Ok(None),
+        }
+    }
+}
+
 impl Step {
+    /// A step with room for two operands, and any op.
+    #[inline(always)]
+    pub fn blank(site: Site) -> Self {
+        let operands = const { SmallVec::from_const([Operand::BLANK; 2]) };
+        Self { op: Operation::Primitive(Op::Barrier), site, operands, result: None }
+    }
+
+    /// Makes a blank step one of `op`, with so many operands.
+    #[inline(always)]
+    pub fn begin(&mut self, op: &Operation, operands: usize) {
+        match op {
+            &Operation::Primitive(Op::Unary(op)) => self.op = Op::Unary(op).into(),
+            &Operation::Primitive(Op::Binary(op)) => self.op = Op::Binary(op).into(),
+            _ => self.op = op.clone(),
+        }
+        match operands {
+            ..=2 => self.operands.truncate(operands),
+            _ => self.operands.resize(operands, Operand::BLANK),
+        }
+    }
+
     #[inline]
     pub fn wants(&self, k: usize) -> bool {
         self.operands[k].link.is_some()
@@ -98,18 +153,8 @@ impl Step {
         }
     }
 
-    /// Whether an operand has the type of `like_result`.
-    #[inline]
-    pub fn is_like_result(&self, k: usize, like_result: &Tensor) -> bool {
-        match &self.operands[k].saved {
-            Saved::Value(value) => value.same_type(like_result),
-            Saved::Type(ty) => like_result.ty().is_ok_and(|result| *result == **ty),
-            Saved::Nothing => true,
-        }
-    }
-
     /// Ties the saved values to the step's own level again, so that it can record the rule's ops.
-    pub fn relink(&mut self, result: &Arc<Link>) {
+    pub fn relink(&mut self, result: &Counted<Link>) {
         for operand in &mut self.operands {
             if let (Saved::Value(value), Some(link)) = (&mut operand.saved, &operand.link) {
                 value.link = Some(link.clone());

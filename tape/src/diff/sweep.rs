@@ -4,18 +4,18 @@
 //!
 //! Invariant: a node that no cotangent reaches is never visited.
 
-use std::sync::Arc;
-
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
-use wengert_ir::{ErrorKind, Result};
+use wengert_ir::{ErrorKind, Op, Result};
+use wengert_kernels::Counted;
 
 use super::custom::{Call, Sums, check_count, check_type};
 use super::delta::Delta;
 use super::link::{self, Kind, Link};
-use super::record::{Record, Step};
+use super::record::{Record, Saved, Step};
 use crate::context;
+use crate::dispatch::Operation;
 use crate::rules::{self, Contribution, Patch};
 
 /// What becomes of a record once its rule has run.
@@ -34,31 +34,48 @@ struct Sum {
 }
 
 impl Sum {
-    #[inline]
+    #[inline(always)]
+    fn add_dense(&mut self, term: Delta) {
+        self.dense = Some(match self.dense.take() {
+            Some(sum) => sum.plus(term),
+            None if self.patches.is_empty() => term,
+            None => self.patches.drain(..).fold(term, |sum, patch| patch.onto(Some(sum))),
+        });
+    }
+
     fn add(&mut self, term: Contribution) {
-        match (term, self.dense.take()) {
-            (Contribution::Dense(term), Some(sum)) => self.dense = Some(sum.plus(term)),
-            (Contribution::Dense(term), None) if self.patches.is_empty() => self.dense = Some(term),
-            (Contribution::Dense(term), None) => {
-                self.dense = Some(self.patches.drain(..).fold(term, |sum, patch| patch.onto(Some(sum))));
-            }
-            (Contribution::Patch(patch), Some(sum)) => self.dense = Some(patch.onto(Some(sum))),
-            (Contribution::Patch(patch), None) => self.patches.push(*patch),
+        match term {
+            Contribution::Dense(term) => self.add_dense(term),
+            Contribution::Patch(patch) if self.dense.is_none() => self.patches.push(*patch),
+            Contribution::Patch(patch) => self.dense = Some(patch.onto(self.dense.take())),
         }
     }
 
-    #[inline]
-    fn total(self) -> Option<Delta> {
-        self.patches.into_iter().fold(self.dense, |sum, patch| Some(patch.onto(sum)))
+    /// Leaves it empty.
+    #[inline(always)]
+    fn take(&mut self) -> Option<Delta> {
+        match self.patches.is_empty() {
+            true => self.dense.take(),
+            false => self.patches.drain(..).fold(self.dense.take(), |sum, patch| Some(patch.onto(sum))),
+        }
     }
+}
+
+/// The room for one node that a cotangent has reached.
+struct Pending {
+    link: Option<Counted<Link>>,
+    sum: Sum,
+    /// While it is vacant, the next vacant place, or 0.
+    next: u32,
 }
 
 pub(crate) struct Sweep {
     records: Records,
     /// For each position, 1 + its place in `pending`, or 0 if it has no cotangent.
-    places: SmallVec<[u32; 32]>,
-    pending: SmallVec<[Option<(Arc<Link>, Sum)>; 4]>,
-    vacant: SmallVec<[u32; 8]>,
+    places: Vec<u32>,
+    pending: Vec<Pending>,
+    /// The first vacant place, or 0.
+    vacant: u32,
     /// The cotangents of variables, by id.
     reads: HashMap<u64, Sum>,
 }
@@ -72,41 +89,40 @@ enum Source {
 impl Sweep {
     /// Starts a sweep of a level with `len` positions.
     pub fn new(len: usize, records: Records) -> Self {
-        let places = SmallVec::from_elem(0, len);
-        Self { records, places, pending: SmallVec::new(), vacant: SmallVec::new(), reads: HashMap::new() }
+        let places = vec![0; len];
+        Self { records, places, pending: Vec::new(), vacant: 0, reads: HashMap::new() }
     }
 
-    pub fn seed(&mut self, link: Arc<Link>, cotangent: Delta) -> Result<()> {
-        self.add(link, Contribution::Dense(cotangent))
+    /// Adds to the cotangent of a node.
+    #[inline(always)]
+    pub fn seed(&mut self, link: Counted<Link>, cotangent: Delta) -> Result<()> {
+        self.sum_of(link).map(|sum| sum.add_dense(cotangent))
     }
 
-    #[inline]
-    fn add(&mut self, link: Arc<Link>, term: Contribution) -> Result<()> {
-        let position = position(&link)?;
-        if self.places[position] == 0 {
-            let place = self.vacant.pop().unwrap_or_else(|| {
-                self.pending.push(None);
-                self.pending.len() as u32
-            });
-            self.places[position] = place;
-            self.pending[place as usize - 1] = Some((link, Sum::default()));
+    fn sum_of(&mut self, link: Counted<Link>) -> Result<&mut Sum> {
+        let place = &mut self.places[position(&link)?];
+        if *place == 0 {
+            if self.vacant == 0 {
+                let sum = Sum { dense: None, patches: Vec::new() };
+                self.pending.push(Pending { link: None, sum, next: 0 });
+                self.vacant = self.pending.len() as u32;
+            }
+            let room = &mut self.pending[self.vacant as usize - 1];
+            (*place, self.vacant, room.link) = (self.vacant, room.next, Some(link));
         }
-        if let Some((_, sum)) = &mut self.pending[self.places[position] as usize - 1] {
-            sum.add(term);
-        }
-        Ok(())
+        Ok(&mut self.pending[*place as usize - 1].sum)
     }
 
-    #[inline]
-    fn take(&mut self, position: usize) -> Option<(Arc<Link>, Delta)> {
+    #[inline(always)]
+    fn take(&mut self, position: usize) -> Option<(Counted<Link>, Delta)> {
         let place = std::mem::take(&mut self.places[position]);
-        let (link, sum) = self.pending[(place as usize).checked_sub(1)?].take()?;
-        self.vacant.push(place);
-        Some((link, sum.total()?))
+        let room = &mut self.pending[(place as usize).checked_sub(1)?];
+        room.next = std::mem::replace(&mut self.vacant, place);
+        room.link.take().zip(room.sum.take())
     }
 
     /// The cotangent of each source that one reaches. The read of a variable stands for all its reads.
-    pub fn run(mut self, sources: &[Option<Arc<Link>>]) -> Result<Vec<Option<Delta>>> {
+    pub fn run(mut self, sources: &[Option<Counted<Link>>]) -> Result<Vec<Option<Delta>>> {
         let mut by_position = SmallVec::<[(usize, usize); 4]>::new();
         let mut by_variable = Vec::new();
         for (k, link) in sources.iter().enumerate() {
@@ -124,7 +140,7 @@ impl Sweep {
             && let Some(position) = self.places[..end].iter().rposition(|&place| place != 0)
         {
             end = position;
-            let Some((link, cotangent)) = self.take(position) else { continue };
+            let Some((mut link, cotangent)) = self.take(position) else { continue };
             let mut note = |position: usize, cotangent: &Delta| {
                 while let Some(&(_, k)) = by_position.last().filter(|source| source.0 >= position) {
                     found[k] =
@@ -135,8 +151,20 @@ impl Sweep {
             if !note(position, &cotangent) {
                 break;
             }
+            // Most nodes are reached by nothing else by now, and are used up where they lie.
+            if self.records == Records::Free
+                && let Some(Record::Step(step)) = Counted::get_mut(&mut link).and_then(Link::record_mut)
+            {
+                self.step(step, cotangent)?;
+                continue;
+            }
             match if self.records == Records::Free { link.take_record() } else { link.clone_record() } {
-                Some(Record::Step(step)) => self.step(step, &link, cotangent)?,
+                Some(Record::Step(mut step)) => {
+                    if link.level.is_recording() {
+                        step.relink(&link);
+                    }
+                    self.step(&mut step, cotangent)?;
+                }
                 Some(Record::Custom(call)) => {
                     let mut cotangents = vec![None; call.results];
                     cotangents[position - call.first] = Some(cotangent.exposed());
@@ -150,7 +178,7 @@ impl Sweep {
                         .map_err(|error| locate(error, call.site))?;
                 }
                 Some(Record::Read { variable, paused: false }) => {
-                    self.reads.entry(variable).or_default().add(Contribution::Dense(cotangent));
+                    self.reads.entry(variable).or_default().add_dense(cotangent);
                 }
                 Some(Record::Read { paused: true, .. }) | None => {}
             }
@@ -161,20 +189,30 @@ impl Sweep {
         found.into_iter().map(|cotangent| cotangent.map(Delta::checked).transpose()).collect()
     }
 
-    #[inline]
-    fn step(&mut self, mut step: Step, link: &Arc<Link>, cotangent: Delta) -> Result<()> {
-        if link.level.is_recording() {
-            step.relink(link);
-        }
+    #[inline(always)]
+    fn step(&mut self, step: &mut Step, cotangent: Delta) -> Result<()> {
+        let (name, site) = (step.op.name(), step.site);
+        let run = || match step.op {
+            Operation::Primitive(Op::Unary(_) | Op::Binary(_)) => self.elementwise_step(step, cotangent),
+            _ => self.other_step(step, cotangent),
+        };
+        context::deriving(name, site, run).map_err(|error| locate(error, site))
+    }
+
+    #[inline(never)]
+    fn elementwise_step(&mut self, step: &mut Step, cotangent: Delta) -> Result<()> {
+        rules::reverse_elementwise(step, cotangent, |link, term| self.seed(link, term))
+    }
+
+    #[inline(never)]
+    fn other_step(&mut self, step: &mut Step, cotangent: Delta) -> Result<()> {
         let mut terms = rules::Terms::new();
-        context::deriving(step.op.name(), step.site, || {
-            rules::reverse(&step, cotangent, &mut terms).map_err(|error| locate(error, step.site))?;
-            // With the saved values gone, a term that is one of them can be added to in place.
-            step.result = None;
-            step.operands.iter_mut().for_each(|operand| operand.saved = super::record::Saved::Nothing);
-            terms.drain(..).try_for_each(|(k, term)| {
-                step.operands[k].link.take().map_or(Ok(()), |link| self.add(link, term))
-            })
+        rules::reverse(step, cotangent, &mut terms)?;
+        // With the saved values gone, a term that is one of them can be added to in place.
+        step.result = None;
+        step.operands.iter_mut().for_each(|operand| operand.saved = Saved::Nothing);
+        terms.drain(..).try_for_each(|(k, term)| {
+            step.operands[k].link.take().map_or(Ok(()), |link| self.sum_of(link).map(|sum| sum.add(term)))
         })
     }
 
@@ -193,7 +231,7 @@ impl Sweep {
                 let fault = report(ErrorKind::Derivative, message).help("use a second tape, started first");
                 link::refuse(&mut term.tensor, &link.level, fault.at(call.site).into());
             }
-            self.add(operand.clone(), Contribution::Dense(term))?;
+            self.seed(operand.clone(), term)?;
         }
         Ok(())
     }

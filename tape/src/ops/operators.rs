@@ -74,15 +74,6 @@ arithmetic!(
     Div div DivAssign div_assign
 );
 
-impl Tensor {
-    /// Moves the tensor out, so that its buffer can be reused, and leaves any other.
-    #[inline]
-    fn take_out(&mut self) -> Self {
-        let vacant = wengert_kernels::Array::scalar(wengert_ir::Scalar::Bool(false));
-        std::mem::replace(self, crate::tensor::from_array(vacant))
-    }
-}
-
 macro_rules! unary_operators {
     ($($operator:ident $method:ident),*) => {$(
         impl $operator for Tensor {

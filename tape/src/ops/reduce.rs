@@ -2,7 +2,6 @@
 //!
 //! Each reduction has two methods: `sum()` over everything, and `sum_over(axes)`.
 
-use smallvec::smallvec;
 use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Reduction, Result, Scalar, Span, Type};
 
 use super::args::{Use, axis_of, axis_set};
@@ -180,7 +179,7 @@ impl Tensor {
     #[track_caller]
     pub fn softmax(&self, axis: isize) -> Tensor {
         self.normalised("softmax", axis, |axis| {
-            dispatch(Operation::Softmax { axis }, smallvec![self.clone()], context::site())
+            dispatch(Operation::Softmax { axis }, &mut [self.clone()], context::site())
         })
     }
 

@@ -1,14 +1,18 @@
 //! Elementwise rules on tensors: the [partials](super::partials), with broadcasting, casts and selects.
 
-use wengert_ir::{Binary, Op, Result, Unary};
+use std::cell::RefCell;
+
+use wengert_ir::{Binary, Op, Result, Type, Unary};
+use wengert_kernels::Counted;
 
 use super::linear::sum_to;
 use super::partials::{self, Factor, Number, Operands};
 use super::{NOTHING, Saves, X, Y, Z};
 use crate::Tensor;
 use crate::diff::delta::Delta;
-use crate::diff::record::Step;
-use crate::dispatch::primitive;
+use crate::diff::link::Link;
+use crate::diff::record::{Operand, Saved, Step};
+use crate::dispatch::{Operation, primitive};
 use crate::ops::elementwise::binary;
 
 #[inline]
@@ -46,16 +50,83 @@ pub(super) fn spread(step: &Step, d: Delta) -> Result<Delta> {
     Ok(d.rearrange(|d| primitive(Op::Broadcast(shape), [d])))
 }
 
-#[inline]
+/// The rule of an op whose derivative reads no more than a mask.
 pub(super) fn reverse(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Delta> {
-    if step.is_like_result(k, &d.tensor) {
-        return Ok(signed(op, k, scale(op, step, k, d)));
-    }
     let operand = step.operand_type(k, &d.tensor)?;
-    Ok(match op {
-        Op::Cast(_) => d.rearrange(|d| primitive(Op::Cast(operand.dtype), [d])),
-        _ => signed(op, k, sum_to(scale(op, step, k, d), &operand)?),
-    })
+    match op {
+        Op::Cast(_) if d.tensor.element_type() == operand.dtype => Ok(d),
+        Op::Cast(_) => Ok(d.rearrange(|d| primitive(Op::Cast(operand.dtype), [d]))),
+        _ => sum_to(scale(op, step, k, d), &operand),
+    }
+}
+
+/// Gives `add` the link and the term of each wanted operand of a unary or binary op, last operand first.
+///
+/// The last read of a saved value takes it, and so can reuse its buffer.
+#[inline(always)]
+pub(crate) fn reverse_elementwise(
+    step: &mut Step,
+    d: Delta,
+    mut add: impl FnMut(Counted<Link>, Delta) -> Result<()>,
+) -> Result<()> {
+    let Step { op: Operation::Primitive(op), operands, result, .. } = step else {
+        unreachable!("it is a primitive")
+    };
+    let operands = operands.as_mut_slice();
+    let mut wanted = |k: usize| {
+        let Some((link, operand)) = operands.get_mut(k).and_then(|x| Some((x.link.take()?, x))) else {
+            return Ok(None);
+        };
+        operand.saved.type_unless_like(&d.tensor).map(|thinner| Some((link, thinner)))
+    };
+    let (first, second) = (wanted(0)?, wanted(1)?);
+    let mut term = |k: usize, d: Delta, thinner: Option<Counted<Type>>, later: Saves| {
+        let saved = Spending { operands: RefCell::new(operands), result: RefCell::new(result), later };
+        let d = match *op {
+            Op::Unary(op) => partials::of_one(op, &saved, d),
+            Op::Binary(op) => partials::of_two(op, &saved, k, d),
+            _ => unreachable!("`{}` is neither unary nor binary", op.name()),
+        };
+        Result::<Delta>::Ok(signed(op, k, if let Some(operand) = thinner { sum_to(d, &operand)? } else { d }))
+    };
+    match (first, second) {
+        (Some((first, first_type)), Some((second, second_type))) => {
+            // Adding waits until `d` is shared no more than it must be.
+            let second_term = term(1, d.clone(), second_type, saves(op, 0).unwrap_or(NOTHING))?;
+            let first_term = term(0, d, first_type, NOTHING)?;
+            add(second, second_term).and_then(|()| add(first, first_term))
+        }
+        (Some((link, ty)), None) => add(link, term(0, d, ty, NOTHING)?),
+        (None, Some((link, ty))) => add(link, term(1, d, ty, NOTHING)?),
+        (None, None) => Ok(()),
+    }
+}
+
+/// The saved values of a step, as one partial reads them.
+struct Spending<'a> {
+    operands: RefCell<&'a mut [Operand]>,
+    result: RefCell<&'a mut Option<Tensor>>,
+    /// What the other partial has yet to read.
+    later: Saves,
+}
+
+impl Operands for Spending<'_> {
+    type Number = Tensor;
+
+    #[inline]
+    fn get(&self, k: usize) -> Tensor {
+        let Saved::Value(value) = &mut self.operands.borrow_mut()[k].saved else {
+            unreachable!("a rule reads an operand only if it saved it")
+        };
+        if self.later.operand(k) { value.clone() } else { value.take_out() }
+    }
+
+    #[inline]
+    fn z(&self) -> Tensor {
+        let mut result = self.result.borrow_mut();
+        let value = if self.later.result() { result.clone() } else { result.take() };
+        value.expect("a rule reads a result only if it saved it")
+    }
 }
 
 /// The minus sign of a partial. It is kept apart so that it can follow the sum over a broadcast.

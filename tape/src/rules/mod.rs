@@ -14,7 +14,9 @@ mod reduction;
 use smallvec::SmallVec;
 use wengert_ir::{Linalg, Op, Reduction, Result};
 
+pub(crate) use self::elementwise::reverse_elementwise;
 pub(crate) use self::linear::Patch;
+use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;
 use crate::dispatch::Operation;
@@ -129,6 +131,12 @@ impl Saves {
         k < 2 && self.0 >> k & 1 == 1
     }
 
+    /// A bit for each operand.
+    #[inline]
+    pub fn operands(self) -> u8 {
+        self.0 & !Z.0
+    }
+
     #[inline]
     pub fn result(self) -> bool {
         self.0 & Z.0 != 0
@@ -152,16 +160,19 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
     })
 }
 
-/// Whether the rule needs the type of each operand, wanted or not.
+/// Whether the rule needs the type of operand `k`, and cannot take the result's for it.
 #[inline]
-pub(crate) fn saves_every_type(op: &Operation) -> bool {
-    matches!(op, Operation::Primitive(Op::Concat { .. } | Op::Scatter { .. } | Op::DynamicUpdate { .. }))
-}
-
-/// Whether operands of one type give a result of that type.
-#[inline]
-pub(crate) fn keeps_type(op: &Operation) -> bool {
-    matches!(op, Operation::Primitive(Op::Unary(_) | Op::Binary(_) | Op::Barrier | Op::Redirect))
+pub(crate) fn saves_type(op: &Operation, operands: &[Tensor], k: usize, is_wanted: bool) -> bool {
+    match op {
+        Operation::Primitive(Op::Concat { .. } | Op::Scatter { .. } | Op::DynamicUpdate { .. }) => true,
+        Operation::Primitive(Op::Unary(_) | Op::Barrier | Op::Redirect) => false,
+        Operation::Primitive(Op::Binary(_)) => {
+            let stretches =
+                |other: &Tensor| other.ty().is_ok_and(|ty| ty.rank() > 0) && !other.same_type(&operands[k]);
+            is_wanted && operands.get(k ^ 1).is_some_and(stretches)
+        }
+        _ => is_wanted,
+    }
 }
 
 /// The result's tangent. `step` has saved everything, and at least one operand has a tangent.
@@ -196,7 +207,8 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
     }
 }
 
-/// Adds a term for each wanted operand to `terms`, given the result's cotangent `d`.
+/// Adds a term for each wanted operand to `terms`, given the result's cotangent `d`. A unary or binary op has
+/// [`reverse_elementwise`] instead.
 #[inline]
 pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
     let mut dense = |k, term| terms.push((k, Contribution::Dense(term)));

@@ -36,7 +36,7 @@ pub(super) trait Number:
     }
 }
 
-/// The values of one application of an op.
+/// The values of one application of an op. A rule asks for each at most once, so it may be moved out.
 pub(super) trait Operands {
     type Number: Number;
 
@@ -88,7 +88,10 @@ pub(super) fn of_one<N: Number, D: Factor<N>>(op: Unary, at: &impl Operands<Numb
         U::Square => d.times(x() * 2.0),
         U::Sqrt => d.over(z() * 2.0),
         // −z³/2 needs no division. Halving first puts off the overflow.
-        U::Rsqrt => d.times(z() * -0.5 * z().squared()),
+        U::Rsqrt => {
+            let z = z();
+            d.times(z.clone() * -0.5 * z.squared())
+        }
         U::Exp => d.times(z()),
         // z + 1 would cancel for negative x.
         U::ExpM1 => d.times(x().unary(U::Exp)),
@@ -98,7 +101,10 @@ pub(super) fn of_one<N: Number, D: Factor<N>>(op: Unary, at: &impl Operands<Numb
         U::Cos => d.times(x().unary(U::Sin)),
         U::Tan => d.times(z().squared() + 1.0),
         // 1 − x² would cancel near ±1.
-        U::Asin | U::Acos => d.times((x().taken_from_one() * (x() + 1.0)).unary(U::Rsqrt)),
+        U::Asin | U::Acos => {
+            let x = x();
+            d.times((x.clone().taken_from_one() * (x + 1.0)).unary(U::Rsqrt))
+        }
         U::Atan => d.over(x().squared() + 1.0),
         U::Sinh => d.times(x().unary(U::Cosh)),
         U::Cosh => d.times(x().unary(U::Sinh)),
@@ -108,7 +114,10 @@ pub(super) fn of_one<N: Number, D: Factor<N>>(op: Unary, at: &impl Operands<Numb
         // z (1 − z) would cancel for positive x.
         U::Sigmoid => d.times((-x()).unary(U::Sigmoid) * z()),
         U::Softplus => d.times(x().unary(U::Sigmoid)),
-        U::LnGamma => d.times(x().constant(0.0).binary(Binary::Polygamma, x())),
+        U::LnGamma => {
+            let x = x();
+            d.times(x.constant(0.0).binary(Binary::Polygamma, x))
+        }
         U::Sign | U::Floor | U::Ceil | U::Round | U::Not => unreachable!("{op:?} is flat"),
     }
 }
@@ -133,19 +142,27 @@ pub(super) fn of_two<N: Number, D: Factor<N>>(
         (B::Div, _) => d.over(y()).times(z()),
         (B::Rem, _) => d.times(x().binary(B::FloorDiv, y())),
         // y xʸ⁻¹ is 0 where y is, and z ln x is 0 where z is, although the other factor is infinite at x = 0.
-        (B::Pow, 0) => d.times(y().binary(B::MulMasked, x().binary(B::Pow, y() - 1.0))),
+        (B::Pow, 0) => {
+            let y = y();
+            d.times(y.clone().binary(B::MulMasked, x().binary(B::Pow, y - 1.0)))
+        }
         (B::Pow, _) => d.times(z().binary(B::MulMasked, x().unary(Unary::Ln))),
         // Dividing twice by the radius avoids its square.
         (B::Atan2, _) => {
-            let radius = x().binary(B::Hypot, y());
-            d.times(other() / radius.clone() / radius)
+            let sides = [x(), y()];
+            let radius = sides[0].clone().binary(B::Hypot, sides[1].clone());
+            d.times(sides[1 - k].clone() / radius.clone() / radius)
         }
         // Like `abs`, it is flat at the origin.
-        (B::Hypot, _) => d.times(own() / z().binary(B::Eq, z().constant(0.0)).choose(z().constant(1.0), z())),
+        (B::Hypot, _) => {
+            let z = z();
+            d.times(own() / z.clone().binary(B::Eq, z.constant(0.0)).choose(z.constant(1.0), z))
+        }
         (B::Polygamma, _) => d.times((x() + 1.0).binary(B::Polygamma, y())),
         (B::Max | B::Min, _) => {
-            let loses = own().binary(if op == B::Max { B::Lt } else { B::Gt }, other());
-            d.shared(own().binary(B::Eq, other()), loses)
+            let (own, other) = (own(), other());
+            let loses = own.clone().binary(if op == B::Max { B::Lt } else { B::Gt }, other.clone());
+            d.shared(own.binary(B::Eq, other), loses)
         }
         (B::FloorDiv | B::And | B::Or | B::Xor | B::Shl | B::Shr | B::Threefry, _)
         | (B::Eq | B::Ne | B::Lt | B::Le | B::Gt | B::Ge, _) => unreachable!("{op:?} is flat"),

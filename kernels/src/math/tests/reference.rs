@@ -197,6 +197,10 @@ pub fn wide(op: &Op, x: f64, y: f64) -> Wide {
     let (plain, w) = (plain(op, x, y), Wide::from(x));
     let cosine = || ((ONE - x) * (ONE + x)).sqrt();
     let value = match op {
+        // `libm` loses digits for a huge power of a number near 1.
+        Op::Binary(B::Pow) if plain.is_normal() && y != 0.0 => {
+            (Wide::from(x.abs()).ln() * y).exp() * plain.signum()
+        }
         _ if !(1e-290..=f64::MAX).contains(&plain.abs()) => plain.into(),
         Op::Unary(U::Sin | U::Cos | U::Tan) if x.abs() > 1e14 => plain.into(),
         Op::Unary(U::LnGamma) if (x - 1.0).abs().min((x - 2.0).abs()) < 1e-6 => plain.into(),
@@ -221,7 +225,6 @@ pub fn wide(op: &Op, x: f64, y: f64) -> Wide {
         Op::Unary(U::Sigmoid) => ONE / ((-w).exp() + 1.0),
         Op::Unary(U::Softplus) => Wide::from(-x.abs().min(700.0)).exp().ln_1p() + x.max(0.0),
         Op::Unary(U::LnGamma) => polygamma(-1, x),
-        Op::Binary(B::Pow) if x != 0.0 && y != 0.0 => (Wide::from(x.abs()).ln() * y).exp() * plain.signum(),
         Op::Binary(B::Atan2) if x.abs().min(y.abs()) > 1e-290 => angle(w, y.into()),
         Op::Binary(B::Hypot) => {
             let k = plain.log2().round();
