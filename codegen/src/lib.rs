@@ -1,13 +1,13 @@
 //! Compiles a function to native code.
 //!
-//! Data goes one way: `graph` → `fusion` → `lower` → `loops` → `clif` or `avx2` → `runtime`.
+//! Data goes one way: `graph` → `fusion` → `lower` → `loops` → `clif` or `avx` → `runtime`.
 //!
 //! Invariant: nothing here knows of tensors, tapes or derivatives.
 //! Invariant: every index is clamped before it forms an address, so no data can make code stray.
 
 mod abi;
 mod affine;
-mod avx2;
+mod avx;
 mod clif;
 mod fusion;
 mod graph;

@@ -5,10 +5,10 @@ use cranelift_module::{FuncId, Linkage, Module, ModuleError};
 use wengert_ir::Result;
 
 use crate::abi::Patches;
-use crate::avx2;
+use crate::avx;
 use crate::clif::{self, Routine, Shared};
 use crate::graph::unsupported;
-use crate::loops::{outline, vectorise};
+use crate::loops::outline;
 use crate::program::Program;
 use crate::target::Machine;
 
@@ -25,7 +25,7 @@ pub(crate) enum Emitted<'a> {
     /// Cranelift's input, not yet compiled.
     Clif(&'a mut Context),
     /// Machine code of our own.
-    Avx2(&'a avx2::Assembled),
+    Avx(&'a avx::Assembled),
 }
 
 /// Where routines go.
@@ -42,7 +42,7 @@ impl<M: Module> Sink for M {
     fn define(&mut self, id: FuncId, emitted: Emitted<'_>) -> Result<()> {
         match emitted {
             Emitted::Clif(context) => self.define_function(id, context),
-            Emitted::Avx2(code) => self.define_function_bytes(id, avx2::ALIGNMENT as u64, &code.bytes, &[]),
+            Emitted::Avx(code) => self.define_function_bytes(id, avx::ALIGNMENT as u64, &code.bytes, &[]),
         }
         .map_err(refused)
     }
@@ -82,18 +82,15 @@ pub(crate) fn link(
         .map(|call| call.action.direct().filter(|_| !times_kernels).map(|kernel| kernels[kernel]));
     let mut shared = Shared::new(machine, layout, direct.collect(), &parts, trampoline);
     for (kernel, &id) in program.kernels.iter().zip(&kernels) {
-        let bytes = if machine.has_avx2 { avx2::VECTOR } else { clif::VECTOR };
-        match kernel.has_vectors.then(|| vectorise(&kernel.code, bytes, machine.fuses)).flatten() {
-            Some(code) if machine.has_avx2 => {
+        match machine.vectorise(kernel) {
+            Some((code, vectors)) if vectors.bytes > clif::VECTOR => {
                 sink.define(
                     id,
-                    Emitted::Avx2(&avx2::assemble(&code, layout, kernel.scratch, &mut shared.patches)),
+                    Emitted::Avx(&avx::assemble(&code, vectors, layout, kernel.scratch, &mut shared.patches)),
                 )?;
             }
-            vectors => sink.define(
-                id,
-                Emitted::Clif(shared.kernel(vectors.as_ref().unwrap_or(&kernel.code), kernel.scratch)),
-            )?,
+            Some((code, _)) => sink.define(id, Emitted::Clif(shared.kernel(&code, kernel.scratch)))?,
+            None => sink.define(id, Emitted::Clif(shared.kernel(&kernel.code, kernel.scratch)))?,
         }
     }
     for (body, &id) in outline.parts.iter().zip(&parts).chain([(&entry.body, &entry_id)]) {

@@ -8,10 +8,9 @@ use cranelift_module::FuncId;
 use wengert_ir::{Function, Result};
 
 use crate::link::{Emitted, Sink, link, refused};
-use crate::loops::vectorise;
 use crate::program::Program;
 use crate::target::{Machine, Target};
-use crate::{avx2, clif, fusion, graph, lower};
+use crate::{fusion, graph, lower};
 
 /// A stage of compilation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,18 +37,19 @@ pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<Str
     if stage == Stage::Loops {
         return Ok(loops(&program, &machine));
     }
-    machine.has_avx2 &= stage == Stage::Assembly;
+    if stage == Stage::Clif {
+        machine.vector_bits = 128;
+    }
     let mut listing = Listing { machine: &machine, stage, names: Vec::new(), text: String::new() };
     link(&mut listing, function.base(), &mut program, &machine, false)?;
     Ok(listing.text)
 }
 
 fn loops(program: &Program, machine: &Machine) -> String {
-    let bytes = if machine.has_avx2 { avx2::VECTOR } else { clif::VECTOR };
     let mut text = format!("entry\n{}", program.entry);
     for kernel in &program.kernels {
-        let vectors = kernel.has_vectors.then(|| vectorise(&kernel.code, bytes, machine.fuses)).flatten();
-        let _ = write!(text, "{}\n{}", kernel.name, vectors.as_ref().unwrap_or(&kernel.code));
+        let vectors = machine.vectorise(kernel);
+        let _ = write!(text, "{}\n{}", kernel.name, vectors.as_ref().map_or(&kernel.code, |(code, _)| code));
     }
     text
 }
@@ -75,7 +75,7 @@ impl Sink for Listing<'_> {
                 let code = context.compile(&*self.machine.isa, &mut ControlPlane::default());
                 code.map_err(|error| refused(error.into()))?.vcode.clone().unwrap_or_default()
             }
-            Emitted::Avx2(code) => code.to_string(),
+            Emitted::Avx(code) => code.to_string(),
         };
         let _ = writeln!(self.text, "; u0:{} is {}\n{body}", id.as_u32(), self.names[id.as_u32() as usize]);
         Ok(())

@@ -6,23 +6,35 @@ use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use wengert_ir::Result;
 
+use crate::clif;
 use crate::graph::unsupported;
+use crate::loops::{Code, Stmt, Vectors, vectorise, walk};
+use crate::program::Kernel;
+
+/// In a shorter loop, 512-bit vectors spend more on their tail and on adding up their lanes than they save.
+const LONG_LOOP: i64 = 48;
 
 /// How to compile for this machine.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Whether kernels use the 256-bit emitter, where the processor has AVX2 and FMA. They do by
-    /// default, unless `WENGERT_AVX2` is `0`.
-    pub avx2: bool,
+    /// The widest vectors that kernels may use, where the processor has them: 128, 256 or 512 bits.
+    /// By default that is 512, or 256 if `WENGERT_AVX512` is `0`, or 128 if `WENGERT_AVX2` is `0`.
+    pub vector_bits: usize,
     /// Whether each kernel is timed, which costs some 50 ns each time that it runs.
     pub profile: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        static AVX2: LazyLock<bool> =
-            LazyLock::new(|| std::env::var_os("WENGERT_AVX2").is_none_or(|x| x != "0"));
-        Self { avx2: *AVX2, profile: false }
+        static BITS: LazyLock<usize> = LazyLock::new(|| {
+            let is_off =
+                |&(name, _): &(&str, usize)| std::env::var_os(name).is_some_and(|setting| setting == "0");
+            [("WENGERT_AVX2", 128), ("WENGERT_AVX512", 256)]
+                .into_iter()
+                .find(is_off)
+                .map_or(512, |limit| limit.1)
+        });
+        Self { vector_bits: *BITS, profile: false }
     }
 }
 
@@ -44,7 +56,8 @@ pub(crate) struct Machine {
     pub isa: OwnedTargetIsa,
     /// Whether it has a multiply-add that rounds once.
     pub fuses: bool,
-    pub has_avx2: bool,
+    /// Beyond 128, kernels go to our own emitter.
+    pub vector_bits: usize,
 }
 
 impl Machine {
@@ -52,7 +65,7 @@ impl Machine {
         static HOST: LazyLock<Result<Machine>> = LazyLock::new(|| {
             Machine::new(cranelift_native::builder().map_err(|why| unsupported(format!("here: {why}")))?)
         });
-        HOST.clone().map(|host| Self { has_avx2: host.has_avx2 && options.avx2, ..host })
+        HOST.clone().map(|host| Self { vector_bits: host.vector_bits.min(options.vector_bits), ..host })
     }
 
     pub fn of(target: Target) -> Result<Self> {
@@ -87,6 +100,31 @@ impl Machine {
             |name: &str| isa.isa_flags().iter().any(|flag| flag.name == name && flag.as_bool() == Some(true));
         let fuses = isa.name() != "x64" || (has("has_fma") && has("has_avx"));
         let has_avx2 = fuses && has("has_avx2") && isa.default_call_conv() == isa::CallConv::SystemV;
-        Ok(Self { isa, fuses, has_avx2 })
+        // Processors from before VBMI slow their clock to run 512-bit code.
+        let has_avx512 =
+            ["has_avx512f", "has_avx512dq", "has_avx512vl", "has_avx512vbmi"].into_iter().all(has);
+        let vector_bits = if !has_avx2 {
+            128
+        } else if has_avx512 {
+            512
+        } else {
+            256
+        };
+        Ok(Self { isa, fuses, vector_bits })
+    }
+
+    /// `kernel` in the vectors that suit it, unless it must stay scalar.
+    pub fn vectorise(&self, kernel: &Kernel) -> Option<(Code, Vectors)> {
+        let mut longest = 0;
+        walk(&kernel.code.body, &mut |stmt| match stmt {
+            Stmt::For(repeat) if repeat.is_innermost() => longest = longest.max(repeat.end - repeat.start),
+            _ => {}
+        });
+        let vectors = match self.vector_bits {
+            512.. if longest >= LONG_LOOP => Vectors { bytes: 64, registers: 32 },
+            256.. => Vectors { bytes: 32, registers: 16 },
+            _ => Vectors { bytes: clif::VECTOR, registers: if self.isa.name() == "x64" { 16 } else { 32 } },
+        };
+        Some((vectorise(&kernel.code, vectors, self.fuses).filter(|_| kernel.has_vectors)?, vectors))
     }
 }

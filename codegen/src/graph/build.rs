@@ -62,6 +62,15 @@ impl Graph {
         self.add(Kind::View(Box::new(view)), &[x], self[x].dtype, shape)
     }
 
+    /// Swaps the last two axes.
+    pub fn turn(&mut self, x: Id) -> Id {
+        let (mut shape, rank) = (self.shape(x), self[x].shape.len());
+        let mut view: View = (0..rank).map(Affine::symbol).collect();
+        shape.swap(rank - 2, rank - 1);
+        view.swap(rank - 2, rank - 1);
+        self.view(x, &view, &shape)
+    }
+
     /// The view of a tensor of shape `from` that broadcasts it to `rank` axes.
     pub fn stretching(from: &[usize], rank: usize) -> View {
         let shifted: View = (rank - from.len()..rank).map(Affine::symbol).collect();

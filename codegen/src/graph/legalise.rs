@@ -68,10 +68,18 @@ impl Legaliser {
     pub fn inline(&mut self, function: &Function, arguments: &[Id]) -> Result<Vec<Id>> {
         let mut ids = Vec::with_capacity(function.value_count());
         ids.extend(arguments);
-        let caller = self.graph.site;
+        let (caller, read_upright) = (self.graph.site, read_upright(function));
         for node in function.nodes() {
             self.graph.site = node.site.or(caller);
             let operands: SmallVec<[Id; 4]> = node.operands.iter().map(|value| ids[value.index()]).collect();
+            if node.op == Op::MatMul && node.results().all(|product| !read_upright[product.index()]) {
+                let shape =
+                    self.extents(function.ty(node.results().next().expect("a product has a result")))?;
+                if count(&shape) > 0 && operands.iter().all(|&x| !self.graph[x].is_dynamic()) {
+                    ids.push(self.turned_product(operands[0], operands[1], shape));
+                    continue;
+                }
+            }
             let types: SmallVec<[&Type; 1]> = node.results().map(|value| function.ty(value)).collect();
             self.op(&node.op, &operands, &types, &mut ids).map_err(|error| locate(error, node.site))?;
         }
@@ -229,6 +237,14 @@ impl Legaliser {
         Ok(graph.join(&[front, middle, back], axis, shape))
     }
 
+    /// `a b`, as a view of `bᵀ aᵀ`, so that transposing it moves nothing.
+    fn turned_product(&mut self, a: Id, b: Id, mut shape: Extents) -> Id {
+        let (a, b, rank) = (self.graph.turn(a), self.graph.turn(b), shape.len());
+        shape.swap(rank - 2, rank - 1);
+        let product = self.product(b, a, &shape);
+        self.graph.turn(product)
+    }
+
     fn product(&mut self, a: Id, b: Id, shape: &[usize]) -> Id {
         let (graph, batch) = (&mut self.graph, shape.len() - 2);
         let (m, k, n, dtype) = (shape[batch], graph[a].shape[batch + 1], shape[batch + 1], graph[a].dtype);
@@ -249,6 +265,22 @@ impl Legaliser {
         let products = graph.binary(Binary::Mul, left, right);
         graph.reduce(Reduction::Sum, products, [batch + 1].into_iter().collect())
     }
+}
+
+/// For each value, whether anything uses it other than to swap its last two axes.
+fn read_upright(function: &Function) -> Vec<bool> {
+    let turns = |axes: &[usize]| {
+        let rank = axes.len();
+        rank >= 2 && axes.iter().copied().eq((0..rank - 2).chain([rank - 1, rank - 2]))
+    };
+    let readers =
+        function.nodes().iter().filter(|node| !matches!(&node.op, Op::Transpose(axes) if turns(axes)));
+    let mut upright = vec![false; function.value_count()];
+    readers
+        .flat_map(|node| &node.operands)
+        .chain(function.results())
+        .for_each(|value| upright[value.index()] = true);
+    upright
 }
 
 /// Whether each row of the result needs only the same row of the operands.

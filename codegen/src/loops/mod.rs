@@ -11,6 +11,7 @@ mod builder;
 pub(crate) mod ops;
 mod outline;
 mod print;
+mod promote;
 mod prune;
 mod vectorise;
 
@@ -21,7 +22,7 @@ use wengert_kernels::math::Routine;
 pub(crate) use self::builder::Builder;
 pub(crate) use self::outline::outline;
 pub(crate) use self::prune::prune;
-pub(crate) use self::vectorise::{BLOCK_MULTIPLE, vectorise};
+pub(crate) use self::vectorise::{BLOCK_MULTIPLE, Vectors, vectorise};
 use crate::affine::Affine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -5,6 +5,7 @@
 //!
 //! Invariant: a lane computes exactly what the scalar code did. Only reductions change their order.
 
+use hashbrown::HashSet;
 use smallvec::SmallVec;
 use wengert_ir::DType;
 
@@ -12,10 +13,23 @@ use super::{Access, Bin, Builder, Carry, Code, For, Inst, Share, Stmt, Ty, Un, V
 use crate::affine::Affine;
 
 /// The step of every vectorised loop divides this.
-pub(crate) const BLOCK_MULTIPLE: usize = 32;
+pub(crate) const BLOCK_MULTIPLE: usize = 64;
 
-/// Code for vectors of `bytes`, or `None` if `scalar` does something that they cannot.
-pub(crate) fn vectorise(scalar: &Code, bytes: usize, fuses: bool) -> Option<Code> {
+/// Interleaving more instructions than this gains nothing that the processor does not find by itself.
+const LONGEST_STEP: usize = 400;
+
+/// A few values in memory cost less than a stall does.
+const SPILLS: usize = 4;
+
+/// A processor's vector registers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Vectors {
+    pub bytes: usize,
+    pub registers: usize,
+}
+
+/// Code for `vectors`, or `None` if `scalar` does something that they cannot.
+pub(crate) fn vectorise(scalar: &Code, vectors: Vectors, fuses: bool) -> Option<Code> {
     let (mut is_possible, mut is_wide) = (true, false);
     walk(&scalar.body, &mut |stmt| match stmt {
         Stmt::Let(value) => is_possible &= has_vector_form(scalar, *value),
@@ -26,11 +40,19 @@ pub(crate) fn vectorise(scalar: &Code, bytes: usize, fuses: bool) -> Option<Code
         _ => {}
     });
     is_possible.then(|| {
-        let lanes = bytes / if is_wide { 8 } else { 4 };
+        let lanes = vectors.bytes / if is_wide { 8 } else { 4 };
         let copies = vec![SmallVec::new(); scalar.values.len()];
-        let mut vectoriser = Vectoriser { scalar, b: Builder::new(false, fuses), lanes, copies, is_wide };
+        let mut vectoriser = Vectoriser {
+            scalar,
+            b: Builder::new(false, fuses),
+            lanes,
+            registers: vectors.registers,
+            copies,
+            is_wide,
+        };
         scalar.body.iter().for_each(|stmt| vectoriser.outer(stmt));
         let mut code = vectoriser.b.finish(lanes);
+        super::promote::promote(&mut code.body, &mut code.values);
         super::prune(&mut code, &[]);
         code
     })
@@ -62,6 +84,18 @@ fn gathers(code: &Code, repeat: &For, access: &Access) -> bool {
     access.operands().any(|value| code[value].inst != Inst::Counter && is_inside(value))
 }
 
+/// The most values of a loop's own that are needed at once.
+fn most_live(code: &Code, repeat: &For) -> usize {
+    let own: HashSet<Val> = repeat.body.iter().flat_map(Stmt::results).collect();
+    let mut live = HashSet::new();
+    let step = |stmt: &Stmt| {
+        stmt.results().iter().for_each(|result| _ = live.remove(result));
+        live.extend(stmt.operands(&code.values).into_iter().filter(|operand| own.contains(operand)));
+        live.len()
+    };
+    repeat.body.iter().rev().map(step).max().unwrap_or(0)
+}
+
 fn needs_wide_lanes(code: &Code, repeat: &For) -> bool {
     let is_wide = |value: &Val| code[*value].ty.is_wide();
     repeat.body.iter().any(|stmt| match stmt {
@@ -77,6 +111,7 @@ struct Vectoriser<'a> {
     scalar: &'a Code,
     b: Builder,
     lanes: usize,
+    registers: usize,
     is_wide: bool,
     /// What each scalar value has become: one vector, or one for each that is being interleaved.
     copies: Vec<SmallVec<[Val; 4]>>,
@@ -199,11 +234,11 @@ impl Vectoriser<'_> {
 
     fn innermost(&mut self, repeat: &For) {
         let len = (repeat.end - repeat.start) as usize;
-        let interleaved = match (repeat.body.len(), repeat.carries.len()) {
-            (..=48, ..=2) => 4,
-            (..=160, ..=4) => 2,
-            _ => 1,
+        let live = most_live(self.scalar, repeat) + repeat.carries.len();
+        let fits = |&copies: &usize| {
+            copies * repeat.body.len() <= LONGEST_STEP && copies * live <= self.registers + SPILLS
         };
+        let interleaved = [4, 2].into_iter().find(fits).unwrap_or(1);
         let (width, step) = (interleaved.min(len.div_ceil(self.lanes)), interleaved * self.lanes);
 
         // One running total for each reduction and each interleaved vector.

@@ -7,8 +7,8 @@ use crate::fusion::{BLOCK_ROWS, Item, Kernel};
 use crate::graph::{Kind, Node, Region, count};
 use crate::loops::BLOCK_MULTIPLE;
 
-/// The work of the smallest task that repays waking a thread, in additions times bytes: about 2 µs.
-const GRAIN: usize = 300_000;
+/// The work of the smallest task that repays waking a thread, in additions times bytes: about 4 µs.
+const GRAIN: usize = 600_000;
 const MOST_TASKS: usize = 64;
 /// A task that sums columns has a row of totals to clear and to combine, so it takes many rows.
 const ROWS_FOR_TOTALS: usize = 32;

@@ -5,7 +5,7 @@ use wengert_codegen::{Options, compile};
 use wengert_ir::{Binary, Builder, DType, Function, Op, Reduction, Scalar, Type, Unary};
 
 use crate::random::Random;
-use crate::{NoEffects, disagreement};
+use crate::{NoEffects, WIDTHS, disagreement};
 
 const DTYPES: [DType; 5] = [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool];
 
@@ -66,22 +66,23 @@ macro_rules! tails {
         #[test]
         fn $name() {
             const UNTOUCHED: $float = -77.0;
-            let data: Vec<$float> = (0..100).map(|k| <$float>::from((k * 37 % 23 - 11) as i16)).collect();
-            for (len, avx2) in (0..=70).flat_map(|len| [(len, false), (len, true)]) {
+            let data: Vec<$float> = (0..160).map(|k| <$float>::from((k * 37 % 23 - 11) as i16)).collect();
+            for (len, vector_bits) in (0..=135).flat_map(|len| WIDTHS.map(|bits| (len, bits))) {
                 let compiled =
-                    compile(&map_and_sum($dtype, len), &Options { avx2, ..Options::default() }).unwrap();
+                    compile(&map_and_sum($dtype, len), &Options { vector_bits, ..Options::default() })
+                        .unwrap();
                 for shift in 0..8 {
                     let (x, y) = (&data[shift..][..len], &data[shift * 3..][..len]);
-                    let (mut mapped, mut sum) = ([UNTOUCHED; 100], [UNTOUCHED]);
+                    let (mut mapped, mut sum) = ([UNTOUCHED; 160], [UNTOUCHED]);
                     let outputs = &mut [(&mut mapped[8 - shift..][..len]).into(), (&mut sum[..]).into()];
                     compiled.run_into(&[x.into(), y.into()], outputs, &mut NoEffects).unwrap();
 
-                    let mut expected = [UNTOUCHED; 100];
+                    let mut expected = [UNTOUCHED; 160];
                     (0..len).for_each(|k| expected[8 - shift + k] = (x[k] * y[k]).max(x[k]));
                     assert_eq!(
                         (mapped, sum[0]),
                         (expected, x.iter().sum()),
-                        "{len} from {shift}, avx2 {avx2}"
+                        "{len} from {shift}, {vector_bits} bits"
                     );
                 }
             }

@@ -10,6 +10,9 @@ use wengert_ir::{Function, Result};
 use wengert_kernels::{Array, Effects, Executable};
 use wengert_tracer::Interpreted;
 
+/// A processor that lacks a width uses the next below.
+const WIDTHS: [usize; 3] = [128, 256, 512];
+
 struct NoEffects;
 
 impl Effects for NoEffects {
@@ -31,15 +34,17 @@ fn run(executable: &dyn Executable, inputs: &[Array]) -> SmallVec<[Array; 4]> {
 /// The first element that an emitter gets wrong. Any NaN equals any other, as do the two zeros.
 fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
     let expected = run(&Interpreted(function.clone()), inputs);
-    for avx2 in [false, true] {
-        let compiled = compile(function, &Options { avx2, ..Options::default() }).unwrap();
+    for vector_bits in WIDTHS {
+        let compiled = compile(function, &Options { vector_bits, ..Options::default() }).unwrap();
         for (result, (got, expected)) in run(&compiled, inputs).iter().zip(&expected).enumerate() {
             assert_eq!(got.ty(), expected.ty());
             for position in 0..got.count() {
                 let (a, b) = (got.element(position), expected.element(position));
                 let (x, y) = (a.to_f64(), b.to_f64());
                 if a != b && !(a.dtype().is_float() && (x == y || (x.is_nan() && y.is_nan()))) {
-                    return Some(format!("with avx2 {avx2}, result {result} has {a} at {position}, not {b}"));
+                    return Some(format!(
+                        "in {vector_bits} bits, result {result} has {a} at {position}, not {b}"
+                    ));
                 }
             }
         }

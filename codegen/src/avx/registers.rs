@@ -2,11 +2,11 @@
 
 use iced_x86::{Code as X, MemoryOperand};
 
+use super::Emitter;
 use super::assembler::{emit, ymm};
-use super::{Emitter, VECTOR};
 use crate::loops::{Inst, Val};
 
-pub(super) const COUNT: usize = 16;
+const COUNT: usize = 32;
 
 /// Where an instruction's last source is.
 #[derive(Clone, Copy)]
@@ -21,9 +21,9 @@ pub(super) struct Registers {
     places: Vec<(Option<u8>, Option<MemoryOperand>)>,
     spare_slots: Vec<MemoryOperand>,
     /// The registers that the present instruction is using.
-    locked: u16,
+    locked: u32,
     /// Those that hold an invariant of the open loop.
-    pub pinned: u16,
+    pub pinned: u32,
     /// For those that hold a running total of the open loop, its next value: no other may have them.
     pub promised: [Option<Val>; COUNT],
 }
@@ -91,7 +91,7 @@ impl Emitter<'_> {
 
     /// A register that nothing else will have until the instruction ends.
     pub(super) fn temporary(&mut self) -> u8 {
-        let available = (0..COUNT as u8).rev().filter(|&register| self.registers.is_available(register));
+        let available = (0..self.a.registers).rev().filter(|&register| self.registers.is_available(register));
         let cost = |&register: &u8| {
             let Some(x) = self.registers.holders[usize::from(register)] else { return (true, 0) };
             let distance = self.lifetimes.next_use(x, self.now - 1).map_or(u32::MAX, |time| time - self.now);
@@ -122,7 +122,7 @@ impl Emitter<'_> {
     /// Empties the registers, but for those that are promised.
     pub(super) fn evict_all(&mut self) {
         let promised = self.registers.promised;
-        (0..COUNT as u8)
+        (0..self.a.registers)
             .filter(|&register| promised[usize::from(register)].is_none())
             .for_each(|register| self.evict(register));
     }
@@ -135,7 +135,7 @@ impl Emitter<'_> {
             (_, (_, Some(slot))) => slot,
             (Inst::Load(access), _) if self.lifetimes.is_reloadable(x) => self.address(access, 0),
             (_, (register, None)) => {
-                let slot = self.registers.spare_slots.pop().unwrap_or_else(|| self.a.reserve(VECTOR));
+                let slot = self.registers.spare_slots.pop().unwrap_or_else(|| self.a.reserve(self.a.vector));
                 emit!(
                     self.a,
                     X::VEX_Vmovups_ymmm256_ymm,
@@ -199,7 +199,7 @@ impl Emitter<'_> {
         let expendable = || operands.iter().filter_map(|&operand| self.expendable(operand, result));
         let is_promised = |&register: &u8| self.registers.promised[usize::from(register)] == Some(result);
         let is_vacant = |&register: &u8| self.registers.holders[usize::from(register)].is_none();
-        let promised = (0..COUNT as u8).filter(is_vacant).chain(expendable()).find(is_promised);
+        let promised = (0..self.a.registers).filter(is_vacant).chain(expendable()).find(is_promised);
         match promised.or_else(|| expendable().next()) {
             Some(register) => self.lock(register),
             None => self.temporary(),

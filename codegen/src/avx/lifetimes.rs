@@ -5,7 +5,6 @@
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::VECTOR;
 use crate::loops::{Access, Buffer, Code, Inst, Stmt, Un, Val};
 
 pub(super) struct Lifetimes {
@@ -19,6 +18,7 @@ pub(super) struct Lifetimes {
 
 struct Scan<'a> {
     code: &'a Code,
+    vector: usize,
     found: Lifetimes,
     now: u32,
     /// When the present run of statements began.
@@ -27,7 +27,7 @@ struct Scan<'a> {
 }
 
 impl Lifetimes {
-    pub fn of(code: &Code) -> Self {
+    pub fn of(code: &Code, vector: usize) -> Self {
         let count = code.values.len();
         let originals = (0..count as u32).map(Val).collect();
         let found = Self {
@@ -36,7 +36,7 @@ impl Lifetimes {
             uses: vec![SmallVec::new(); count],
             is_reloadable: vec![false; count],
         };
-        let mut scan = Scan { code, found, now: 0, run: 0, last_stores: HashMap::new() };
+        let mut scan = Scan { code, vector, found, now: 0, run: 0, last_stores: HashMap::new() };
         scan.body(&code.body);
         scan.found
     }
@@ -91,7 +91,8 @@ impl Scan<'_> {
                 }
                 &Stmt::Let(x) => {
                     let is_plain = |access: &Access| {
-                        access.fills(VECTOR) && access.operands().all(|term| code[term].inst == Inst::Counter)
+                        access.fills(self.vector)
+                            && access.operands().all(|term| code[term].inst == Inst::Counter)
                     };
                     self.found.is_reloadable[x.index()] = stmt.access(&code.values).is_some_and(is_plain);
                     self.uses(code[x].inst.operands());

@@ -1,13 +1,13 @@
 //! Loads and stores. One that is not a whole vector is made of pieces, since masked moves are slow on
 //! some processors and stall the loads that follow them.
 
-use iced_x86::Code as X;
 use iced_x86::Register::EAX;
+use iced_x86::{Code as X, Register};
 use smallvec::SmallVec;
 use wengert_ir::DType;
 
+use super::Emitter;
 use super::assembler::{emit, xmm, ymm};
-use super::{Emitter, VECTOR};
 use crate::loops::{Access, Ty, Val};
 
 /// The first lane and the bytes, within the register, of each piece.
@@ -29,6 +29,9 @@ fn is_run_of_bytes(access: &Access) -> bool {
 
 impl Emitter<'_> {
     pub(super) fn load(&mut self, x: Val, access: &Access) -> u8 {
+        if self.a.is_wide() {
+            return self.masked_load(x, access);
+        }
         let (ty, result) = (self.code[x].ty, self.destination(x, &[]));
         if is_run_of_bytes(access) {
             match access.lanes {
@@ -69,11 +72,14 @@ impl Emitter<'_> {
 
     pub(super) fn store(&mut self, access: &Access, x: Val) {
         let (ty, whole) = (self.code[x].ty, self.register(x));
-        if access.fills(VECTOR) {
+        if access.fills(self.a.vector) {
             return emit!(self.a, X::VEX_Vmovups_ymmm256_ymm, self.address(access, 0), ymm(whole));
         }
+        if self.a.is_wide() {
+            return self.masked_store(access, x);
+        }
         let is_run = is_run_of_bytes(access);
-        let needs_high = is_run || access.distinct_lanes() * ty.bytes() > VECTOR / 2;
+        let needs_high = is_run || access.distinct_lanes() * ty.bytes() > self.a.vector / 2;
         let high = if needs_high { xmm(self.temporary()) } else { xmm(whole) };
         if needs_high {
             emit!(self.a, X::VEX_Vextractf128_xmmm128_ymm_imm8, high, ymm(whole), 1);
@@ -85,19 +91,36 @@ impl Emitter<'_> {
             return emit!(self.a, code, self.address(access, 0), high);
         }
         for (lane, bytes) in pieces(access, ty) {
-            let (place, byte) = (self.address(access, lane), lane * ty.bytes());
-            let (half, byte) =
-                (if byte < VECTOR / 2 { xmm(whole) } else { high }, (byte % (VECTOR / 2)) as u32);
-            match (bytes, byte) {
-                _ if access.dtype == DType::Bool => {
-                    emit!(self.a, X::VEX_Vpextrb_r32m8_xmm_imm8, place, half, byte)
-                }
-                (4, 0) => emit!(self.a, X::VEX_Vmovss_m32_xmm, place, half),
-                (4, _) => emit!(self.a, X::VEX_Vextractps_rm32_xmm_imm8, place, half, byte / 4),
-                (8, 0) => emit!(self.a, X::VEX_Vmovlps_m64_xmm, place, half),
-                (8, _) => emit!(self.a, X::VEX_Vmovhps_m64_xmm, place, half),
-                _ => emit!(self.a, X::VEX_Vmovups_xmmm128_xmm, place, half),
+            let byte = lane * ty.bytes();
+            self.store_piece(
+                access,
+                lane,
+                bytes,
+                if byte < 16 { xmm(whole) } else { high },
+                byte as u32 % 16,
+            );
+        }
+    }
+
+    /// Stores `bytes` from a lane, which lie at `byte` in the 128-bit register `half`.
+    pub(super) fn store_piece(
+        &mut self,
+        access: &Access,
+        lane: usize,
+        bytes: usize,
+        half: Register,
+        byte: u32,
+    ) {
+        let place = self.address(access, lane);
+        match (bytes, byte) {
+            _ if access.dtype == DType::Bool => {
+                emit!(self.a, X::VEX_Vpextrb_r32m8_xmm_imm8, place, half, byte)
             }
+            (4, 0) => emit!(self.a, X::VEX_Vmovss_m32_xmm, place, half),
+            (4, _) => emit!(self.a, X::VEX_Vextractps_rm32_xmm_imm8, place, half, byte / 4),
+            (8, 0) => emit!(self.a, X::VEX_Vmovlps_m64_xmm, place, half),
+            (8, _) => emit!(self.a, X::VEX_Vmovhps_m64_xmm, place, half),
+            _ => emit!(self.a, X::VEX_Vmovups_xmmm128_xmm, place, half),
         }
     }
 }

@@ -225,6 +225,7 @@ impl Emitter<'_> {
             Un::Swap(bit) => match usize::from(bit) * ty.bytes() {
                 4 => emit!(self.a, X::VEX_Vpshufd_ymm_ymmm256_imm8, to, from, 0b10_11_00_01),
                 8 => emit!(self.a, X::VEX_Vpshufd_ymm_ymmm256_imm8, to, from, 0b01_00_11_10),
+                distance if self.a.is_wide() => self.swap_quarters(result, operand, distance),
                 _ => emit!(self.a, X::VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, to, from, from, 1),
             },
             Un::Spread => {
@@ -236,6 +237,7 @@ impl Emitter<'_> {
                 (_, Ty::F32) => emit!(self.a, X::VEX_Vcvtdq2ps_ymm_ymmm256, to, from),
                 (_, Ty::F64) => emit!(self.a, X::VEX_Vcvtdq2pd_ymm_xmmm128, to, low),
                 (_, Ty::I64 | Ty::Mask64) => emit!(self.a, X::VEX_Vpmovsxdq_ymm_xmmm128, to, low),
+                (_, Ty::I32 | Ty::Mask32) if self.a.is_wide() => self.keep_low_halves(result, operand),
                 (_, Ty::I32 | Ty::Mask32) => {
                     emit!(self.a, X::VEX_Vpshufd_ymm_ymmm256_imm8, to, from, 0b10_00_10_00);
                     emit!(self.a, X::VEX_Vpermq_ymm_ymmm256_imm8, to, to, 0b10_00_10_00);
@@ -290,7 +292,7 @@ impl Emitter<'_> {
         for (position, register) in [mask, a, b, usual].into_iter().enumerate() {
             emit!(self.a, X::VEX_Vmovups_ymmm256_ymm, row(position), ymm(register));
         }
-        let lanes = lanes.min(super::VECTOR / ty.bytes());
+        let lanes = lanes.min(self.a.vector / ty.bytes());
         emit!(self.a, X::Mov_r32_imm32, EAX, self.patches.number(Patch { routine, ty, lanes }) as u32);
         self.a.branch(X::Call_rel32_64, patcher);
         emit!(self.a, X::VEX_Vmovups_ymm_ymmm256, ymm(result), row(3));

@@ -7,15 +7,15 @@ use hashbrown::HashMap;
 use iced_x86::Register::{R11, R11D, RAX};
 use iced_x86::{Code as X, MemoryOperand};
 
+use super::Emitter;
 use super::address::{COUNTER, Streams};
 use super::assembler::{emit, ymm};
 use super::lifetimes::pressure;
-use super::registers::{COUNT, Source};
-use super::{Emitter, VECTOR};
+use super::registers::Source;
 use crate::loops::{For, Inst, Stmt, Un, Val};
 
-/// The most registers that a loop keeps to itself: one instruction can need all the others.
-const MOST_KEPT: usize = COUNT - 5;
+/// The most registers that one instruction needs, which a loop must not keep to itself.
+const WORKING: usize = 5;
 
 impl Emitter<'_> {
     pub(super) fn body(&mut self, body: &[Stmt]) {
@@ -109,10 +109,10 @@ impl Emitter<'_> {
         self.evict_all();
         let mut totals = Vec::new();
         for (position, (_, carry)) in repeat.carries.iter().enumerate() {
-            let total = if position < MOST_KEPT {
+            let total = if position + WORKING < self.a.registers.into() {
                 Source::Register(position as u8)
             } else {
-                Source::Memory(self.a.reserve(VECTOR))
+                Source::Memory(self.a.reserve(self.a.vector))
             };
             if let Source::Register(register) = total {
                 self.registers.promised[usize::from(register)] = Some(self.lifetimes.original(carry.next));
@@ -152,7 +152,7 @@ impl Emitter<'_> {
         let mut invariants: Vec<(Val, usize)> = uses.into_iter().collect();
         invariants.sort_unstable_by_key(|&(x, uses)| (std::cmp::Reverse(uses), x));
         let own = pressure(&self.lifetimes, &repeat.body, self.loop_start) + 1;
-        let room = MOST_KEPT.min(COUNT.saturating_sub(own)).saturating_sub(repeat.carries.len());
+        let room = usize::from(self.a.registers).saturating_sub(own.max(WORKING) + repeat.carries.len());
         for (x, _) in invariants.into_iter().take(room) {
             self.registers.pinned |= 1 << self.register(x);
         }

@@ -1,6 +1,6 @@
-//! Emits a vectorised kernel as 256-bit x86-64 code, which Cranelift cannot.
+//! Emits a vectorised kernel as 256-bit or 512-bit x86-64 code, which Cranelift cannot.
 //!
-//! It makes one pass, allocating registers as it goes. Every value is in a `ymm` register, and the
+//! It makes one pass, allocating registers as it goes. Every value is in a vector register, and the
 //! general registers hold only addresses and counters.
 //!
 //! Invariant: each lane gets the same bits as from Cranelift's code.
@@ -11,8 +11,10 @@ mod arithmetic;
 mod assembler;
 mod control;
 mod lifetimes;
+mod masked;
 mod registers;
 mod transfer;
+mod wide;
 
 use hashbrown::HashMap;
 use iced_x86::MemoryOperand;
@@ -23,11 +25,8 @@ pub(crate) use self::assembler::{ALIGNMENT, Assembled};
 use self::lifetimes::Lifetimes;
 use self::registers::Registers;
 use crate::abi::Patches;
-use crate::loops::{Code, Val};
+use crate::loops::{Code, Val, Vectors};
 use crate::program::Layout;
-
-/// The bytes in a vector.
-pub(crate) const VECTOR: usize = 32;
 
 struct Emitter<'a> {
     code: &'a Code,
@@ -48,13 +47,19 @@ struct Emitter<'a> {
 }
 
 /// The machine code of `fn(frame, task)`, which keeps `scratch` bytes on its stack.
-pub(crate) fn assemble(code: &Code, layout: &Layout, scratch: usize, patches: &mut Patches) -> Assembled {
+pub(crate) fn assemble(
+    code: &Code,
+    vectors: Vectors,
+    layout: &Layout,
+    scratch: usize,
+    patches: &mut Patches,
+) -> Assembled {
     let mut emitter = Emitter {
         code,
         layout,
         patches,
-        a: Assembler::new(scratch),
-        lifetimes: Lifetimes::of(code),
+        a: Assembler::new(vectors, scratch),
+        lifetimes: Lifetimes::of(code, vectors.bytes),
         registers: Registers::new(code.values.len()),
         streams: Streams::default(),
         counters: HashMap::new(),

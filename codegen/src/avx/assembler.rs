@@ -7,8 +7,9 @@ use hashbrown::HashMap;
 use iced_x86::Register::{EAX, R8, R9, R10, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RIP, RSI, RSP};
 use iced_x86::{Code as X, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
-use super::VECTOR;
+use super::wide::widen;
 use crate::abi::{self, PATCH_PITCH};
+use crate::loops::Vectors;
 
 pub(crate) const ALIGNMENT: usize = 64;
 /// The address that the body is assembled at. The constants lie below it.
@@ -19,6 +20,10 @@ const CALLER_SAVED: [Register; 7] = [RCX, RDX, RSI, RDI, R8, R9, R10];
 
 pub(super) fn ymm(number: u8) -> Register {
     Register::YMM0 + u32::from(number)
+}
+
+pub(super) fn zmm(number: u8) -> Register {
+    Register::ZMM0 + u32::from(number)
 }
 
 pub(super) fn xmm(number: u8) -> Register {
@@ -60,12 +65,15 @@ enum Item {
 }
 
 pub(super) struct Assembler {
+    /// The bytes in a vector. If they are 64, each instruction is widened as it is added.
+    pub vector: usize,
+    pub registers: u8,
     items: Vec<Item>,
     /// The other of the usual code and the rare code.
     elsewhere: Vec<Item>,
     labels: usize,
-    constants: Vec<[u8; VECTOR]>,
-    numbers: HashMap<[u8; VECTOR], usize>,
+    constants: Vec<[u8; ALIGNMENT]>,
+    numbers: HashMap<[u8; ALIGNMENT], usize>,
     stack: usize,
     /// Where the number of the task is kept.
     pub task: MemoryOperand,
@@ -81,9 +89,11 @@ pub(crate) struct Assembled {
 
 impl Assembler {
     /// The stack begins with `scratch` bytes.
-    pub fn new(scratch: usize) -> Self {
+    pub fn new(vectors: Vectors, scratch: usize) -> Self {
         let (items, elsewhere, constants, numbers) = Default::default();
         let mut a = Self {
+            vector: vectors.bytes,
+            registers: vectors.registers as u8,
             items,
             elsewhere,
             labels: 0,
@@ -98,7 +108,23 @@ impl Assembler {
     }
 
     pub fn push(&mut self, made: Result<Instruction, IcedError>) {
-        self.items.push(Item::Instruction(made.expect("the operands fit the instruction")));
+        let instruction = made.expect("the operands fit the instruction");
+        match self.is_wide() {
+            true => self.items.extend(widen(instruction).into_iter().map(Item::Instruction)),
+            false => self.items.push(Item::Instruction(instruction)),
+        }
+    }
+
+    pub fn is_wide(&self) -> bool {
+        self.vector > 32
+    }
+
+    /// Makes the last instruction write only the lanes in `k1`, and zero the others if it `clears`.
+    pub fn mask_last(&mut self, clears: bool) {
+        if let Some(Item::Instruction(last)) = self.items.last_mut() {
+            last.set_op_mask(Register::K1);
+            last.set_zeroing_masking(clears);
+        }
     }
 
     pub fn label(&mut self) -> Label {
@@ -122,7 +148,7 @@ impl Assembler {
 
     /// Some stack, aligned to its size up to that of a vector.
     pub fn reserve(&mut self, bytes: usize) -> MemoryOperand {
-        self.stack = self.stack.next_multiple_of(bytes.min(VECTOR)) + bytes;
+        self.stack = self.stack.next_multiple_of(bytes.min(self.vector)) + bytes;
         at(RSP, (self.stack - bytes) as i64)
     }
 
@@ -133,7 +159,7 @@ impl Assembler {
             self.constants.push(bytes);
             self.constants.len()
         });
-        at(RIP, BODY as i64 - (number * VECTOR) as i64)
+        at(RIP, BODY as i64 - (number * self.vector) as i64)
     }
 
     /// A routine that runs the patch numbered in `eax` and keeps every register, and the offset of its block.
@@ -145,18 +171,22 @@ impl Assembler {
 
     fn write_patcher(&mut self, label: Label, block: i64) {
         // With the return address, these keep the stack aligned.
-        let (pushed, vectors) = (8 * (CALLER_SAVED.len() as i64 + 1), 16 * VECTOR as i32);
-        let saved = |number: u8| at(RSP, i64::from(number) * VECTOR as i64);
+        let (pushed, vectors) =
+            (8 * (CALLER_SAVED.len() as i64 + 1), i32::from(self.registers) * self.vector as i32);
+        let pitch = self.vector as i64;
+        let saved = |number: u8| at(RSP, i64::from(number) * pitch);
         self.bind(label);
         CALLER_SAVED.into_iter().for_each(|register| emit!(self, X::Push_r64, register));
         emit!(self, X::Lea_r64_m, RDX, at(RSP, pushed + block));
         emit!(self, X::Sub_rm64_imm32, RSP, vectors);
-        (0..16).for_each(|number| emit!(self, X::VEX_Vmovups_ymmm256_ymm, saved(number), ymm(number)));
+        (0..self.registers)
+            .for_each(|number| emit!(self, X::VEX_Vmovups_ymmm256_ymm, saved(number), ymm(number)));
         self.push(Ok(Instruction::with(X::VEX_Vzeroupper)));
         emit!(self, X::Mov_r64_rm64, RSI, RAX);
         emit!(self, X::Mov_r64_rm64, RAX, at(RDI, 0));
         emit!(self, X::Call_rm64, at(RAX, abi::PATCH.into()));
-        (0..16).for_each(|number| emit!(self, X::VEX_Vmovups_ymm_ymmm256, ymm(number), saved(number)));
+        (0..self.registers)
+            .for_each(|number| emit!(self, X::VEX_Vmovups_ymm_ymmm256, ymm(number), saved(number)));
         emit!(self, X::Add_rm64_imm32, RSP, vectors);
         CALLER_SAVED.into_iter().rev().for_each(|register| emit!(self, X::Pop_r64, register));
         self.push(Ok(Instruction::with(X::Retnq)));
@@ -186,11 +216,13 @@ impl Assembler {
         let body = self.encode(BODY);
 
         self.write_prologue();
-        let pool = self.constants.len() * VECTOR;
+        let pool = self.constants.len() * self.vector;
         let header = (8 * self.items.len() + pool).next_multiple_of(ALIGNMENT);
         let mut routine = self.encode(BODY - header as u64);
         routine.bytes.resize(header - pool, 0xcc);
-        routine.bytes.extend(self.constants.iter().rev().flatten().chain(&body.bytes));
+        routine
+            .bytes
+            .extend(self.constants.iter().rev().flat_map(|bytes| &bytes[..self.vector]).chain(&body.bytes));
         routine.listing.extend(body.listing);
         routine
     }
