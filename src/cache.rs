@@ -91,7 +91,8 @@ impl Entry {
         }
         let mut outputs = SmallVec::new();
         self.program.run(&inputs, &mut outputs)?;
-        Ok(self.outputs.build(outputs.drain(..).map(seam::from_array)))
+        outputs.reverse();
+        Ok(self.outputs.build(std::iter::from_fn(|| outputs.pop().map(seam::from_array))))
     }
 
     /// A call that traces, derivatives and variables take part in.

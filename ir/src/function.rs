@@ -44,6 +44,7 @@ pub struct Node {
 
 impl Node {
     /// The values that it defines.
+    #[inline]
     pub fn results(&self) -> impl ExactSizeIterator<Item = Value> + DoubleEndedIterator + Clone + use<> {
         self.results.clone().map(Value)
     }
@@ -111,11 +112,12 @@ impl Builder {
     }
 
     /// The parameters that were declared before the first node.
-    pub fn params(&self) -> impl ExactSizeIterator<Item = Value> + Clone + use<> {
+    pub fn params(&self) -> impl ExactSizeIterator<Item = Value> + DoubleEndedIterator + Clone + use<> {
         (0..self.params as u32).map(Value)
     }
 
     /// The type of a value made so far.
+    #[inline]
     pub fn ty(&self, value: Value) -> &Type {
         &self.types[value.index()]
     }
@@ -127,14 +129,34 @@ impl Builder {
 
     /// Appends a node and returns its results.
     pub fn push(&mut self, op: Op, operands: &[Value], site: Option<Site>) -> Result<Operands> {
-        let types = operands.iter().map(|&value| self.known(value)).collect::<Result<SmallVec<[_; 4]>>>();
-        let results = types.and_then(|types| shape::infer_all(&op, &types)).map_err(|e| locate(e, site))?;
         let first = self.types.len() as u32;
-        self.types.extend(results);
-        let node = Node { op, operands: operands.into(), site, results: first..self.types.len() as u32 };
+        self.push_types(&op, operands).map_err(|error| locate(error, site))?;
+        let node = Node {
+            op,
+            operands: Operands::from_slice(operands),
+            site,
+            results: first..self.types.len() as u32,
+        };
         let results = node.results().collect();
         self.nodes.push(node);
         Ok(results)
+    }
+
+    /// Appends the types of the results of `op`.
+    #[inline]
+    fn push_types(&mut self, op: &Op, operands: &[Value]) -> Result<()> {
+        let ty = match (op, operands) {
+            (Op::Unary(_), &[x]) => shape::infer(op, &[self.known(x)?])?,
+            (Op::Binary(_), &[x, y]) => shape::infer(op, &[self.known(x)?, self.known(y)?])?,
+            _ => {
+                let types = operands.iter().map(|&value| self.known(value));
+                let results = shape::infer_all(op, &types.collect::<Result<SmallVec<[_; 4]>>>()?)?;
+                self.types.extend(results);
+                return Ok(());
+            }
+        };
+        self.types.push(ty);
+        Ok(())
     }
 
     /// Ends the function. `base` is the start of its name, and is made an identifier if it is not one.
@@ -219,21 +241,24 @@ impl Function {
     }
 
     /// The parameters.
-    pub fn params(&self) -> impl ExactSizeIterator<Item = Value> + Clone + use<> {
+    pub fn params(&self) -> impl ExactSizeIterator<Item = Value> + DoubleEndedIterator + Clone + use<> {
         self.0.body.params()
     }
 
     /// The parameters' types.
+    #[inline]
     pub fn param_types(&self) -> &[Type] {
         &self.0.body.types[..self.0.body.params]
     }
 
     /// The nodes, in program order.
+    #[inline]
     pub fn nodes(&self) -> &[Node] {
         &self.0.body.nodes
     }
 
     /// The values that it returns.
+    #[inline]
     pub fn results(&self) -> &[Value] {
         &self.0.results
     }
@@ -244,6 +269,7 @@ impl Function {
     }
 
     /// The type of one of its values.
+    #[inline]
     pub fn ty(&self, value: Value) -> &Type {
         self.0.body.ty(value)
     }

@@ -107,6 +107,7 @@ pub struct Closure {
 
 impl Closure {
     /// The types of the arguments.
+    #[inline]
     pub fn argument_types(&self) -> &[Type] {
         let all = self.function.param_types();
         &all[..all.len() - self.environment.hidden.len()]

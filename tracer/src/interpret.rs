@@ -1,13 +1,13 @@
 //! Runs a function on the eager kernels. It is how a loop runs outside `jit`.
 //!
-//! Invariant: a carry is moved from step to step, so a loop that updates one element does so in place.
+//! Invariant: a value is moved into its last use, and a carry from step to step, so a loop that updates one
+//! element does so in place.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
-use wengert_ir::{Combine, DType, ErrorKind, Function, Op, Result, Scalar, Scan, Span, Type};
-use wengert_kernels::{Array, Effects, Executable, check_assertion, eval};
+use wengert_ir::{DType, ErrorKind, Function, Op, Result, Scan, Span, Type, Value};
+use wengert_kernels::{Array, Effects, Element, Executable, check_assertion, eval, eval_borrowed};
 
-use crate::graph::{Few, walk};
 use crate::passes::{bind_sizes, branch_taken};
 
 /// A function that is run node by node.
@@ -25,82 +25,188 @@ impl Executable for Interpreted {
                 format!("`{}` needs arguments of the types {:?}", self.0.base(), self.0.param_types());
             return Err(report(ErrorKind::Shape, message).into());
         }
-        outputs.extend(call(&self.0, inputs.iter().copied().cloned(), effects)?);
+        let mut values = inputs.iter().copied().cloned().collect();
+        Frame::new(&self.0).call(&mut values, effects)?;
+        outputs.extend(values);
         Ok(())
     }
 }
 
-fn call(
-    function: &Function,
-    arguments: impl IntoIterator<Item = Array>,
-    effects: &mut dyn Effects,
-) -> Result<Few<Array>> {
-    let step = |node: &wengert_ir::Node, operands| {
-        run(&node.op, operands, effects).map_err(|e| locate(e, node.site))
-    };
-    walk(function, arguments, step).map(Into::into)
+/// Replaces the operands of `op` by its results.
+pub(crate) fn run(op: &Op, values: &mut Vec<Array>, effects: &mut dyn Effects) -> Result<()> {
+    run_in(op, &mut Vec::new(), values, effects)
+}
+
+/// Room for the values of one function, which serves each of its calls.
+struct Frame<'f> {
+    function: &'f Function,
+    /// How many times each value is used.
+    uses: Vec<u32>,
+    /// Each value, and how many of its uses are still to come.
+    slots: Vec<(u32, Option<Array>)>,
+    /// For each node that has run, a frame for each of its callees.
+    callees: Vec<Vec<Frame<'f>>>,
+}
+
+impl<'f> Frame<'f> {
+    fn new(function: &'f Function) -> Self {
+        let mut uses = vec![0; function.value_count()];
+        let all = function.nodes().iter().flat_map(|node| &node.operands).chain(function.results());
+        all.for_each(|value| uses[value.index()] += 1);
+        let callees = function.nodes().iter().map(|_| Vec::new()).collect();
+        Self { function, slots: vec![(0, None); uses.len()], uses, callees }
+    }
+
+    #[inline]
+    fn store(&mut self, places: impl DoubleEndedIterator<Item = Value>, values: &mut Vec<Array>) {
+        for place in places.rev() {
+            let uses = self.uses[place.index()];
+            self.slots[place.index()] = (uses, values.pop().filter(|_| uses > 0));
+        }
+    }
+
+    #[inline]
+    fn load(&mut self, places: &[Value], values: &mut Vec<Array>) {
+        for place in places {
+            let (uses, slot) = &mut self.slots[place.index()];
+            *uses -= 1;
+            values.push(
+                if *uses == 0 { slot.take() } else { slot.clone() }.expect("a value is made before its use"),
+            );
+        }
+    }
+
+    /// Replaces the arguments by the results.
+    fn call(&mut self, values: &mut Vec<Array>, effects: &mut dyn Effects) -> Result<()> {
+        let function = self.function;
+        self.store(function.params(), values);
+        for (position, node) in function.nodes().iter().enumerate() {
+            self.load(&node.operands, values);
+            run_in(&node.op, &mut self.callees[position], values, effects)
+                .map_err(|error| locate(error, node.site))?;
+            self.store(node.results(), values);
+        }
+        self.load(function.results(), values);
+        Ok(())
+    }
 }
 
 fn integer(scalar: &Array) -> i64 {
     scalar.element(0).cast(DType::I64).to_bits().cast_signed()
 }
 
-pub(crate) fn run(op: &Op, mut operands: Few<Array>, effects: &mut dyn Effects) -> Result<Few<Array>> {
-    let nothing = |()| Few::new();
+fn run_in<'f>(
+    op: &'f Op,
+    frames: &mut Vec<Frame<'f>>,
+    values: &mut Vec<Array>,
+    effects: &mut dyn Effects,
+) -> Result<()> {
+    let frames = move || {
+        let frames = frames;
+        if frames.is_empty() {
+            frames.extend(op.callees().into_iter().map(Frame::new));
+        }
+        frames
+    };
     match op {
-        Op::Call(callee) | Op::Checkpoint(callee) => call(callee, operands, effects),
-        Op::Custom(custom) => call(&custom.primal, operands, effects),
+        Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) => frames()[0].call(values, effects),
         Op::Switch(branches) => {
-            let index = operands.remove(0).element(0);
-            call(&branches[branch_taken(index, branches.len())], operands, effects)
+            let taken = branch_taken(values.remove(0).element(0), branches.len());
+            frames()[taken].call(values, effects)
         }
         Op::While(op) => {
-            let captures: Few<_> = operands.drain(op.body.results().len()..).collect();
-            let mut carries = operands;
-            while integer(&call(&op.test, carries.iter().chain(&captures).cloned(), effects)?[0]) != 0 {
-                carries = call(&op.body, carries.into_iter().chain(captures.iter().cloned()), effects)?;
+            let (frames, captures, mut flag) =
+                (frames(), values.split_off(op.body.results().len()), Vec::new());
+            loop {
+                flag.extend(values.iter().chain(&captures).cloned());
+                frames[0].call(&mut flag, effects)?;
+                if flag.pop().is_none_or(|flag| integer(&flag) == 0) {
+                    return Ok(());
+                }
+                values.extend_from_slice(&captures);
+                frames[1].call(values, effects)?;
             }
-            Ok(carries)
         }
-        Op::Scan(op) => scan(op, operands, effects),
+        Op::Scan(op) => scan(op, &mut frames()[0], values, effects),
         Op::WithSize(op) => {
-            let size = integer(&operands.remove(0)).max(0);
-            call(&bind_sizes(&op.body, &|name| (name == &*op.name).then(|| size.into()))?, operands, effects)
+            let size = integer(&values.remove(0)).max(0);
+            let body = bind_sizes(&op.body, &|name| (name == &*op.name).then(|| size.into()))?;
+            Frame::new(&body).call(values, effects)
         }
-        Op::Assert(assertion) => check_assertion(assertion, &operands).map(nothing),
-        Op::Print(label) => effects.print(label, &operands).map(nothing),
-        Op::Assign => effects.assign(integer(&operands[0]), operands[1].clone()).map(nothing),
-        _ => Ok(smallvec![eval(op, &mut operands)?]),
+        Op::Assert(assertion) => check_assertion(assertion, values).map(|()| values.clear()),
+        Op::Print(label) => effects.print(label, values).map(|()| values.clear()),
+        Op::Assign => effects.assign(integer(&values[0]), values[1].clone()).map(|()| values.clear()),
+        _ => {
+            let result = eval(op, values)?;
+            values.clear();
+            values.push(result);
+            Ok(())
+        }
     }
 }
 
-fn scan(op: &Scan, mut carries: Few<Array>, effects: &mut dyn Effects) -> Result<Few<Array>> {
-    let len = op.len.get()?;
-    let captures: Few<_> = carries.drain(op.carries + op.xs..).collect();
-    let xs: Few<_> = carries.drain(op.carries..).collect();
-    let empty_stack = |row: &Type| {
-        let shape = [&op.len].into_iter().chain(&row.shape).cloned().collect();
-        eval(&Op::Broadcast(shape), &mut [Array::scalar(Scalar::zero(row.dtype))])
-    };
-    let mut stacks = op.body.result_types().skip(op.carries).map(empty_stack).collect::<Result<Few<_>>>()?;
+fn scan(op: &Scan, body: &mut Frame<'_>, values: &mut Vec<Array>, effects: &mut dyn Effects) -> Result<()> {
+    let (len, captures, xs) =
+        (op.len.get()?, values.split_off(op.carries + op.xs), values.split_off(op.carries));
+    let stacks = op.body.result_types().skip(op.carries).map(|row| new_stack(len, row));
+    let mut stacks = stacks.collect::<Result<Vec<_>>>()?;
     for step in 0..len {
-        let position = if op.reverse { len - 1 - step } else { step };
-        let rows = xs.iter().map(|x| row(x, position)).collect::<Result<Few<_>>>()?;
-        carries = call(&op.body, carries.into_iter().chain(rows).chain(captures.iter().cloned()), effects)?;
-        let ys = stacks.into_iter().zip(carries.drain(op.carries..));
-        stacks = ys.map(|(stack, y)| with_row(stack, position, y)).collect::<Result<_>>()?;
+        for x in &xs {
+            values.push(row(x, if op.reverse { len - 1 - step } else { step })?);
+        }
+        values.extend_from_slice(&captures);
+        body.call(values, effects)?;
+        stacks.iter_mut().zip(values.drain(op.carries..)).try_for_each(|(stack, y)| stack.push(&y))?;
     }
-    carries.extend(stacks);
-    Ok(carries)
+    let flip = Op::Slice(Span { axis: 0, start: &op.len - 1, step: -1, len: op.len.clone() });
+    for stack in stacks {
+        let stack = stack.finish()?;
+        values.push(if op.reverse && len > 1 { eval(&flip, &mut [stack])? } else { stack });
+    }
+    Ok(())
 }
 
 fn row(x: &Array, position: usize) -> Result<Array> {
+    if x.ty().rank() == 1 {
+        return Ok(Array::scalar(x.element(position)));
+    }
     let span = Span { axis: 0, start: position.into(), step: 1, len: 1.into() };
-    eval(&Op::Reshape(x.ty().shape[1..].into()), &mut [eval(&Op::Slice(span), &mut [x.clone()])?])
+    eval(&Op::Reshape(x.ty().shape[1..].into()), &mut [eval_borrowed(&Op::Slice(span), &[x])?])
 }
 
-fn with_row(stack: Array, position: usize, row: Array) -> Result<Array> {
-    let row = eval(&Op::Reshape(stack.ty().with_len(0, 1.into()).shape), &mut [row])?;
-    let position = Array::scalar(Scalar::I64(position as i64));
-    eval(&Op::DynamicUpdate { axis: 0, combine: Combine::Replace }, &mut [stack, position, row])
+/// The rows of one result of a scan, in the order that they were made.
+trait Stack {
+    fn push(&mut self, row: &Array) -> Result<()>;
+    fn finish(self: Box<Self>) -> Result<Array>;
+}
+
+impl<T: Element> Stack for (Vec<T>, Type) {
+    fn push(&mut self, row: &Array) -> Result<()> {
+        match row.as_slice() {
+            Some(elements) => self.0.extend_from_slice(elements),
+            None => self.0.extend(row.to_vec::<T>()?),
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<Array> {
+        Array::from_vec(self.0, self.1.shape)
+    }
+}
+
+fn new_stack(len: usize, row: &Type) -> Result<Box<dyn Stack>> {
+    fn of<T: Element>(ty: Type) -> Result<Box<dyn Stack>> {
+        let mut elements = Vec::<T>::new();
+        let refused = |_| report(ErrorKind::OutOfMemory, format!("there is not enough memory for a {ty}"));
+        elements.try_reserve_exact(ty.count().get()?).map_err(refused)?;
+        Ok(Box::new((elements, ty)))
+    }
+    let ty = Type::new(row.dtype, [len.into()].iter().chain(&row.shape));
+    match row.dtype {
+        DType::F32 => of::<f32>(ty),
+        DType::F64 => of::<f64>(ty),
+        DType::I32 => of::<i32>(ty),
+        DType::I64 => of::<i64>(ty),
+        DType::Bool => of::<bool>(ty),
+    }
 }

@@ -7,9 +7,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use wengert_ir::error::report;
-use wengert_ir::{Builder, ErrorKind, Function, Op, Operands, Result, Site, Type, Value};
+use wengert_ir::{Builder, ErrorKind, Function, Op, Operands, Result, Scalar, Site, Type, Value};
 use wengert_tape::seam::{self, Content, Identity, Trace, TraceId, Traced, variable_id};
 use wengert_tape::{Tensor, Variable};
 
@@ -49,6 +49,7 @@ pub(crate) struct Draft {
     /// Every value, by its index.
     values: Vec<Value>,
     hidden: Vec<Value>,
+    literals: HashMap<Scalar, Value>,
     /// The last value given to each variable, by its id.
     assigned: HashMap<u64, Value>,
     results: Vec<Value>,
@@ -155,8 +156,15 @@ impl Draft {
     }
 
     fn push(&mut self, op: Op, operands: &[Value], site: Option<Site>) -> Result<Operands> {
+        let literal = if let (Op::Scalar(scalar), []) = (&op, operands) { Some(*scalar) } else { None };
+        if let Some(&known) = literal.and_then(|scalar| self.literals.get(&scalar)) {
+            return Ok(smallvec![known]);
+        }
         let results = self.builder.push(op, operands, site)?;
         self.values.extend(&results);
+        if let Some(scalar) = literal {
+            self.literals.insert(scalar, results[0]);
+        }
         Ok(results)
     }
 

@@ -44,9 +44,9 @@ pub fn evaluate(op: &Op, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
     let results = match record::innermost() {
         Some(recorder) => recorder.apply(op.clone(), &operands, site).map(|results| results.into_vec()),
         None => {
-            let arrays = operands.into_iter().map(seam::into_array).collect::<Result<_>>()?;
-            interpret::run(op, arrays, &mut Host)
-                .map(|results| results.into_iter().map(seam::from_array).collect())
+            let mut values = operands.into_iter().map(seam::into_array).collect::<Result<_>>()?;
+            interpret::run(op, &mut values, &mut Host)
+                .map(|()| values.into_iter().map(seam::from_array).collect())
         }
     };
     results.map_err(|error| locate(error, site))

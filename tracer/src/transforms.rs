@@ -3,6 +3,7 @@
 //! Invariant: a closure runs even if an operand has failed, since only it can tell the structure of the
 //! failed result.
 
+pub(crate) mod bounded;
 pub(crate) mod branches;
 pub(crate) mod custom;
 pub(crate) mod implicit;

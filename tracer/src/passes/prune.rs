@@ -126,6 +126,11 @@ impl Pruner {
             return Ok(done.clone());
         }
         let live = self.liveness(function, results, &[], 0);
+        let is_kept = |node: &Node| self.must_run(node) || node.results().any(|value| live[value.index()]);
+        let stays = |node: &Node| is_kept(node) && node.op.callees().is_empty();
+        if !params.iter().chain(results).any(|kept| !kept) && function.nodes().iter().all(stays) {
+            return Ok(function.clone());
+        }
         let mut graph = match params.contains(&false) {
             true => Graph::new(chosen(function.param_types(), params).cloned()),
             false => Graph::like(function),

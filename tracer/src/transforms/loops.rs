@@ -5,14 +5,14 @@ use wengert_ir::{DType, Dim, ErrorKind, Result, Type, dim};
 use wengert_tape::seam::{self, flatten};
 use wengert_tape::{Arg, Output, Tensor, Tree, tensor};
 
-use super::branches::{checkpoint_of_lists, cond_of_lists};
+use super::branches::checkpoint_of_lists;
 use super::{Returned, misfit, need_scalar, same_types, types_of};
 use crate::environment::{Environment, Hidden};
 use crate::loops::{Role, Roles};
 use crate::passes::first_results;
 use crate::record::{Body, Params, Session};
 
-const SAME_CARRIES: &str = "a step that returns carries of the types that it takes";
+pub(super) const SAME_CARRIES: &str = "a step that returns carries of the types that it takes";
 
 /// Runs `step` on a carry and each row of `xs`, and returns the last carry and the stacked outputs.
 ///
@@ -106,7 +106,7 @@ impl Scan {
         Ok((len.clone(), types))
     }
 
-    fn of_lists(
+    pub(super) fn of_lists(
         &self,
         name: &str,
         init: Vec<Tensor>,
@@ -143,7 +143,7 @@ fn with_variables(mut roles: Roles, environment: &Environment) -> Roles {
 
 /// Runs `looped` on the leaves of `init`, and puts its result together as `init` was.
 #[track_caller]
-fn over_carries<C: Tree, O: Output<Tree = C>>(
+pub(super) fn over_carries<C: Tree, O: Output<Tree = C>>(
     init: impl Arg<C>,
     looped: impl FnOnce(Vec<Tensor>, &seam::Structure, &mut Returned) -> Result<Vec<Tensor>>,
 ) -> O {
@@ -155,7 +155,8 @@ fn over_carries<C: Tree, O: Output<Tree = C>>(
 
 /// Replaces the carry by `body` of it for as long as `test` of it, a `bool` scalar, is true.
 ///
-/// Its gradient keeps what it needs of each trip on a stack that grows. [`bounded_while_loop`] needs none.
+/// Its gradient keeps what it needs of each trip on a stack that grows. [`bounded_while_loop`](crate::bounded_while_loop)
+/// needs none.
 ///
 /// ```
 /// # use {wengert_tape::*, wengert_tracer::*};
@@ -177,7 +178,7 @@ pub fn while_loop<C: Tree, O: Output<Tree = C>>(
     })
 }
 
-fn need_flag(name: &str, got: &Type) -> Result<()> {
+pub(super) fn need_flag(name: &str, got: &Type) -> Result<()> {
     need_scalar(name, "a test that returns a bool scalar", got, |dtype| dtype == DType::Bool)
 }
 
@@ -195,63 +196,6 @@ fn repeat(name: &str, init: Vec<Tensor>, test: Body<'_>, body: Body<'_>) -> Resu
     let test = first_results(&test, 1)?;
     let roles = with_variables(Roles::of(&body, init.len(), 0), &session.environment);
     session.environment.call(init, |operands| roles.repeat(&test, &body, operands))
-}
-
-/// As [`while_loop`], but it stops after `limit` trips at the latest, and its gradient takes fixed memory.
-///
-/// That is at most 64 carries for each factor of 64 in `limit`, and the trips are made once more for each.
-#[track_caller]
-pub fn bounded_while_loop<C: Tree, O: Output<Tree = C>>(
-    limit: usize,
-    init: impl Arg<C>,
-    test: impl Fn(&C) -> Tensor,
-    body: impl Fn(&C) -> O,
-) -> O {
-    const NAME: &str = "bounded_while_loop";
-    over_carries(init, |init, carried, returned| {
-        let test = |leaves: &[Tensor]| test(&carried.build(leaves.iter().cloned()));
-        bounded(NAME, limit, init, &test, &mut |leaves| returned.leaves(NAME, body(&carried.build(leaves))))
-    })
-}
-
-/// The state is the carries, the number of trips so far, and whether to make another.
-fn bounded(
-    name: &str,
-    limit: usize,
-    init: Vec<Tensor>,
-    test: &dyn Fn(&[Tensor]) -> Tensor,
-    body: Body<'_>,
-) -> Result<Vec<Tensor>> {
-    let (types, limit) = (types_of(&init)?, i64::try_from(limit).unwrap_or(i64::MAX));
-    let state = |carries: Vec<Tensor>, trips: Tensor| {
-        let holds = test(&carries);
-        need_flag(name, seam::type_of(&holds)?)?;
-        let goes_on = holds & trips.less(Dim::from(limit));
-        Ok([carries, vec![trips, goes_on]].concat())
-    };
-    let mut trip = |mut before: Vec<Tensor>| {
-        let trips = before.split_off(types.len()).swap_remove(0);
-        let next = body(before)?;
-        same_types(name, SAME_CARRIES, &types, &types_of(&next)?)?;
-        state(next, trips + 1)
-    };
-    let mut last = guarded_trips(name, limit, state(init, tensor(0_i64))?, &mut trip)?;
-    last.truncate(types.len());
-    Ok(last)
-}
-
-/// Makes at least `count` trips, each only if the last of the state is true. Idle ones are skipped in blocks.
-fn guarded_trips(name: &str, count: i64, state: Vec<Tensor>, trip: Body<'_>) -> Result<Vec<Tensor>> {
-    const MAX_STEPS: i64 = 64;
-    let block = MAX_STEPS.pow((count - 1).max(1).ilog(MAX_STEPS));
-    let steps = count / block + i64::from(count % block > 0);
-    Scan::new().steps(steps).of_lists(name, state, Vec::new(), &mut |state| {
-        cond_of_lists(&state[state.len() - 1], &mut |goes_on| match (goes_on, block) {
-            (false, _) => Ok(state.clone()),
-            (true, 1) => trip(state.clone()),
-            (true, _) => guarded_trips(name, block, state.clone(), trip),
-        })
-    })
 }
 
 /// The number of trips of a [`for_loop`]: a number, a [`Dim`], or an integer scalar tensor.
