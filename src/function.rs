@@ -9,10 +9,10 @@ use std::sync::Arc;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{ErrorKind, names};
 use wengert_tape::seam::{self, Structure, flatten};
-use wengert_tape::{Arg, Output, Result, Tensor, Tree};
+use wengert_tape::{Arg, Output, Result, Tensor, Tree, Variable};
 use wengert_tracer::passes::{self, Pass};
 use wengert_tracer::rewrite::graph_of;
-use wengert_tracer::{Closure, sizes};
+use wengert_tracer::{Closure, Hidden, sizes};
 
 use crate::cache::Cache;
 use crate::jit::stage_tree;
@@ -104,6 +104,13 @@ impl<I, O> Function<I, O> {
     /// Whether it asserts, prints or assigns, itself or through a call.
     pub fn has_effects(&self) -> bool {
         self.definition.closure.function.has_effects()
+    }
+
+    /// The variables that it reads or assigns, itself or through a call.
+    pub fn variables(&self) -> Vec<Variable> {
+        let read =
+            |hidden: &Hidden| if let Hidden::Read(variable) = hidden { Some(variable.clone()) } else { None };
+        self.definition.closure.environment.hidden.iter().filter_map(read).collect()
     }
 
     /// A name for each leaf of its argument.

@@ -50,4 +50,10 @@ pub mod __derive {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/passes.md")]
+    struct Passes;
+    #[doc = include_str!("../docs/tracing.md")]
+    struct Tracing;
+    #[doc = include_str!("../docs/transforms.md")]
+    struct Transforms;
 }

@@ -3,7 +3,7 @@
 use wengert::prelude::*;
 use wengert::{ErrorKind, Result, bounded_while_loop, ensure};
 
-use crate::common::{assert_close, both_ways, check, failure, slopes, value, values};
+use crate::common::{assert_close, both_ways, check, failure, on_small_stack, slopes, value, values};
 
 pub fn root_or_negation(x: &Tensor) -> Tensor {
     cond(&x.greater(0.0), || x.sqrt(), || -x)
@@ -45,6 +45,39 @@ fn a_value_that_only_the_untaken_branch_uses_has_no_derivative() {
     };
     assert_derivatives(f, -4.0, &[4.0, -1.0, 0.0]);
     assert_derivatives(|x| cond(&x.greater(0.0), || x.clone(), || tensor(0.0)).sqrt(), -4.0, &[0.0, 0.0]);
+}
+
+#[test]
+fn a_branch_that_no_step_takes_has_no_derivative() {
+    let f = |x: &Tensor| {
+        let root = x.sqrt();
+        for_loop(2, x, |_, y| cond(&y.greater(0.0), || y * &root, || y * 2.0))
+    };
+    assert_derivatives(f, -4.0, &[-16.0, 4.0, 0.0]);
+}
+
+#[test]
+fn a_recursion_through_a_branch_is_an_error() {
+    fn fibonacci(n: &Tensor) -> Tensor {
+        cond(&n.less(2), || n.clone(), || fibonacci(&(n - 1)) + fibonacci(&(n - 2)))
+    }
+    on_small_stack(|| {
+        assert_eq!(failure(&fibonacci(&tensor(5))), ErrorKind::Unsupported);
+        assert_eq!(jit(fibonacci).call(tensor(5)).unwrap_err().kind(), ErrorKind::Unsupported);
+        both_ways(root_or_negation, &tensor(4.0), &[2.0]);
+    });
+}
+
+#[test]
+fn loops_nest_deeply() {
+    fn nest(depth: usize, x: &Tensor, y: &Tensor) -> Tensor {
+        if depth == 0 {
+            x * y
+        } else {
+            for_loop(1, y, |_, y| cond(&y.greater(0.0), || nest(depth - 1, x, y), || -y))
+        }
+    }
+    on_small_stack(|| both_ways(grad(|x| nest(20, x, x)), &tensor(3.0), &[6.0]));
 }
 
 #[test]
@@ -148,8 +181,7 @@ fn a_loop_may_make_no_trip() {
 
 #[test]
 fn a_bounded_loop_stops_at_its_test_or_its_limit() {
-    for (limit, trips) in
-        [(1, 1), (64, 64), (65, 65), (199, 199), (200, 200), (5000, 200), (usize::MAX >> 34, 200)]
+    for (limit, trips) in [(1, 1), (64, 64), (65, 65), (199, 199), (200, 200), (5000, 200), (usize::MAX, 200)]
     {
         let f = |x: &Tensor| {
             bounded_while_loop(limit, (tensor(0), x), |(i, _)| i.less(200), |(i, y)| (i + 1, y * x)).1
@@ -200,6 +232,23 @@ fn a_loop_updates_a_carried_array() {
     for guarded in [false, true] {
         both_ways(grad(|x| chained(x, guarded).square().sum()), &x, &values(&grad(unrolled)(&x)));
     }
+}
+
+#[test]
+fn a_bounded_loop_seldom_copies_an_array_that_it_updates() {
+    let f = |x: &Tensor| {
+        let step = |(i, x): &(Tensor, Tensor)| {
+            (i + 1, x.dynamic_update(i + 1, &(x.dynamic_slice(i, 1, 0) * -1.0), 0))
+        };
+        bounded_while_loop(900, (tensor(0), x), |(i, _)| i.less(298), step).1.sum()
+    };
+    let x = zeros(300, DType::F64);
+    both_ways(grad(f), &x, &[&[1.0][..], &[0.0; 298], &[1.0]].concat());
+    let slope = trace("slope", grad(f), &x).unwrap().to_string();
+    assert!(
+        slope.contains("len=3 ") && slope.contains("len=300 ") && !slope.contains("[300, 300]"),
+        "{slope}"
+    );
 }
 
 #[test]

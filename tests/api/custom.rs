@@ -143,7 +143,7 @@ fn a_fixed_point_may_be_a_tree() {
     // u = a·v + 1 and v = u / 2 meet at u = 2 / (2 − a).
     let f = |a: &Tensor| {
         let step = |(u, v): &(Tensor, Tensor)| (a * v.sum() + 1.0, u.flatten() / 2.0);
-        implicit_fixed_point(&for_loop(200, (tensor(0.0), tensor([0.0])), |_, x| step(x)), step).0
+        implicit_fixed_point(for_loop(200, (tensor(0.0), tensor([0.0])), |_, x| step(x)), step).0
     };
     assert_survives(f, 1, 1.0, 2.0);
 }

@@ -137,6 +137,7 @@ fn effects_reach_through_calls_whose_results_are_dropped() {
     let mid = trace("mid", |(): &()| inner.call(()).and_then(|_| inner.call(())), ()).unwrap();
     let outer = trace("outer", |(): &()| mid.call(()).map(drop), ()).unwrap();
     outer.call(()).unwrap();
+    assert_eq!(outer.variables(), std::slice::from_ref(&counter));
     assert_eq!(value(&counter.read()), 2.0);
     assert_eq!(value(&mid.call(()).unwrap()), 4.0);
     check("trace_of_nested_calls", outer);

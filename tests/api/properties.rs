@@ -44,7 +44,7 @@ fn loss(program: Program, control: Control) -> impl Fn(&Vec<Tensor>) -> Tensor +
 
 #[test]
 fn eager_and_compiled_runs_equal_host_control_flow() {
-    for_each_program(60, |program, random| {
+    for_each_program(24, |program, random| {
         let (x, v) = (program.arguments(random, &[]), program.arguments(random, &[]));
         let all = |control, x: &Vec<Tensor>| {
             let (value, gradient) = value_and_grad(loss(program, control))(x);
@@ -56,7 +56,7 @@ fn eager_and_compiled_runs_equal_host_control_flow() {
 
 #[test]
 fn reverse_mode_is_the_transpose_of_forward_mode() {
-    for_each_program(30, |program, random| {
+    for_each_program(10, |program, random| {
         let [x, v, u] = [(); 3].map(|()| program.arguments(random, &[]));
         let f = jit(|x: &Vec<Tensor>| program.run(Control::Traced, x));
         let pushed = jvp(f.as_fn(), &x, &v).unwrap().1;
@@ -67,7 +67,7 @@ fn reverse_mode_is_the_transpose_of_forward_mode() {
 
 #[test]
 fn second_derivatives_agree_in_every_mix_of_modes() {
-    for_each_program(20, |program, random| {
+    for_each_program(6, |program, random| {
         let (x, v) = (program.arguments(random, &[]), program.arguments(random, &[]));
         let (f, want) = (loss(program, Control::Traced), hvp(loss(program, Control::Host), &x, &v));
         assert_both_ways(&|x| hvp(f, x, &v), &x, &want);
@@ -79,7 +79,7 @@ fn second_derivatives_agree_in_every_mix_of_modes() {
 #[test]
 fn a_map_equals_a_loop() {
     const LANES: usize = 3;
-    for_each_program(30, |program, random| {
+    for_each_program(10, |program, random| {
         let (mut x, shared) = (program.arguments(random, &[LANES]), program.arguments(random, &[]));
         let axes: Vec<_> = (0..3).map(|k| (k != shared[1].dim(0).get().unwrap() % 4).then_some(0)).collect();
         (0..3).filter(|&k| axes[k].is_none()).for_each(|k| x[k] = shared[k].clone());

@@ -107,7 +107,8 @@ pub fn forward(function: &Function, tangents: &[Flow]) -> Result<Derived> {
 /// `(params…, the results' cotangents that are present…, the sums that are present…) -> (cotangents…)`.
 ///
 /// It computes again what it needs of `function`, without its effects. There is a cotangent for each
-/// parameter, which includes that parameter's sum so far. `sums` may be empty.
+/// parameter, which includes that parameter's sum so far. Its flow is `Zero` if it adds nothing to that.
+/// `sums` may be empty.
 pub fn backward(function: &Function, wanted: &[bool], cotangents: &[Flow], sums: &[Flow]) -> Result<Derived> {
     let (params, given, summed) = (function.param_types(), present(cotangents), present(sums));
     let pure = prune(function, &given, Effects::Drop)?;
@@ -122,6 +123,12 @@ pub fn backward(function: &Function, wanted: &[bool], cotangents: &[Flow], sums:
         flows = Flow::of(&found);
         Ok(dense(found, params).collect())
     })?;
+    let sum_params = function.params().skip(params.len() + cotangents.len());
+    for (k, sum) in chosen(0.., &summed).zip(sum_params) {
+        if function.results()[k] == sum {
+            flows[k] = Flow::Zero;
+        }
+    }
     Ok(Derived { function, flows })
 }
 

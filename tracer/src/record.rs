@@ -3,13 +3,15 @@
 //! Invariant: nodes are kept in program order, so effects need no edges to order them.
 //! Invariant: a value of a trace that has ended is refused, and never mistaken for another.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use hashbrown::HashMap;
 use smallvec::{SmallVec, smallvec};
 use wengert_ir::error::report;
-use wengert_ir::{Builder, ErrorKind, Function, Op, Operands, Result, Scalar, Site, Type, Value};
+use wengert_ir::{
+    Builder, ErrorKind, Function, MAX_NESTING, Op, Operands, Result, Scalar, Site, Type, Value,
+};
 use wengert_tape::seam::{self, Content, Identity, Trace, TraceId, Traced, variable_id};
 use wengert_tape::{Tensor, Variable};
 
@@ -21,6 +23,21 @@ pub type Body<'a> = &'a mut dyn FnMut(Vec<Tensor>) -> Result<Vec<Tensor>>;
 thread_local! {
     /// The open traces, outermost first.
     static OPEN: RefCell<Vec<Rc<Recorder>>> = const { RefCell::new(Vec::new()) };
+    /// Whether the open traces have nested too deeply. None starts until they have all ended, since a
+    /// closure that calls itself twice would otherwise go on for ever.
+    static TOO_DEEP: Cell<bool> = const { Cell::new(false) };
+}
+
+fn check_depth() -> Result<()> {
+    // A derivative opens traces of its own, around those of the function.
+    let depth = OPEN.with_borrow(Vec::len);
+    TOO_DEEP.set(depth > 0 && (TOO_DEEP.get() || depth >= 2 * MAX_NESTING));
+    if !TOO_DEEP.get() {
+        return Ok(());
+    }
+    let message = format!("calls, branches and loops are nested more than {MAX_NESTING} deep");
+    let help = "tracing visits every branch, so it cannot end a recursion: use `while_loop`";
+    Err(report(ErrorKind::Unsupported, message).help(help).into())
 }
 
 /// The trace that receives this thread's ops.
@@ -110,6 +127,7 @@ impl Session {
                 drop(OPEN.with_borrow_mut(Vec::pop));
             }
         }
+        check_depth()?;
         let id = TraceId::fresh();
         let builder = Builder::new(params.types.iter().flatten().cloned());
         let draft = Draft { values: builder.params().collect(), builder, ..Draft::default() };
@@ -123,7 +141,7 @@ impl Session {
         let results = seam::in_trace(id, recorder.clone(), || body(arguments));
         let mut draft;
         (draft, *self) = recorder.state.take();
-        params.types?;
+        params.types.and(check_depth())?;
         draft.results =
             results?.iter().map(|result| draft.value_of(id, self, result)).collect::<Result<_>>()?;
         Ok(draft)

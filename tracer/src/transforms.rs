@@ -33,12 +33,17 @@ impl Returned {
         }
     }
 
+    /// A closure that has given no tree has given an error, or was nested too deeply to be run.
+    fn structure(&self) -> Structure {
+        self.0.clone().unwrap_or_default()
+    }
+
     /// What the transform returns.
     fn deliver<O: Output>(&self, site: Site, leaves: Result<Vec<Tensor>>) -> O {
-        let structure = || self.0.as_ref().expect("a closure that returns no `Result` has returned a tree");
+        let structure = self.structure();
         match leaves {
-            Ok(leaves) => O::from_tree(structure().build(leaves)),
-            Err(error) => O::from_error(locate(error, site), |error| structure().failed(&error)),
+            Ok(leaves) => O::from_tree(structure.build(leaves)),
+            Err(error) => O::from_error(locate(error, site), |error| structure.failed(&error)),
         }
     }
 }

@@ -49,7 +49,8 @@ pub(super) fn transpose(
         }
         op => (op, operands.to_vec()),
     };
-    let operands = operands.into_iter().chain(derive::values(cotangents)).chain(derive::values(sums));
+    let operands = operands.into_iter().chain(derive::values(cotangents)).chain(derive::values(sums.clone()));
     let results = replay::apply(&op, operands.collect())?;
-    Ok([vec![None; skipped], derive::deltas(&flows, &mut results.into_iter())].concat())
+    let found = [vec![None; skipped], derive::deltas(&flows, &mut results.into_iter())].concat();
+    Ok(found.into_iter().zip(sums).map(|(found, sum)| found.or(sum)).collect())
 }

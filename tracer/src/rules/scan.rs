@@ -12,7 +12,7 @@ use super::Deltas;
 use super::residuals::{self, Split};
 use crate::derive::{self, Derived, Flow, present};
 use crate::flow::dependents;
-use crate::graph::{chosen, count};
+use crate::graph::chosen;
 use crate::loops::{Role, Roles};
 
 /// Derives a body until the flows of its carries hold for every step.
@@ -83,7 +83,7 @@ pub(super) fn transpose(
         .zip(&wanted[..carries])
         .filter(|(_, wanted)| !**wanted)
         .for_each(|(d, _)| *d = None);
-    let (earlier, mut given) = (Flow::of(&sums), Flow::of(&cotangents));
+    let mut given = Flow::of(&cotangents);
     let summed: Vec<Flow> = (0..wanted.len())
         .map(|k| if k >= captures && wanted[k] { Flow::Plain } else { Flow::Zero })
         .collect();
@@ -102,7 +102,8 @@ pub(super) fn transpose(
     let role = |&role: &Role| if role == Role::Row { Role::Row } else { Role::Captured };
     let mut params: Vec<Role> = chosen(&own.params, &kept).map(role).collect();
     params.extend(chosen(&own.results, &present(&given)));
-    params.extend(vec![Role::Carried; count(&present(&summed))]);
+    let role = |&flow: &Flow| if flow == Flow::Zero { Role::Captured } else { Role::Carried };
+    params.extend(chosen(&derived.flows, &present(&summed)).map(role));
     params.extend(vec![Role::Row; stacks.len()]);
     let role = |&role: &Role| if role == Role::Row { Role::Row } else { Role::Carried };
     let results = chosen(&own.params, &present(&derived.flows)).map(role).collect();
@@ -111,19 +112,16 @@ pub(super) fn transpose(
     let row_cotangents = cotangents.split_off(carries);
     arguments.extend(conformed(cotangents, &given, operands)?);
     arguments.extend(derive::values(row_cotangents));
-    arguments.extend(conformed(sums, &summed, operands)?);
+    arguments.extend(conformed(sums.clone(), &summed, operands)?);
     arguments.extend(stacks);
     let results = Roles { params, results }.scan(&step, &op.len, !op.reverse, arguments)?;
 
     let mut found = derive::deltas(&derived.flows, &mut results.into_iter());
     let may_not_run = dim::number(&op.len).is_none_or(|len| len == 0);
-    let sum_params =
-        derived.function.params().skip(derived.function.params().len() - count(&present(&summed)));
-    for (k, sum_param) in chosen(0.., &present(&summed)).zip(sum_params) {
-        if derived.function.results()[k] == sum_param && earlier[k] == Flow::Zero {
-            found[k] = None;
-        } else if let Some(sum) = &mut found[k] {
-            sum.masked |= earlier[k] == Flow::Masked || (may_not_run && earlier[k] == Flow::Zero);
+    for (found, earlier) in found.iter_mut().zip(sums).skip(captures) {
+        match found {
+            Some(sum) => sum.masked |= may_not_run || earlier.is_some_and(|earlier| earlier.masked),
+            None => *found = earlier,
         }
     }
     Ok(found)

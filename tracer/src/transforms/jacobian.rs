@@ -173,8 +173,7 @@ fn of_trees<I: Tree, O: Output<Tree: Nested>>(
     let mut body = |leaves| returned.leaves("jacobian", f(&inputs.build(leaves)));
     let rows = seam::at(site, || of_lists(mode, leaves, &mut body)).map_err(|error| locate(error, site));
     let nest = |blocks: &mut dyn FnMut() -> I| {
-        let outputs = returned.0.as_ref().expect("a closure that returns no `Result` has returned a tree");
-        outputs.build::<O::Tree>(std::iter::repeat(leaves_ignored())).nest(blocks)
+        returned.structure().build::<O::Tree>(std::iter::repeat(leaves_ignored())).nest(blocks)
     };
     let found = rows.map(|rows| {
         let mut blocks = rows.into_iter().flatten();

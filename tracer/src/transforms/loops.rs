@@ -244,10 +244,12 @@ pub fn for_loop<C: Tree, O: Output<Tree = C>>(
     })
 }
 
+type CountedBody<'a> = &'a mut dyn FnMut(&Tensor, Vec<Tensor>) -> Result<Vec<Tensor>>;
+
 fn counted(
     trips: std::result::Result<Dim, Tensor>,
     mut state: Vec<Tensor>,
-    body: &mut dyn FnMut(&Tensor, Vec<Tensor>) -> Result<Vec<Tensor>>,
+    body: CountedBody<'_>,
 ) -> Result<Vec<Tensor>> {
     let carries = state.len();
     state.push(tensor(0_i64));

@@ -143,11 +143,10 @@ fn examples(arguments: &[Tensor], axes: Axes) -> Result<(Dim, Vec<Option<usize>>
     Ok((size, positions, types))
 }
 
-fn mapped(
-    arguments: Vec<Tensor>,
-    axes: Axes,
-    body: &mut dyn FnMut(Vec<Tensor>, &mut Axes) -> Result<Vec<Tensor>>,
-) -> Result<Vec<Tensor>> {
+/// A closure of one example, which also tells the axes of its results.
+type MappedBody<'a> = &'a mut dyn FnMut(Vec<Tensor>, &mut Axes) -> Result<Vec<Tensor>>;
+
+fn mapped(arguments: Vec<Tensor>, axes: Axes, body: MappedBody<'_>) -> Result<Vec<Tensor>> {
     let (examples, mut result_axes) = (examples(&arguments, axes), Ok(Vec::new()));
     let params = Params::new(arguments.len(), examples.clone().map(|(_, _, types)| types));
     let closure = stage("mapped", params, &mut |example| body(example, &mut result_axes))?;
