@@ -19,7 +19,7 @@ use crate::program::Program;
 /// use wengert::prelude::*;
 ///
 /// let softmax = jit(|x: &Tensor| x.softmax(-1));
-/// let profile = softmax.profile(&ones([64, 1000]), 10)?;
+/// let profile = softmax.profile(&ones([64, 1000], DType::F64), 10)?;
 /// assert_eq!(profile.kernels().len(), 1);
 /// println!("{profile}");
 /// # Ok::<(), wengert::Error>(())

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bound;
 mod common;
+mod compiler;
 mod control;
 mod custom;
 mod forward;

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 use wengert_ir::{AxisSet, DType, Reduction};
 
 use super::reads::{COMPUTED, Read, Reads};
-use super::storage::{MOST_UNROLLED, SHORT_AXIS, Seams, Storage, in_registers, is_ragged};
+use super::storage::{MOST_UNROLLED, Seams, Storage, in_registers, is_ragged};
 use crate::affine::Affine;
-use crate::graph::{Extents, Id, Kind, Region, count, flat, identity};
+use crate::graph::{Extents, Id, Kind, Region, SHORT_AXIS, count, flat, identity};
 
 /// A running `f32` total of more terms than this drifts, so it is kept as an `f64`.
 const LONGEST_RUN: usize = 2048;

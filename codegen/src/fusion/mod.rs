@@ -21,7 +21,7 @@ pub(crate) use self::print::describe;
 pub(crate) use self::reads::reads_from;
 pub(crate) use self::schedule::BLOCK_ROWS;
 pub(crate) use self::storage::in_registers;
-use crate::graph::{Id, Region};
+use crate::graph::{Id, Region, flat, identity};
 
 /// How one region runs.
 pub(crate) struct Plan {
@@ -59,6 +59,13 @@ pub(crate) enum Item {
 }
 
 impl Item {
+    /// Whether two members are directly within the same loop.
+    fn are_siblings(items: &[Self], pair: [usize; 2]) -> bool {
+        pair.iter()
+            .all(|wanted| items.iter().any(|item| matches!(item, Self::Member(member) if member == wanted)))
+            || items.iter().any(|item| matches!(item, Self::Loop(inner) if Self::are_siblings(inner, pair)))
+    }
+
     /// Adds the members within `items`, at any depth, to `found`.
     pub fn members(items: &[Self], found: &mut Vec<usize>) {
         for item in items {
@@ -67,6 +74,26 @@ impl Item {
                 Self::Loop(inner) => Self::members(inner, found),
             }
         }
+    }
+}
+
+impl Kernel {
+    /// Whether `result` can be written over `source`, provided that each step stores last.
+    pub fn may_overwrite(&self, result: Id, source: Id) -> bool {
+        let mut order = Vec::new();
+        Item::members(&self.nest, &mut order);
+        let Some(turn) = order.iter().position(|&member| self.members[member].node == result) else {
+            return false;
+        };
+        let writer = &self.members[order[turn]];
+        let own = flat(&identity(&writer.domain), &writer.domain);
+        let is_safe = |(position, &member): (usize, &usize)| {
+            let reader = &self.members[member];
+            let is_in_step = (&reader.domain, &reader.loops) == (&writer.domain, &writer.loops)
+                && (position <= turn || Item::are_siblings(&self.nest, [member, order[turn]]));
+            reader.reads.iter().all(|read| read.source != source || (is_in_step && read.address == own))
+        };
+        writer.reduced.is_empty() && order.iter().enumerate().all(is_safe)
     }
 }
 

@@ -7,10 +7,8 @@ use smallvec::SmallVec;
 use wengert_ir::error::report;
 use wengert_ir::{AxisSet, Binary, ErrorKind, Result, Unary};
 
-use crate::graph::{Id, Kind, Map, Node, Region, View};
+use crate::graph::{Id, Kind, Map, Node, Region, SHORT_AXIS, View};
 
-/// An axis this short is unrolled, so that the loop around it can be the vectorised one.
-pub(super) const SHORT_AXIS: usize = 4;
 /// The most copies of a loop body that unrolling short axes may make.
 pub(super) const MOST_UNROLLED: usize = 16;
 /// A tensor with this few elements lives in registers, whatever its shape.

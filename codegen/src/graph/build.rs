@@ -14,6 +14,8 @@ pub(super) struct Graph {
     pub region: Region,
     /// The user's line for the nodes being added.
     pub site: Option<Site>,
+    /// The packed copy of each view that has one.
+    pub copies: hashbrown::HashMap<(Id, View, Extents), Id>,
 }
 
 impl std::ops::Index<Id> for Graph {
@@ -120,7 +122,8 @@ impl Graph {
     }
 
     pub fn map(&mut self, map: Map, operands: &[Id], dtype: DType, shape: &[usize]) -> Id {
-        let operands: SmallVec<[Id; 3]> = operands.iter().map(|&x| self.broadcast(x, shape)).collect();
+        let mut operands: SmallVec<[Id; 3]> = operands.iter().map(|&x| self.broadcast(x, shape)).collect();
+        operands.iter_mut().for_each(|x| *x = self.packed(*x));
         self.add(Kind::Map(map), &operands, dtype, shape)
     }
 
@@ -160,6 +163,13 @@ impl Graph {
     }
 
     pub fn reduce(&mut self, kind: Reduction, x: Id, axes: AxisSet) -> Id {
+        if let Some(turned) = self.turned_terms(x, axes) {
+            return self.folded(kind, turned, [self[x].shape.len() - 2].into_iter().collect());
+        }
+        self.folded(kind, x, axes)
+    }
+
+    fn folded(&mut self, kind: Reduction, x: Id, axes: AxisSet) -> Id {
         let (from, dtype) = (self.shape(x), self[x].dtype);
         let shape: Extents =
             (0..from.len()).filter(|&axis| !axes.contains(axis)).map(|axis| from[axis]).collect();

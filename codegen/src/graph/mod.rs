@@ -7,6 +7,7 @@
 
 mod build;
 mod control;
+mod layout;
 mod legalise;
 mod tidy;
 
@@ -22,6 +23,9 @@ use crate::affine::{Affine, Index, row_major};
 
 /// The extent of a first axis whose length is known only at run time.
 pub(crate) const DYNAMIC: usize = usize::MAX;
+
+/// An axis this short is unrolled, so that the loop around it can be the vectorised one.
+pub(crate) const SHORT_AXIS: usize = 4;
 
 pub(crate) type Extents = SmallVec<[usize; 4]>;
 

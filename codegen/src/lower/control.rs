@@ -68,7 +68,7 @@ impl Lowerer {
         self.b.open();
         let current = homes(self);
         params.splice(..carried.len(), current.iter().map(|home| Home { is_owned: false, ..home.clone() }));
-        let mut inner = self.region(&repeat.test, &params)?;
+        let mut inner = self.region(&repeat.test, &params, &[])?;
         let goes_on = self.registers(&mut inner, repeat.test.results[0])[0];
         self.b.open();
         params.splice(..carried.len(), current.iter().cloned());
@@ -128,7 +128,7 @@ impl Lowerer {
     /// Lowers a region so that each result ends up in its target, and returns those that have none.
     fn body(&mut self, region: &Region, params: &[Home], targets: &[Option<Buffer>]) -> Result<Vec<Val>> {
         let start = self.memory.tick();
-        let mut scope = self.region(region, params)?;
+        let mut scope = self.region(region, params, targets)?;
         let (mut registers, mut moves) = (Vec::new(), Vec::new());
         for (&result, &target) in region.results.iter().zip(targets) {
             match target {

@@ -74,9 +74,10 @@ impl Layout {
 }
 
 /// Lowers `kernel`. `outside` gives the buffer of each node that it reads, or writes for others.
+/// The members that are `in_place` overwrite what it reads.
 pub(super) fn lower(
     (region, stored): (&Region, &[bool]),
-    kernel: &Kernel,
+    (kernel, in_place): (&Kernel, &[Id]),
     partition: Partition,
     outside: &dyn Fn(Id) -> Buffer,
     memory: &mut Memory,
@@ -137,6 +138,8 @@ pub(super) fn lower(
         task,
         partition,
         counters: Vec::new(),
+        in_place,
+        delayed: Vec::new(),
     };
     writer.repeat(&kernel.nest);
     let layouts = writer.e.sources.members;
@@ -238,6 +241,9 @@ struct Writer<'a, 'b> {
     task: Val,
     partition: Partition,
     counters: Vec<Val>,
+    in_place: &'a [Id],
+    /// Their stores, which wait for the end of the step.
+    delayed: Vec<(Access, Val)>,
 }
 
 /// A running total in a register.
@@ -342,6 +348,7 @@ impl Writer<'_, '_> {
                 &Item::Member(position) => self.member(position, totals),
             }
         }
+        self.delayed.drain(..).for_each(|(target, value)| self.e.b.store(target, value));
         self.counters.pop();
         self.e.starts.pop();
         let body = self.e.b.close();
@@ -379,7 +386,10 @@ impl Writer<'_, '_> {
             if !accumulates {
                 self.e.known.insert((member.node, result), value);
             }
-            self.e.b.store(target, value);
+            match self.in_place.contains(&member.node) {
+                true => self.delayed.push((target, value)),
+                false => self.e.b.store(target, value),
+            }
         });
     }
 }

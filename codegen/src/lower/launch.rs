@@ -31,6 +31,13 @@ impl Lowerer {
         self.memory.touch(target);
     }
 
+    /// The buffer of the carry that `id` is the next value of, if this kernel can write it there.
+    fn former_self(scope: &Scope<'_>, step: &Step, id: Id) -> Option<Buffer> {
+        let (Work::Kernel(kernel), &target) = (&step.work, scope.targets.get(&id)?) else { return None };
+        let &carry = step.reads.iter().find(|source| scope.homes[source.index()].buffer == Some(target))?;
+        (Self::is_expendable(scope, carry) && kernel.may_overwrite(id, carry)).then_some(target)
+    }
+
     /// Runs a kernel, a product, or a pipeline of them.
     pub(super) fn launch(&mut self, scope: &mut Scope<'_>, step: &Step) {
         let region = scope.region;
@@ -49,10 +56,16 @@ impl Lowerer {
             }
         }
         step.reads.iter().for_each(|&source| _ = self.buffer(scope, source));
+        let mut in_place = Vec::new();
         for &id in &written {
-            let is_update = matches!(region[id].kind, Kind::Update(_));
-            let buffer =
-                if is_update { self.target(scope, id) } else { self.memory.temporary(region[id].bytes()) };
+            let buffer = match (&region[id].kind, Self::former_self(scope, step, id)) {
+                (Kind::Update(_), _) => self.target(scope, id),
+                (_, Some(carry)) => {
+                    in_place.push(id);
+                    carry
+                }
+                (_, None) => self.memory.temporary(region[id].bytes()),
+            };
             scope.homes[id.index()] = Home::owned(buffer);
         }
 
@@ -76,7 +89,7 @@ impl Lowerer {
             };
             let lowered = kernel::lower(
                 (region, &scope.stored),
-                fused,
+                (fused, &in_place),
                 partition,
                 &buffer,
                 &mut self.memory,

@@ -38,7 +38,7 @@ pub(crate) fn lower(region: &Region, inputs: usize, fuses: bool) -> Result<Progr
     };
     let params: Vec<Home> =
         (0..inputs).map(|slot| Home::lent(lowerer.memory.at(Place::Slot(slot)))).collect();
-    let mut scope = lowerer.region(region, &params)?;
+    let mut scope = lowerer.region(region, &params, &[])?;
     for (position, &result) in region.results.iter().enumerate() {
         let (place, home) = (Place::Slot(inputs + position), &scope.homes[result.index()]);
         if !home.buffer.is_some_and(|buffer| lowerer.memory.try_place(buffer, place)) {
@@ -95,6 +95,8 @@ struct Scope<'a> {
     homes: Vec<Home>,
     /// For each node, how many steps and results have yet to read it.
     readers: Vec<u32>,
+    /// The buffers that results will be needed in.
+    targets: hashbrown::HashMap<Id, Buffer>,
     /// The results of each loop and switch.
     results: hashbrown::HashMap<Id, Vec<Home>>,
 }
@@ -142,7 +144,13 @@ fn store_all(b: &mut Builder, node: &Node, registers: &[Val], buffer: Buffer) {
 }
 
 impl Lowerer {
-    fn region<'a>(&mut self, region: &'a Region, params: &[Home]) -> Result<Scope<'a>> {
+    /// Lowers a region, whose results may have `targets` that they will be needed in.
+    fn region<'a>(
+        &mut self,
+        region: &'a Region,
+        params: &[Home],
+        targets: &[Option<Buffer>],
+    ) -> Result<Scope<'a>> {
         let (plan, count) = (plan(region)?, region.nodes.len());
         let mut readers = vec![0; count];
         plan.steps
@@ -151,8 +159,16 @@ impl Lowerer {
             .chain(&region.results)
             .for_each(|id| readers[id.index()] += 1);
         let homes = vec![Home::default(); count];
-        let mut scope =
-            Scope { region, stored: plan.stored, homes, readers, results: hashbrown::HashMap::new() };
+        let targets =
+            region.results.iter().zip(targets).filter_map(|(&id, target)| Some((id, (*target)?))).collect();
+        let mut scope = Scope {
+            region,
+            stored: plan.stored,
+            homes,
+            readers,
+            targets,
+            results: hashbrown::HashMap::new(),
+        };
         for step in &plan.steps {
             self.memory.tick();
             step.reads.iter().for_each(|id| scope.readers[id.index()] -= 1);

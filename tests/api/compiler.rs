@@ -1,0 +1,103 @@
+//! What the compiler makes of a function: fusion plans, loops, CLIF, assembly and profiles.
+
+use wengert::prelude::*;
+use wengert::{Function, Stage, Target, placeholder};
+
+use crate::common::check;
+
+fn traced(f: impl Fn(&Vec<Tensor>) -> Vec<Tensor>, dtype: DType, shapes: &[&[usize]]) -> Function {
+    let inputs: Vec<Tensor> = shapes.iter().map(|&shape| placeholder(shape, dtype)).collect();
+    trace("f", f, &inputs).unwrap()
+}
+
+fn plan(f: impl Fn(&Vec<Tensor>) -> Vec<Tensor>, shapes: &[&[usize]]) -> String {
+    traced(f, DType::F32, shapes).emit(Stage::Fused, Target::X86_64V3).unwrap()
+}
+
+#[test]
+fn softmax_crosses_memory_once() {
+    check("fusion_of_softmax", plan(|x| vec![x[0].softmax(-1)], &[&[100, 300]]));
+}
+
+#[test]
+fn several_results_and_column_sums_share_a_loop() {
+    let f = |x: &Vec<Tensor>| {
+        let y = x[0].exp();
+        vec![y.sum_over(0), y.sum_over(1), &y * &x[0]]
+    };
+    check("fusion_of_row_and_column_sums", plan(f, &[&[100, 300]]));
+}
+
+#[test]
+fn a_short_last_axis_is_unrolled_and_the_pairs_are_never_stored() {
+    let nearest =
+        |x: &Vec<Tensor>| vec![(x[0].expand_dims(1) - x[1].expand_dims(0)).square().sum_over(-1).min_over(1)];
+    check("fusion_of_pairwise_distances", plan(nearest, &[&[100, 3], &[200, 3]]));
+}
+
+#[test]
+fn a_bias_and_an_activation_follow_each_block_of_a_product() {
+    let layer = |x: &Vec<Tensor>| vec![(x[0].matmul(&x[1].t()) + &x[2]).tanh()];
+    check("fusion_of_a_dense_layer", plan(layer, &[&[256, 100], &[50, 100], &[50]]));
+}
+
+#[test]
+fn transposing_a_product_moves_nothing() {
+    check("fusion_of_a_transposed_product", plan(|x| vec![x[0].matmul(&x[1]).t()], &[&[30, 40], &[40, 50]]));
+}
+
+#[test]
+fn a_scan_keeps_its_carry_in_registers() {
+    let running = |x: &Vec<Tensor>| {
+        vec![scan(&x[0], &x[1], |total: &Tensor, row: &Tensor| (total * row, total.sum())).1]
+    };
+    check("fusion_of_a_scan", plan(running, &[&[2], &[1000, 2]]));
+}
+
+#[test]
+fn shifted_slices_leave_no_branch_in_the_loop() {
+    let roughness = |x: &Vec<Tensor>| (x[0].slice(1..) - x[0].slice(..-1)).square().sum();
+    let slope = traced(grad(roughness), DType::F64, &[&[50]]);
+    check("loops_of_shifted_slices", slope.emit(Stage::Loops, Target::X86_64V3).unwrap());
+}
+
+#[test]
+fn the_sums_of_a_few_columns_stay_in_registers() {
+    let sums = traced(|x| vec![x[0].sum_over(0)], DType::F64, &[&[100, 6]]);
+    check("loops_of_column_sums", sums.emit(Stage::Loops, Target::X86_64V3).unwrap());
+}
+
+#[test]
+fn each_target_has_its_own_code() {
+    let dot = traced(|x| vec![(&x[0] * &x[1]).sum()], DType::F64, &[&[10], &[10]]);
+    check("clif_of_a_dot_product_for_x86_64_v2", dot.emit(Stage::Clif, Target::X86_64V2).unwrap());
+    check("clif_of_a_dot_product_for_aarch64", dot.emit(Stage::Clif, Target::Aarch64).unwrap());
+    check("assembly_of_a_dot_product_for_x86_64_v3", dot.emit(Stage::Assembly, Target::X86_64V3).unwrap());
+}
+
+#[test]
+fn a_failed_index_leaves_the_entry_by_returning() {
+    let pick =
+        trace("f", |(x, k): &(Tensor, Tensor)| x.take(k, 0), (&zeros([20], DType::F64), &tensor(0i64)))
+            .unwrap();
+    check("clif_of_a_checked_index_for_x86_64_v3", pick.emit(Stage::Clif, Target::X86_64V3).unwrap());
+}
+
+#[test]
+fn a_profile_has_each_kernel_with_its_bytes_and_lines() {
+    let line = line!() + 2;
+    let f = jit(|x: &Tensor| {
+        let y = x.exp().cumsum(0);
+        &y * &y
+    });
+    f.call(&ones([50], DType::F64)).unwrap();
+    let profile = f.profile(&ones([100], DType::F64), 3).unwrap();
+    let describe = |kernel: &wengert::KernelProfile| {
+        let lines: Vec<u32> = kernel.locations().iter().map(|site| site.line() - line).collect();
+        (kernel.name().to_owned(), kernel.runs(), kernel.bytes(), lines)
+    };
+    let expected = [("k0_exp", 0), ("cumsum", 0), ("k1_mul", 1)]
+        .map(|(name, line)| (name.to_owned(), 1, 1600, vec![line]));
+    assert_eq!(profile.kernels().iter().map(describe).collect::<Vec<_>>(), expected);
+    assert_eq!((profile.retraces(), profile.arena_bytes()), (1, 2 * 832));
+}
