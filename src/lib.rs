@@ -17,10 +17,10 @@ pub use profile::{KernelProfile, Profile};
 pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
 pub use wengert_tape::{
-    Arg, Axes, AxisIndex, Conv, DType, Data, Dim, Element, Error, ErrorKind, Indices, IntoShape, Keep,
-    Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static, Step, Tape, Tensor, Tree,
-    Variable, arange, check_grad, concat, einsum, ensure, eye, find_nan, full, grad, jvp, keep, linspace,
-    ones, print, random, select, span, stack, tensor, value_and_grad, vjp, zeros,
+    Arg, Axes, AxisIndex, Conv, DType, Data, Device, Dim, Element, Error, ErrorKind, Indices, IntoShape,
+    Keep, Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static, Step, Tape, Tensor,
+    Tree, Variable, arange, check_grad, concat, einsum, ensure, eye, find_nan, full, grad, jvp, keep,
+    linspace, ones, print, random, select, span, stack, tensor, value_and_grad, vjp, zeros,
 };
 pub use wengert_tracer::sizes::{placeholder, size};
 pub use wengert_tracer::{
@@ -33,9 +33,9 @@ pub use wengert_tracer::{
 /// What most programs use: `use wengert::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        DType, Scan, Step, Tape, Tensor, Tree, Variable, arange, checkpoint, concat, cond, einsum, eye,
-        for_loop, full, grad, hessian, hvp, jacobian, jit, jvp, keep, linspace, ones, random, scan, select,
-        span, stack, switch, tensor, trace, value_and_grad, vjp, vmap, vmap_axes, while_loop, zeros,
+        DType, Device, Scan, Step, Tape, Tensor, Tree, Variable, arange, checkpoint, concat, cond, einsum,
+        eye, for_loop, full, grad, hessian, hvp, jacobian, jit, jvp, keep, linspace, ones, random, scan,
+        select, span, stack, switch, tensor, trace, value_and_grad, vjp, vmap, vmap_axes, while_loop, zeros,
     };
 }
 

@@ -5,11 +5,10 @@ use std::panic::Location;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use wengert_codegen::{Compiled, Options};
 use wengert_ir::Result;
 use wengert_kernels::Executable;
 use wengert_tape::{Tensor, seam};
-use wengert_tracer::{Closure, Host};
+use wengert_tracer::{Closure, Hidden, Host};
 
 use crate::program::Program;
 
@@ -36,7 +35,7 @@ pub struct Profile {
 /// One fused loop, matrix product or precompiled op, or several that take each block of rows in turn.
 #[derive(Clone, Debug)]
 pub struct KernelProfile {
-    totals: wengert_codegen::KernelProfile,
+    totals: wengert_kernels::KernelProfile,
     calls: u32,
 }
 
@@ -48,11 +47,13 @@ impl Profile {
         calls: u32,
         retraces: usize,
     ) -> Result<Self> {
-        let start = Instant::now();
-        let compiled = program.compile(&Options { profile: true, ..Options::default() })?;
+        let hidden = closure.environment.hidden.iter().map(Hidden::argument);
+        let inputs = arguments.iter().cloned().map(Ok).chain(hidden).map(|input| seam::into_array(input?));
+        let (inputs, start) = (inputs.collect::<Result<Vec<_>>>()?, Instant::now());
+        let (compiled, device) = program.timed(&inputs.iter().collect::<Vec<_>>())?;
         let compile_time = start.elapsed();
         let call =
-            || closure.environment.call(arguments.to_vec(), |operands| run(&compiled, operands)).map(drop);
+            || closure.environment.call(arguments.to_vec(), |operands| run(&*compiled, operands)).map(drop);
         // The first call faults its memory in and wakes the threads.
         if calls > 1 {
             call()?;
@@ -60,6 +61,7 @@ impl Profile {
         }
         let (calls, start) = (calls.saturating_sub(1).max(1), Instant::now());
         (0..calls).try_for_each(|_| call())?;
+        device.map_or(Ok(()), |device| device.synchronize())?;
         let (call_time, totals) = (start.elapsed() / calls, compiled.take_profile());
         let kernels = totals.kernels.into_iter().map(|totals| KernelProfile { totals, calls }).collect();
         Ok(Self { kernels, call_time, compile_time, arena_bytes: totals.arena_bytes, retraces })
@@ -91,7 +93,7 @@ impl Profile {
     }
 }
 
-fn run(compiled: &Compiled, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+fn run(compiled: &dyn Executable, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
     let arrays = operands.into_iter().map(seam::into_array).collect::<Result<Vec<_>>>()?;
     let mut outputs = SmallVec::new();
     compiled.run(&arrays.iter().collect::<Vec<_>>(), &mut outputs, &mut Host)?;

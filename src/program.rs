@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use smallvec::SmallVec;
 use wengert_codegen::{Compiled, Options};
 use wengert_ir::{Function, Op, Result};
-use wengert_kernels::{Array, Executable};
+use wengert_kernels::{Array, Device, Executable, placement};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, apply_custom};
 use wengert_tracer::derive::{self, Derived, Flow};
@@ -21,10 +21,14 @@ const MAX_DERIVATIVES: usize = 32;
 #[derive(Clone)]
 pub(crate) struct Program(Arc<Shared>);
 
+type Placed = (Arc<dyn Device>, Arc<dyn Executable>);
+
 struct Shared {
     function: Function,
     passes: Passes,
     compiled: OnceLock<Result<Compiled>>,
+    /// Its code for each device that it has run on.
+    elsewhere: Mutex<Vec<Placed>>,
     derivatives: Mutex<HashMap<(Request, bool), Derivative>>,
 }
 
@@ -42,7 +46,13 @@ struct Derivative {
 
 impl Program {
     pub fn new(function: Function, passes: Passes) -> Self {
-        Self(Arc::new(Shared { function, passes, compiled: OnceLock::new(), derivatives: Mutex::default() }))
+        Self(Arc::new(Shared {
+            function,
+            passes,
+            compiled: OnceLock::new(),
+            elsewhere: Mutex::default(),
+            derivatives: Mutex::default(),
+        }))
     }
 
     #[inline]
@@ -50,7 +60,17 @@ impl Program {
         self.0.compiled.get_or_init(|| self.compile(&Options::default())).as_ref().map_err(Clone::clone)
     }
 
-    pub fn compile(&self, options: &Options) -> Result<Compiled> {
+    /// Its code for a profile on the device of `inputs`, and that device.
+    pub fn timed(&self, inputs: &[&Array]) -> Result<(Box<dyn Executable>, Option<Arc<dyn Device>>)> {
+        let device = placement(|| self.0.function.base(), inputs)?.cloned();
+        let code = match device.clone() {
+            Some(device) => device.compile(&self.0.passes.run(&self.0.function)?, true)?,
+            None => Box::new(self.compile(&Options { profile: true, ..Options::default() })?),
+        };
+        Ok((code, device))
+    }
+
+    fn compile(&self, options: &Options) -> Result<Compiled> {
         wengert_codegen::compile(&self.0.passes.run(&self.0.function)?, options)
     }
 
@@ -62,10 +82,25 @@ impl Program {
         Ok(Self::new(first_results(&self.0.function, count)?, self.0.passes.clone()))
     }
 
-    /// Runs the machine code.
+    /// Runs the machine code, where the inputs are.
     #[inline]
     pub fn run(&self, inputs: &[&Array], outputs: &mut SmallVec<[Array; 4]>) -> Result<()> {
+        if inputs.iter().any(|input| input.device().is_some()) {
+            return self.on_device(inputs)?.run(inputs, outputs, &mut Host);
+        }
         self.compiled()?.run(inputs, outputs, &mut Host)
+    }
+
+    #[cold]
+    fn on_device(&self, inputs: &[&Array]) -> Result<Arc<dyn Executable>> {
+        let device = placement(|| self.0.function.base(), inputs)?.expect("an input is on a device");
+        let known = || self.0.elsewhere.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, code)) = known().iter().find(|(own, _)| Arc::ptr_eq(own, device)) {
+            return Ok(code.clone());
+        }
+        let code = Arc::from(device.clone().compile(&self.0.passes.run(&self.0.function)?, false)?);
+        known().push((device.clone(), Arc::clone(&code)));
+        Ok(code)
     }
 
     fn derivative(&self, request: Request) -> Result<Derivative> {

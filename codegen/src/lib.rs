@@ -19,7 +19,7 @@ mod runtime;
 mod stage;
 mod target;
 
-pub use runtime::{Compiled, Input, KernelProfile, Output, Profile};
+pub use runtime::{Compiled, Input, Output};
 pub use stage::{Stage, describe};
 pub use target::{Options, Target};
 use wengert_ir::{Function, Result};

@@ -46,6 +46,8 @@ pub enum ErrorKind {
     Malformed,
     /// Something that a back end cannot do.
     Unsupported,
+    /// A device that is missing or has failed, or operands on two devices.
+    Device,
     /// An error of the user's, wrapped by [`Error::other`].
     Other,
 }

@@ -25,7 +25,7 @@ pub(crate) use print::digest;
 use crate::ErrorKind;
 
 /// The kinds of error that an assertion can report, by name.
-const ERROR_KINDS: [(&str, ErrorKind); 17] = [
+const ERROR_KINDS: [(&str, ErrorKind); 18] = [
     ("shape", ErrorKind::Shape),
     ("axis", ErrorKind::Axis),
     ("dtype", ErrorKind::DType),
@@ -40,6 +40,7 @@ const ERROR_KINDS: [(&str, ErrorKind); 17] = [
     ("tree", ErrorKind::Tree),
     ("nan", ErrorKind::Nan),
     ("guard", ErrorKind::Guard),
+    ("device", ErrorKind::Device),
     ("malformed", ErrorKind::Malformed),
     ("unsupported", ErrorKind::Unsupported),
     ("other", ErrorKind::Other),

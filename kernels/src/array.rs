@@ -5,16 +5,20 @@
 //!
 //! Invariant: every size is a number, and every position of the shape lies inside the buffer.
 //! Invariant: a buffer is written only while a single handle reaches it.
+//! Invariant: an array on a device has no address and is not contiguous, so no fast path takes it.
 
+use std::any::Any;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use wengert_ir::error::report;
 use wengert_ir::shape::check_size;
 use wengert_ir::{Constant, DType, Dim, Error, ErrorKind, MAX_RANK, Result, Scalar, Type, dim};
 
+use crate::device::{Device, Remote};
 use crate::element::with_word;
 use crate::layout::{Strides, length};
 use crate::{Element, blocks, copy};
@@ -46,6 +50,8 @@ enum Owner {
     Base(Array),
     /// Something that is only ever dropped. Its memory is never written.
     Foreign { _keeper: Box<dyn Send + Sync> },
+    /// They are on a device.
+    Device(Box<Remote>),
 }
 
 /// The header of [`Array::vacant`]. Its count is never 1, and never matters.
@@ -209,6 +215,42 @@ impl Array {
         Ok(array)
     }
 
+    /// An array whose elements `device` keeps in `storage`.
+    ///
+    /// # Safety
+    /// `storage` is what `device` takes for the valid elements of a `ty`.
+    pub unsafe fn on_device(
+        ty: &Type,
+        device: Arc<dyn Device>,
+        storage: Arc<dyn Any + Send + Sync>,
+    ) -> Result<Self> {
+        let owner = Owner::Device(Box::new(Remote { device, storage }));
+        let mut array = Self::allocate(ty, ty.dtype, checked_count(ty)?, owner)?;
+        // SAFETY: there is no other handle yet.
+        let header = unsafe { array.0.as_mut() };
+        (header.data, header.contiguous) = (std::ptr::null_mut(), false);
+        Ok(array)
+    }
+
+    #[inline]
+    fn remote(&self) -> Option<&Remote> {
+        match self.header() {
+            Header { contiguous: false, owner: Owner::Device(remote), .. } => Some(remote),
+            _ => None,
+        }
+    }
+
+    /// The device that holds its elements, unless the host does.
+    #[inline]
+    pub fn device(&self) -> Option<&Arc<dyn Device>> {
+        self.remote().map(|remote| &remote.device)
+    }
+
+    /// What its device keeps its elements in.
+    pub fn storage(&self) -> Option<&Arc<dyn Any + Send + Sync>> {
+        self.remote().map(|remote| &remote.storage)
+    }
+
     /// A view whose first element is `offset` elements from this array's.
     ///
     /// # Safety
@@ -349,11 +391,11 @@ impl Array {
             && match &header.owner {
                 Owner::Block => true,
                 Owner::Base(base) => is_alone(base.header()) && matches!(base.header().owner, Owner::Block),
-                Owner::Foreign { .. } => false,
+                Owner::Foreign { .. } | Owner::Device(_) => false,
             }
     }
 
-    /// The address of the first element.
+    /// The address of the first element, which is null on a device.
     #[inline]
     pub fn as_ptr(&self) -> *const u8 {
         self.data()
@@ -392,6 +434,9 @@ impl Array {
             let message = format!("cannot read {} elements from a {}", T::DTYPE, self.ty());
             return Err(report(ErrorKind::DType, message).help("convert with `.cast(dtype)`").into());
         }
+        if let Some(device) = self.device() {
+            return device.download(self)?.to_vec();
+        }
         let mut elements = Vec::<T>::new();
         elements.try_reserve_exact(self.count()).map_err(|_| out_of_memory(self.ty()))?;
         // SAFETY: there is room for every element, and the copy writes them all.
@@ -402,7 +447,7 @@ impl Array {
         Ok(elements)
     }
 
-    /// The same elements in row-major order with no gaps: a clone if they lie so already.
+    /// The same elements on the host, in row-major order with no gaps: a clone if they lie so already.
     #[inline]
     pub fn contiguous(&self) -> Result<Self> {
         if self.is_contiguous() { Ok(self.clone()) } else { self.duplicate() }
@@ -410,6 +455,9 @@ impl Array {
 
     /// A contiguous copy that no other handle reaches.
     pub(crate) fn duplicate(&self) -> Result<Self> {
+        if let Some(device) = self.device() {
+            return device.download(self)?.duplicate();
+        }
         // SAFETY: the copy writes every element of the fresh array.
         unsafe {
             let fresh = self.uninit_like(self.dtype())?;
@@ -421,7 +469,7 @@ impl Array {
     /// The element at a row-major position.
     ///
     /// # Panics
-    /// If there is no such position.
+    /// If there is no such position, or the array is on a device.
     #[inline]
     pub fn element(&self, position: usize) -> Scalar {
         assert!(position < self.count(), "a {} has no element {position}", self.ty());
@@ -434,6 +482,7 @@ impl Array {
     }
 
     fn offset_of(&self, mut position: usize) -> isize {
+        assert!(self.device().is_none(), "an element is read from a device");
         let mut offset = 0;
         for (axis, stride) in self.strides().iter().enumerate().rev() {
             offset += (position % self.len_of(axis)) as isize * stride;
@@ -494,6 +543,9 @@ impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 16;
         write!(f, "{} ", self.ty())?;
+        if let Some(device) = self.device() {
+            return write!(f, "on {}", device.name());
+        }
         let mut list = f.debug_list();
         for position in 0..self.count().min(SHOWN) {
             list.entry(&format_args!("{}", self.element(position)));

@@ -7,6 +7,7 @@ mod array;
 mod blocks;
 mod copy;
 mod counted;
+mod device;
 mod either;
 mod element;
 mod eval;
@@ -21,7 +22,8 @@ mod testing;
 
 pub use array::Array;
 pub use counted::{Counted, Watcher};
+pub use device::{Device, placement};
 pub use either::ArrayOr;
 pub use element::Element;
 pub use eval::{eval, eval_borrowed, eval_in_place};
-pub use seams::{Effects, Executable, check_assertion};
+pub use seams::{Effects, Executable, KernelProfile, Profile, check_assertion};

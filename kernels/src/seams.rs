@@ -1,7 +1,9 @@
 //! What joins the tape to the back ends, so that neither depends on the other.
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
-use wengert_ir::{Assertion, DType, ErrorKind, Result, Scalar, error::report};
+use wengert_ir::{Assertion, DType, ErrorKind, Result, Scalar, Site, error::report};
 
 use crate::Array;
 
@@ -22,6 +24,37 @@ pub trait Executable: Send + Sync {
         outputs: &mut SmallVec<[Array; 4]>,
         effects: &mut dyn Effects,
     ) -> Result<()>;
+
+    /// Its profile, which starts afresh. Unless it was compiled for profiling, that has no kernels.
+    fn take_profile(&self) -> Profile {
+        Profile { kernels: Vec::new(), arena_bytes: 0 }
+    }
+}
+
+/// What a function has spent since it was compiled for profiling.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    /// Its kernels, in the order in which they are first reached.
+    pub kernels: Vec<KernelProfile>,
+    /// The size of the memory that a call works in.
+    pub arena_bytes: usize,
+}
+
+/// One kernel, product or precompiled op, or several that take each block of rows in turn.
+#[derive(Clone, Debug)]
+pub struct KernelProfile {
+    /// Its name, which ends the name that `perf` shows.
+    pub name: String,
+    /// How often it ran.
+    pub runs: u64,
+    /// The time of all its runs.
+    pub time: Duration,
+    /// The size of what one run reads and writes.
+    pub bytes: usize,
+    /// The pieces that threads share it in.
+    pub tasks: usize,
+    /// The user's lines that it does the work of.
+    pub sites: Vec<Site>,
 }
 
 /// Runs an [`Op::Assert`](wengert_ir::Op::Assert) on `(ok)` or `(ok, witness)`.
@@ -47,6 +80,7 @@ fn check(assertion: &Assertion, ok: &Array, witness: Option<&Array>) -> Result<(
     if !flags.contains(&0) {
         return Ok(());
     }
+    let witness = witness.map(Array::to_host).transpose()?;
     let offenders = (0..flags.len()).filter(|&position| flags[position] == 0);
     let greatest = witness.and_then(|witness| offenders.map(|k| integer(witness.element(k))).max());
     Err(assertion.failure(greatest))

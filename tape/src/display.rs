@@ -16,21 +16,25 @@ const SHOWN_AT_EACH_END: usize = 3;
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match content(self) {
-            Content::Array(array) => f.write_str(&Layout::new(array, f.precision()).text()?),
+            Content::Array(array) => match array.to_host() {
+                Ok(array) => f.write_str(&Layout::new(&array, f.precision()).text()?),
+                Err(error) => write!(f, "<failed: {error}>"),
+            },
             Content::Traced(traced) => write!(f, "<traced {}>", traced.ty),
             Content::Failed(error) => write!(f, "<failed: {error}>"),
         }
     }
 }
 
-/// As `Display`, after the dtype and shape.
+/// As `Display`, after the dtype, the shape and any device but the CPU.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Content::Array(array) = content(self) {
             write!(
                 f,
-                "{}{}",
+                "{}{}{}",
                 array.ty(),
+                array.device().map_or(String::new(), |device| format!(" on {}", device.name())),
                 if array.ty().rank() > 1 && array.count() > 0 { '\n' } else { ' ' }
             )?;
         }

@@ -8,6 +8,7 @@
 
 mod check;
 mod context;
+mod device;
 mod diff;
 mod dispatch;
 mod display;
@@ -26,6 +27,7 @@ mod variable;
 
 pub use check::check_grad;
 pub use context::find_nan;
+pub use device::Device;
 pub use dtype::{DType, Element};
 pub use ops::args::{Axes, IntoShape, Keep, Operand, keep};
 pub use ops::create::{Data, arange, eye, full, linspace, ones, tensor, zeros};

@@ -26,6 +26,7 @@
 pub use crate::context::{
     Trace, TraceId, at, finding_nans, ignoring_nans, in_trace, open_trace, outside_traces, site,
 };
+pub use crate::device::from_device;
 pub use crate::diff::custom::{Differentiable, Linearized, Sums, Transpose, apply_custom};
 pub use crate::diff::delta::Delta;
 pub use crate::diff::link::is_tracked;

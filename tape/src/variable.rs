@@ -18,7 +18,7 @@ use crate::{Operand, Tensor, context, tape};
 /// A tensor that can be assigned to. Clones share it, and compare equal.
 ///
 /// A traced function captures it by reference: each call reads its value afresh, and carries out the
-/// function's assignments in order.
+/// function's assignments in order. It stays on the device of its first value.
 #[derive(Clone)]
 pub struct Variable(Arc<Place>);
 
@@ -88,7 +88,11 @@ impl Variable {
         let value = self.fitting(value.into_tensor(self.0.ty.dtype))?;
         match context::trace() {
             Some(trace) => trace.assign(self, value, site).map_err(|error| locate(error, site)),
-            None => into_array(value).map(|array| *lock(&self.0.value) = array),
+            None => {
+                let (array, mut held) = (into_array(value)?, lock(&self.0.value));
+                *held = beside(array, &held).map_err(|error| locate(error, site))?;
+                Ok(())
+            }
         }
     }
 
@@ -100,7 +104,7 @@ impl Variable {
             return self.assign(self.read() + amount);
         }
         let mut value = lock(&self.0.value);
-        *value = into_array(self.fitting(from_array(value.clone()) + amount)?)?;
+        *value = beside(into_array(self.fitting(from_array(value.clone()) + amount)?)?, &value)?;
         Ok(())
     }
 
@@ -113,6 +117,14 @@ impl Variable {
         let kind = if need.dtype == got.dtype { ErrorKind::Shape } else { ErrorKind::DType };
         let message = format!("`assign` needs the variable's type, {need}, but got {got}");
         Err(report(kind, message).at(context::site()).into())
+    }
+}
+
+/// `array`, on the device of `held`.
+fn beside(array: Array, held: &Array) -> Result<Array> {
+    match wengert_kernels::placement(|| "assign", &[held, &array])? {
+        None => Ok(array),
+        Some(_) => array.moved(held.device()),
     }
 }
 

@@ -91,8 +91,8 @@ impl<'f> Frame<'f> {
     }
 }
 
-fn integer(scalar: &Array) -> i64 {
-    scalar.element(0).cast(DType::I64).to_bits().cast_signed()
+fn integer(scalar: &Array) -> Result<i64> {
+    Ok(scalar.to_host()?.element(0).cast(DType::I64).to_bits().cast_signed())
 }
 
 fn run_in<'f>(
@@ -111,7 +111,7 @@ fn run_in<'f>(
     match op {
         Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) => frames()[0].call(values, effects),
         Op::Switch(branches) => {
-            let taken = branch_taken(values.remove(0).element(0), branches.len());
+            let taken = branch_taken(values.remove(0).to_host()?.element(0), branches.len());
             frames()[taken].call(values, effects)
         }
         Op::While(op) => {
@@ -120,7 +120,7 @@ fn run_in<'f>(
             loop {
                 flag.extend(values.iter().chain(&captures).cloned());
                 frames[0].call(&mut flag, effects)?;
-                if flag.pop().is_none_or(|flag| integer(&flag) == 0) {
+                if flag.pop().map_or(Ok(0), |flag| integer(&flag))? == 0 {
                     return Ok(());
                 }
                 values.extend_from_slice(&captures);
@@ -129,13 +129,13 @@ fn run_in<'f>(
         }
         Op::Scan(op) => scan(op, &mut frames()[0], values, effects),
         Op::WithSize(op) => {
-            let size = integer(&values.remove(0)).max(0);
+            let size = integer(&values.remove(0))?.max(0);
             let body = bind_sizes(&op.body, &|name| (name == &*op.name).then(|| size.into()))?;
             Frame::new(&body).call(values, effects)
         }
         Op::Assert(assertion) => check_assertion(assertion, values).map(|()| values.clear()),
         Op::Print(label) => effects.print(label, values).map(|()| values.clear()),
-        Op::Assign => effects.assign(integer(&values[0]), values[1].clone()).map(|()| values.clear()),
+        Op::Assign => effects.assign(integer(&values[0])?, values[1].clone()).map(|()| values.clear()),
         _ => {
             let result = eval(op, values)?;
             values.clear();
@@ -150,24 +150,27 @@ fn scan(op: &Scan, body: &mut Frame<'_>, values: &mut Vec<Array>, effects: &mut 
         (op.len.get()?, values.split_off(op.carries + op.xs), values.split_off(op.carries));
     let stacks = op.body.result_types().skip(op.carries).map(|row| new_stack(len, row));
     let mut stacks = stacks.collect::<Result<Vec<_>>>()?;
+    // The stacks grow on the host, and then go to where their rows were made.
+    let mut device = None;
     for step in 0..len {
         for x in &xs {
             values.push(row(x, if op.reverse { len - 1 - step } else { step })?);
         }
         values.extend_from_slice(&captures);
         body.call(values, effects)?;
+        device = device.or_else(|| values[op.carries..].iter().find_map(|y| y.device().cloned()));
         stacks.iter_mut().zip(values.drain(op.carries..)).try_for_each(|(stack, y)| stack.push(&y))?;
     }
     let flip = Op::Slice(Span { axis: 0, start: &op.len - 1, step: -1, len: op.len.clone() });
     for stack in stacks {
-        let stack = stack.finish()?;
+        let stack = stack.finish()?.moved(device.as_ref())?;
         values.push(if op.reverse && len > 1 { eval(&flip, &mut [stack])? } else { stack });
     }
     Ok(())
 }
 
 fn row(x: &Array, position: usize) -> Result<Array> {
-    if x.ty().rank() == 1 {
+    if x.ty().rank() == 1 && x.device().is_none() {
         return Ok(Array::scalar(x.element(position)));
     }
     let span = Span { axis: 0, start: position.into(), step: 1, len: 1.into() };

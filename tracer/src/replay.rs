@@ -25,7 +25,7 @@ pub(crate) fn apply(op: &Op, mut operands: Few<Tensor>) -> Result<Few<Tensor>> {
     match op {
         Op::Call(callee) => replay(callee, operands.into_vec()).map(Into::into),
         Op::Switch(branches) if seam::open_trace().is_none() => {
-            let index = seam::into_array(operands.remove(0))?.element(0);
+            let index = seam::into_array(operands.remove(0))?.to_host()?.element(0);
             let branch = &branches[crate::passes::branch_taken(index, branches.len())];
             replay(branch, operands.into_vec()).map(Into::into)
         }

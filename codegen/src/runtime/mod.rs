@@ -14,12 +14,11 @@ use std::mem::MaybeUninit;
 use smallvec::SmallVec;
 use wengert_ir::error::report;
 use wengert_ir::{DType, Error, ErrorKind, Function, Result, Type};
-use wengert_kernels::{Array, Effects, Executable};
+use wengert_kernels::{Array, Effects, Executable, Profile};
 
 use self::calls::Context;
 use self::code::Native;
 use self::profile::Timer;
-pub use self::profile::{KernelProfile, Profile};
 pub use self::slices::{Input, Output};
 use crate::program::{Call, Layout, Program};
 use crate::target::Machine;
@@ -199,6 +198,10 @@ impl Executable for Compiled {
         }
         std::mem::forget(results);
         Ok(())
+    }
+
+    fn take_profile(&self) -> Profile {
+        self.profile()
     }
 }
 

@@ -4,36 +4,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use wengert_ir::Site;
+use wengert_kernels::{KernelProfile, Profile};
 
 use super::Compiled;
 use crate::program::{Action, Product, Stage};
-
-/// What a function has spent since it was compiled for profiling.
-#[derive(Clone, Debug)]
-pub struct Profile {
-    /// Its kernels, in the order in which they are first reached.
-    pub kernels: Vec<KernelProfile>,
-    /// The size of the memory that a call works in.
-    pub arena_bytes: usize,
-}
-
-/// One kernel, product or precompiled op, or several that take each block of rows in turn.
-#[derive(Clone, Debug)]
-pub struct KernelProfile {
-    /// Its name, which ends the name that `perf` shows.
-    pub name: String,
-    /// How often it ran.
-    pub runs: u64,
-    /// The time of all its runs.
-    pub time: Duration,
-    /// The size of what one run reads and writes.
-    pub bytes: usize,
-    /// The pieces that threads share it in.
-    pub tasks: usize,
-    /// The user's lines that it does the work of.
-    pub sites: Vec<Site>,
-}
 
 #[derive(Default)]
 pub(super) struct Timer {
@@ -57,8 +31,7 @@ impl Drop for Timing<'_> {
 }
 
 impl Compiled {
-    /// Its profile, which starts afresh. Unless it was compiled for profiling, that has no kernels.
-    pub fn take_profile(&self) -> Profile {
+    pub(super) fn profile(&self) -> Profile {
         let product = |Product { sizes, .. }: &Product| format!("matmul_{}x{}x{}", sizes.m, sizes.k, sizes.n);
         let stage = |stage: &Stage| match stage {
             Stage::Kernel(kernel) => self.native.kernel_names[*kernel].clone(),

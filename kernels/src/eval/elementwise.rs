@@ -122,7 +122,7 @@ pub(super) fn try_small<const N: usize>(
                 reused = Some(k);
             }
             Stream::dense(x.as_ptr())
-        } else if x.ty().rank() == 0 || is_whole && is_uniform(x) {
+        } else if x.device().is_none() && (x.ty().rank() == 0 || is_whole && is_uniform(x)) {
             // SAFETY: the operand has an element.
             unsafe { rooms[k].repeat(x.as_ptr(), x.dtype().size()) }
         } else {

@@ -69,6 +69,9 @@ pub fn eval_borrowed(op: &Op, operands: &[&Array]) -> Result<Array> {
 
 #[inline(never)]
 fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
+    if let Some(device) = crate::placement(|| op.name(), operands)? {
+        return device.clone().apply(op, operands);
+    }
     let ty = &match *operands {
         [x] => shape::infer(op, &[x.ty()]),
         [x, y] => shape::infer(op, &[x.ty(), y.ty()]),

@@ -15,9 +15,10 @@ mod special;
 mod tests;
 mod threefry;
 
+pub use coefficients::TWO_OVER_PI_BITS;
 pub use lanes::Lanes;
 use real::Real;
-pub use routine::Routine;
+pub use routine::{BERNOULLI, Routine};
 pub use threefry::{THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry};
 use wengert_ir::{Binary, Unary};
 

@@ -7,6 +7,18 @@ use super::real::{Real, two_to};
 use super::special::{positive_digamma, positive_ln_gamma};
 use crate::simd::Single;
 
+/// The Bernoulli numbers B₂, B₄, … B₁₆.
+pub const BERNOULLI: [f64; 8] = [
+    1.0 / 6.0,
+    -1.0 / 30.0,
+    1.0 / 42.0,
+    -1.0 / 30.0,
+    5.0 / 66.0,
+    -691.0 / 2730.0,
+    7.0 / 6.0,
+    -3617.0 / 510.0,
+];
+
 /// A rarely needed computation, which [`Lanes::patch`](super::Lanes::patch) runs out of line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Routine {
@@ -89,16 +101,6 @@ fn polygamma(order: i32, x: f64) -> f64 {
 
 /// `n! Σ 1 / (x + k)ⁿ⁺¹` over k ≥ 0, for positive `n` and `x`: the first terms, and Euler–Maclaurin for the rest.
 fn polygamma_magnitude(order: i32, x: f64) -> f64 {
-    const BERNOULLI: [f64; 8] = [
-        1.0 / 6.0,
-        -1.0 / 30.0,
-        1.0 / 42.0,
-        -1.0 / 30.0,
-        5.0 / 66.0,
-        -691.0 / 2730.0,
-        7.0 / 6.0,
-        -3617.0 / 510.0,
-    ];
     let n = f64::from(order);
     // (n − 1)! / xⁿ.
     let integral = |x: f64| (1..order).fold(1.0 / x, |product, k| product * f64::from(k) / x);
