@@ -7,7 +7,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use wengert_ir::error::{locate, report};
-use wengert_ir::{ErrorKind, names};
+use wengert_ir::{self as ir, ErrorKind, Op, names};
 use wengert_tape::seam::{self, Structure, flatten};
 use wengert_tape::{Arg, Output, Result, Tensor, Tree, Variable};
 use wengert_tracer::passes::{self, Pass};
@@ -48,7 +48,7 @@ pub fn trace<I: Tree, O: Output>(
 ///
 /// It prints as its IR. Captured tensors and variables are parameters there, after the arguments.
 pub struct Function<I = Vec<Tensor>, O = Vec<Tensor>> {
-    definition: Arc<Definition>,
+    pub(crate) definition: Arc<Definition>,
     cache: Arc<Cache>,
     marker: PhantomData<fn(&I) -> O>,
 }
@@ -69,10 +69,7 @@ impl Definition {
         if seam::open_trace().is_none() {
             sizes::check_signature(&closure)?;
         }
-        let result_names = match closure.result_count() {
-            1 => vec!["y".to_owned()],
-            count => (0..count).map(|k| format!("y{k}")).collect(),
-        };
+        let result_names = names::of_results(closure.result_count());
         Ok(Self { closure, inputs, outputs, result_names, passes: Passes::new() })
     }
 
@@ -106,11 +103,56 @@ impl<I, O> Function<I, O> {
         self.definition.closure.function.has_effects()
     }
 
-    /// The variables that it reads or assigns, itself or through a call.
+    /// What it asserts, prints and assigns, itself or through calls: a line for each, in program order.
+    pub fn effects(&self) -> Vec<String> {
+        fn gather(function: &ir::Function, seen: &mut HashSet<usize>, lines: &mut Vec<String>) {
+            for node in function.control_outputs() {
+                match &node.op {
+                    Op::Assert(check) => lines.push(format!("assert {:?}", check.message)),
+                    Op::Print(label) => lines.push(format!("print {label:?}")),
+                    Op::Assign => lines.push(format!("assign {}", function.ty(node.operands[1]))),
+                    _ => {}
+                }
+                for callee in node.op.callees() {
+                    if seen.insert(callee.address()) {
+                        gather(callee, seen, lines);
+                    }
+                }
+            }
+        }
+        let mut lines = Vec::new();
+        gather(&self.definition.closure.function, &mut HashSet::new(), &mut lines);
+        lines
+    }
+
+    /// The names and types of the leaves that it takes and returns: `(x: f64[n]) -> (y: f64)`.
+    pub fn signature(&self) -> String {
+        let function = &self.definition.closure.function;
+        let list = |names: Vec<String>, types: &mut dyn Iterator<Item = &ir::Type>| {
+            names.iter().zip(types).map(|(name, ty)| format!("{name}: {ty}")).collect::<Vec<_>>().join(", ")
+        };
+        let arguments = list(self.argument_names(), &mut function.param_types().iter());
+        format!("({arguments}) -> ({})", list(self.result_names(), &mut function.result_types()))
+    }
+
+    /// The variables that it reads or assigns, in the order that it first uses them.
+    ///
+    /// A loaded function has variables of its own, which start with the saved values.
     pub fn variables(&self) -> Vec<Variable> {
-        let read =
-            |hidden: &Hidden| if let Hidden::Read(variable) = hidden { Some(variable.clone()) } else { None };
-        self.definition.closure.environment.hidden.iter().filter_map(read).collect()
+        let (environment, mut seen) = (&self.definition.closure.environment, HashSet::new());
+        let used = environment.hidden.iter().filter_map(|hidden| match hidden {
+            Hidden::Capture(_) => None,
+            Hidden::Read(variable) | Hidden::Handle(variable) => Some(variable),
+        });
+        used.chain(&environment.assigned).filter(|x| seen.insert(seam::variable_id(x))).cloned().collect()
+    }
+
+    /// The same function with numbers for these named sizes. It is an error if an op cannot take them.
+    #[track_caller]
+    pub fn with_sizes<'a>(&self, sizes: impl IntoIterator<Item = (&'a str, usize)>) -> Result<Self> {
+        let closure = sizes::bind(&self.definition.closure, &sizes.into_iter().collect::<Vec<_>>());
+        let closure = closure.map_err(|error| locate(error, Location::caller()))?;
+        Ok(Definition { closure, ..Definition::clone(&self.definition) }.into())
     }
 
     /// A name for each leaf of its argument.
@@ -197,6 +239,13 @@ impl<I: Tree, O: Tree> Function<I, O> {
     #[track_caller]
     pub fn call(&self, x: impl Arg<I>) -> Result<O> {
         self.cache.call(&x, Location::caller(), &|leaves, inputs| self.definition.specialise(leaves, inputs))
+    }
+
+    /// An argument that it takes, made of [placeholders](crate::placeholder): the example for tracing a
+    /// transform of it, as in `trace("slope", grad(f.as_fn()), &f.example())`.
+    pub fn example(&self) -> I {
+        let leaf = |ty: &ir::Type| sizes::placeholder(&ty.shape[..], seam::from_ir(ty.dtype));
+        self.definition.inputs.build(self.definition.closure.argument_types().iter().map(leaf))
     }
 
     /// Compiles it for the sizes of `example`, whose data are not read, to be run on slices.

@@ -2,6 +2,7 @@
 
 mod bound;
 mod cache;
+mod files;
 mod function;
 mod jit;
 pub mod passes;
@@ -11,6 +12,7 @@ pub mod scalar;
 pub mod sparse;
 
 pub use bound::{Bound, Inputs, Outputs};
+pub use files::{npy, safetensors};
 pub use function::{Function, trace};
 pub use jit::{Jit, jit};
 pub use profile::{KernelProfile, Profile};
@@ -42,7 +44,7 @@ pub mod prelude {
 /// What the code of `#[derive(Tree)]` names. It may change in any release.
 #[doc(hidden)]
 pub mod __derive {
-    pub use wengert_tape::seam::{Parts, Visitor};
+    pub use wengert_tape::seam::{Outline, Parts, Visitor};
 }
 
 /// Runs the Rust blocks of the manual as tests.

@@ -34,6 +34,21 @@ fn compiled_without_avx2() {
     assert!(output.status.success() && report.contains("1 passed"), "{report}");
 }
 
+/// Each format is written from what the other gave, and the result of both is run.
+#[test]
+fn saved_and_loaded() {
+    run_oracle("saved and loaded", |job, args| {
+        let (traced, folder) = (trace("job", job, args)?, tempfile::tempdir().unwrap());
+        let mut function = traced.clone();
+        for path in ["job.wir", "job.wgt"].map(|name| folder.path().join(name)) {
+            function.save(&path)?;
+            function = wengert::Function::load(&path)?;
+            assert_eq!(function.name(), traced.name());
+        }
+        Ok(vec![function.call(args)?])
+    });
+}
+
 #[test]
 fn mapped() {
     run_oracle("under vmap", |job, args| in_lanes(args, 0, |_| true, |axes, args| map(job, axes)(args)));

@@ -23,27 +23,34 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
         _ => return Err(Error::new_spanned(&input.ident, "a tree is a struct, or an enum with a variant")),
     };
     let has_choice = paths.len() > 1;
-    let (mut visits, mut builds) = (Vec::new(), Vec::new());
+    let (mut visits, mut builds, mut outlines) = (Vec::new(), Vec::new(), Vec::new());
     for (k, (path, fields)) in paths.iter().zip(fields).enumerate() {
         let members: Vec<_> = fields.members().collect();
         let names: Vec<_> = (0..members.len()).map(|k| format_ident!("field{k}")).collect();
-        let (mut visit, mut build) = (Vec::new(), Vec::new());
+        let (mut visit, mut build, mut outline) = (Vec::new(), Vec::new(), Vec::new());
         visit.extend(has_choice.then(|| quote!(visitor.count(#k))));
-        for (field, name) in fields.iter().zip(&names) {
+        for ((field, name), member) in fields.iter().zip(&names).zip(&members) {
+            let (ty, label) = (&field.ty, quote!(#member).to_string().replace("r#", ""));
             if is_static(field)? {
                 visit.push(quote!(visitor.fixed(#name)));
                 build.push(quote!(parts.fixed()));
+                outline.push(
+                    quote!(outline.within(&#label, <::wengert::Static<#ty> as ::wengert::Tree>::outline)),
+                );
             } else {
-                let ty = &field.ty;
                 visit.push(quote!(<#ty as ::wengert::Tree>::visit(#name, visitor)));
                 build.push(quote!(<#ty as ::wengert::Tree>::build(parts)));
+                outline.push(quote!(outline.within(&#label, <#ty as ::wengert::Tree>::outline)));
             }
         }
         visits.push(quote!(#path { #(#members: #names),* } => { #(#visit;)* }));
         let pattern = if k + 1 == paths.len() { quote!(_) } else { quote!(#k) };
         builds.push(quote!(#pattern => #path { #(#members: #build),* }));
+        outlines.push(quote!(#pattern => { #(#outline?;)* }));
     }
     let choice = if has_choice { quote!(parts.count()) } else { quote!(()) };
+    let last = paths.len() - 1;
+    let outlined_choice = if has_choice { quote!(outline.count(#last)?) } else { quote!(()) };
 
     input.generics.type_params_mut().for_each(|param| param.bounds.push(parse_quote!(::wengert::Tree)));
     let (name, (parameters, arguments, conditions)) = (&input.ident, input.generics.split_for_impl());
@@ -56,6 +63,11 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
 
             fn build(parts: &mut ::wengert::__derive::Parts<'_>) -> Self {
                 match #choice { #(#builds,)* }
+            }
+
+            fn outline(outline: &mut ::wengert::__derive::Outline<'_>) -> ::wengert::Result<()> {
+                match #outlined_choice { #(#outlines)* }
+                ::std::result::Result::Ok(())
             }
         }
 

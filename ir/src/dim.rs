@@ -24,6 +24,9 @@ enum Repr {
     Failed(Error),
 }
 
+/// The most terms in a size. Without a limit, a short product of sums could fill the memory.
+const MAX_TERMS: usize = 256;
+
 /// Nonzero coefficients, by their sorted factors.
 type Polynomial = BTreeMap<Vec<Factor>, i64>;
 
@@ -119,6 +122,9 @@ fn from_terms(terms: impl Iterator<Item = (Vec<Factor>, Option<i64>)>) -> Dim {
     }
     sum.retain(|_, coefficient| *coefficient != 0);
     match sum.keys().all(Vec::is_empty) {
+        false if sum.len() > MAX_TERMS => {
+            failed(report(ErrorKind::Shape, format!("a size has more than {MAX_TERMS} terms")).into())
+        }
         true => Dim::from(sum.values().sum::<i64>()),
         false => Dim(Repr::Named(Arc::new(sum))),
     }
@@ -200,7 +206,7 @@ fn quotient(a: Arc<Polynomial>, b: Arc<Polynomial>) -> Dim {
         return failed(report(ErrorKind::DivisionByZero, "a size is divided by zero").into());
     };
     let (mut exact, mut rest) = (Dim::from(0), a.clone());
-    while let Some((factors, &coefficient)) = greatest(&rest) {
+    while let Some((factors, &coefficient)) = greatest(&rest).filter(|_| failure(&exact).is_none()) {
         let mut left = factors.clone();
         let divides =
             divisor.iter().all(|d| left.iter().position(|f| f == d).map(|k| left.remove(k)).is_some());

@@ -42,12 +42,14 @@ pub enum ErrorKind {
     Nan,
     /// A branch of traced scalar code that would go the other way for these inputs.
     Guard,
-    /// A function, or the text of one, that is not well formed.
+    /// A function or a file that is not well formed.
     Malformed,
     /// Something that a back end cannot do.
     Unsupported,
     /// A device that is missing or has failed, or operands on two devices.
     Device,
+    /// A file that could not be read or written.
+    Io,
     /// An error of the user's, wrapped by [`Error::other`].
     Other,
 }
@@ -79,6 +81,13 @@ pub fn locate(error: Error, site: impl Into<Option<Site>>) -> Error {
         Some(_) => error,
         None => Arc::unwrap_or_clone(error.0).at(site).into(),
     }
+}
+
+/// The error for a failed read or write.
+#[cold]
+pub fn io(error: std::io::Error) -> Error {
+    let plain = report(ErrorKind::Io, error.to_string());
+    Report { source: Some(Arc::new(error)), ..plain }.into()
 }
 
 /// Puts `context` in front of the message of `error`.

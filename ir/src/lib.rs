@@ -5,6 +5,7 @@
 //! data, such as an index, is checked by a separate [`Op::Assert`].
 #![forbid(unsafe_code)]
 
+pub mod artifact;
 pub mod dim;
 mod elementwise;
 pub mod error;

@@ -78,6 +78,13 @@ impl Scalar {
         }
     }
 
+    /// The element that little-endian `bytes` begin with.
+    pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        let mut bits = [0; 8];
+        bits[..dtype.size()].copy_from_slice(&bytes[..dtype.size()]);
+        Self::from_bits(dtype, u64::from_le_bytes(bits))
+    }
+
     /// The inverse of [`Scalar::to_bits`].
     #[inline]
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
@@ -132,13 +139,31 @@ struct Elements {
 impl Constant {
     /// Copies row-major, little-endian `bytes`, which must fill `ty` exactly.
     pub fn new(ty: Type, bytes: &[u8]) -> Result<Self> {
-        let len = (ty.count() * ty.dtype.size()).get()?;
-        if len != bytes.len() || (ty.dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1)) {
-            return Err(report(ErrorKind::Malformed, format!("the data of a constant are not a {ty}")).into());
+        if ty.bytes()? != bytes.len() {
+            let count = bytes.len() / ty.dtype.size();
+            return Err(report(ErrorKind::Malformed, format!("{count} elements do not fill a {ty}")).into());
         }
-        let mut words = vec![0; len.div_ceil(8)].into_boxed_slice();
-        bytemuck::cast_slice_mut(&mut words)[..len].copy_from_slice(bytes);
-        Ok(Self(Arc::new(Elements { ty, len, words })))
+        Self::filled(ty, &mut |own| {
+            own.copy_from_slice(bytes);
+            Ok(())
+        })
+    }
+
+    /// The constant whose row-major, little-endian bytes `fill` writes.
+    pub fn filled(ty: Type, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let (len, mut words) = (ty.bytes()?, Vec::new());
+        if words.try_reserve_exact(len.div_ceil(8)).is_err() {
+            return Err(
+                report(ErrorKind::OutOfMemory, format!("there is not enough memory for a {ty}")).into()
+            );
+        }
+        words.resize(len.div_ceil(8), 0);
+        let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..len];
+        fill(bytes)?;
+        if ty.dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            return Err(report(ErrorKind::Malformed, format!("the bytes of a {ty} must be 0 or 1")).into());
+        }
+        Ok(Self(Arc::new(Elements { ty, len, words: words.into() })))
     }
 
     /// Its type, whose sizes are all numbers.
@@ -154,8 +179,6 @@ impl Constant {
     /// The element at a row-major position.
     pub fn element(&self, position: usize) -> Scalar {
         let dtype = self.ty().dtype;
-        let mut bits = [0; 8];
-        bits[..dtype.size()].copy_from_slice(&self.bytes()[position * dtype.size()..][..dtype.size()]);
-        Scalar::from_bits(dtype, u64::from_le_bytes(bits))
+        Scalar::from_bytes(dtype, &self.bytes()[position * dtype.size()..])
     }
 }

@@ -41,6 +41,11 @@ pub fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     names.map(claim).collect()
 }
 
+/// The names that so many results have until they are given others.
+pub fn of_results(count: usize) -> Vec<String> {
+    if count == 1 { vec!["y".to_owned()] } else { (0..count).map(|k| format!("y{k}")).collect() }
+}
+
 pub(crate) fn hashed(base: &str, digest: &[u8; 32]) -> String {
     let bits = digest[..8].iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
     let digit = |place| char::from(DIGITS[(bits / 62u64.pow(place) % 62) as usize]);
@@ -50,7 +55,8 @@ pub(crate) fn hashed(base: &str, digest: &[u8; 32]) -> String {
 /// `name` without its hash, if it has one.
 pub(crate) fn base(name: &str) -> &str {
     match name.rsplit_once('_') {
-        Some((base, hash)) if hash.len() == SUFFIX_LEN && !base.is_empty() => base,
+        // 64 bits leave the first digit below `M`, so `log_probability` is not taken for `log` and a hash.
+        Some((base, hash)) if hash.len() == SUFFIX_LEN && hash < "M" && !base.is_empty() => base,
         _ => name,
     }
 }

@@ -13,6 +13,7 @@
 //!
 //! Invariant: printing and parsing gives a function with the same digest.
 
+mod artifact;
 mod lexer;
 mod parse;
 mod parse_op;
@@ -20,12 +21,14 @@ mod print;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use print::digest;
+pub(crate) use self::artifact::{parse_artifact, print_artifact};
+pub(crate) use self::parse_op::Source;
+pub(crate) use self::print::digest;
 
 use crate::ErrorKind;
 
 /// The kinds of error that an assertion can report, by name.
-const ERROR_KINDS: [(&str, ErrorKind); 18] = [
+const ERROR_KINDS: [(&str, ErrorKind); 19] = [
     ("shape", ErrorKind::Shape),
     ("axis", ErrorKind::Axis),
     ("dtype", ErrorKind::DType),
@@ -43,5 +46,6 @@ const ERROR_KINDS: [(&str, ErrorKind); 18] = [
     ("device", ErrorKind::Device),
     ("malformed", ErrorKind::Malformed),
     ("unsupported", ErrorKind::Unsupported),
+    ("io", ErrorKind::Io),
     ("other", ErrorKind::Other),
 ];

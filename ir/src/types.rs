@@ -95,6 +95,12 @@ impl Type {
         self.shape.iter().fold(Dim::from(1), |count, dim| count * dim)
     }
 
+    /// The size of its elements. It is an error if a length is named, or if no tensor can have this type.
+    pub fn bytes(&self) -> crate::Result<usize> {
+        crate::shape::check_size(self)?;
+        self.shape.iter().try_fold(self.dtype.size(), |bytes, len| Ok(bytes * len.get()?))
+    }
+
     /// The same shape with other elements.
     #[inline]
     pub fn with_dtype(&self, dtype: DType) -> Self {

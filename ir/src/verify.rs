@@ -1,12 +1,13 @@
 //! The checks that need a whole function. The [`Builder`](crate::Builder) has made all the others.
 //!
 //! - Each named size is an identifier, and is bound by the signature or by a `with_size` around it.
-//! - A size that a `with_size` binds is only ever a whole first axis or the length of a scan.
+//! - A size that a `with_size` binds is only ever a whole first axis or the length of a scan, and is
+//!   never the length of a part of another axis, since no rule could judge whether that fits.
 
 use hashbrown::HashSet;
 
 use crate::error::{ErrorKind, Result, report};
-use crate::{Dim, Function, Node, Op, dim, names};
+use crate::{Dim, Function, Node, Op, Span, dim, names};
 
 /// Checks that `function` can be run once the sizes in its signature are given.
 pub fn verify(function: &Function) -> Result<()> {
@@ -47,8 +48,17 @@ impl<'a> Verifier<'a> {
             }
             _ => None,
         };
+        let part = match &node.op {
+            Op::Slice(Span { len, .. })
+            | Op::Pad { span: Span { len, .. }, .. }
+            | Op::Unfold { count: len, .. }
+            | Op::Fold { len, .. }
+            | Op::DynamicSlice { len, .. }
+            | Op::Iota { len, .. } => Some((len, false)),
+            _ => None,
+        };
         let axes = node.results().flat_map(|value| function.ty(value).shape.iter().enumerate());
-        let mut sizes = axes.map(|(axis, dim)| (dim, axis == 0)).chain(attribute);
+        let mut sizes = axes.map(|(axis, dim)| (dim, axis == 0)).chain(attribute).chain(part);
         sizes.find_map(|(dim, may_be_late): (&Dim, bool)| {
             dim::names(dim).into_iter().find_map(|name| match late == Some(name) {
                 true if may_be_late && *dim == dim::named(name) => None,

@@ -21,7 +21,8 @@
 //!
 //! # Trees
 //! [`flatten`] takes a tree apart, into its leaves and a [`Structure`] that can be compared and can
-//! build a tree again. A [`Visitor`] walks one without allocating.
+//! build a tree again. A [`Visitor`] walks one without allocating. [`describe`] and [`fit`] take a
+//! structure to and from a file.
 
 pub use crate::context::{
     Trace, TraceId, at, finding_nans, ignoring_nans, in_trace, open_trace, outside_traces, site,
@@ -40,5 +41,6 @@ pub use crate::rules::plain::{binary_slope, binary_value, unary_slope, unary_val
 pub use crate::tensor::{
     Content, Identity, Traced, content, failed, from_array, from_traced, identity, into_array, type_of,
 };
+pub use crate::tree::outline::{Outline, describe, fit};
 pub use crate::tree::structure::{Parts, Structure, Visitor, flatten, wrap};
 pub use crate::variable::{variable_id, variable_type};

@@ -23,6 +23,11 @@ fn without_line_numbers(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
+/// The path of a file in `tests/fixtures`.
+pub fn fixture(name: &str) -> String {
+    format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
 /// The elements of a tensor of any dtype.
 #[track_caller]
 pub fn values(x: &Tensor) -> Vec<f64> {

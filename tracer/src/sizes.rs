@@ -49,6 +49,25 @@ pub fn check_signature(closure: &Closure) -> Result<()> {
     }
 }
 
+/// `closure` with numbers for some of its named sizes.
+pub fn bind(closure: &Closure, values: &[(&str, usize)]) -> Result<Closure> {
+    let (function, params) = (&closure.function, closure.argument_types());
+    let is_used = |name: &str| params.iter().flat_map(|ty| &ty.shape).any(|size| dim::mentions(size, name));
+    for (k, (name, _)) in values.iter().enumerate() {
+        let fault = match values[..k].iter().any(|earlier| earlier.0 == *name) {
+            true => format!("the size {name:?} is given twice"),
+            false if is_used(name) => continue,
+            false => format!("`{}` takes {params:?}, which has no size {name:?}", function.base()),
+        };
+        return Err(report(ErrorKind::Attribute, fault).into());
+    }
+    let lookup = |name: &str| values.iter().find(|value| value.0 == name).map(|value| Dim::from(value.1));
+    let explain =
+        |error| wengert_ir::error::explain(error, &format!("`{}` cannot take these sizes", function.base()));
+    let bound = bind_sizes(function, &lookup).map_err(explain)?.with_param_names(function.param_names());
+    Ok(Closure { function: bound, environment: closure.environment.clone() })
+}
+
 /// `closure` with the sizes of `arguments`, once they fit its signature and all that its ops assume.
 pub fn specialise(closure: &Closure, arguments: &[Tensor]) -> Result<Closure> {
     let given = arguments.iter().map(seam::type_of).collect::<Result<Vec<_>>>()?;

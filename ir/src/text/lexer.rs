@@ -48,7 +48,7 @@ impl<'a> Lexer<'a> {
             }
             _ => self.rest.chars().next().map_or(0, char::len_utf8),
         };
-        &self.rest[..len]
+        &self.rest[..self.rest.ceil_char_boundary(len)]
     }
 
     pub fn advance(&mut self) -> &'a str {
@@ -68,7 +68,10 @@ impl<'a> Lexer<'a> {
     pub fn expected(&self, what: impl Display) -> Error {
         match self.peek() {
             "" => self.error(format!("expected {what}, but the text ends")),
-            token => self.error(format!("expected {what}, but found `{token:.40}`")),
+            token => {
+                let visible = token.replace(char::is_control, "\u{fffd}");
+                self.error(format!("expected {what}, but found `{visible:.40}`"))
+            }
         }
     }
 
@@ -133,7 +136,10 @@ impl<'a> Lexer<'a> {
 
     pub fn scalar(&mut self, dtype: DType) -> Result<Scalar> {
         if dtype.is_float() && self.peek().starts_with("0x") {
-            let bits = self.take("the bits of a float", |token| u64::from_str_radix(&token[2..], 16).ok())?;
+            let fits = |bits: &u64| Scalar::from_bits(dtype, *bits).to_bits() == *bits;
+            let bits = self.take("the bits of a float", |token| {
+                u64::from_str_radix(&token[2..], 16).ok().filter(fits)
+            })?;
             return Ok(Scalar::from_bits(dtype, bits));
         }
         match dtype {
@@ -210,7 +216,7 @@ fn skip_blanks(mut text: &str) -> &str {
         if !text.starts_with("//") && !text.starts_with('#') {
             return text;
         }
-        text = text.split_once('\n').map_or("", |(_, rest)| rest);
+        text = text.split_once(['\n', '\r']).map_or("", |(_, rest)| rest);
     }
 }
 

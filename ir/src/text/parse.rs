@@ -15,25 +15,31 @@ impl FromStr for Function {
 
     /// Parses and verifies the text form. The hashes in it are labels, and are worked out afresh.
     fn from_str(text: &str) -> Result<Self> {
-        let (mut lexer, mut library) = (Lexer::new(text), Library::new());
-        loop {
-            lexer.expect("fn")?;
-            if library.contains_key(lexer.peek()) {
-                return Err(lexer.error(format!("the function `{}` is defined twice", lexer.peek())));
-            }
-            let name = lexer.identifier()?;
-            let parser = Parser { library: &library, builder: Builder::default(), values: HashMap::new() };
-            let function = parser.function(names::base(name), &mut lexer)?;
-            if lexer.peek().is_empty() {
-                return verify(&function).map(|()| function);
-            }
-            library.insert(name, function);
+        let mut lexer = Lexer::new(text);
+        let function = functions(&mut lexer, &mut Library { functions: HashMap::new(), data: None })?;
+        if lexer.peek().is_empty() { Ok(function) } else { Err(lexer.expected("`fn`")) }
+    }
+}
+
+/// Reads one or more functions, and returns the last, verified.
+pub(super) fn functions<'a>(lexer: &mut Lexer<'a>, library: &mut Library<'a>) -> Result<Function> {
+    loop {
+        lexer.expect("fn")?;
+        if library.functions.contains_key(lexer.peek()) {
+            return Err(lexer.error(format!("the function `{}` is defined twice", lexer.peek())));
         }
+        let name = lexer.identifier()?;
+        let parser = Parser { library, builder: Builder::default(), values: HashMap::new() };
+        let function = parser.function(names::base(name), lexer)?;
+        if lexer.peek() != "fn" {
+            return verify(&function).map(|()| function);
+        }
+        library.functions.insert(name, function);
     }
 }
 
 struct Parser<'a, 'l> {
-    library: &'l Library<'a>,
+    library: &'l mut Library<'a>,
     builder: Builder,
     values: HashMap<&'a str, Value>,
 }
@@ -119,7 +125,7 @@ fn value_name<'a>(lexer: &mut Lexer<'a>) -> Result<Lexer<'a>> {
 }
 
 /// The types that end a statement. Its attributes, which come first, are read in their light.
-fn types_ahead(mut lexer: Lexer<'_>) -> Result<Vec<Type>> {
+pub(super) fn types_ahead(mut lexer: Lexer<'_>) -> Result<Vec<Type>> {
     while !lexer.eat(":") {
         let within = |token: &str| !matches!(token, "" | "return" | "}") && !token.starts_with('%');
         lexer.take("`:` and a type", |token| within(token).then_some(()))?;

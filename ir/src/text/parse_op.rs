@@ -9,15 +9,36 @@ use crate::{
     Type, Unary, While, Window, WithSize,
 };
 
-/// The functions defined so far, by name.
-pub(super) type Library<'a> = HashMap<&'a str, Function>;
+/// Where the elements that a text leaves out come from: the next ones, of this type.
+pub(crate) type Source<'a> = &'a mut dyn FnMut(&Type) -> Result<Constant>;
+
+/// What a statement can refer to outside its own function.
+pub(super) struct Library<'a> {
+    /// The functions defined so far, by name.
+    pub functions: HashMap<&'a str, Function>,
+    pub data: Option<Source<'a>>,
+}
+
+impl Library<'_> {
+    /// Reads a list of elements, or the word `data`.
+    pub fn elements(&mut self, lexer: &mut Lexer<'_>, ty: &Type) -> Result<Constant> {
+        let (start, mut bytes) = (*lexer, Vec::new());
+        if let Some(data) = self.data.as_mut().filter(|_| lexer.eat("data")) {
+            return data(ty);
+        }
+        lexer.enclosed(["[", "]"], |lexer| {
+            lexer.scalar(ty.dtype).map(|x| bytes.extend(&x.to_bits().to_le_bytes()[..ty.dtype.size()]))
+        })?;
+        Constant::new(ty.clone(), &bytes).map_err(|error| start.error(error))
+    }
+}
 
 pub(super) struct OpParser<'a, 'p> {
     /// At the op's name.
     pub start: Lexer<'a>,
     /// At its attributes.
     pub lexer: &'p mut Lexer<'a>,
-    pub library: &'p Library<'a>,
+    pub library: &'p mut Library<'a>,
     pub result: Option<&'p Type>,
 }
 
@@ -25,7 +46,10 @@ impl<'p> OpParser<'_, 'p> {
     pub fn op(mut self) -> Result<Op> {
         Ok(match self.start.peek() {
             "scalar" => Op::Scalar(self.lexer.scalar(self.result()?.dtype)?),
-            "constant" => Op::Constant(self.constant()?),
+            "constant" => {
+                let ty = self.result()?;
+                Op::Constant(self.library.elements(self.lexer, ty)?)
+            }
             "size" => Op::Size(self.lexer.dim()?),
             "iota" => Op::Iota { dtype: self.result()?.dtype, len: self.len(0)? },
             "select" => Op::Select,
@@ -149,16 +173,8 @@ impl<'p> OpParser<'_, 'p> {
         Ok(Window { axis: self.axis()?, step: self.integer("step")?, dilation: self.integer("dilation")? })
     }
 
-    fn constant(&mut self) -> Result<Constant> {
-        let (ty, mut bytes) = (self.result()?, Vec::new());
-        self.lexer.enclosed(["[", "]"], |lexer| {
-            lexer.scalar(ty.dtype).map(|x| bytes.extend(&x.to_bits().to_le_bytes()[..ty.dtype.size()]))
-        })?;
-        Constant::new(ty.clone(), &bytes).map_err(|error| self.start.error(error))
-    }
-
     fn function(&mut self, key: &str) -> Result<Function> {
-        let defined = |token: &str| self.library.get(token.strip_prefix('@')?).cloned();
+        let defined = |token: &str| self.library.functions.get(token.strip_prefix('@')?).cloned();
         self.lexer.key(key)?.take("`@` and a function defined above", defined)
     }
 

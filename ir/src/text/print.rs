@@ -6,23 +6,24 @@ use hashbrown::HashSet;
 use sha2::{Digest, Sha256};
 
 use super::ERROR_KINDS;
-use crate::{Constant, Function, Linalg, Node, Op, Scalar, Span, Value, Window};
+use crate::{DType, Function, Linalg, Node, Op, Scalar, Span, Value, Window};
 
 /// Where the text goes. A digest takes no names, and takes constants as bytes.
-trait Sink: Write {
-    fn function_name(&mut self, function: &Function) -> fmt::Result;
-    fn constant(&mut self, constant: &Constant) -> fmt::Result;
-}
-
-impl Sink for fmt::Formatter<'_> {
+pub(super) trait Sink<'a>: Write {
     fn function_name(&mut self, function: &Function) -> fmt::Result {
         self.write_str(&function.name())
     }
 
-    fn constant(&mut self, constant: &Constant) -> fmt::Result {
-        let count = constant.bytes().len() / constant.ty().dtype.size();
-        write!(self, "[{}]", list((0..count).map(|position| literal(constant.element(position)))))
+    fn elements(&mut self, dtype: DType, bytes: &'a [u8]) -> fmt::Result {
+        write!(self, "{}", elements(dtype, bytes))
     }
+}
+
+impl Sink<'_> for fmt::Formatter<'_> {}
+
+pub(super) fn elements(dtype: DType, bytes: &[u8]) -> impl Display {
+    let each = bytes.chunks(dtype.size()).map(move |bytes| literal(Scalar::from_bytes(dtype, bytes)));
+    fmt::from_fn(move |f| write!(f, "[{}]", list(each.clone())))
 }
 
 struct Hashing(Sha256);
@@ -34,15 +35,15 @@ impl Write for Hashing {
     }
 }
 
-impl Sink for Hashing {
+impl Sink<'_> for Hashing {
     fn function_name(&mut self, function: &Function) -> fmt::Result {
         self.0.update(function.digest());
         Ok(())
     }
 
-    fn constant(&mut self, constant: &Constant) -> fmt::Result {
-        write!(self, "{}:", constant.bytes().len())?;
-        self.0.update(constant.bytes());
+    fn elements(&mut self, _: DType, bytes: &[u8]) -> fmt::Result {
+        write!(self, "{}:", bytes.len())?;
+        self.0.update(bytes);
         Ok(())
     }
 }
@@ -60,7 +61,11 @@ impl Display for Function {
     }
 }
 
-fn with_callees(function: &Function, shown: &mut HashSet<String>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+pub(super) fn with_callees<'a>(
+    function: &'a Function,
+    shown: &mut HashSet<String>,
+    f: &mut impl Sink<'a>,
+) -> fmt::Result {
     for callee in function.nodes().iter().flat_map(|node| node.op.functions()) {
         if shown.insert(callee.name()) {
             with_callees(callee, shown, f)?;
@@ -90,7 +95,7 @@ fn literal(scalar: Scalar) -> impl Display {
 }
 
 /// Escapes all but printable ASCII, so that the digest does not depend on a version of Unicode.
-fn quoted(text: &str) -> impl Display {
+pub(super) fn quoted(text: &str) -> impl Display {
     fmt::from_fn(move |f| write!(f, "\"{}\"", text.escape_default()))
 }
 
@@ -103,7 +108,7 @@ struct Printer<'a> {
     params: Vec<String>,
 }
 
-impl Printer<'_> {
+impl<'a> Printer<'a> {
     fn value(&self, value: Value) -> impl Display {
         fmt::from_fn(move |f| match self.params.get(value.index()) {
             Some(name) => write!(f, "%{name}"),
@@ -115,7 +120,7 @@ impl Printer<'_> {
         list(values.map(|value| self.value(value)))
     }
 
-    fn definition(&self, out: &mut impl Sink) -> fmt::Result {
+    fn definition(&self, out: &mut impl Sink<'a>) -> fmt::Result {
         let function = self.function;
         let param = |value| fmt::from_fn(move |f| write!(f, "{}: {}", self.value(value), function.ty(value)));
         write!(out, "({})", list(function.params().map(param)))?;
@@ -130,7 +135,7 @@ impl Printer<'_> {
         write!(out, "  return{gap}{}\n}}", self.values(function.results().iter().copied()))
     }
 
-    fn node(&self, node: &Node, out: &mut impl Sink) -> fmt::Result {
+    fn node(&self, node: &'a Node, out: &mut impl Sink<'a>) -> fmt::Result {
         let has_results = node.results().len() > 0;
         write!(out, "  {}{}", self.values(node.results()), if has_results { " = " } else { "" })?;
         out.write_str(node.op.name())?;
@@ -145,7 +150,7 @@ impl Printer<'_> {
     }
 }
 
-fn callee(key: &str, function: &Function, out: &mut impl Sink) -> fmt::Result {
+fn callee<'a>(key: &str, function: &Function, out: &mut impl Sink<'a>) -> fmt::Result {
     write!(out, " {key}=@")?;
     out.function_name(function)
 }
@@ -154,10 +159,12 @@ fn span(Span { axis, start, step, .. }: &Span) -> impl Display {
     fmt::from_fn(move |f| write!(f, " axis={axis} start={start} step={step}"))
 }
 
-fn attributes(op: &Op, out: &mut impl Sink) -> fmt::Result {
+fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
     match op {
         Op::Scalar(scalar) => write!(out, " {}", literal(*scalar)),
-        Op::Constant(constant) => out.write_str(" ").and_then(|()| out.constant(constant)),
+        Op::Constant(constant) => {
+            out.write_str(" ").and_then(|()| out.elements(constant.ty().dtype, constant.bytes()))
+        }
         Op::Size(dim) => write!(out, " {dim}"),
         Op::Reduce { axes, .. } => write!(out, " axes=[{}]", list(axes.iter())),
         Op::Transpose(axes) => write!(out, " axes=[{}]", list(axes.iter())),

@@ -1,5 +1,6 @@
 //! Trees of tensors: what a transformed closure takes and returns.
 
+pub(crate) mod outline;
 pub(crate) mod structure;
 
 use std::hash::{BuildHasher, Hash};
@@ -8,6 +9,7 @@ use indexmap::IndexMap;
 use wengert_ir::error::report;
 use wengert_ir::{ErrorKind, Result};
 
+use self::outline::Outline;
 use self::structure::{Parts, Visitor, flatten};
 use crate::Tensor;
 
@@ -22,6 +24,10 @@ pub trait Tree: Sized {
     /// Takes from `parts` what `visit` shows, in the same order.
     #[doc(hidden)]
     fn build(parts: &mut Parts<'_>) -> Self;
+
+    /// Asks `outline` for what `build` takes, in the same order, and tells it where each part is.
+    #[doc(hidden)]
+    fn outline(outline: &mut Outline<'_>) -> Result<()>;
 
     /// The tensors, in order.
     fn leaves(&self) -> Vec<&Tensor> {
@@ -157,6 +163,10 @@ impl Tree for Tensor {
     fn build(parts: &mut Parts<'_>) -> Self {
         parts.leaf()
     }
+
+    fn outline(outline: &mut Outline<'_>) -> Result<()> {
+        outline.leaf()
+    }
 }
 
 macro_rules! tuples {
@@ -171,6 +181,11 @@ macro_rules! tuples {
             #[inline]
             fn build(parts: &mut Parts<'_>) -> Self {
                 ($($tree::build(parts),)*)
+            }
+
+            fn outline(outline: &mut Outline<'_>) -> Result<()> {
+                $(outline.within(&$k, $tree::outline)?;)*
+                Ok(())
             }
         }
 
@@ -213,6 +228,10 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
     fn build(parts: &mut Parts<'_>) -> Self {
         std::array::from_fn(|_| T::build(parts))
     }
+
+    fn outline(outline: &mut Outline<'_>) -> Result<()> {
+        (0..N).try_for_each(|k| outline.within(&k, T::outline))
+    }
 }
 
 impl<T: Tree> Tree for Vec<T> {
@@ -224,6 +243,10 @@ impl<T: Tree> Tree for Vec<T> {
     fn build(parts: &mut Parts<'_>) -> Self {
         (0..parts.count()).map(|_| T::build(parts)).collect()
     }
+
+    fn outline(outline: &mut Outline<'_>) -> Result<()> {
+        (0..outline.count(usize::MAX)?).try_for_each(|k| outline.within(&k, T::outline))
+    }
 }
 
 impl<T: Tree> Tree for Option<T> {
@@ -234,6 +257,10 @@ impl<T: Tree> Tree for Option<T> {
 
     fn build(parts: &mut Parts<'_>) -> Self {
         (parts.count() == 1).then(|| T::build(parts))
+    }
+
+    fn outline(outline: &mut Outline<'_>) -> Result<()> {
+        (0..outline.count(1)?).try_for_each(|_| T::outline(outline))
     }
 }
 
@@ -254,6 +281,13 @@ where
     fn build(parts: &mut Parts<'_>) -> Self {
         (0..parts.count()).map(|_| (parts.fixed(), T::build(parts))).collect()
     }
+
+    fn outline(outline: &mut Outline<'_>) -> Result<()> {
+        (0..outline.count(usize::MAX)?).try_for_each(|k| {
+            let key = outline.fixed::<K>()?.unwrap_or_else(|| k.to_string());
+            outline.within(&key, T::outline)
+        })
+    }
 }
 
 /// A tree with no leaves, which carries any value through a transform unchanged.
@@ -269,5 +303,9 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Tree for Static<T> {
 
     fn build(parts: &mut Parts<'_>) -> Self {
         Self(parts.fixed())
+    }
+
+    fn outline(outline: &mut Outline<'_>) -> Result<()> {
+        outline.fixed::<T>().map(drop)
     }
 }

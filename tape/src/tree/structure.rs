@@ -33,7 +33,7 @@ impl<'a, F: FnMut(&'a Tensor)> Visitor<'a> for F {
     }
 }
 
-trait Fixed: Any + Send + Sync {
+pub(super) trait Fixed: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
 }
 
@@ -44,7 +44,7 @@ impl<T: PartialEq + Send + Sync + 'static> Fixed for T {
 }
 
 #[derive(Clone)]
-enum Token {
+pub(super) enum Token {
     Count(usize),
     Fixed(Arc<dyn Fixed>),
 }
@@ -62,7 +62,7 @@ impl PartialEq for Token {
 /// All of a tree but its leaves.
 #[derive(Clone, Default, PartialEq)]
 pub struct Structure {
-    tokens: Vec<Token>,
+    pub(super) tokens: Vec<Token>,
 }
 
 /// The leaves and structure of a tree. For `tree: T`, call it as `flatten(&&tree)`.
