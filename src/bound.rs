@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use wengert_codegen::{Input, Output};
 use wengert_ir::error::locate;
 use wengert_ir::{DType, Result};
@@ -12,6 +13,11 @@ use wengert_tracer::{Closure, Hidden, Host};
 
 use crate::program::Program;
 
+/// The slices of one call. A list that does not fit on the stack lives in a [`Room`].
+type Leaves<T> = SmallVec<[T; INLINE]>;
+
+const INLINE: usize = 8;
+
 /// What [`Bound::run`] reads: the elements of each leaf of the argument, in row-major order.
 ///
 /// A leaf is an element, or a slice, array or `Vec` of elements. Several are a tuple, array, slice or `Vec`
@@ -19,12 +25,12 @@ use crate::program::Program;
 pub trait Inputs {
     /// Appends each leaf.
     #[doc(hidden)]
-    fn append<'a>(&'a self, leaves: &mut Vec<Input<'a>>);
+    fn append<'a>(&'a self, leaves: &mut Leaves<Input<'a>>);
 
     /// Appends each leaf of a list, which is one leaf if these are elements.
     #[doc(hidden)]
     #[inline]
-    fn append_list<'a>(list: &'a [Self], leaves: &mut Vec<Input<'a>>)
+    fn append_list<'a>(list: &'a [Self], leaves: &mut Leaves<Input<'a>>)
     where
         Self: Sized,
     {
@@ -36,12 +42,12 @@ pub trait Inputs {
 pub trait Outputs {
     /// Appends each leaf.
     #[doc(hidden)]
-    fn append<'a>(&'a mut self, leaves: &mut Vec<Output<'a>>);
+    fn append<'a>(&'a mut self, leaves: &mut Leaves<Output<'a>>);
 
     /// Appends each leaf of a list, which is one leaf if these are elements.
     #[doc(hidden)]
     #[inline]
-    fn append_list<'a>(list: &'a mut [Self], leaves: &mut Vec<Output<'a>>)
+    fn append_list<'a>(list: &'a mut [Self], leaves: &mut Leaves<Output<'a>>)
     where
         Self: Sized,
     {
@@ -58,7 +64,7 @@ macro_rules! forms {
 
         impl<T: $side + ?Sized> $side for &$($mutable)? T {
             #[inline]
-            fn append<'a>(&'a $($mutable)? self, leaves: &mut Vec<$leaf<'a>>) {
+            fn append<'a>(&'a $($mutable)? self, leaves: &mut Leaves<$leaf<'a>>) {
                 T::append(self, leaves);
             }
         }
@@ -69,12 +75,12 @@ macro_rules! forms {
     (@element $side:ident $leaf:ident $single:ident [$($mutable:tt)?] $element:ty) => {
         impl $side for $element {
             #[inline]
-            fn append<'a>(&'a $($mutable)? self, leaves: &mut Vec<$leaf<'a>>) {
+            fn append<'a>(&'a $($mutable)? self, leaves: &mut Leaves<$leaf<'a>>) {
                 leaves.push(std::slice::$single(self).into());
             }
 
             #[inline]
-            fn append_list<'a>(list: &'a $($mutable)? [Self], leaves: &mut Vec<$leaf<'a>>) {
+            fn append_list<'a>(list: &'a $($mutable)? [Self], leaves: &mut Leaves<$leaf<'a>>) {
                 leaves.push(list.into());
             }
         }
@@ -82,7 +88,7 @@ macro_rules! forms {
     (@list $side:ident $leaf:ident [$($mutable:tt)?] [$($generics:tt)*] $list:ty) => {
         impl<T: $side, $($generics)*> $side for $list {
             #[inline]
-            fn append<'a>(&'a $($mutable)? self, leaves: &mut Vec<$leaf<'a>>) {
+            fn append<'a>(&'a $($mutable)? self, leaves: &mut Leaves<$leaf<'a>>) {
                 T::append_list(self, leaves);
             }
         }
@@ -97,7 +103,7 @@ macro_rules! tuples {
         #[allow(unused_variables, reason = "the empty tuple is among them")]
         impl<$($part: Inputs),*> Inputs for ($($part,)*) {
             #[inline]
-            fn append<'a>(&'a self, leaves: &mut Vec<Input<'a>>) {
+            fn append<'a>(&'a self, leaves: &mut Leaves<Input<'a>>) {
                 $(self.$k.append(leaves);)*
             }
         }
@@ -105,7 +111,7 @@ macro_rules! tuples {
         #[allow(unused_variables, reason = "the empty tuple is among them")]
         impl<$($part: Outputs),*> Outputs for ($($part,)*) {
             #[inline]
-            fn append<'a>(&'a mut self, leaves: &mut Vec<Output<'a>>) {
+            fn append<'a>(&'a mut self, leaves: &mut Leaves<Output<'a>>) {
                 $(self.$k.append(leaves);)*
             }
         }
@@ -126,6 +132,10 @@ fn recycled<T, U>(mut list: Vec<T>) -> Vec<U> {
     list.into_iter().map(|_| unreachable!("the list is empty")).collect()
 }
 
+fn room_of<T>(leaves: Leaves<T>) -> Room {
+    if leaves.spilled() { recycled(leaves.into_vec()) } else { Room::new() }
+}
+
 /// Machine code for one signature, which reads and writes slices. [`Jit::bind`](crate::Jit::bind) makes it.
 ///
 /// A clone shares the code, so each thread can have its own. No derivative sees its calls.
@@ -135,7 +145,8 @@ pub struct Bound {
     program: Program,
     /// The argument for each hidden parameter.
     hidden: Vec<Array>,
-    has_variables: bool,
+    /// Whether it has no variables, and few enough leaves for the stack.
+    is_simple: bool,
     room: [Room; 2],
 }
 
@@ -159,19 +170,21 @@ impl Bound {
         let (program, sources) =
             (program.with_first_results(closure.result_count())?, &closure.environment.hidden);
         program.compiled()?;
+        let counts = [closure.function.params().len(), closure.result_count()];
         Ok(Self {
             closure: closure.clone().into(),
             program,
             hidden: sources.iter().map(argument).collect::<Result<_>>()?,
-            has_variables: sources.iter().any(|hidden| !matches!(hidden, Hidden::Capture(_))),
-            room: [closure.function.params().len(), closure.result_count()].map(Room::with_capacity),
+            is_simple: counts.iter().all(|&count| count <= INLINE)
+                && sources.iter().all(|hidden| matches!(hidden, Hidden::Capture(_))),
+            room: Default::default(),
         })
     }
 
     /// Runs the function on `inputs`, and writes its result into `outputs`.
     ///
-    /// Each leaf must have the dtype and the number of elements that it was bound for. It allocates nothing,
-    /// except for assignments, prints and the gradient of a [`while_loop`](crate::while_loop).
+    /// Each leaf must have the dtype and the number of elements that it was bound for. A warm call allocates
+    /// nothing, except for assignments, prints and the gradient of a [`while_loop`](crate::while_loop).
     ///
     /// ```
     /// use wengert::prelude::*;
@@ -187,36 +200,44 @@ impl Bound {
     #[track_caller]
     pub fn run(&mut self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
         let site = std::panic::Location::caller();
-        if self.has_variables {
-            return self.run_with_variables(inputs, outputs).map_err(|error| locate(error, site));
-        }
-        self.run_code(&inputs, &mut outputs).map_err(|error| locate(error, site))
+        let outcome = match self.is_simple {
+            true => self.run_code(&inputs, &mut outputs, &mut Leaves::new(), &mut Leaves::new()),
+            false => self.run_in_room(&inputs, &mut outputs),
+        };
+        outcome.map_err(|error| locate(error, site))
     }
 
     #[inline]
-    fn run_code(&mut self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<()> {
-        let [read, written] = &mut self.room;
-        let (mut arguments, mut results) =
-            (recycled(std::mem::take(read)), recycled(std::mem::take(written)));
-        inputs.append(&mut arguments);
+    fn run_code<'a>(
+        &'a self,
+        inputs: &'a impl Inputs,
+        outputs: &'a mut impl Outputs,
+        arguments: &mut Leaves<Input<'a>>,
+        results: &mut Leaves<Output<'a>>,
+    ) -> Result<()> {
+        inputs.append(arguments);
         self.hidden.iter().for_each(|array| arguments.push(input(array)));
-        outputs.append(&mut results);
-        let outcome =
-            self.program.compiled().and_then(|code| code.run_into(&arguments, &mut results, &mut Host));
-        (*read, *written) = (recycled(arguments), recycled(results));
-        outcome
+        outputs.append(results);
+        self.program.compiled()?.run_into(arguments, results, &mut Host)
     }
 
-    #[cold]
-    fn run_with_variables(&mut self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
-        let closure = self.closure.clone();
-        let environment = &closure.environment;
-        for (array, hidden) in self.hidden.iter_mut().zip(&environment.hidden) {
+    #[inline(never)]
+    fn run_in_room(&mut self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<()> {
+        for (array, hidden) in self.hidden.iter_mut().zip(&self.closure.environment.hidden) {
             if matches!(hidden, Hidden::Read(_)) {
                 *array = argument(hidden)?;
             }
         }
-        seam::outside_traces(|| environment.assigning(|| self.run_code(&inputs, &mut outputs)))
+        let [read, written] = std::mem::take(&mut self.room);
+        let (mut arguments, mut results) =
+            (Leaves::from_vec(recycled(read)), Leaves::from_vec(recycled(written)));
+        let outcome = seam::outside_traces(|| {
+            self.closure
+                .environment
+                .assigning(|| self.run_code(inputs, outputs, &mut arguments, &mut results))
+        });
+        self.room = [room_of(arguments), room_of(results)];
+        outcome
     }
 }
 

@@ -110,26 +110,38 @@ pub fn forward(function: &Function, tangents: &[Flow]) -> Result<Derived> {
 /// parameter, which includes that parameter's sum so far. Its flow is `Zero` if it adds nothing to that.
 /// `sums` may be empty.
 pub fn backward(function: &Function, wanted: &[bool], cotangents: &[Flow], sums: &[Flow]) -> Result<Derived> {
+    backward_with_results(function, 0, wanted, cotangents, sums)
+}
+
+/// As [`backward`], but it also returns the first `count` results of `function`, before the cotangents.
+pub(crate) fn backward_with_results(
+    function: &Function,
+    count: usize,
+    wanted: &[bool],
+    cotangents: &[Flow],
+    sums: &[Flow],
+) -> Result<Derived> {
     let (params, given, summed) = (function.param_types(), present(cotangents), present(sums));
-    let pure = prune(function, &given, Effects::Drop)?;
-    let types = params.iter().chain(pure.result_types()).chain(chosen(params, &summed)).cloned();
-    let cotangents: Vec<Flow> = chosen(cotangents, &given).copied().collect();
-    let mut flows = Vec::new();
-    let function = stage_closed(&format!("{}_vjp", function.base()), types, |mut primals| {
+    let inputs = params.iter().chain(chosen(function.result_types(), &given));
+    let first_sum = params.len() + crate::graph::count(&given);
+    let types = inputs.chain(chosen(params, &summed)).cloned();
+    let needed: Vec<bool> = given.iter().enumerate().map(|(k, &given)| given || k < count).collect();
+    let (pure, mut flows) = (prune(function, &needed, Effects::Drop)?, Vec::new());
+    let cotangents: Vec<Flow> = chosen(cotangents, &needed).copied().collect();
+    let derived = stage_closed(&format!("{}_vjp", function.base()), types, |mut primals| {
         let rest = &mut primals.split_off(params.len()).into_iter();
-        let (_, pullback) =
+        let (results, pullback) =
             seam::vjp(&primals, wanted, |primals| seam::ignoring_nans(|| replay(&pure, primals)))?;
         let found = pullback.apply_once(deltas(&cotangents, rest), deltas(sums, rest))?;
         flows = Flow::of(&found);
-        Ok(dense(found, params).collect())
+        Ok(results.into_iter().take(count).chain(dense(found, params)).collect())
     })?;
-    let sum_params = function.params().skip(params.len() + cotangents.len());
-    for (k, sum) in chosen(0.., &summed).zip(sum_params) {
-        if function.results()[k] == sum {
+    for (k, sum) in chosen(0.., &summed).zip(derived.params().skip(first_sum)) {
+        if derived.results()[count + k] == sum {
             flows[k] = Flow::Zero;
         }
     }
-    Ok(Derived { function, flows })
+    Ok(Derived { function: derived, flows })
 }
 
 /// For each result, whether it may depend on a `wanted` parameter.

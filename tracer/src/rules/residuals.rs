@@ -55,8 +55,8 @@ fn latest(node: &Node, stages: &[Stage]) -> Stage {
     node.operands.iter().map(|value| stages[value.index()]).max().unwrap_or(Stage::Invariant)
 }
 
-/// The values of `step` to stack, given the stages of its parameters.
-fn choose(step: &Function, mut stages: Vec<Stage>) -> Vec<Value> {
+/// The values of `step` to stack for its `cotangents`, given the stages of its parameters.
+fn choose(step: &Function, cotangents: &[Value], mut stages: Vec<Stage>) -> Vec<Value> {
     for node in step.nodes() {
         let stage = match latest(node, &stages) {
             _ if node.op == Op::Barrier || node.op.has_effects() => Stage::Backward,
@@ -68,8 +68,7 @@ fn choose(step: &Function, mut stages: Vec<Stage>) -> Vec<Value> {
     let runs_backward = |node: &Node| node.results().all(|value| stages[value.index()] == Stage::Backward);
     let mut needed = vec![false; step.value_count()];
     let uses = step.nodes().iter().filter(|node| runs_backward(node)).flat_map(|node| &node.operands);
-    uses.chain(step.results())
-        .for_each(|value| needed[value.index()] = stages[value.index()] == Stage::Forward);
+    uses.chain(cotangents).for_each(|value| needed[value.index()] = stages[value.index()] == Stage::Forward);
 
     // A cheap function of one value gives way to that value, which others may need too.
     for node in step.nodes().iter().rev().filter(|node| is_cheap(step, node)) {
@@ -117,11 +116,10 @@ fn copy_possible(
     Ok(known)
 }
 
-/// Splits the backward `step` of a scan, whose first parameters are those of the scan's body.
+/// Splits the backward `step` of a scan, which starts with the parameters and the carries of the scan's body.
 pub(super) fn split(scan: &Scan, step: &Function) -> Result<Split> {
     // Sharing first keeps one value from being stacked twice.
-    let tidy = Passes::only(&[Pass::Share, Pass::Prune]);
-    let (body, step) = (&scan.body, &tidy.run(step)?);
+    let (body, step) = (&scan.body, &Passes::only(&[Pass::Share, Pass::Prune]).run(step)?);
     let fixed: Vec<bool> = (0..scan.carries).map(|k| body.results()[k].index() == k).collect();
     let stage = |k: usize| match fixed.get(k) {
         Some(false) => Stage::Forward,
@@ -131,19 +129,19 @@ pub(super) fn split(scan: &Scan, step: &Function) -> Result<Split> {
     };
     let stages: Vec<Stage> = (0..step.params().len()).map(stage).collect();
     let kept: Vec<bool> = stages.iter().map(|&stage| stage != Stage::Forward).collect();
-    let stacked = choose(step, stages);
+    let (carries, cotangents) = step.results().split_at(scan.carries);
+    let stacked = choose(step, cotangents, stages);
     let found = |values: &[Option<Value>], wanted: &[Value]| -> Vec<Value> {
         wanted.iter().map(|value| values[value.index()].expect("a value is stacked or derivable")).collect()
     };
     let unknown = || std::iter::repeat(None);
 
     let residuals = (!stacked.is_empty()).then(|| {
-        let both = build(body.base(), body.param_types().to_vec(), |graph, params| {
-            let carries = graph.inline(body, params)?.into_iter().take(scan.carries);
+        let forward = build(body.base(), body.param_types().to_vec(), |graph, params| {
             let known = params.iter().copied().map(Some).chain(unknown()).take(step.value_count()).collect();
-            Ok(carries.chain(found(&copy_possible(graph, step, known)?, &stacked)).collect())
+            Ok(found(&copy_possible(graph, step, known)?, &[carries, &stacked].concat()))
         })?;
-        tidy.run(&without_effects(&both)?)
+        without_effects(&forward)
     });
 
     let types = chosen(step.param_types(), &kept).chain(stacked.iter().map(|&value| step.ty(value)));
@@ -152,7 +150,7 @@ pub(super) fn split(scan: &Scan, step: &Function) -> Result<Split> {
         let mut known: Vec<_> =
             spaced(own.iter().copied(), &kept).chain(unknown()).take(step.value_count()).collect();
         stacked.iter().zip(rows).for_each(|(value, &row)| known[value.index()] = Some(row));
-        Ok(found(&copy_possible(graph, step, known)?, step.results()))
+        Ok(found(&copy_possible(graph, step, known)?, cotangents))
     })?;
     let step = Passes::only(&[Pass::Prune]).run(&rest)?;
     Ok(Split { residuals: residuals.transpose()?, step, fixed })

@@ -88,8 +88,9 @@ pub(super) fn transpose(
         .map(|k| if k >= captures && wanted[k] { Flow::Plain } else { Flow::Zero })
         .collect();
     let (carried, rows) = given.split_at_mut(carries);
-    let derived =
-        settle(carried, |carried| derive::backward(body, wanted, &[carried, rows].concat(), &summed))?;
+    let derived = settle(carried, |carried| {
+        derive::backward_with_results(body, carries, wanted, &[carried, rows].concat(), &summed)
+    })?;
 
     // The step takes the body's parameters, then the cotangents of its carries and rows, then the sums.
     let step = derived.returning(&derived.flows)?;
