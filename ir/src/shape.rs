@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::dim::{failure, number};
 use crate::error::{Error, ErrorKind, Result, report};
-use crate::{Combine, DType, Dim, Linalg, MAX_RANK, Op, Reduction, Shape, Type, Window};
+use crate::{Combine, DType, Dim, Linalg, MAX_RANK, Op, Reduction, Shape, Type, Window, shape_of};
 
 /// The types of all the results of `op`.
 pub fn infer_all(op: &Op, operands: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
@@ -63,7 +63,7 @@ fn size_fault(ty: &Type) -> Option<&'static str> {
 #[inline]
 pub fn broadcast(a: &[Dim], b: &[Dim]) -> Option<Shape> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape: Shape = long.iter().cloned().collect();
+    let mut shape = shape_of(long);
     for (dim, other) in shape[long.len() - short.len()..].iter_mut().zip(short) {
         if *dim == 1 {
             *dim = other.clone();
@@ -82,6 +82,10 @@ fn below(a: impl Into<Dim>, b: impl Into<Dim>) -> bool {
 
 /// Whether `count` positions from `start`, `step` apart, certainly leave an axis of length `len`.
 fn leaves(start: &Dim, step: i64, count: &Dim, len: &Dim) -> bool {
+    if let (Some(start), Some(count), Some(len)) = (number(start), number(count), number(len)) {
+        let last = i128::from(start) + (i128::from(count) - 1) * i128::from(step);
+        return count > 0 && !((0..len).contains(&start) && (0..len.into()).contains(&last));
+    }
     let last = (count - 1) * step + start;
     below(0, count) && [start, &last].into_iter().any(|end| below(end, 0) || below(len - 1, end))
 }
@@ -230,7 +234,7 @@ impl<'a> Rule<'a> {
             }
             Op::Reshape(shape) => {
                 let [x] = self.exactly()?;
-                let result = Type { dtype: x.dtype, shape: shape.clone() };
+                let result = Type { dtype: x.dtype, shape: shape_of(shape) };
                 let fits = size_fault(&result).is_some() || result.count() == x.count();
                 self.need(fits, Misfit, || format!("as many elements as {result} has")).map(|()| result)?
             }
@@ -244,7 +248,7 @@ impl<'a> Rule<'a> {
                 let [x] = self.exactly()?;
                 let grows = broadcast(&x.shape, shape).is_some_and(|both| both == *shape);
                 self.need(grows, Misfit, || format!("a shape that broadcasts to {:?}", shape.as_slice()))?;
-                Type { dtype: x.dtype, shape: shape.clone() }
+                Type { dtype: x.dtype, shape: shape_of(shape) }
             }
             Op::Slice(span) | Op::Pad { span, .. } => {
                 let [x] = self.exactly()?;

@@ -64,12 +64,32 @@ impl fmt::Display for DType {
 pub type Shape = SmallVec<[Dim; 3]>;
 
 /// A dtype and a shape.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct Type {
     /// The type of each element.
     pub dtype: DType,
     /// The length of each axis.
     pub shape: Shape,
+}
+
+impl Clone for Type {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.with_dtype(self.dtype)
+    }
+}
+
+/// The shape with these lengths. A short one is made several times faster than by collecting or cloning.
+#[inline]
+pub fn shape_of(dims: &[Dim]) -> Shape {
+    let unused = || Dim::from(0);
+    match dims {
+        [] => Shape::new_const(),
+        [a] => Shape::from_buf_and_len([a.clone(), unused(), unused()], 1),
+        [a, b] => Shape::from_buf_and_len([a.clone(), b.clone(), unused()], 2),
+        [a, b, c] => Shape::from_buf([a.clone(), b.clone(), c.clone()]),
+        _ => dims.into(),
+    }
 }
 
 impl Type {
@@ -104,7 +124,7 @@ impl Type {
     /// The same shape with other elements.
     #[inline]
     pub fn with_dtype(&self, dtype: DType) -> Self {
-        Self { dtype, shape: self.shape.clone() }
+        Self { dtype, shape: shape_of(&self.shape) }
     }
 
     /// The same type with another length on `axis`.

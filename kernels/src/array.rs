@@ -35,6 +35,7 @@ struct Header {
     data: *mut u8,
     count: usize,
     contiguous: bool,
+    rank: u8,
     block_bytes: usize,
     /// It holds only numbers, so it needs dropping only if it has spilled.
     ty: ManuallyDrop<Type>,
@@ -65,6 +66,7 @@ static VACANT: Vacant = Vacant(Header {
     data: std::ptr::from_ref(&false).cast_mut().cast(),
     count: 1,
     contiguous: true,
+    rank: 0,
     block_bytes: 0,
     ty: ManuallyDrop::new(Type::scalar(DType::Bool)),
     strides: Strides::new_const(),
@@ -149,6 +151,7 @@ impl Array {
             (&raw mut (*header).data).write(block.as_ptr().add(offset));
             (&raw mut (*header).count).write(count);
             (&raw mut (*header).contiguous).write(true);
+            (&raw mut (*header).rank).write(ty.rank() as u8);
             (&raw mut (*header).block_bytes).write(block_bytes);
             (&raw mut (*header).ty).write(const { ManuallyDrop::new(Type::scalar(DType::F64)) });
             (&raw mut (*header).strides).write(const { Strides::new_const() });
@@ -288,9 +291,17 @@ impl Array {
             // As for a `Box` of this size.
             std::alloc::handle_alloc_error(std::alloc::Layout::new::<Header>())
         };
-        // SAFETY: the array is fresh and holds one element of this size.
-        with_word!(dtype.size(), Word => unsafe { array.data().cast::<Word>().write(value.to_bits() as Word) });
+        // SAFETY: the array is fresh.
+        unsafe { array.overwrite(value) };
         array
+    }
+
+    /// # Safety
+    /// It has one element, of the dtype of `value`, and the caller may write it.
+    #[inline(always)]
+    pub(crate) unsafe fn overwrite(&self, value: Scalar) {
+        // SAFETY: the caller's promise.
+        with_word!(value.dtype().size(), Word => unsafe { self.data().cast::<Word>().write(value.to_bits() as Word) });
     }
 
     /// Copies row-major `elements`, which must fill `shape` exactly.
@@ -355,6 +366,12 @@ impl Array {
     #[inline]
     pub fn dtype(&self) -> DType {
         self.ty().dtype
+    }
+
+    /// The number of its axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.header().rank.into()
     }
 
     /// The number of its elements.
@@ -529,13 +546,23 @@ unsafe fn release(mut block: NonNull<Header>) {
     unsafe {
         let header = block.as_mut();
         let bytes = header.block_bytes;
+        if header.ty.shape.spilled() || header.strides.spilled() || !matches!(header.owner, Owner::Block) {
+            drop_parts(header);
+        }
+        blocks::give(block.cast(), bytes);
+    }
+}
+
+/// # Safety
+/// The header is not used again.
+#[inline(never)]
+unsafe fn drop_parts(header: &mut Header) {
+    // SAFETY: the caller's promise.
+    unsafe {
         if header.ty.shape.spilled() {
             ManuallyDrop::drop(&mut header.ty);
         }
-        if header.strides.spilled() || !matches!(header.owner, Owner::Block) {
-            std::ptr::drop_in_place(header);
-        }
-        blocks::give(block.cast(), bytes);
+        std::ptr::drop_in_place(header);
     }
 }
 

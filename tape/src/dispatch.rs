@@ -3,11 +3,12 @@
 //!
 //! Invariant: the result of an op on a failed operand is that failure.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
-use wengert_ir::{Assertion, Error, ErrorKind, Op, Result, Site};
+use wengert_ir::{Assertion, Binary, Error, ErrorKind, Op, Result, Site, Unary};
 use wengert_kernels::{Array, Counted, check_assertion, eval_in_place};
 
 use crate::diff::delta::Delta;
@@ -78,8 +79,25 @@ pub(crate) fn composed(body: impl FnOnce() -> Result<Tensor>) -> Tensor {
     context::at(site, body).unwrap_or_else(|error| failed_at(error, site))
 }
 
+/// As [`primitive`]. With the kind and the number of operands known, the same code compiles to half as much.
+#[inline(never)]
+pub(crate) fn unary_at(op: Unary, x: Tensor, site: Site) -> Tensor {
+    offer_inline(&ManuallyDrop::new(Op::Unary(op).into()), &mut [x], site)
+}
+
+/// As [`unary_at`].
+#[inline(never)]
+pub(crate) fn binary_at(op: Binary, x: Tensor, y: Tensor, site: Site) -> Tensor {
+    offer_inline(&ManuallyDrop::new(Op::Binary(op).into()), &mut [x, y], site)
+}
+
 #[inline(never)]
 fn offer(op: &Operation, operands: &mut [Tensor], site: Site) -> Tensor {
+    offer_inline(op, operands, site)
+}
+
+#[inline(always)]
+fn offer_inline(op: &Operation, operands: &mut [Tensor], site: Site) -> Tensor {
     let result = match link::innermost(operands) {
         None => execute(op, operands, Saves::default(), site),
         Some(level) => return differentiate(op, operands, level, site),
@@ -87,28 +105,28 @@ fn offer(op: &Operation, operands: &mut [Tensor], site: Site) -> Tensor {
     result.unwrap_or_else(|error| failed_at(error, site))
 }
 
-#[inline(never)]
+#[inline(always)]
 fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Site) -> Tensor {
     // The node is filled in where it will stay, since copying what has only just been written stalls.
     let mut node = Counted::new(|| Link { level, outer: None, kind: Kind::blank_step(site) });
     let link = Counted::get_mut(&mut node).expect("the node is new");
     let Some(Record::Step(step)) = link.record_mut() else { unreachable!("the node has a step") };
     step.begin(op, operands.len());
-    let mut saves = None;
-    for (k, (operand, kept)) in operands.iter_mut().zip(&mut step.operands).enumerate() {
+    let (mut saves, kept) = (None, &mut step.operands[..operands.len()]);
+    for (k, (operand, kept)) in operands.iter_mut().zip(&mut *kept).enumerate() {
         kept.link = link::peel(operand, &level).and_then(|link| {
             saves = Some(saves.unwrap_or(Saves::default()) | rules::saves(op, k)?);
             Some(link)
         });
     }
     let Some(saves) = saves else { return offer(op, operands, site) };
-    let result = match link::refusal(step.operands.iter().filter_map(|operand| operand.link.as_deref())) {
+    let result = match link::refusal(kept.iter().filter_map(|operand| operand.link.as_deref())) {
         Some(error) => offer(op, operands, site).checked().inspect(|_| link.kind = Kind::Refused(error)),
         None if level.mode == Mode::Forward => push(step, operands).map(|(result, tangent)| {
             link.kind = Kind::Tangent(tangent);
             result
         }),
-        None => record(step, operands, saves).inspect(|_| link.set_position(level.reserve(1))),
+        None => record(op, step, operands, saves).inspect(|_| link.set_position(level.reserve(1))),
     };
     match result {
         Ok(mut result) => {
@@ -122,8 +140,8 @@ fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Si
 
 /// Runs an op beneath a reverse level, and fills in what that level keeps of it.
 #[inline(always)]
-fn record(step: &mut Step, operands: &mut [Tensor], saves: Saves) -> Result<Tensor> {
-    let Step { op, site, operands: kept, .. } = step;
+fn record(op: &Operation, step: &mut Step, operands: &mut [Tensor], saves: Saves) -> Result<Tensor> {
+    let (site, kept) = (step.site, &mut step.operands[..operands.len()]);
     for (k, kept) in kept.iter_mut().enumerate() {
         if !saves.operand(k) && rules::saves_type(op, operands, k, kept.link.is_some()) {
             kept.saved = Saved::type_of(&operands[k])?;
@@ -145,6 +163,7 @@ fn record(step: &mut Step, operands: &mut [Tensor], saves: Saves) -> Result<Tens
 }
 
 /// Runs an op beneath a forward level, and gives its tangent too.
+#[inline(never)]
 fn push(step: &mut Step, operands: &mut [Tensor]) -> Result<(Tensor, Delta)> {
     let tangents = step.operands.iter_mut().map(|kept| kept.link.take()?.tangent()).collect();
     step.operands
@@ -168,6 +187,7 @@ fn execute(op: &Operation, operands: &mut [Tensor], kept: Saves, site: Site) -> 
     }
 }
 
+#[inline(never)]
 fn execute_slowly(op: &Operation, operands: &mut [Tensor], site: Site) -> Result<Tensor> {
     let op = match op {
         &Operation::Softmax { axis } => {

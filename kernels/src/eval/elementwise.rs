@@ -1,9 +1,10 @@
 //! The driver of the elementwise loops: it broadcasts, packs strided tiles and shares them among threads.
 
 use std::mem::MaybeUninit;
+use std::sync::LazyLock;
 
 use smallvec::SmallVec;
-use wengert_ir::{Binary, DType, Op, Result, Type};
+use wengert_ir::{Binary, DType, Op, Result, Scalar, Type, Unary};
 
 use super::loops::{self, CHUNK, Loop, Stream};
 use super::{Spent, views};
@@ -30,30 +31,80 @@ pub(super) struct Kernel {
 
 impl Kernel {
     /// The kernel of `op`, if it is elementwise, takes these dtypes and is not the identity.
-    #[inline(always)]
+    #[inline]
     pub fn find(op: &Op, operands: &[&Array]) -> Option<Self> {
-        let ((run, effort), gives) = match (op, operands) {
-            (&Op::Unary(op), [x]) => (loops::unary(op, x.dtype())?, x.dtype()),
+        let (run, gives) = match (op, operands) {
+            (&Op::Unary(op), [x]) => return Self::unary(op, x.dtype()),
             (&Op::Binary(op), [x, y]) if x.dtype() == y.dtype() => return Self::binary(op, x.dtype()),
             (Op::Select, [mask, yes, no]) if mask.dtype() == DType::Bool && yes.dtype() == no.dtype() => {
-                ((loops::select(yes.dtype()), 3), yes.dtype())
+                (loops::select(yes.dtype()), yes.dtype())
             }
-            (&Op::Cast(dtype), [x]) => ((loops::cast(x.dtype(), dtype)?, 3), dtype),
+            (&Op::Cast(dtype), [x]) => (loops::cast(x.dtype(), dtype)?, dtype),
             _ => return None,
         };
-        Some(Self { run, gives, effort })
+        Some(Self { run, gives, effort: 3 })
     }
 
     #[inline(always)]
-    fn binary(op: Binary, dtype: DType) -> Option<Self> {
-        let (run, effort) = loops::binary(op, dtype)?;
-        Some(Self { run, gives: if op.is_comparison() { DType::Bool } else { dtype }, effort })
+    pub fn unary(op: Unary, dtype: DType) -> Option<Self> {
+        static TABLE: Table<{ Unary::ALL.len() }> = LazyLock::new(|| {
+            tabulate(|op, gives| {
+                loops::unary(Unary::ALL[op], gives).map(|(run, effort)| Kernel { run, gives, effort })
+            })
+        });
+        TABLE[op as usize][dtype as usize]
+    }
+
+    #[inline(always)]
+    pub fn binary(op: Binary, dtype: DType) -> Option<Self> {
+        static TABLE: Table<{ Binary::ALL.len() }> = LazyLock::new(|| {
+            tabulate(|op, dtype| {
+                let (op, (run, effort)) = (Binary::ALL[op], loops::binary(Binary::ALL[op], dtype)?);
+                Some(Kernel { run, gives: if op.is_comparison() { DType::Bool } else { dtype }, effort })
+            })
+        });
+        TABLE[op as usize][dtype as usize]
     }
 
     /// The work for an element, in bytes moved.
     #[inline]
     fn cost(self) -> usize {
         usize::from(self.effort) * self.gives.size().max(4)
+    }
+}
+
+/// The kernel of each of `N` ops at each dtype.
+type Table<const N: usize> = LazyLock<[[Option<Kernel>; 5]; N]>;
+
+fn tabulate<const N: usize>(find: fn(usize, DType) -> Option<Kernel>) -> [[Option<Kernel>; 5]; N] {
+    let mut table = [[None; 5]; N];
+    for dtype in [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool] {
+        (0..N).for_each(|op| table[op][dtype as usize] = find(op, dtype));
+    }
+    table
+}
+
+/// The arithmetic of two float scalars, which takes less time than finding a loop.
+#[inline(always)]
+pub(super) fn of_scalars(op: Binary, x: &Array, y: &Array) -> Option<Scalar> {
+    macro_rules! arithmetic {
+        ($t:ty) => {{
+            // SAFETY: each has one element, of this type.
+            let [x, y] = [x, y].map(|x| unsafe { x.as_ptr().cast::<$t>().read() });
+            match op {
+                Binary::Add => x + y,
+                Binary::Sub => x - y,
+                Binary::Mul => x * y,
+                Binary::Div => x / y,
+                _ => return None,
+            }
+        }};
+    }
+    // Only a scalar on a device is not contiguous.
+    match (x.rank() | y.rank() == 0 && x.is_contiguous() && y.is_contiguous(), x.dtype(), y.dtype()) {
+        (true, DType::F64, DType::F64) => Some(Scalar::F64(arithmetic!(f64))),
+        (true, DType::F32, DType::F32) => Some(Scalar::F32(arithmetic!(f32))),
+        _ => None,
     }
 }
 
@@ -89,8 +140,8 @@ fn is_uniform(x: &Array) -> bool {
 }
 
 #[inline]
-fn same_shape(a: &Type, b: &Type) -> bool {
-    a.rank() == b.rank() && a.shape.iter().zip(&b.shape).all(|(a, b)| length(a) == length(b))
+fn same_shape(a: &Array, b: &Array) -> bool {
+    (a.rank(), a.count()) == (b.rank(), b.count()) && (a.rank() < 2 || a.ty().shape == b.ty().shape)
 }
 
 /// Where a result is.
@@ -108,21 +159,21 @@ pub(super) fn try_small<const N: usize>(
     operands: [&Array; N],
     spent: Spent,
 ) -> Option<Placed> {
-    let model = operands.into_iter().find(|x| x.ty().rank() > 0).unwrap_or(operands[0]);
-    let (count, is_scalar) = (model.count(), model.ty().rank() == 0);
+    let model = operands.into_iter().find(|x| x.rank() > 0).unwrap_or(operands[0]);
+    let (count, is_scalar) = (model.count(), model.rank() == 0);
     if pool::pays(count, kernel.cost()) {
         return None;
     }
     let (mut streams, mut rooms, mut reused) = ([Stream::NONE; 3], [Room::<CHUNK>::EMPTY; N], None);
     for k in 0..N {
         let x = operands[k];
-        let is_whole = is_scalar || std::ptr::eq(x, model) || same_shape(x.ty(), model.ty());
+        let is_whole = is_scalar || std::ptr::eq(x, model) || same_shape(x, model);
         streams[k] = if is_whole && x.is_contiguous() {
             if spent.has(k) && x.dtype() == kernel.gives {
                 reused = Some(k);
             }
             Stream::dense(x.as_ptr())
-        } else if x.device().is_none() && (x.ty().rank() == 0 || is_whole && is_uniform(x)) {
+        } else if x.device().is_none() && (x.rank() == 0 || is_whole && is_uniform(x)) {
             // SAFETY: the operand has an element.
             unsafe { rooms[k].repeat(x.as_ptr(), x.dtype().size()) }
         } else {
@@ -185,7 +236,7 @@ pub(super) unsafe fn add_into(target: &Array, addend: &Array) -> Result<()> {
 
 /// Whether walking `x` in row-major order would touch a new cache line for each element.
 fn is_transposed(x: &Array) -> bool {
-    let mut moving = (0..x.ty().rank()).filter(|&k| x.len_of(k) > 1).map(|k| x.strides()[k].unsigned_abs());
+    let mut moving = (0..x.rank()).filter(|&k| x.len_of(k) > 1).map(|k| x.strides()[k].unsigned_abs());
     x.count() > UNPACKED
         && moving.next_back().is_some_and(|last| last * x.dtype().size() >= 64)
         && moving.clone().any(|stride| stride == 1)
@@ -207,7 +258,7 @@ unsafe fn write(kernel: Kernel, result: &Array, operands: &[&Array]) -> Result<(
     }
     let mut arrays: SmallVec<[&Array; 4]> = SmallVec::from_slice(&[result]);
     arrays.extend(operands.iter().zip(&straightened).map(|(&x, straight)| straight.as_ref().unwrap_or(x)));
-    let rank = result.ty().rank();
+    let rank = result.rank();
     let strides =
         |axis| std::array::from_fn(|k| arrays.get(k).map_or(0, |x| broadcast_stride(x, rank, axis)));
     let nest: Nest<4> =

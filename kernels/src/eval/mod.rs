@@ -15,7 +15,7 @@ mod views;
 
 use elementwise::{Kernel, Placed};
 use smallvec::SmallVec;
-use wengert_ir::{Op, Result, Scalar, Type, dim, shape};
+use wengert_ir::{Binary, Op, Result, Scalar, Type, Unary, dim, shape};
 
 use crate::Array;
 use crate::layout::length;
@@ -40,24 +40,70 @@ pub fn eval(op: &Op, operands: &mut [Array]) -> Result<Array> {
 }
 
 /// As [`eval`], but operand `k` is left as it is if bit `k` of `kept` is set.
-#[inline]
+#[inline(always)]
 pub fn eval_in_place(op: &Op, operands: &mut [&mut Array], kept: u8) -> Result<Array> {
-    match operands {
-        [x] => spending(op, [*x], kept),
-        [x, y] => spending(op, [*x, *y], kept),
-        [x, y, z] => spending(op, [*x, *y, *z], kept),
-        _ => by_rule(op, &operands.iter().map(|x| &**x).collect::<Vec<_>>(), Spent(0)),
+    match (op, operands) {
+        (&Op::Unary(op), [x]) => unary(op, x, kept),
+        (&Op::Binary(op), [x, y]) => binary(op, x, y, kept),
+        (_, operands) => other(op, operands, kept),
     }
 }
 
 #[inline(never)]
-fn spending<const N: usize>(op: &Op, mut operands: [&mut Array; N], kept: u8) -> Result<Array> {
-    let spent = Spent((0..N).fold(0, |bits, k| bits | u8::from(operands[k].is_exclusive()) << k) & !kept);
+fn unary(op: Unary, x: &mut Array, kept: u8) -> Result<Array> {
+    spending(|| Op::Unary(op), Kernel::unary(op, x.dtype()), [x], kept)
+}
+
+#[inline(never)]
+fn binary(op: Binary, x: &mut Array, y: &mut Array, kept: u8) -> Result<Array> {
+    let Some(value) = elementwise::of_scalars(op, x, y) else { return binary_loop(op, x, y, kept) };
+    for (k, operand) in [x, y].into_iter().enumerate() {
+        if kept >> k & 1 == 0 && operand.is_exclusive() {
+            // SAFETY: the operand is spent, and a scalar of the result's dtype.
+            unsafe { operand.overwrite(value) };
+            return Ok(std::mem::replace(operand, Array::vacant()));
+        }
+    }
+    Ok(Array::scalar(value))
+}
+
+#[inline(never)]
+fn binary_loop(op: Binary, x: &mut Array, y: &mut Array, kept: u8) -> Result<Array> {
+    let kernel = Kernel::binary(op, x.dtype()).filter(|_| x.dtype() == y.dtype());
+    spending(|| Op::Binary(op), kernel, [x, y], kept)
+}
+
+#[inline(never)]
+fn other(op: &Op, operands: &mut [&mut Array], kept: u8) -> Result<Array> {
+    match (op, operands) {
+        (Op::Select, [x, y, z]) => spending(|| Op::Select, Kernel::find(op, &[x, y, z]), [x, y, z], kept),
+        (&Op::Cast(dtype), [x]) => spending(|| Op::Cast(dtype), Kernel::find(op, &[x]), [x], kept),
+        (_, [x]) => by_rule(op, &[x], Spent(0)),
+        (_, operands) => {
+            let is_spent = kept & 1 == 0 && operands.first_mut().is_some_and(|x| x.is_exclusive());
+            by_rule(op, &operands.iter().map(|x| &**x).collect::<SmallVec<[_; 4]>>(), Spent(is_spent.into()))
+        }
+    }
+}
+
+/// Runs an elementwise op, by the short way if it can.
+#[inline(always)]
+fn spending<const N: usize>(
+    op: impl FnOnce() -> Op,
+    kernel: Option<Kernel>,
+    mut operands: [&mut Array; N],
+    kept: u8,
+) -> Result<Array> {
+    let mut spent = Spent(0);
+    for (k, operand) in operands.iter_mut().enumerate() {
+        spent.0 |= u8::from(kept >> k & 1 == 0 && operand.is_exclusive()) << k;
+    }
     let borrowed: [&Array; N] = std::array::from_fn(|k| &*operands[k]);
-    match Kernel::find(op, &borrowed).and_then(|kernel| elementwise::try_small(kernel, borrowed, spent)) {
+    let Some(kernel) = kernel else { return by_rule(&op(), &borrowed, spent) };
+    match elementwise::try_small(kernel, borrowed, spent) {
         Some(Placed::Fresh(result)) => Ok(result),
         Some(Placed::Over(k)) => Ok(std::mem::replace(operands[k], Array::vacant())),
-        None => by_rule(op, &borrowed, spent),
+        None => by_rule(&op(), &borrowed, spent),
     }
 }
 

@@ -5,14 +5,20 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use wengert_ir::{Binary, ErrorKind, Op, Unary};
 
 use super::args::{Use, list_types, pair};
-use crate::dispatch::{assert, composed, primitive};
+use crate::dispatch::{assert, binary_at, composed, primitive, unary_at};
 use crate::dtype::to_ir;
-use crate::{DType, Operand, Tensor};
+use crate::{DType, Operand, Tensor, context};
 
 #[inline]
 #[track_caller]
 pub(crate) fn binary(op: Binary, x: Tensor, y: Tensor) -> Tensor {
-    primitive(Op::Binary(op), [x, y])
+    binary_at(op, x, y, context::site())
+}
+
+#[inline]
+#[track_caller]
+pub(crate) fn unary(op: Unary, x: Tensor) -> Tensor {
+    unary_at(op, x, context::site())
 }
 
 /// `yes` where `mask` is true, and `no` elsewhere. All three broadcast.
@@ -29,7 +35,7 @@ macro_rules! unary {
         #[inline]
         #[track_caller]
         pub fn $method(&self) -> Tensor {
-            primitive(Op::Unary(Unary::$op), [self.clone()])
+            unary(Unary::$op, self.clone())
         }
     )*};
 }

@@ -7,10 +7,9 @@ use std::ops::{
     Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Not, Sub, SubAssign,
 };
 
-use wengert_ir::{Binary, Op, Unary};
+use wengert_ir::{Binary, Unary};
 
-use super::elementwise::binary;
-use crate::dispatch::primitive;
+use super::elementwise::{binary, unary};
 use crate::{Operand, Tensor, tensor};
 
 macro_rules! binary_operators {
@@ -82,7 +81,7 @@ macro_rules! unary_operators {
             #[inline]
             #[track_caller]
             fn $method(self) -> Tensor {
-                primitive(Op::Unary(Unary::$operator), [self])
+                unary(Unary::$operator, self)
             }
         }
 

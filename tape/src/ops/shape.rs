@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use smallvec::SmallVec;
 use wengert_ir::dim::{failure, number};
-use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Result, Shape, Span};
+use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Result, Shape, Span, shape_of};
 
 use super::args::{Literal, Use, axis_list, axis_of, axis_set, convert, position_of};
 use super::create::iota;
@@ -46,7 +46,7 @@ pub(super) fn take_span(x: Tensor, span: Span) -> Tensor {
 /// Inserts axes of length 1, which have these positions in the result.
 #[track_caller]
 pub(crate) fn restore_axes(x: Tensor, axes: AxisSet) -> Tensor {
-    let Ok(mut shape) = x.ty().map(|ty| ty.shape.clone()) else { return x };
+    let Ok(mut shape) = x.ty().map(|ty| shape_of(&ty.shape)) else { return x };
     axes.iter().for_each(|axis| shape.insert(axis, 1.into()));
     reshape(x, shape)
 }

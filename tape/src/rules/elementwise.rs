@@ -13,9 +13,9 @@ use crate::diff::delta::Delta;
 use crate::diff::link::Link;
 use crate::diff::record::{Operand, Saved, Step};
 use crate::dispatch::{Operation, primitive};
-use crate::ops::elementwise::binary;
+use crate::ops::elementwise::{binary, unary};
 
-#[inline]
+#[inline(always)]
 pub(super) fn saves(op: &Op, k: usize) -> Option<Saves> {
     use {Binary as B, Unary as U};
     Some(match op {
@@ -154,7 +154,7 @@ impl Number for Tensor {
 
     #[inline]
     fn unary(self, op: Unary) -> Self {
-        primitive(Op::Unary(op), [self])
+        unary(op, self)
     }
 
     #[inline]

@@ -52,7 +52,7 @@ enum Family<'a> {
     Cofactor,
 }
 
-#[inline]
+#[inline(always)]
 fn family(operation: &Operation) -> Family<'_> {
     let op = match operation {
         Operation::Primitive(op) => op,
@@ -144,7 +144,7 @@ impl Saves {
 }
 
 /// What the derivative with respect to operand `k` reads, or `None` if there is no such derivative.
-#[inline]
+#[inline(always)]
 pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
     Some(match family(op) {
         Family::Flat => return None,
@@ -161,7 +161,7 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
 }
 
 /// Whether the rule needs the type of operand `k`, and cannot take the result's for it.
-#[inline]
+#[inline(always)]
 pub(crate) fn saves_type(op: &Operation, operands: &[Tensor], k: usize, is_wanted: bool) -> bool {
     match op {
         Operation::Primitive(Op::Concat { .. } | Op::Scatter { .. } | Op::DynamicUpdate { .. }) => true,
