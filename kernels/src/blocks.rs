@@ -11,8 +11,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Blocks up to this size are aligned only as `malloc` aligns, which is much cheaper to ask for.
 pub(crate) const TINY: usize = 256;
-/// The alignment of every other block.
+/// The least alignment of every other block.
 pub(crate) const LINE: usize = 64;
+/// Blocks of this size ask for huge pages, which take fewer faults and fewer walks of the page table.
+const HUGE_PAGE: usize = 2 << 20;
 const SMALLEST: usize = 160;
 const LARGEST_LOCAL: usize = 32 << 10;
 const LOCAL_CLASSES: usize = class_of(LARGEST_LOCAL).0 + 1;
@@ -33,7 +35,12 @@ const fn class_of(bytes: usize) -> (usize, usize) {
 }
 
 fn layout(size: usize) -> Option<Layout> {
-    Layout::from_size_align(size, if size <= TINY { 16 } else { LINE }).ok()
+    let alignment = match size {
+        ..=TINY => 16,
+        HUGE_PAGE.. => HUGE_PAGE,
+        _ => LINE,
+    };
+    Layout::from_size_align(size, alignment).ok()
 }
 
 /// A block that nobody uses. Dropping it returns it to the system.
@@ -157,10 +164,20 @@ fn take_elsewhere(bytes: usize) -> Option<NonNull<u8>> {
     let layout = layout(size)?;
     // SAFETY: the size is not 0.
     let ask = || NonNull::new(unsafe { alloc(layout) });
-    ask().or_else(|| {
+    let block = ask().or_else(|| {
         *shared() = Shared { blocks: VecDeque::new(), bytes: 0 };
         ask()
-    })
+    })?;
+    #[cfg(all(target_os = "linux", not(miri)))]
+    if size >= HUGE_PAGE {
+        unsafe extern "C" {
+            fn madvise(start: *mut u8, len: usize, advice: i32) -> i32;
+        }
+        const MADV_HUGEPAGE: i32 = 14;
+        // SAFETY: the pages are the block's own, and this advice changes no contents. It may be refused.
+        unsafe { madvise(block.as_ptr(), size - size % HUGE_PAGE, MADV_HUGEPAGE) };
+    }
+    Some(block)
 }
 
 /// Takes a block back.

@@ -100,7 +100,18 @@ unsafe fn block_of<T: Copy>(target: *mut T, source: *const T, rows: Axis<2>, col
             })
         };
     }
+    /// Each element of a contiguous column is repeated, which the compiler turns into shuffles.
+    unsafe fn spread<T: Copy, const N: usize>(target: *mut T, source: *const T, rows: usize) {
+        // SAFETY: the caller's promise, for rows that follow each other.
+        (0..rows)
+            .for_each(|row| unsafe { target.cast::<[T; N]>().add(row).write([source.add(row).read(); N]) });
+    }
+    let is_packed = rows.strides == [columns.len as isize, 1];
     match (columns.len, columns.strides) {
+        // SAFETY: the caller's promise.
+        (len @ 2..=4, [1, 0]) if is_packed => unsafe {
+            [spread::<T, 2>, spread::<T, 3>, spread::<T, 4>][len - 2](target, source, rows.len);
+        },
         (1, [_, step]) => each_short_row!(1, step),
         (2, [1, step]) => each_short_row!(2, step),
         (3, [1, step]) => each_short_row!(3, step),

@@ -17,6 +17,7 @@ pub mod matmul;
 pub mod pool;
 mod seams;
 mod simd;
+mod softmax;
 #[cfg(test)]
 mod testing;
 
@@ -27,3 +28,4 @@ pub use either::ArrayOr;
 pub use element::Element;
 pub use eval::{eval, eval_borrowed, eval_in_place};
 pub use seams::{Effects, Executable, KernelProfile, Profile, check_assertion};
+pub use softmax::{RowOp, along_rows};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{Assertion, Binary, Error, ErrorKind, Op, Result, Site, Unary};
-use wengert_kernels::{Array, Counted, check_assertion, eval_in_place};
+use wengert_kernels::{Array, Counted, RowOp, along_rows, check_assertion, eval_in_place};
 
 use crate::diff::delta::Delta;
 use crate::diff::level::{Level, Mode};
@@ -29,6 +29,10 @@ pub(crate) enum Operation {
     Softmax {
         axis: usize,
     },
+    /// Likewise. A trace gets the primitives instead, whose rules need no second exponential.
+    LogSoftmax {
+        axis: usize,
+    },
 }
 
 impl From<Op> for Operation {
@@ -43,6 +47,7 @@ impl Operation {
         match self {
             Self::Primitive(op) => op.name(),
             Self::Softmax { .. } => "softmax",
+            Self::LogSoftmax { .. } => "log_softmax",
         }
     }
 }
@@ -193,6 +198,9 @@ fn execute_slowly(op: &Operation, operands: &mut [Tensor], site: Site) -> Result
         &Operation::Softmax { axis } => {
             return context::at(site, || ops::reduce::softmax(&operands[0], axis)).checked();
         }
+        &Operation::LogSoftmax { axis } => {
+            return context::at(site, || ops::reduce::log_softmax(&operands[0], axis)).checked();
+        }
         Operation::Primitive(op) => op,
     };
     let result = match context::trace() {
@@ -226,6 +234,19 @@ fn evaluate(op: &Op, operands: &mut [Tensor], kept: u8) -> Result<Tensor> {
         _ => of_many(op, operands, kept),
     };
     result.map(from_array)
+}
+
+/// Runs `op` along `axis` as one kernel, if there is one and nothing would miss the primitives that it stands for.
+pub(crate) fn shortcut<const N: usize>(op: RowOp, operands: [&Tensor; N], axis: usize) -> Option<Tensor> {
+    let is_seen = context::open_trace().is_some()
+        || context::finding_nans()
+        || operands.iter().any(|x| x.link.is_some());
+    let arrays: SmallVec<[&Array; 2]> =
+        operands.into_iter().map(|x| x.value.get().ok()).collect::<Option<_>>()?;
+    if is_seen || axis + 1 != arrays[0].rank() {
+        return None;
+    }
+    Some(along_rows(op, &arrays)?.map_or_else(|error| failed_at(error, context::site()), from_array))
 }
 
 /// Runs an `Assert` or a `Print`, or records it as a control output. Neither has a derivative.

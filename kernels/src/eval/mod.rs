@@ -9,6 +9,7 @@ mod index;
 mod linalg;
 mod loops;
 mod reduce;
+mod rows;
 #[cfg(test)]
 mod tests;
 mod views;

@@ -5,14 +5,14 @@
 
 use std::mem::MaybeUninit;
 
-use wengert_ir::{AxisSet, DType, Reduction, Result, Type};
+use wengert_ir::{AxisSet, Reduction, Result, Type};
 
 use super::loops::{self, Loop, Stream};
+use super::rows::{self, Rows};
 use super::{assemble, views};
 use crate::Array;
 use crate::layout::{Axis, Nest};
 use crate::pool::{self, Shared};
-use crate::simd::autovectorised;
 
 /// The elements in a block of a contiguous row.
 const ROW_BLOCK: usize = 4096;
@@ -22,9 +22,6 @@ const DEPTH: usize = 64;
 const BAND: usize = 1024;
 /// Rows of a narrow matrix are taken several at a time, up to this many elements.
 const WIDENED: usize = 256;
-
-/// Folds each of `rows` contiguous rows of `len` elements, which start `stride` elements apart, to one result.
-type Rows = unsafe fn(out: *mut u8, from: *const u8, rows: usize, stride: isize, len: usize);
 
 pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Result<Array> {
     if x.count() == 0 {
@@ -112,7 +109,7 @@ impl<'a> Pass<'a> {
     /// # Safety
     /// `out` is fresh and of the size of the pass's result.
     unsafe fn rows(&self, kind: Reduction, out: &Array) {
-        let (fold, size) = (row_kernel(kind, out.dtype()), out.dtype().size());
+        let (fold, size) = (rows::kernel(kind, out.dtype(), self.along.len), out.dtype().size());
         // Whole rows that are evenly spaced go in one call.
         let run = self.outer.axes.last().filter(|_| self.blocks == 1).unwrap_or(&Axis::UNIT);
         pool::split(out.count(), self.along.len.min(self.block) * size + 16, &|mut items| {
@@ -120,7 +117,13 @@ impl<'a> Pass<'a> {
                 let (from, len) = self.block(items.start / self.blocks, items.start % self.blocks);
                 let rows = items.len().min(run.len - items.start % run.len);
                 // SAFETY: the rows are inside the source, and no other task has their results.
-                unsafe { fold(out.data().add(items.start * size), from, rows, run.strides[0], len) };
+                unsafe {
+                    fold(
+                        out.data().add(items.start * size),
+                        &Rows { from, stride: run.strides[0], len },
+                        rows,
+                    )
+                };
                 items.start += rows;
             }
         });
@@ -172,113 +175,5 @@ impl<'a> Pass<'a> {
             }
             to.copy_from(sums, width * size);
         }
-    }
-}
-
-/// Folds a row that is not empty, with `N` accumulators, then eight, then one.
-///
-/// It has plain loops only: an iterator's closure that is not inlined is compiled for the baseline.
-#[inline(always)]
-fn fold_row<T: Copy, const N: usize>(row: &[T], combine: impl Fn(T, T) -> T + Copy) -> T {
-    let (eights, rest) = row.as_chunks::<8>();
-    let (mut one, rest) = match (row.as_chunks::<N>().0, eights) {
-        (_, []) => (rest[0], &rest[1..]),
-        (chunks, [first, others @ ..]) => {
-            let eight = match chunks {
-                [] => merged(*first, others, combine),
-                [first, others @ ..] => {
-                    let wide = merged(*first, others, combine);
-                    let parts = wide.as_chunks::<8>().0;
-                    merged(merged(parts[0], &parts[1..], combine), &eights[chunks.len() * (N / 8)..], combine)
-                }
-            };
-            let fours = eight.as_chunks::<4>().0;
-            let [a, b, c, d] = merged(fours[0], &fours[1..], combine);
-            (combine(combine(a, c), combine(b, d)), rest)
-        }
-    };
-    for &x in rest {
-        one = combine(one, x);
-    }
-    one
-}
-
-#[inline(always)]
-fn merged<T: Copy, const N: usize>(
-    mut sums: [T; N],
-    chunks: &[[T; N]],
-    combine: impl Fn(T, T) -> T,
-) -> [T; N] {
-    for chunk in chunks {
-        for k in 0..N {
-            sums[k] = combine(sums[k], chunk[k]);
-        }
-    }
-    sums
-}
-
-/// # Safety
-/// The contract of [`Rows`].
-#[inline(always)]
-unsafe fn fold_rows<T: Copy, const N: usize>(
-    (out, from): (*mut u8, *const u8),
-    (rows, stride, len): (usize, isize, usize),
-    combine: impl Fn(T, T) -> T + Copy,
-) {
-    macro_rules! each_row {
-        ($len:expr) => {
-            for row in 0..rows {
-                // SAFETY: the caller's promise.
-                unsafe {
-                    let elements =
-                        std::slice::from_raw_parts(from.cast::<T>().offset(row as isize * stride), $len);
-                    out.cast::<T>().add(row).write(fold_row::<T, N>(elements, combine));
-                }
-            }
-        };
-    }
-    match len {
-        2 => each_row!(2),
-        3 => each_row!(3),
-        _ => each_row!(len),
-    }
-}
-
-fn row_kernel(kind: Reduction, dtype: DType) -> Rows {
-    macro_rules! rows {
-        ($t:ty, $combine:expr) => {
-            autovectorised!(fn(out: *mut u8, from: *const u8, rows: usize, stride: isize, len: usize) {
-                fold_rows::<$t, { if size_of::<$t>() == 8 { 16 } else { 32 } }>((out, from), (rows, stride, len), $combine)
-            })
-        };
-    }
-    macro_rules! numbers {
-        ($t:ty, $sum:expr, $product:expr, $max:expr, $min:expr) => {
-            match kind {
-                Reduction::Sum => rows!($t, $sum),
-                Reduction::Prod => rows!($t, $product),
-                Reduction::Max | Reduction::Any => rows!($t, $max),
-                Reduction::Min | Reduction::All => rows!($t, $min),
-            }
-        };
-    }
-    macro_rules! floats {
-        ($t:ty) => {
-            numbers!(
-                $t,
-                |a, b| a + b,
-                |a, b| a * b,
-                |a, b| if (b > a) | b.is_nan() { b } else { a },
-                |a, b| if (b < a) | b.is_nan() { b } else { a }
-            )
-        };
-    }
-    match dtype {
-        DType::F32 => floats!(f32),
-        DType::F64 => floats!(f64),
-        DType::I32 => numbers!(i32, i32::wrapping_add, i32::wrapping_mul, i32::max, i32::min),
-        DType::I64 => numbers!(i64, i64::wrapping_add, i64::wrapping_mul, i64::max, i64::min),
-        DType::Bool if kind == Reduction::Any => rows!(u8, |a, b| a | b),
-        DType::Bool => rows!(u8, |a, b| a & b),
     }
 }

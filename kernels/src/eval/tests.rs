@@ -388,8 +388,16 @@ fn bits_do_not_depend_on_the_number_of_threads() {
 #[test]
 fn kernels_work_with_fewer_instructions() {
     for set in ["avx512", "avx2"] {
-        let tests =
-            ["elementwise_ops", "reductions_fold", "products_take", "drift", "special_values", "are_exact"];
+        let tests = [
+            "elementwise_ops",
+            "reductions_fold",
+            "products_take",
+            "drift",
+            "extreme_is_nan",
+            "their_formulas",
+            "special_values",
+            "are_exact",
+        ];
         rerun(&tests, &[("WENGERT_TEST_WITHOUT", set)]);
     }
 }

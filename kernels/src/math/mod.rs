@@ -51,25 +51,27 @@ macro_rules! functions {
     ($(#[$doc:meta])* $visit:ident($family:ident, $is_binary:literal, $x:ident, $y:ident) {
         $($name:ident $effort:literal => $body:expr,)*
     }) => {
+        $(
+            pub(crate) struct $name;
+
+            impl Function for $name {
+                const IS_BINARY: bool = $is_binary;
+                const EFFORT: u8 = $effort;
+
+                #[inline(always)]
+                fn apply<L: Lanes>(l: &L, x: L::Float, y: L::Float) -> L::Float {
+                    let ($x, $y) = (Real(l, x), Real(l, y));
+                    let result = $body;
+                    result.1
+                }
+            }
+        )*
+
         $(#[$doc])*
         #[inline(always)]
         pub(crate) fn $visit<V: Visitor>(op: $family, visitor: V) -> Option<V::Output> {
             match op {
-                $($family::$name => {
-                    struct $name;
-                    impl Function for $name {
-                        const IS_BINARY: bool = $is_binary;
-                        const EFFORT: u8 = $effort;
-
-                        #[inline(always)]
-                        fn apply<L: Lanes>(l: &L, x: L::Float, y: L::Float) -> L::Float {
-                            let ($x, $y) = (Real(l, x), Real(l, y));
-                            let result = $body;
-                            result.1
-                        }
-                    }
-                    Some(visitor.visit::<$name>())
-                })*
+                $($family::$name => Some(visitor.visit::<$name>()),)*
                 _ => None,
             }
         }

@@ -7,10 +7,10 @@ use std::mem::MaybeUninit;
 use wengert_ir::DType;
 
 use super::{Matrix, Sizes};
-use crate::copy;
 use crate::layout::Axis;
 use crate::pool::{self, Shared};
 use crate::simd::{self, Instructions, Native, Vectorised};
+use crate::{copy, math};
 
 /// The most results that are computed together.
 const BAND: usize = 512;
@@ -194,7 +194,7 @@ impl Vectorised for AlongRows {
                     at += L::WIDTH;
                 }
                 for (k, sum) in sums.into_iter().enumerate() {
-                    out.add((first + k).min(len - 1)).write(l.total(sum));
+                    l.store(out.add((first + k).min(len - 1)), 1, simd::fold::<L, math::Add>(l, sum));
                 }
             }
         }

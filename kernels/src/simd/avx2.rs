@@ -18,21 +18,6 @@ unsafe fn prefix(bytes: usize) -> __m256i {
     unsafe { _mm256_loadu_si256(STEP.as_ptr().byte_add(32 - bytes.min(32)).cast()) }
 }
 
-#[inline]
-#[target_feature(enable = "avx2")]
-fn total_f32(a: __m256) -> f32 {
-    let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
-    let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-    _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
-}
-
-#[inline]
-#[target_feature(enable = "avx2")]
-fn total_f64(a: __m256d) -> f64 {
-    let two = _mm_add_pd(_mm256_castpd256_pd128(a), _mm256_extractf128_pd::<1>(a));
-    _mm_cvtsd_f64(_mm_add_sd(two, _mm_unpackhi_pd(two, two)))
-}
-
 /// Stores fewer than 32 bytes in pieces, since a masked store is slow on AMD's processors.
 #[inline(always)]
 unsafe fn store_prefix(mut to: *mut u8, bytes: usize, value: __m256i) {
@@ -57,7 +42,7 @@ macro_rules! avx2 {
     (
         $float:ty, $v:ty, $width:literal, $evaluate:ident, $splat:ident $add:ident $sub:ident $mul:ident $div:ident
         $fma:ident $sqrt:ident $round:ident $min:ident $max:ident $compare:ident $and:ident $or:ident $xor:ident
-        $and_not:ident $blend:ident $signs:ident $masked_load:ident $total:ident,
+        $and_not:ident $blend:ident $signs:ident $masked_load:ident,
         $splat_bits:ident $add_bits:ident $sub_bits:ident $equal_bits:ident $left:ident $right:ident
     ) => {
         impl Lanes for Avx2<$float> {
@@ -160,7 +145,11 @@ macro_rules! avx2 {
 
             intrinsics! {
                 prefix(count: usize) -> $v = transmute::<__m256i, $v>(prefix(count * size_of::<$float>()));
-                total(a: $v) -> $float = $total(a);
+                exchanged(a: $v, distance: usize) -> $v = {
+                    let flip = _mm256_set1_epi32((distance * 8 / $width) as i32);
+                    let words = _mm256_xor_si256(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), flip);
+                    transmute::<__m256i, $v>(_mm256_permutevar8x32_epi32(transmute::<$v, __m256i>(a), words))
+                };
             }
         }
     };
@@ -169,15 +158,13 @@ macro_rules! avx2 {
 avx2! {
     f32, __m256, 8, evaluate_f32, _mm256_set1_ps _mm256_add_ps _mm256_sub_ps _mm256_mul_ps _mm256_div_ps
     _mm256_fmadd_ps _mm256_sqrt_ps _mm256_round_ps _mm256_min_ps _mm256_max_ps _mm256_cmp_ps _mm256_and_ps
-    _mm256_or_ps _mm256_xor_ps _mm256_andnot_ps _mm256_blendv_ps _mm256_movemask_ps _mm256_maskload_ps
-    total_f32,
+    _mm256_or_ps _mm256_xor_ps _mm256_andnot_ps _mm256_blendv_ps _mm256_movemask_ps _mm256_maskload_ps,
     _mm256_set1_epi32 _mm256_add_epi32 _mm256_sub_epi32 _mm256_cmpeq_epi32 _mm256_sll_epi32 _mm256_srl_epi32
 }
 
 avx2! {
     f64, __m256d, 4, evaluate, _mm256_set1_pd _mm256_add_pd _mm256_sub_pd _mm256_mul_pd _mm256_div_pd
     _mm256_fmadd_pd _mm256_sqrt_pd _mm256_round_pd _mm256_min_pd _mm256_max_pd _mm256_cmp_pd _mm256_and_pd
-    _mm256_or_pd _mm256_xor_pd _mm256_andnot_pd _mm256_blendv_pd _mm256_movemask_pd _mm256_maskload_pd
-    total_f64,
+    _mm256_or_pd _mm256_xor_pd _mm256_andnot_pd _mm256_blendv_pd _mm256_movemask_pd _mm256_maskload_pd,
     _mm256_set1_epi64x _mm256_add_epi64 _mm256_sub_epi64 _mm256_cmpeq_epi64 _mm256_sll_epi64 _mm256_srl_epi64
 }

@@ -14,7 +14,7 @@ macro_rules! avx512 {
     (
         $float:ty, $v:ty, $mask:ty, $width:literal, $evaluate:ident, $splat:ident $add:ident $sub:ident $mul:ident
         $div:ident $fma:ident $sqrt:ident $round:ident $min:ident $max:ident $compare:ident $xor:ident $abs:ident
-        $blend:ident $masked_load:ident $masked_store:ident $first:ident $total:ident,
+        $blend:ident $masked_load:ident $masked_store:ident $first:ident,
         $splat_bits:ident $add_bits:ident $sub_bits:ident $equal_bits:ident $left:ident $right:ident
     ) => {
         impl Lanes for Avx512<$float> {
@@ -117,7 +117,12 @@ macro_rules! avx512 {
             }
 
             intrinsics! {
-                total(a: $v) -> $float = $total(a);
+                exchanged(a: $v, distance: usize) -> $v = {
+                    let flip = _mm512_set1_epi32((distance * 16 / $width) as i32);
+                    let order = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+                    let words = _mm512_permutexvar_epi32(_mm512_xor_si512(order, flip), transmute::<$v, __m512i>(a));
+                    transmute::<__m512i, $v>(words)
+                };
             }
         }
     };
@@ -127,7 +132,7 @@ avx512! {
     f32, __m512, __mmask16, 16, evaluate_f32, _mm512_set1_ps _mm512_add_ps _mm512_sub_ps _mm512_mul_ps
     _mm512_div_ps _mm512_fmadd_ps _mm512_sqrt_ps _mm512_roundscale_ps _mm512_min_ps _mm512_max_ps
     _mm512_cmp_ps_mask _mm512_xor_ps _mm512_abs_ps _mm512_mask_blend_ps _mm512_mask_loadu_ps
-    _mm512_mask_storeu_ps _mm512_cvtss_f32 _mm512_reduce_add_ps,
+    _mm512_mask_storeu_ps _mm512_cvtss_f32,
     _mm512_set1_epi32 _mm512_add_epi32 _mm512_sub_epi32 _mm512_cmpeq_epi32_mask _mm512_sll_epi32 _mm512_srl_epi32
 }
 
@@ -135,6 +140,6 @@ avx512! {
     f64, __m512d, __mmask8, 8, evaluate, _mm512_set1_pd _mm512_add_pd _mm512_sub_pd _mm512_mul_pd
     _mm512_div_pd _mm512_fmadd_pd _mm512_sqrt_pd _mm512_roundscale_pd _mm512_min_pd _mm512_max_pd
     _mm512_cmp_pd_mask _mm512_xor_pd _mm512_abs_pd _mm512_mask_blend_pd _mm512_mask_loadu_pd
-    _mm512_mask_storeu_pd _mm512_cvtsd_f64 _mm512_reduce_add_pd,
+    _mm512_mask_storeu_pd _mm512_cvtsd_f64,
     _mm512_set1_epi64 _mm512_add_epi64 _mm512_sub_epi64 _mm512_cmpeq_epi64_mask _mm512_sll_epi64 _mm512_srl_epi64
 }

@@ -11,9 +11,9 @@ use std::sync::LazyLock;
 pub(crate) use single::Single;
 use wengert_ir::DType;
 
-use crate::math::Lanes;
 #[cfg(target_arch = "x86_64")]
 use crate::math::Routine;
+use crate::math::{Function, Lanes};
 
 /// Lanes in registers, and their way to and from memory.
 pub(crate) trait Native: Lanes {
@@ -40,8 +40,19 @@ pub(crate) trait Native: Lanes {
     /// # Safety
     /// Those inside are readable.
     unsafe fn load_masked(&self, from: *const Self::Element, mask: Self::Mask) -> Self::Float;
-    /// The sum of the lanes.
-    fn total(&self, a: Self::Float) -> Self::Element;
+    /// Lane `k` of the result is lane `k ^ distance`, for a power of two below the width.
+    fn exchanged(&self, a: Self::Float, distance: usize) -> Self::Float;
+}
+
+/// All the lanes combined by `F`, in every lane.
+#[inline(always)]
+pub(crate) fn fold<L: Native, F: Function>(l: &L, mut a: L::Float) -> L::Float {
+    let mut distance = L::WIDTH / 2;
+    while distance > 0 {
+        a = F::apply(l, a, l.exchanged(a, distance));
+        distance /= 2;
+    }
+    a
 }
 
 /// Defines always-inlined methods, each from its operands' names, their type and a body.

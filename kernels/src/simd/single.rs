@@ -85,7 +85,7 @@ macro_rules! single {
 
             methods! {
                 prefix(count: usize) -> bool = count > 0;
-                total(a: $float) -> $float = a;
+                exchanged(a: $float, _distance: usize) -> $float = a;
             }
         }
     };

@@ -46,8 +46,11 @@ impl Sum {
     fn add(&mut self, term: Contribution) {
         match term {
             Contribution::Dense(term) => self.add_dense(term),
-            Contribution::Patch(patch) if self.dense.is_none() => self.patches.push(*patch),
-            Contribution::Patch(patch) => self.dense = Some(patch.onto(self.dense.take())),
+            Contribution::Patch(patch) if self.dense.is_some() => {
+                self.dense = Some(patch.onto(self.dense.take()))
+            }
+            Contribution::Patch(patch) if patch.can_wait() => self.patches.push(*patch),
+            Contribution::Patch(patch) => self.add_dense(patch.onto(None)),
         }
     }
 

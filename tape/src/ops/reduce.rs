@@ -3,11 +3,12 @@
 //! Each reduction has two methods: `sum()` over everything, and `sum_over(axes)`.
 
 use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Reduction, Result, Scalar, Span, Type};
+use wengert_kernels::RowOp;
 
 use super::args::{Use, axis_of, axis_set};
 use super::create::iota;
 use super::shape::{at_least_zero, drop_axes, narrow, reshape, restore_axes};
-use crate::dispatch::{Operation, composed, dispatch, primitive};
+use crate::dispatch::{Operation, composed, dispatch, primitive, shortcut};
 use crate::{Axes, Tensor, context};
 
 pub(crate) fn reduce(kind: Reduction, x: Tensor, axes: AxisSet) -> Tensor {
@@ -30,10 +31,21 @@ fn peak(x: &Tensor, axes: AxisSet) -> Tensor {
 }
 
 pub(crate) fn softmax(x: &Tensor, axis: usize) -> Tensor {
-    let axes = [axis].into_iter().collect();
-    let weights = (x - peak(x, axes)).exp();
-    let scale = 1.0 / reduce_keeping(Reduction::Sum, weights.clone(), axes);
-    weights * scale
+    shortcut(RowOp::Softmax, [x], axis).unwrap_or_else(|| {
+        let axes = [axis].into_iter().collect();
+        let weights = (x - peak(x, axes)).exp();
+        let scale = 1.0 / reduce_keeping(Reduction::Sum, weights.clone(), axes);
+        weights * scale
+    })
+}
+
+pub(crate) fn log_softmax(x: &Tensor, axis: usize) -> Tensor {
+    shortcut(RowOp::LogSoftmax, [x], axis).unwrap_or_else(|| {
+        let axes = [axis].into_iter().collect();
+        let shifted = x - peak(x, axes);
+        let total = reduce_keeping(Reduction::Sum, shifted.exp(), axes);
+        shifted - total.ln()
+    })
 }
 
 /// The recurrence `y[i] = x[i] y[i-1]`, started from the first element.
@@ -186,11 +198,9 @@ impl Tensor {
     /// The logarithm of [`softmax`](Self::softmax), accurate where that underflows.
     #[track_caller]
     pub fn log_softmax(&self, axis: isize) -> Tensor {
-        self.normalised("log_softmax", axis, |axis| {
-            let axes = [axis].into_iter().collect();
-            let shifted = self - peak(self, axes);
-            let total = reduce_keeping(Reduction::Sum, shifted.exp(), axes);
-            shifted - total.ln()
+        self.normalised("log_softmax", axis, |axis| match context::open_trace() {
+            Some(_) => log_softmax(self, axis),
+            None => dispatch(Operation::LogSoftmax { axis }, &mut [self.clone()], context::site()),
         })
     }
 

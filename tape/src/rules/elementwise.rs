@@ -9,6 +9,7 @@ use super::linear::sum_to;
 use super::partials::{self, Factor, Number, Operands};
 use super::{NOTHING, Saves, X, Y, Z};
 use crate::Tensor;
+use crate::context::open_trace;
 use crate::diff::delta::Delta;
 use crate::diff::link::Link;
 use crate::diff::record::{Operand, Saved, Step};
@@ -92,8 +93,17 @@ pub(crate) fn reverse_elementwise(
     match (first, second) {
         (Some((first, first_type)), Some((second, second_type))) => {
             // Adding waits until `d` is shared no more than it must be.
-            let second_term = term(1, d.clone(), second_type, saves(op, 0).unwrap_or(NOTHING))?;
-            let first_term = term(0, d, first_type, NOTHING)?;
+            let (second_term, first_term) = match op {
+                Op::Binary(Binary::Mul)
+                    if std::ptr::eq::<Link>(&*first, &*second) && open_trace().is_none() =>
+                {
+                    term(0, d, first_type, NOTHING).map(|both| (both.clone(), both))?
+                }
+                _ => (
+                    term(1, d.clone(), second_type, saves(op, 0).unwrap_or(NOTHING))?,
+                    term(0, d, first_type, NOTHING)?,
+                ),
+            };
             add(second, second_term).and_then(|()| add(first, first_term))
         }
         (Some((link, ty)), None) => add(link, term(0, d, ty, NOTHING)?),

@@ -48,13 +48,24 @@ pub(crate) struct Patch {
     positions: Tensor,
     values: Delta,
     whole: Type,
+    /// For a patch of much of the whole, the pad that makes it a dense term.
+    pad: Option<Op>,
     site: wengert_ir::Site,
 }
 
 impl Patch {
+    /// Whether it is small enough to be kept until there is something to add it onto.
+    pub fn can_wait(&self) -> bool {
+        self.pad.is_none()
+    }
+
     pub fn onto(self, sum: Option<Delta>) -> Delta {
         context::at(self.site, || {
-            let sum = sum.unwrap_or_else(|| Delta::new(zeros_of(&self.whole), false));
+            let sum = match (sum, self.pad) {
+                (Some(sum), _) => sum,
+                (None, Some(pad)) => return self.values.map(|values| primitive(pad, [values])),
+                (None, None) => Delta::new(zeros_of(&self.whole), false),
+            };
             let masked = sum.masked || self.values.masked;
             Delta::new(primitive(self.op, [sum.tensor, self.positions, self.values.tensor]), masked)
         })
@@ -71,14 +82,20 @@ fn is_patchable(span: &Span, whole: &Dim) -> bool {
     span.step == 1 && len > 0 && whole >= SHORTEST_AXIS && len <= whole / GREATEST_SHARE
 }
 
+/// Whether a pad would be a pass over memory of its own, and one that costs more than a patch's bookkeeping.
+fn is_large_and_eager(whole: &Type) -> bool {
+    context::open_trace().is_none() && number(&whole.count()).is_some_and(|count| count >= 4096)
+}
+
 pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Contribution> {
     let own = step.operand_type(k, &d.tensor)?;
-    let patch = |op, positions, values| {
+    let patch = |op, positions, values, pad| {
         Ok(Contribution::Patch(Box::new(Patch {
             op,
             positions,
             values,
             whole: own.clone(),
+            pad,
             site: step.site,
         })))
     };
@@ -95,11 +112,21 @@ pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Cont
         }
         Op::Broadcast(_) => sum_to(d, &own)?,
         Op::Slice(ref span) if is_patchable(span, &own.shape[span.axis]) => {
-            return patch(Op::DynamicUpdate { axis: span.axis, combine }, size(&span.start, DType::I64), d);
+            return patch(
+                Op::DynamicUpdate { axis: span.axis, combine },
+                size(&span.start, DType::I64),
+                d,
+                None,
+            );
         }
         Op::Slice(ref span) => {
-            let span = Span { len: own.shape[span.axis].clone(), ..span.clone() };
-            with(d, Op::Pad { span, fill: Scalar::zero(own.dtype) })
+            let whole = Span { len: own.shape[span.axis].clone(), ..span.clone() };
+            let pad = Op::Pad { span: whole, fill: Scalar::zero(own.dtype) };
+            if span.step == 1 && is_large_and_eager(&own) {
+                let update = Op::DynamicUpdate { axis: span.axis, combine };
+                return patch(update, size(&span.start, DType::I64), d, Some(pad));
+            }
+            with(d, pad)
         }
         Op::Pad { ref span, .. } => {
             let span = Span { len: own.shape[span.axis].clone(), ..span.clone() };
@@ -111,9 +138,9 @@ pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Cont
             let (count, size) = (own.shape[window.axis].clone(), own.shape[window.axis + 1].get()?);
             d.rearrange(|d| primitive(Op::Unfold { window, count, size }, [d]))
         }
-        Op::Gather { axis } => return patch(Op::Scatter { axis, combine }, step.operand(1).clone(), d),
+        Op::Gather { axis } => return patch(Op::Scatter { axis, combine }, step.operand(1).clone(), d, None),
         Op::DynamicSlice { axis, .. } => {
-            return patch(Op::DynamicUpdate { axis, combine }, step.operand(1).clone(), d);
+            return patch(Op::DynamicUpdate { axis, combine }, step.operand(1).clone(), d, None);
         }
         Op::Scatter { combine: Combine::Add, .. } | Op::DynamicUpdate { combine: Combine::Add, .. }
             if k == 0 =>

@@ -46,6 +46,9 @@ enum Family<'a> {
     Softmax {
         axis: usize,
     },
+    LogSoftmax {
+        axis: usize,
+    },
     MatMul,
     Solve(Linalg),
     Cholesky,
@@ -57,6 +60,7 @@ fn family(operation: &Operation) -> Family<'_> {
     let op = match operation {
         Operation::Primitive(op) => op,
         &Operation::Softmax { axis } => return Family::Softmax { axis },
+        &Operation::LogSoftmax { axis } => return Family::LogSoftmax { axis },
     };
     match op {
         Op::Unary(_) | Op::Binary(_) if partials::is_flat(op) => Family::Flat,
@@ -155,7 +159,7 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
         Family::Weighted(_) => X,
         Family::Recurrence { .. } | Family::Solve(_) => [X | Z, X][k],
         Family::MatMul => [Y, X][k],
-        Family::Softmax { .. } | Family::Cholesky => Z,
+        Family::Softmax { .. } | Family::LogSoftmax { .. } | Family::Cholesky => Z,
         Family::Cofactor => X | Z,
     })
 }
@@ -197,6 +201,7 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
             Ok(source.map(|b| reduction::recur(step.operand(0).clone(), b, axis, reverse)))
         }
         Family::Softmax { axis } => sum_of(&|_, d| Ok(reduction::softmax(step, axis, d))),
+        Family::LogSoftmax { axis } => sum_of(&|_, d| Ok(reduction::log_softmax_forward(step, axis, d))),
         Family::MatMul => sum_of(&|k, d| Ok(matrix::product_forward(step, k, d))),
         Family::Solve(solve) => {
             let residual = sum_of(&|k, d| matrix::solve_residual(solve, step, k, d))?;
@@ -232,6 +237,7 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
             }
         }
         Family::Softmax { axis } => dense(0, reduction::softmax(step, axis, d)),
+        Family::LogSoftmax { axis } => dense(0, reduction::log_softmax_reverse(step, axis, d)),
         Family::MatMul => {
             for (k, d) in each_wanted(step, d) {
                 dense(k, matrix::product_reverse(step, k, d)?);

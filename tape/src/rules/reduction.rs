@@ -1,11 +1,12 @@
 //! Rules for the ops that work along axes and are not linear.
 
 use wengert_ir::{AxisSet, Dim, Linalg, Op, Reduction, Result, Scalar, Span};
+use wengert_kernels::RowOp;
 
 use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;
-use crate::dispatch::primitive;
+use crate::dispatch::{primitive, shortcut};
 use crate::ops::reduce::{cumprod, reduce, reduce_keeping};
 use crate::ops::shape::{narrow, permute, reshape, restore_axes};
 
@@ -97,7 +98,32 @@ pub(super) fn recurrence_transpose(step: &Step, axis: usize, reverse: bool, d: D
 /// `z (d − Σ z d)`. The Jacobian is symmetric, so this serves both directions.
 pub(super) fn softmax(step: &Step, axis: usize, d: Delta) -> Delta {
     let z = step.result();
-    let mean =
-        reduce_keeping(Reduction::Sum, d.clone().times(z.clone()).tensor, [axis].into_iter().collect());
-    d.map(|d| d - mean).times(z.clone())
+    in_one_pass(RowOp::SoftmaxSlope, z, &d, axis).unwrap_or_else(|| {
+        let mean = sum_along(d.clone().times(z.clone()).tensor, axis);
+        d.map(|d| d - mean).times(z.clone())
+    })
+}
+
+/// `d − Σ eᶻ d`.
+pub(super) fn log_softmax_forward(step: &Step, axis: usize, d: Delta) -> Delta {
+    let mean = sum_along(d.clone().times(step.result().exp()).tensor, axis);
+    d.map(|d| d - mean)
+}
+
+/// `d − eᶻ Σ d`.
+pub(super) fn log_softmax_reverse(step: &Step, axis: usize, d: Delta) -> Delta {
+    let z = step.result();
+    in_one_pass(RowOp::LogSoftmaxSlope, z, &d, axis).unwrap_or_else(|| {
+        let share = d.clone().map(|d| sum_along(d, axis)).times(z.exp()).tensor;
+        d.map(|d| d - share)
+    })
+}
+
+fn sum_along(x: Tensor, axis: usize) -> Tensor {
+    reduce_keeping(Reduction::Sum, x, [axis].into_iter().collect())
+}
+
+/// The kernels know nothing of zeros that last.
+fn in_one_pass(op: RowOp, z: &Tensor, d: &Delta, axis: usize) -> Option<Delta> {
+    (!d.masked).then(|| shortcut(op, [z, &d.tensor], axis))?.map(|term| Delta::new(term, false))
 }
