@@ -20,6 +20,7 @@ mod properties;
 mod random;
 mod scalar;
 mod scalar_properties;
+mod shortcuts;
 mod sizes;
 mod sparse;
 mod tape;
