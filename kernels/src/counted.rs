@@ -87,8 +87,11 @@ impl<T> Counted<T> {
     /// The value, if nothing else can reach it.
     #[inline]
     pub fn get_mut(this: &mut Self) -> Option<&mut T> {
+        if this.state().load(Acquire) != OWNER | HELD {
+            return None;
+        }
         // SAFETY: there is no other owner and no watcher, and only an owner could make either.
-        (this.state().load(Acquire) == OWNER | HELD).then(|| unsafe { &mut this.0.as_mut().value })
+        Some(unsafe { &mut this.0.as_mut().value })
     }
 
     /// Drops this owner. If it is the last, `finish` sees the value before that is dropped too.

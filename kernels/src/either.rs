@@ -73,7 +73,7 @@ impl<T> Clone for ArrayOr<T> {
     fn clone(&self) -> Self {
         match self.get() {
             Ok(array) => std::mem::forget(array.clone()),
-            Err(_) => _ = self.owner().as_ref().map(ManuallyDrop::clone),
+            Err(_) => std::mem::forget(self.owner().as_deref().cloned()),
         }
         Self(self.0, PhantomData)
     }

@@ -9,6 +9,8 @@ use wengert_ir::{
 use crate::testing::{NUMBERS, Random, run, shape_of, values};
 use crate::{Array, eval, eval_borrowed};
 
+type Definition = fn(f64, f64) -> f64;
+
 /// Calls `test` with a dtype and a shape: many small ones, and some that are large enough for threads.
 fn cases(ranks: std::ops::RangeInclusive<usize>, mut test: impl FnMut(&mut Random, DType, Vec<usize>)) {
     let mut random = Random::default();
@@ -85,7 +87,7 @@ fn elementwise_ops_broadcast_any_layouts() {
             random.array(dtype, &own[dropped..])
         });
         let (a, b, picks) = (reader(&x), reader(&y), reader(&mask));
-        let definitions: [(Binary, fn(f64, f64) -> f64); 4] = [
+        let definitions: [(Binary, Definition); 4] = [
             (Binary::Sub, |a, b| a - b),
             (Binary::Mul, |a, b| a * b),
             (Binary::Max, f64::max),
@@ -107,7 +109,7 @@ fn reductions_fold_any_axes() {
         let axes: AxisSet = (0..shape.len()).filter(|_| random.below(2) == 0).collect();
         let kept: Vec<usize> =
             (0..shape.len()).map(|k| if axes.contains(k) { 1 } else { shape[k] }).collect();
-        let definitions: [(Reduction, DType, f64, fn(f64, f64) -> f64); 5] = [
+        let definitions: [(Reduction, DType, f64, Definition); 5] = [
             (Reduction::Sum, dtype, 0.0, |a, b| a + b),
             (Reduction::Sum, dtype, 0.0, |a, b| a + b),
             (Reduction::Max, dtype, f64::MIN, f64::max),

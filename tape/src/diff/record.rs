@@ -109,9 +109,9 @@ impl Step {
     /// Makes a blank step one of `op`, with so many operands.
     #[inline(always)]
     pub fn begin(&mut self, op: &Operation, operands: usize) {
-        match op {
-            &Operation::Primitive(Op::Unary(op)) => self.op = Op::Unary(op).into(),
-            &Operation::Primitive(Op::Binary(op)) => self.op = Op::Binary(op).into(),
+        match *op {
+            Operation::Primitive(Op::Unary(op)) => self.op = Op::Unary(op).into(),
+            Operation::Primitive(Op::Binary(op)) => self.op = Op::Binary(op).into(),
             _ => self.op = op.clone(),
         }
         match operands {

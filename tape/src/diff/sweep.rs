@@ -137,7 +137,7 @@ impl Sweep {
         }
         by_position.sort_unstable();
         let mut found = vec![None; sources.len()];
-        let mut end = self.places.len();
+        let (mut end, highest_source) = (self.places.len(), by_position.last().map_or(0, |source| source.0));
         // Below the first source, only a variable could still gain anything.
         while !(by_position.is_empty() && by_variable.is_empty())
             && let Some(position) = self.places[..end].iter().rposition(|&place| place != 0)
@@ -151,7 +151,7 @@ impl Sweep {
                 }
                 !(by_position.is_empty() && by_variable.is_empty())
             };
-            if !note(position, &cotangent) {
+            if position <= highest_source && !note(position, &cotangent) {
                 break;
             }
             // Most nodes are reached by nothing else by now, and are used up where they lie.

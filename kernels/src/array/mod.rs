@@ -7,8 +7,10 @@
 //! Invariant: a buffer is written only while a single handle reaches it.
 //! Invariant: an array on a device has no address and is not contiguous, so no fast path takes it.
 
+mod create;
+mod read;
+
 use std::any::Any;
-use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -16,15 +18,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use wengert_ir::error::report;
 use wengert_ir::shape::check_size;
-use wengert_ir::{Constant, DType, Dim, Error, ErrorKind, MAX_RANK, Result, Scalar, Type, dim};
+use wengert_ir::{DType, Dim, Error, ErrorKind, MAX_RANK, Result, Scalar, Type, dim};
 
+use crate::blocks;
 use crate::device::{Device, Remote};
 use crate::element::with_word;
 use crate::layout::{Strides, length};
-use crate::{Element, blocks, copy};
-
-/// A vector of this many bytes is adopted. A smaller one is copied, which aligns it to a cache line.
-const ADOPTED_BYTES: usize = 1 << 20;
 
 /// Elements of one dtype with a shape. A clone shares them.
 #[repr(transparent)]
@@ -304,58 +303,6 @@ impl Array {
         with_word!(value.dtype().size(), Word => unsafe { self.data().cast::<Word>().write(value.to_bits() as Word) });
     }
 
-    /// Copies row-major `elements`, which must fill `shape` exactly.
-    pub fn from_slice<T: Element>(
-        elements: &[T],
-        shape: impl IntoIterator<Item = impl Into<Dim>>,
-    ) -> Result<Self> {
-        let ty = filled_by(Type::new(T::DTYPE, shape), elements.len())?;
-        // SAFETY: the elements fill the type.
-        unsafe { Self::copied(&ty, elements.as_ptr().cast()) }
-    }
-
-    /// Takes row-major `elements`, which must fill `shape` exactly.
-    pub fn from_vec<T: Element>(
-        elements: Vec<T>,
-        shape: impl IntoIterator<Item = impl Into<Dim>>,
-    ) -> Result<Self> {
-        if size_of_val(elements.as_slice()) < ADOPTED_BYTES {
-            return Self::from_slice(&elements, shape);
-        }
-        let ty = filled_by(Type::new(T::DTYPE, shape), elements.len())?;
-        // SAFETY: the elements fill the type, and do not move with their vector.
-        unsafe { Self::foreign(&ty, elements.as_ptr().cast(), Box::new(elements)) }
-    }
-
-    /// Shares a constant's elements.
-    pub fn from_constant(constant: &Constant) -> Result<Self> {
-        // SAFETY: a constant is immutable, aligned and valid, and its clone shares its bytes.
-        unsafe { Self::foreign(constant.ty(), constant.bytes().as_ptr(), Box::new(constant.clone())) }
-    }
-
-    /// Copies row-major, little-endian `bytes`, which must fill `ty` exactly.
-    pub fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {
-        if checked_count(&ty)? * ty.dtype.size() != bytes.len() {
-            return Err(report(ErrorKind::Shape, format!("{} bytes do not fill a {ty}", bytes.len())).into());
-        }
-        if ty.dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
-            return Err(report(ErrorKind::DType, format!("the bytes of a {ty} must be 0 or 1")).into());
-        }
-        // SAFETY: the bytes are valid elements and fill the type.
-        unsafe { Self::copied(&ty, bytes.as_ptr()) }
-    }
-
-    /// # Safety
-    /// `source` holds valid elements for `ty`.
-    unsafe fn copied(ty: &Type, source: *const u8) -> Result<Self> {
-        // SAFETY: the copy writes every element.
-        unsafe {
-            let array = Self::uninit(ty)?;
-            array.data().copy_from_nonoverlapping(source, array.count() * ty.dtype.size());
-            Ok(array)
-        }
-    }
-
     /// Its dtype and shape.
     #[inline]
     pub fn ty(&self) -> &Type {
@@ -428,92 +375,6 @@ impl Array {
     pub(crate) fn data(&self) -> *mut u8 {
         self.header().data
     }
-
-    /// The elements, if they are contiguous and of type `T`.
-    #[inline]
-    pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
-        // SAFETY: that many valid, aligned elements lie there, unchanged while this handle is borrowed.
-        let elements = || unsafe { std::slice::from_raw_parts(self.data().cast(), self.count()) };
-        (self.is_contiguous() && self.dtype() == T::DTYPE).then(elements)
-    }
-
-    /// The bytes of the elements, if they are contiguous.
-    #[inline]
-    pub fn bytes(&self) -> Option<&[u8]> {
-        // SAFETY: as in `as_slice`.
-        let bytes = || unsafe { std::slice::from_raw_parts(self.data(), self.count() * self.dtype().size()) };
-        self.is_contiguous().then(bytes)
-    }
-
-    /// The elements in row-major order.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        if self.dtype() != T::DTYPE {
-            let message = format!("cannot read {} elements from a {}", T::DTYPE, self.ty());
-            return Err(report(ErrorKind::DType, message).help("convert with `.cast(dtype)`").into());
-        }
-        if let Some(device) = self.device() {
-            return device.download(self)?.to_vec();
-        }
-        let mut elements = Vec::<T>::new();
-        elements.try_reserve_exact(self.count()).map_err(|_| out_of_memory(self.ty()))?;
-        // SAFETY: there is room for every element, and the copy writes them all.
-        unsafe {
-            copy::strided(elements.as_mut_ptr().cast(), &row_major(self.ty()), self);
-            elements.set_len(self.count());
-        }
-        Ok(elements)
-    }
-
-    /// The same elements on the host, in row-major order with no gaps: a clone if they lie so already.
-    #[inline]
-    pub fn contiguous(&self) -> Result<Self> {
-        if self.is_contiguous() { Ok(self.clone()) } else { self.duplicate() }
-    }
-
-    /// A contiguous copy that no other handle reaches.
-    pub(crate) fn duplicate(&self) -> Result<Self> {
-        if let Some(device) = self.device() {
-            return device.download(self)?.duplicate();
-        }
-        // SAFETY: the copy writes every element of the fresh array.
-        unsafe {
-            let fresh = self.uninit_like(self.dtype())?;
-            copy::strided(fresh.data(), fresh.strides(), self);
-            Ok(fresh)
-        }
-    }
-
-    /// The element at a row-major position.
-    ///
-    /// # Panics
-    /// If there is no such position, or the array is on a device.
-    #[inline]
-    pub fn element(&self, position: usize) -> Scalar {
-        assert!(position < self.count(), "a {} has no element {position}", self.ty());
-        let offset = if self.is_contiguous() { position as isize } else { self.offset_of(position) };
-        // SAFETY: the position is inside the shape.
-        let bits = with_word!(self.dtype().size(), Word => unsafe {
-            Into::<u64>::into(self.data().cast::<Word>().offset(offset).read())
-        });
-        Scalar::from_bits(self.dtype(), bits)
-    }
-
-    fn offset_of(&self, mut position: usize) -> isize {
-        assert!(self.device().is_none(), "an element is read from a device");
-        let mut offset = 0;
-        for (axis, stride) in self.strides().iter().enumerate().rev() {
-            offset += (position % self.len_of(axis)) as isize * stride;
-            position /= self.len_of(axis);
-        }
-        offset
-    }
-}
-
-fn filled_by(ty: Type, elements: usize) -> Result<Type> {
-    match checked_count(&ty)? == elements {
-        true => Ok(ty),
-        false => Err(report(ErrorKind::Shape, format!("{elements} elements do not fill a {ty}")).into()),
-    }
 }
 
 impl Clone for Array {
@@ -563,20 +424,5 @@ unsafe fn drop_parts(header: &mut Header) {
             ManuallyDrop::drop(&mut header.ty);
         }
         std::ptr::drop_in_place(header);
-    }
-}
-
-impl fmt::Debug for Array {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 16;
-        write!(f, "{} ", self.ty())?;
-        if let Some(device) = self.device() {
-            return write!(f, "on {}", device.name());
-        }
-        let mut list = f.debug_list();
-        for position in 0..self.count().min(SHOWN) {
-            list.entry(&format_args!("{}", self.element(position)));
-        }
-        if self.count() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }
     }
 }
