@@ -232,3 +232,30 @@ fn a_hundred_thousand_steps_are_traced_run_and_dropped_on_a_small_stack() {
         assert_close(&jit(compound).call(tensor(1.0)).unwrap(), &[1.105170862817]);
     });
 }
+
+#[test]
+fn the_search_for_nans_reaches_the_backward_pass_of_a_loop() {
+    let slope = grad(|x: &Tensor| for_loop(2, x, |_, y| y.square().sqrt()));
+    let line = line!() - 1;
+    for result in
+        [find_nan(|| slope(&tensor(0.0)).check()), find_nan(|| jit(&slope).call(tensor(0.0)).map(drop))]
+    {
+        let error = result.unwrap_err();
+        assert_eq!((error.kind(), error.location().unwrap().line()), (ErrorKind::Nan, line));
+    }
+}
+
+/// The test runner cannot show a test its own output, so this runs itself in another process.
+#[test]
+fn prints_happen_on_each_call_in_order_and_once() {
+    if std::env::var_os("WENGERT_TEST_PRINTS").is_some() {
+        let step = |i: &Tensor, y: &Tensor| wengert::print("@step", i).map(|()| y.sin());
+        let slope = jit(grad(|x: &Tensor| wengert::print("@from", x).and(for_loop(2, x, step))));
+        return [1.0, 2.0].into_iter().for_each(|x| drop(slope.call(tensor(x)).unwrap()));
+    }
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = again.arg("jit::prints_happen").env("WENGERT_TEST_PRINTS", "1").output().unwrap().stdout;
+    let output = String::from_utf8(output).unwrap();
+    let shown: Vec<_> = output.lines().filter_map(|line| Some(line.split_once('@')?.1)).collect();
+    assert_eq!(shown, ["from 1", "step 0", "step 1", "from 2", "step 0", "step 1"]);
+}
