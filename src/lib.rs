@@ -2,6 +2,7 @@
 
 mod bound;
 mod cache;
+mod device;
 mod files;
 mod function;
 mod jit;
@@ -12,6 +13,7 @@ pub mod scalar;
 pub mod sparse;
 
 pub use bound::{Bound, Inputs, Outputs};
+pub use device::{devices, gpu};
 pub use files::{npy, safetensors};
 pub use function::{Function, trace};
 pub use jit::{Jit, jit};

@@ -1,6 +1,7 @@
 //! Compiles a function to native code.
 //!
 //! Data goes one way: `graph` → `fusion` → `lower` → `loops` → `clif` or `avx` → `runtime`.
+//! For a GPU it is `graph` → `fusion` → `gpu` → `loops` → `ptx` → `cuda`.
 //!
 //! Invariant: nothing here knows of tensors, tapes or derivatives.
 //! Invariant: every index is clamped before it forms an address, so no data can make code stray.
@@ -9,16 +10,20 @@ mod abi;
 mod affine;
 mod avx;
 mod clif;
+mod cuda;
 mod fusion;
+mod gpu;
 mod graph;
 mod link;
 mod loops;
 mod lower;
 mod program;
+mod ptx;
 mod runtime;
 mod stage;
 mod target;
 
+pub use cuda::{gpu, gpu_count};
 pub use runtime::{Compiled, Input, Output};
 pub use stage::{Stage, describe};
 pub use target::{Options, Target};

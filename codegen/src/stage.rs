@@ -10,7 +10,7 @@ use wengert_ir::{Function, Result};
 use crate::link::{Emitted, Sink, link, refused};
 use crate::program::Program;
 use crate::target::{Machine, Target};
-use crate::{fusion, graph, lower};
+use crate::{fusion, gpu, graph, lower, ptx};
 
 /// A stage of compilation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +24,8 @@ pub enum Stage {
     Clif,
     /// The machine code, as assembly.
     Assembly,
+    /// The kernels for NVIDIA's GPUs, whatever the target. It has our own kernel for each matrix product.
+    Ptx,
 }
 
 /// What `function` has become at `stage`, on its way to `target`.
@@ -31,6 +33,9 @@ pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<Str
     let region = graph::legalise(function)?;
     if stage == Stage::Fused {
         return fusion::describe(&region);
+    }
+    if stage == Stage::Ptx {
+        return Ok(ptx::module(function.base(), &gpu::lower(&region, function.params().len(), false)?));
     }
     let mut machine = Machine::of(target)?;
     let mut program = lower::lower(&region, function.params().len(), machine.fuses)?;

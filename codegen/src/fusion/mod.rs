@@ -7,6 +7,7 @@
 //!
 //! Invariant: nothing here depends on the target or on the number of threads.
 
+mod aligned;
 mod member;
 mod nest;
 mod print;

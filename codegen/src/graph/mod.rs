@@ -7,8 +7,10 @@
 
 mod build;
 mod control;
+mod lanes;
 mod layout;
 mod legalise;
+mod part;
 mod tidy;
 
 use std::sync::Arc;
@@ -18,7 +20,9 @@ use wengert_ir::{
     Assertion, AxisSet, Binary, Combine, Constant, DType, Op, Reduction, Scalar, Site, Type, Unary,
 };
 
+pub(crate) use self::lanes::{Need, one_lane, own};
 pub(crate) use self::legalise::{legalise, unsupported};
+pub(crate) use self::part::part;
 use crate::affine::{Affine, Index, row_major};
 
 /// The extent of a first axis whose length is known only at run time.

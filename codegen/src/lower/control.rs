@@ -165,7 +165,7 @@ fn scalars(homes: &[Home]) -> impl Iterator<Item = Val> {
 }
 
 /// The parameter that `id` is an updated version of, if any.
-fn origin(region: &Region, mut id: Id) -> Option<usize> {
+pub(crate) fn origin(region: &Region, mut id: Id) -> Option<usize> {
     loop {
         let node = &region[id];
         id = match (&node.kind, node.operands.first().map(|&first| &region[first])) {

@@ -164,7 +164,7 @@ impl<'a, S: Sources> Evaluator<'a, S> {
     }
 }
 
-fn apply(b: &mut Builder, map: Map, operands: &[Val], dtype: DType) -> Val {
+pub(crate) fn apply(b: &mut Builder, map: Map, operands: &[Val], dtype: DType) -> Val {
     match map {
         Map::Unary(op) => ops::unary(b, op, operands[0]),
         Map::Binary(op) => ops::binary(b, op, operands[0], operands[1]),

@@ -118,7 +118,11 @@ impl Lowerer {
     }
 }
 
-fn product((region, stored): (&Region, &[bool]), id: Id, buffer: &dyn Fn(Id) -> Buffer) -> Product {
+pub(crate) fn product(
+    (region, stored): (&Region, &[bool]),
+    id: Id,
+    buffer: &dyn Fn(Id) -> Buffer,
+) -> Product {
     let (node, rank) = (&region[id], region[id].shape.len());
     let [a, b] = [0, 1].map(|side| {
         let mut source = node.operands[side];
@@ -157,7 +161,7 @@ fn product((region, stored): (&Region, &[bool]), id: Id, buffer: &dyn Fn(Id) -> 
 }
 
 /// The user's lines for these nodes and for those inlined into them, in order.
-fn sites(region: &Region, stored: &[bool], mut pending: Vec<Id>) -> Vec<wengert_ir::Site> {
+pub(crate) fn sites(region: &Region, stored: &[bool], mut pending: Vec<Id>) -> Vec<wengert_ir::Site> {
     let (mut seen, mut sites) = (HashSet::new(), Vec::<wengert_ir::Site>::new());
     while let Some(id) = pending.pop() {
         sites.extend(region[id].site);

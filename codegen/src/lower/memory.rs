@@ -36,7 +36,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Memory {
+pub(crate) struct Memory {
     entries: Vec<Entry>,
     now: usize,
 }

@@ -16,9 +16,11 @@ mod tasks;
 use smallvec::SmallVec;
 use wengert_ir::{Constant, Result, Site};
 
+pub(crate) use self::control::origin as updated_param;
+pub(crate) use self::expression::apply;
 use self::expression::{Evaluator, Sources};
-use self::memory::Memory;
-pub(crate) use self::memory::Place;
+pub(crate) use self::launch::{product, sites};
+pub(crate) use self::memory::{Memory, Place};
 pub(crate) use self::tasks::Partition;
 use crate::affine::{Affine, each_position, origin};
 use crate::fusion::{Step, Work, in_registers, plan};
@@ -28,6 +30,25 @@ use crate::program::{Action, Call, Kernel, Layout, Program};
 
 /// Lowers the graph of a function with `inputs` parameters.
 pub(crate) fn lower(region: &Region, inputs: usize, fuses: bool) -> Result<Program> {
+    let boundary = Boundary { is_owned: vec![false; inputs], is_private: vec![true; region.results.len()] };
+    Ok(lower_within(region, &boundary, fuses)?.0)
+}
+
+/// What a region that is part of another program may do with the memory of its slots.
+pub(crate) struct Boundary {
+    /// For each parameter, whether it may be overwritten.
+    pub is_owned: Vec<bool>,
+    /// For each result, whether it may be read and written before the end.
+    pub is_private: Vec<bool>,
+}
+
+/// As [`lower`]. It also gives, for each result, the parameter in whose memory it is left, if any.
+pub(crate) fn lower_within(
+    region: &Region,
+    boundary: &Boundary,
+    fuses: bool,
+) -> Result<(Program, Vec<Option<usize>>)> {
+    let inputs = boundary.is_owned.len();
     let mut lowerer = Lowerer {
         b: Builder::new(false, fuses),
         memory: Memory::default(),
@@ -36,12 +57,22 @@ pub(crate) fn lower(region: &Region, inputs: usize, fuses: bool) -> Result<Progr
         constants: Vec::new(),
         slots: inputs + region.results.len(),
     };
-    let params: Vec<Home> =
-        (0..inputs).map(|slot| Home::lent(lowerer.memory.at(Place::Slot(slot)))).collect();
+    let param = |(slot, &is_owned)| Home { is_owned, ..Home::lent(lowerer.memory.at(Place::Slot(slot))) };
+    let params: Vec<Home> = boundary.is_owned.iter().enumerate().map(param).collect();
+    let owned = params.iter().enumerate().filter(|(_, home)| home.is_owned);
+    let mut owned: hashbrown::HashMap<_, _> = owned.map(|(slot, home)| (home.buffer, slot)).collect();
+    let mut in_place = Vec::new();
     let mut scope = lowerer.region(region, &params, &[])?;
     for (position, &result) in region.results.iter().enumerate() {
         let (place, home) = (Place::Slot(inputs + position), &scope.homes[result.index()]);
-        if !home.buffer.is_some_and(|buffer| lowerer.memory.try_place(buffer, place)) {
+        let buffer = home
+            .buffer
+            .filter(|_| boundary.is_private[position])
+            .map(|buffer| lowerer.memory.resolve(buffer));
+        in_place.push(owned.remove(&buffer));
+        if in_place[position].is_none()
+            && !buffer.is_some_and(|buffer| lowerer.memory.try_place(buffer, place))
+        {
             let target = lowerer.memory.at(place);
             lowerer.write(&mut scope, result, target);
         }
@@ -53,7 +84,7 @@ pub(crate) fn lower(region: &Region, inputs: usize, fuses: bool) -> Result<Progr
     let stack = |call: &Call| if let Action::Reserve { slot, .. } = call.action { Some(slot) } else { None };
     let stacks = lowerer.calls.iter().filter_map(stack).collect();
     let layout = Layout { places, slots: lowerer.slots, constants: lowerer.constants, stacks, arena };
-    Ok(Program { entry, kernels: lowerer.kernels, calls: lowerer.calls, layout })
+    Ok((Program { entry, kernels: lowerer.kernels, calls: lowerer.calls, layout }, in_place))
 }
 
 /// Where the elements of a stored node are: in registers, in memory, or in both.

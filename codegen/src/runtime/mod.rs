@@ -1,4 +1,4 @@
-//! Runs compiled code. This module and those within it hold all the crate's `unsafe`.
+//! Runs compiled code. This module and `cuda` hold all the crate's `unsafe`.
 //!
 //! Invariant: a frame belongs to one call, so any number of threads can run one function.
 //! Invariant: code runs only with each slot pointing at memory of the type that it was compiled for.

@@ -1,0 +1,125 @@
+//! A function on a GPU: its module and constants, the graphs of its launches, and its profile.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+use wengert_ir::error::report;
+use wengert_ir::{ErrorKind, Function, Op, Result, Type};
+use wengert_kernels::{Array, Effects, Executable, KernelProfile, Profile};
+
+use super::call::Call;
+use super::driver::{Entry, Graph, Module};
+use super::memory::Allocation;
+use super::{Gpu, lock};
+use crate::gpu::{self, Action, Program};
+use crate::{graph, ptx};
+
+/// The addresses that a run of tasks was queued with, and its graph if that has happened twice.
+pub(super) type Replay = (Vec<u64>, Option<Graph>);
+
+pub(super) struct Loaded {
+    pub gpu: Arc<Gpu>,
+    name: String,
+    params: Vec<Type>,
+    pub results: Vec<Type>,
+    pub program: Program,
+    module: Option<Module>,
+    pub entries: Vec<Entry>,
+    /// One for each of the program's.
+    pub constants: Vec<Allocation>,
+    /// For the first task of each run, the latest ways that it was queued.
+    pub replays: Mutex<HashMap<usize, Vec<Replay>>>,
+    /// The runs and the time of each task, if it was compiled for profiling.
+    pub timers: Option<Mutex<Vec<(u64, Duration)>>>,
+}
+
+fn multiplies(function: &Function) -> bool {
+    function.nodes().iter().any(|node| node.op == Op::MatMul || node.op.callees().into_iter().any(multiplies))
+}
+
+impl Loaded {
+    pub fn new(gpu: Arc<Gpu>, function: &Function, is_timed: bool) -> Result<Self> {
+        let has_blas = multiplies(function) && gpu.has_blas()?;
+        let mut program = gpu::lower(&graph::legalise(function)?, function.params().len(), has_blas)?;
+        let text = ptx::module(function.base(), &program);
+        program.kernels.iter_mut().for_each(|kernel| kernel.code = Default::default());
+
+        let state = gpu.enter()?;
+        let constants =
+            program.constants.iter().map(|(_, constant)| gpu.holding(&state.stream, constant.bytes()));
+        let constants = constants.collect::<Result<_>>()?;
+        let names = program.kernels.iter().map(|kernel| &*kernel.name);
+        let loaded = (!program.kernels.is_empty()).then(|| state.stream.load(&text, names)).transpose()?;
+        let (module, entries) = loaded.unzip();
+        drop(state);
+        Ok(Self {
+            gpu,
+            name: function.base().to_owned(),
+            params: function.param_types().into(),
+            results: function.result_types().cloned().collect(),
+            module,
+            entries: entries.unwrap_or_default(),
+            constants,
+            replays: Mutex::default(),
+            timers: is_timed.then(|| vec![Default::default(); program.tasks.len()].into()),
+            program,
+        })
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let graphs =
+            std::mem::take(&mut *lock(&self.replays)).into_values().flatten().filter_map(|replay| replay.1);
+        if let Ok(state) = self.gpu.enter() {
+            state.stream.unload(self.module.take(), graphs);
+        }
+    }
+}
+
+impl Executable for Loaded {
+    fn run(
+        &self,
+        inputs: &[&Array],
+        outputs: &mut SmallVec<[Array; 4]>,
+        effects: &mut dyn Effects,
+    ) -> Result<()> {
+        if !inputs.iter().map(|input| input.ty()).eq(&self.params) {
+            let message = format!("`{}` needs arguments of the types {:?}", self.name, self.params);
+            return Err(report(ErrorKind::Shape, message).into());
+        }
+        if let Some(input) = inputs.iter().find(|input| input.device().is_some() && !self.gpu.owns(input)) {
+            return Err(self.gpu.stranger(input));
+        }
+        // A variable has a lock, which a thread may hold while it waits for the GPU. So assignments come last.
+        let mut assignments = Vec::new();
+        let outcome = self
+            .gpu
+            .enter()
+            .and_then(|mut state| Call::run(self, &mut state, inputs, effects, &mut assignments));
+        assignments.into_iter().try_for_each(|(variable, value)| effects.assign(variable, value))?;
+        outcome.map(|results| outputs.extend(results))
+    }
+
+    fn take_profile(&self) -> Profile {
+        let timers = self.timers.as_ref().map(|timers| lock(timers).iter_mut().map(std::mem::take).collect());
+        let one = |(task, (runs, time)): (&gpu::Task, (u64, Duration))| {
+            let (name, tasks) = match &task.action {
+                &Action::Launch(kernel) => {
+                    (self.program.kernels[kernel].name.clone(), self.program.kernels[kernel].blocks)
+                }
+                Action::Gemm(gpu::Gemm { product, .. }) => {
+                    (format!("cublas_{}x{}x{}", product.sizes.m, product.sizes.k, product.sizes.n), 1)
+                }
+                Action::Copy { .. } => ("copy".to_owned(), 1),
+                Action::Host { host, .. } if host.op == Op::Assign => ("assign".to_owned(), 1),
+                Action::Host { host, .. } => (format!("host_{}", host.op.name()), 1),
+            };
+            KernelProfile { name, runs, time, bytes: task.bytes, tasks, sites: task.sites.clone() }
+        };
+        let kernels = self.program.tasks.iter().zip::<Vec<_>>(timers.unwrap_or_default()).map(one).collect();
+        Profile { kernels, arena_bytes: self.program.arena }
+    }
+}
