@@ -30,6 +30,8 @@ pub(crate) struct Layout {
     /// The slots that point at growing stacks, and so change while the entry runs.
     pub stacks: Vec<usize>,
     pub arena: usize,
+    /// The size of a bay. The arena ends with the first, and has yet to grow by one for each other thread.
+    pub bay: usize,
 }
 
 /// A routine of the frame and the number of a task.
@@ -52,6 +54,8 @@ pub(crate) struct Call {
 pub(crate) enum Action {
     /// Each task runs each stage on its own block, in order. Then the finishing kernels run.
     Run { stages: Vec<Stage>, partition: Partition, finish: Vec<usize> },
+    /// The same, for stages that pass blocks on through bays.
+    Pipeline { stages: Vec<Stage>, partition: Partition, finish: Vec<usize>, bays: Bays },
     /// A product that the library spreads over threads.
     Product(Product),
     /// An op for a precompiled kernel, or an effect.
@@ -60,6 +64,15 @@ pub(crate) enum Action {
     Fail { assertion: Arc<Assertion>, has_witness: bool },
     /// Points a slot at as many rows of this size as the argument says.
     Reserve { slot: usize, row_bytes: usize },
+}
+
+pub(crate) struct Bays {
+    /// The number of each task's bay.
+    pub table: Buffer,
+    /// The bytes from one bay to the next.
+    pub pitch: usize,
+    /// The buffers in the first bay, with the elements in a block of each.
+    pub buffers: Vec<(Buffer, usize)>,
 }
 
 pub(crate) enum Stage {

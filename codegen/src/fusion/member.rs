@@ -103,6 +103,14 @@ impl Member {
         &self.seams[self.loops[depth]]
     }
 
+    /// Whether each step of its outermost loop writes one row of its node, and nothing else does.
+    pub fn is_by_rows(&self, region: &Region) -> bool {
+        self.loops[0] == 0
+            && !self.reduced.contains(0)
+            && !self.widened
+            && !matches!(region[self.node].kind, Kind::Update(_))
+    }
+
     /// The depth of the outermost loop that it reduces over.
     pub fn first_reduced(&self) -> Option<usize> {
         self.loops.iter().position(|&axis| self.reduced.contains(axis))

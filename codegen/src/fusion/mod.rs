@@ -98,8 +98,18 @@ impl Kernel {
     }
 }
 
+/// A plan in which each update is a kernel by itself.
 pub(crate) fn plan(region: &Region) -> Result<Plan> {
+    plan_with(region, false)
+}
+
+/// A plan in which an update, such as of a scan's stack, may share the loop that makes its values.
+pub(crate) fn plan_for_threads(region: &Region) -> Result<Plan> {
+    plan_with(region, true)
+}
+
+fn plan_with(region: &Region, fuses_updates: bool) -> Result<Plan> {
     let storage = storage::choose(region)?;
-    let steps = schedule::schedule(region, &storage);
+    let steps = schedule::schedule(region, &storage, fuses_updates);
     Ok(Plan { steps, stored: storage.stored })
 }

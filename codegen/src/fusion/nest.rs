@@ -15,6 +15,9 @@ use smallvec::SmallVec;
 use super::{Item, Member};
 use crate::graph::Id;
 
+/// The stages that are remembered for each source, which keeps the search linear.
+const MOST_KIN: usize = 8;
+
 /// Something to schedule. Units are listed so that each follows those that it needs.
 #[derive(Default)]
 pub(super) struct Unit {
@@ -91,14 +94,28 @@ fn stages(units: &[Unit]) -> Vec<usize> {
     for (this, unit) in units.iter().enumerate() {
         unit.needs.iter().for_each(|&(other, _)| feeds_own_stage[other] |= stages[other] == stages[this]);
     }
-    // What gains nothing from being late moves up beside an operand, if it can join one.
+    let mut kin = HashMap::<Affinity, SmallVec<[usize; 2]>>::new();
+    for (unit, stage) in units.iter().zip(&stages) {
+        for &key in &unit.affinities {
+            let known = kin.entry(key).or_default();
+            if known.last() != Some(stage) && known.len() < MOST_KIN {
+                known.push(*stage);
+            }
+        }
+    }
+    // What gains nothing from being late moves up beside an operand, or beside another reader of one.
     for (this, unit) in
         units.iter().enumerate().filter(|(this, unit)| unit.shrinks || !feeds_own_stage[*this])
     {
         let earliest = unit.needs.iter().map(|&(other, shares)| stages[other] - usize::from(!shares)).min();
         let joins =
             |stage: &usize| unit.needs.iter().any(|&(other, shares)| shares && stages[other] == *stage);
-        stages[this] = earliest.filter(joins).unwrap_or(stages[this]);
+        let akin = unit.affinities.iter().flat_map(|key| &kin[key]).copied();
+        let beside_kin = akin
+            .filter(|&stage| stage > stages[this] && earliest.is_none_or(|earliest| stage <= earliest))
+            .min();
+        stages[this] =
+            earliest.filter(joins).or(beside_kin.filter(|_| !feeds_own_stage[this])).unwrap_or(stages[this]);
     }
     stages
 }

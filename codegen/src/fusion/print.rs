@@ -16,7 +16,7 @@ pub(crate) fn describe(region: &Region) -> Result<String> {
 }
 
 fn write_region(region: &Region, indent: usize, text: &mut String) -> Result<()> {
-    let plan = super::plan(region)?;
+    let plan = super::plan_for_threads(region)?;
     let mut stored = 0..;
     let numbers = plan.stored.iter().map(|&kept| if kept { stored.next() } else { None }).collect();
     let mut printer = Printer { region, numbers, text };

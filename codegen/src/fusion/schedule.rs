@@ -34,15 +34,16 @@ impl Task {
 
 struct Scheduler<'a> {
     region: &'a Region,
+    fuses_updates: bool,
     tasks: Vec<Task>,
     /// For each node, how many tasks and results need it.
     readers: Vec<u32>,
 }
 
-pub(super) fn schedule(region: &Region, storage: &Storage) -> Vec<Step> {
+pub(super) fn schedule(region: &Region, storage: &Storage, fuses_updates: bool) -> Vec<Step> {
     let stored = region.ids().filter(|id| storage.stored[id.index()]);
     let tasks: Vec<Task> = stored.map(|id| task(region, storage, id)).collect();
-    let mut scheduler = Scheduler { region, tasks, readers: vec![0; region.nodes.len()] };
+    let mut scheduler = Scheduler { region, fuses_updates, tasks, readers: vec![0; region.nodes.len()] };
     let all: Vec<usize> = (0..scheduler.tasks.len()).collect();
     for source in
         all.iter().flat_map(|&task| scheduler.sources(task)).collect::<Vec<_>>().iter().chain(&region.results)
@@ -135,9 +136,9 @@ impl Scheduler<'_> {
             if node.has_effects() {
                 unit.needs.extend(last_effect.replace(this).map(|earlier| (earlier, false)));
             }
-            if let Some(member) = self.fusible(index) {
+            if let Some(member) = self.joiner(index) {
                 unit.affinities = member.affinities(0);
-                unit.shrinks = !member.reduced.is_empty();
+                unit.shrinks = !member.reduced.is_empty() || self.fusible(index).is_none();
             }
             // Letting the other readers go first makes an update the last, so that it can be in place.
             let may_overwrite = matches!(node.kind, Kind::Update(_) | Kind::Loop(_) | Kind::Switch(_));
@@ -153,9 +154,20 @@ impl Scheduler<'_> {
         task.member.as_ref().filter(|_| !matches!(self.region[task.node].kind, Kind::Update(_)))
     }
 
+    /// A task that can join the loop of what it reads. An update can if nothing else sees its target.
+    fn joiner(&self, task: usize) -> Option<&Member> {
+        let Task { node, member, .. } = &self.tasks[task];
+        let Kind::Update(update) = &self.region[*node].kind else { return member.as_ref() };
+        let target = self.region[*node].operands[0];
+        let is_alone = |member: &&Member| {
+            self.readers[target.index()] == 1 && member.reads.iter().all(|read| read.source != target)
+        };
+        member.as_ref().filter(|_| self.fuses_updates && update.disjoint).filter(is_alone)
+    }
+
     fn fuses(&self, source: usize, reader: usize, read: &Read) -> bool {
         self.fusible(source)
-            .zip(self.fusible(reader))
+            .zip(self.joiner(reader))
             .is_some_and(|(source, reader)| source.depth_shared(reader, read) > 0)
     }
 
@@ -232,7 +244,7 @@ impl Scheduler<'_> {
         for source in chosen.iter().flat_map(|&task| self.sources(task)) {
             *inner_readers.entry(source).or_default() += 1;
         }
-        let is_update = self.fusible(chosen[0]).is_none();
+        let is_update = chosen.iter().any(|&task| self.fusible(task).is_none());
         let mut members: Vec<Member> =
             chosen.iter().filter_map(|&task| self.tasks[task].member.take()).collect();
         for member in &mut members {

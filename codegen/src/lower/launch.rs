@@ -7,7 +7,10 @@ use super::{Home, Lowerer, Partition, Scope, kernel};
 use crate::fusion::{Step, Work};
 use crate::graph::{Id, Kind, Node, Region, flat, identity};
 use crate::loops::{Buffer, Code};
-use crate::program::{Action, Kernel, Product, Stage, Strided};
+use crate::program::{Action, Bays, Kernel, Product, Stage, Strided};
+
+/// A smaller result shares the cache with its operand at no cost.
+const WORTH_REUSING: usize = 16 << 10;
 
 impl Lowerer {
     fn kernel(&mut self, what: &str, code: Code, scratch: usize, has_vectors: bool) -> usize {
@@ -31,11 +34,43 @@ impl Lowerer {
         self.memory.touch(target);
     }
 
-    /// The buffer of the carry that `id` is the next value of, if this kernel can write it there.
-    fn former_self(scope: &Scope<'_>, step: &Step, id: Id) -> Option<Buffer> {
-        let (Work::Kernel(kernel), &target) = (&step.work, scope.targets.get(&id)?) else { return None };
-        let &carry = step.reads.iter().find(|source| scope.homes[source.index()].buffer == Some(target))?;
-        (Self::is_expendable(scope, carry) && kernel.may_overwrite(id, carry)).then_some(target)
+    /// The buffer of something that this kernel reads for the last time, if it can write `id` there.
+    fn vacated(scope: &Scope<'_>, step: &Step, id: Id, taken: &[Buffer]) -> Option<Buffer> {
+        let Work::Kernel(kernel) = &step.work else { return None };
+        step.reads.iter().find_map(|&source| {
+            let (buffer, [old, new]) =
+                (scope.homes[source.index()].buffer?, [source, id].map(|x| &scope.region[x]));
+            // A carry's buffer is for its next value, and that value is for no other buffer.
+            let is_meant = match scope.targets.get(&id) {
+                Some(&target) => target == buffer,
+                None => {
+                    new.bytes() >= WORTH_REUSING && !scope.targets.values().any(|&target| target == buffer)
+                }
+            };
+            let fits = (old.dtype, old.count()) == (new.dtype, new.count()) && !taken.contains(&buffer);
+            (is_meant && fits && Self::is_expendable(scope, source) && kernel.may_overwrite(id, source))
+                .then_some(buffer)
+        })
+    }
+
+    /// Gives each of the nodes that a step writes a buffer. Returns those that overwrite their operands.
+    fn house(&mut self, scope: &mut Scope<'_>, step: &Step, written: &[Id]) -> Vec<Id> {
+        let (mut in_place, mut taken) = (Vec::new(), Vec::new());
+        for &id in written {
+            let buffer = match &scope.region[id].kind {
+                Kind::Update(_) => self.target(scope, id),
+                _ => match Self::vacated(scope, step, id, &taken) {
+                    Some(buffer) => {
+                        in_place.push(id);
+                        taken.push(buffer);
+                        buffer
+                    }
+                    None => self.memory.temporary(scope.region[id].bytes()),
+                },
+            };
+            scope.homes[id.index()] = Home::owned(buffer);
+        }
+        in_place
     }
 
     /// Runs a kernel, a product, or a pipeline of them.
@@ -56,30 +91,35 @@ impl Lowerer {
             }
         }
         step.reads.iter().for_each(|&source| _ = self.buffer(scope, source));
-        let mut in_place = Vec::new();
-        for &id in &written {
-            let buffer = match (&region[id].kind, Self::former_self(scope, step, id)) {
-                (Kind::Update(_), _) => self.target(scope, id),
-                (_, Some(carry)) => {
-                    in_place.push(id);
-                    carry
-                }
-                (_, None) => self.memory.temporary(region[id].bytes()),
-            };
-            scope.homes[id.index()] = Home::owned(buffer);
-        }
-
-        let buffer = |id: Id| scope.homes[id.index()].buffer.expect("it was given a buffer above");
+        let members = || {
+            steps.iter().flat_map(|step| {
+                if let Work::Kernel(kernel) = &step.work { &kernel.members[..] } else { &[] }
+            })
+        };
         let partition = match &step.work {
             Work::Kernel(kernel) => Partition::of_kernel(region, kernel),
             _ => {
                 let products =
                     written.iter().map(|&id| &region[id]).filter(|node| matches!(node.kind, Kind::Product));
-                Partition::of_products(
-                    products.map(|node| (node, region[node.operands[0]].shape[node.shape.len() - 1])),
-                )
+                let products =
+                    products.map(|node| (node, region[node.operands[0]].shape[node.shape.len() - 1]));
+                Partition::of_products(products, members().any(|member| member.first_reduced() == Some(0)))
             }
         };
+        let is_passing = |id: &Id| {
+            let is_by_rows = members().all(|member| member.node != *id || member.is_by_rows(region));
+            steps.len() > 1 && partition.tasks > 1 && scope.readers[id.index()] == 0 && is_by_rows
+        };
+        let (passing, kept): (Vec<Id>, Vec<Id>) = written.iter().copied().partition(is_passing);
+        let mut bays = (!passing.is_empty()).then(|| Bays::new(&mut self.memory, partition));
+        if let Some(bays) = &mut bays {
+            passing.iter().for_each(|id| {
+                scope.homes[id.index()] = Home::lent(bays.add(&mut self.memory, &region[*id], partition))
+            });
+        }
+        let in_place = self.house(scope, step, &kept);
+
+        let buffer = |id: Id| scope.homes[id.index()].buffer.expect("it was given a buffer above");
         let (mut stages, mut finish) = (Vec::new(), Vec::new());
         for stage in steps {
             let Work::Kernel(fused) = &stage.work else {
@@ -87,7 +127,7 @@ impl Lowerer {
                 stages.push(Stage::Product(product((region, &scope.stored), id, &buffer)));
                 continue;
             };
-            let lowered = kernel::lower(
+            let mut lowered = kernel::lower(
                 (region, &scope.stored),
                 (fused, &in_place),
                 partition,
@@ -95,6 +135,7 @@ impl Lowerer {
                 &mut self.memory,
                 self.b.fuses,
             );
+            bays.iter().for_each(|bays| bays.redirect(&mut lowered.code));
             let mut seen = HashSet::new();
             let names = fused
                 .members
@@ -109,10 +150,11 @@ impl Lowerer {
 
         let action = match stages.pop_if(|stage| steps.len() == 1 && matches!(stage, Stage::Product(_))) {
             Some(Stage::Product(product)) => Action::Product(product),
+            _ if let Some(bays) = bays => Action::Pipeline { stages, partition, finish, bays },
             _ => Action::Run { stages, partition, finish },
         };
         let bytes =
-            step.reads.iter().chain(&written).map(|&id| region[id].bytes()).fold(0, usize::saturating_add);
+            step.reads.iter().chain(&kept).map(|&id| region[id].bytes()).fold(0, usize::saturating_add);
         computed.extend(written);
         self.call(action, sites(region, &scope.stored, computed), bytes, None, None);
     }

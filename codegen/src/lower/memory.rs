@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use crate::loops::Buffer;
 
 /// The alignment of every buffer that fills a cache line.
-const LINE: usize = 64;
+pub(super) const LINE: usize = 64;
 
 /// Where a buffer's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +26,8 @@ enum State {
     Unplaced,
     Placed(Place),
     Merged(Buffer),
+    /// At this offset in a bay.
+    InBay(usize),
 }
 
 struct Entry {
@@ -39,6 +41,8 @@ struct Entry {
 pub(crate) struct Memory {
     entries: Vec<Entry>,
     now: usize,
+    /// The size of the largest bay.
+    pub bay: usize,
 }
 
 impl Memory {
@@ -60,6 +64,11 @@ impl Memory {
 
     pub fn at(&mut self, place: Place) -> Buffer {
         self.add(State::Placed(place), 0)
+    }
+
+    pub fn in_bay(&mut self, offset: usize, bytes: usize) -> Buffer {
+        self.bay = self.bay.max(offset + bytes);
+        self.add(State::InBay(offset), bytes)
     }
 
     /// The buffer that `buffer` has been merged into, or itself.
@@ -121,9 +130,10 @@ impl Memory {
         }
         let place = |k: usize| match self.entries[self.resolve(Buffer(k as u32)).0 as usize].state {
             State::Placed(place) => place,
+            State::InBay(offset) => Place::Arena(arena.size.saturating_add(offset)),
             _ => unreachable!("every temporary has been placed"),
         };
-        ((0..self.entries.len()).map(place).collect(), arena.size)
+        ((0..self.entries.len()).map(place).collect(), arena.size.saturating_add(self.bay))
     }
 }
 

@@ -6,6 +6,7 @@
 //! Invariant: a buffer is overwritten only by the last step that reads it, and only in a region that
 //! owns it.
 
+mod blocks;
 mod control;
 mod expression;
 mod kernel;
@@ -23,7 +24,7 @@ pub(crate) use self::launch::{product, sites};
 pub(crate) use self::memory::{Memory, Place};
 pub(crate) use self::tasks::Partition;
 use crate::affine::{Affine, each_position, origin};
-use crate::fusion::{Step, Work, in_registers, plan};
+use crate::fusion::{Step, Work, in_registers, plan_for_threads};
 use crate::graph::{Id, Kind, Node, Region};
 use crate::loops::{Access, Buffer, Builder, Stmt, Val, prune};
 use crate::program::{Action, Call, Kernel, Layout, Program};
@@ -80,10 +81,10 @@ pub(crate) fn lower_within(
 
     let mut entry = lowerer.b.finish(1);
     prune(&mut entry, &[]);
-    let (places, arena) = lowerer.memory.plan();
+    let (bay, (places, arena)) = (lowerer.memory.bay, lowerer.memory.plan());
     let stack = |call: &Call| if let Action::Reserve { slot, .. } = call.action { Some(slot) } else { None };
     let stacks = lowerer.calls.iter().filter_map(stack).collect();
-    let layout = Layout { places, slots: lowerer.slots, constants: lowerer.constants, stacks, arena };
+    let layout = Layout { places, slots: lowerer.slots, constants: lowerer.constants, stacks, arena, bay };
     Ok((Program { entry, kernels: lowerer.kernels, calls: lowerer.calls, layout }, in_place))
 }
 
@@ -182,7 +183,7 @@ impl Lowerer {
         params: &[Home],
         targets: &[Option<Buffer>],
     ) -> Result<Scope<'a>> {
-        let (plan, count) = (plan(region)?, region.nodes.len());
+        let (plan, count) = (plan_for_threads(region)?, region.nodes.len());
         let mut readers = vec![0; count];
         plan.steps
             .iter()

@@ -10,6 +10,8 @@ use crate::loops::BLOCK_MULTIPLE;
 /// The work of the smallest task that repays waking a thread, in additions times bytes: about 4 µs.
 const GRAIN: usize = 600_000;
 const MOST_TASKS: usize = 64;
+/// The bytes of products that a block of a pipeline can expect to keep in a core's own cache.
+const CACHED_BLOCK: usize = 128 << 10;
 /// A task that sums columns has a row of totals to clear and to combine, so it takes many rows.
 const ROWS_FOR_TOTALS: usize = 32;
 
@@ -24,16 +26,16 @@ impl Partition {
     /// At most `most` tasks, whose blocks are multiples of `multiple`.
     fn new(len: usize, most: usize, multiple: usize) -> Self {
         // A power of two divides evenly among the commonest numbers of threads.
-        let block = len.div_ceil(1 << most.clamp(1, MOST_TASKS).ilog2()).next_multiple_of(multiple);
+        let block = len.div_ceil(1 << most.max(1).ilog2()).next_multiple_of(multiple);
         Self { tasks: len.div_ceil(block), block }
     }
 
     pub(super) fn of_copy(node: &Node) -> Self {
-        Self::new(node.count(), node.bytes().saturating_mul(3) / GRAIN, BLOCK_MULTIPLE)
+        Self::new(node.count(), MOST_TASKS.min(node.bytes().saturating_mul(3) / GRAIN), BLOCK_MULTIPLE)
     }
 
     pub(super) fn of_kernel(region: &Region, kernel: &Kernel) -> Self {
-        let (len, mut work, mut most) = (kernel.members[0].extent(0), 0usize, usize::MAX);
+        let (len, mut work, mut most) = (kernel.members[0].extent(0), 0usize, MOST_TASKS);
         for member in &kernel.members {
             let node = &region[member.node];
             work = work
@@ -47,19 +49,21 @@ impl Partition {
         Self::new(len, most.min(work / GRAIN), if is_vectorised(kernel) { BLOCK_MULTIPLE } else { 1 })
     }
 
-    /// The blocks of a pipeline that holds these products.
-    pub(super) fn of_products<'a>(products: impl Iterator<Item = (&'a Node, usize)>) -> Self {
-        let (mut len, mut work, mut least_rows) = (0, 0usize, 1);
+    /// The blocks of a pipeline that holds these products. Unless it `has_totals` to combine, they may be
+    /// as many as keeps each one small.
+    pub(super) fn of_products<'a>(
+        products: impl Iterator<Item = (&'a Node, usize)>,
+        has_totals: bool,
+    ) -> Self {
+        let (mut len, mut work, mut bytes, mut least_rows) = (0, 0usize, 0usize, 1);
         for (product, terms) in products {
             (len, work) = (product.shape[0], work.saturating_add(product.bytes().saturating_mul(terms)));
+            bytes = bytes.saturating_add(product.bytes());
             least_rows = least_rows.max(if product.shape.len() == 2 { BLOCK_ROWS } else { 1 });
         }
-        let most = (len / least_rows).min(work / GRAIN / 4);
-        Self::new(
-            len,
-            most,
-            if len / most.clamp(1, MOST_TASKS) >= BLOCK_MULTIPLE { BLOCK_MULTIPLE } else { 1 },
-        )
+        let wanted = MOST_TASKS.min(work / GRAIN / 4).max(if has_totals { 1 } else { bytes / CACHED_BLOCK });
+        let most = wanted.min(len / least_rows).max(1);
+        Self::new(len, most, if len / most >= BLOCK_MULTIPLE { BLOCK_MULTIPLE } else { 1 })
     }
 
     /// Whether each vector of `kernel` lies within one block, as the stages of a pipeline need.

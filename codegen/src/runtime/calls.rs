@@ -10,10 +10,11 @@ use wengert_kernels::matmul::{self, Matrix, Sizes};
 use wengert_kernels::{Array, Effects, eval_borrowed, pool};
 
 use super::Compiled;
+use super::bays::Claims;
 use crate::abi::{PATCH_PITCH, Patch};
 use crate::graph::Host;
 use crate::loops::{Buffer, Ty};
-use crate::program::{Action, Layout, Place, Product, Stage};
+use crate::program::{Action, Bays, Layout, Place, Product, Stage};
 
 /// The state of one call. It begins with the table that [`crate::abi`] describes.
 #[repr(C)]
@@ -113,7 +114,19 @@ impl Frame<'_> {
             match action {
                 Action::Run { stages, partition, finish } => {
                     pool::run(partition.tasks, &|task| {
-                        stages.iter().for_each(|stage| self.stage(stage, task, partition.block));
+                        stages.iter().for_each(|stage| self.stage(stage, task, partition.block, None));
+                    });
+                    finish.iter().for_each(|&kernel| kernels[kernel](self.start, 0));
+                }
+                Action::Pipeline { stages, partition, finish, bays } => {
+                    let claims = Claims::new(pool::threads());
+                    pool::run(partition.tasks, &|task| {
+                        claims.with_bay(|bay| {
+                            self.address(bays.table).cast::<usize>().add(task).write(bay);
+                            stages.iter().for_each(|stage| {
+                                self.stage(stage, task, partition.block, Some((bays, bay)))
+                            });
+                        });
                     });
                     finish.iter().for_each(|&kernel| kernels[kernel](self.start, 0));
                 }
@@ -167,7 +180,7 @@ impl Frame<'_> {
     }
 
     /// Runs one task of a stage. A product's task is a block of its rows, or of its batch if it has one.
-    unsafe fn stage(self, stage: &Stage, task: usize, block: usize) {
+    unsafe fn stage(self, stage: &Stage, task: usize, block: usize, bay: Option<(&Bays, usize)>) {
         let product = match stage {
             &Stage::Kernel(kernel) => {
                 // SAFETY: the caller's promise.
@@ -176,10 +189,20 @@ impl Frame<'_> {
             Stage::Product(product) => product,
         };
         let (Sizes { m, k, n }, first) = (product.sizes, task * block);
+        // The elements from where a buffer's rows would be to where this task has them.
+        let shift = |buffer: Buffer| {
+            let Some((bays, bay)) = bay else { return 0 };
+            let own = bays.buffers.iter().find(|known| known.0 == buffer);
+            own.map_or(0, |&(_, block)| {
+                (bay * bays.pitch / product.dtype.size()) as isize - (task * block) as isize
+            })
+        };
         // SAFETY: the rows are inside the product, and no other task has them.
         let multiply = |row: usize, m: usize, distances: [isize; 2]| unsafe {
-            let [a, b] = self.matrices(product, distances);
-            let out = self.address(product.result).add(row * n * product.dtype.size());
+            let [a, b] = self
+                .matrices(product, [0, 1].map(|side| distances[side] + shift(product.operands[side].buffer)));
+            let elements = (row * n) as isize + shift(product.result);
+            let out = self.address(product.result).offset(elements * product.dtype.size() as isize);
             matmul::single(product.dtype, out, Sizes { m, k, n }, a, b);
         };
         match product.batch.first() {

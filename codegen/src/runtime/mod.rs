@@ -3,6 +3,7 @@
 //! Invariant: a frame belongs to one call, so any number of threads can run one function.
 //! Invariant: code runs only with each slot pointing at memory of the type that it was compiled for.
 
+mod bays;
 mod calls;
 mod code;
 mod profile;
@@ -58,6 +59,9 @@ impl Compiled {
         is_timed: bool,
     ) -> Result<Self> {
         let name = function.base().to_owned();
+        let layout = &mut program.layout;
+        layout.arena =
+            layout.arena.saturating_add(layout.bay.saturating_mul(wengert_kernels::pool::threads() - 1));
         if isize::try_from(program.layout.spill_offset()).is_err() {
             return Err(report(
                 ErrorKind::OutOfMemory,

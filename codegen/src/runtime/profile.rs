@@ -39,7 +39,7 @@ impl Compiled {
         };
         let kernels = self.calls.iter().zip(self.timers.iter().flatten()).filter_map(|(call, timer)| {
             let (name, tasks) = match &call.action {
-                Action::Run { stages, partition, .. } => {
+                Action::Run { stages, partition, .. } | Action::Pipeline { stages, partition, .. } => {
                     (stages.iter().map(stage).collect::<Vec<_>>().join(" + "), partition.tasks)
                 }
                 Action::Product(own) => (product(own), 1),

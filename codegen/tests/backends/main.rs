@@ -1,6 +1,7 @@
 //! Compiled code against the eager kernels, through each emitter.
 
 mod elementwise;
+mod pipelines;
 mod programs;
 mod random;
 

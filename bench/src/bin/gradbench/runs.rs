@@ -54,7 +54,10 @@ impl Runs {
         self.compile = Some(start.elapsed());
         if self.explains {
             let plan = trace("eval", f.as_fn(), x)?.emit(Stage::Fused, Target::X86_64V3)?;
-            eprintln!("{plan}{}", f.profile(x, 4)?);
+            eprintln!(
+                "{plan}{}",
+                f.profile(x, 4).map_or_else(|error| error.to_string(), |profile| profile.to_string())
+            );
         }
         Ok(bound)
     }

@@ -30,8 +30,9 @@ fn distances(mixture: &Mixture, x: &Tensor, d: usize) -> Tensor {
     let (rows, columns, places) = (list(&|at| at[0]), list(&|at| at[1]), list(&|at| at[0] * d + at[1]));
 
     let entries = concat([mixture.q.exp(), mixture.l.clone()], 1);
-    let factor =
-        zeros((entries.dim(0), d * d), DType::F64).scatter_add(&places.broadcast_to((entries.dim(0), entries.dim(1))), &entries, 1).reshape((-1, d, d));
+    let factor = zeros((entries.dim(0), d * d), DType::F64)
+        .scatter_add(&places.broadcast_to((entries.dim(0), entries.dim(1))), &entries, 1)
+        .reshape((-1, d, d));
     let precision = factor.t().matmul(&factor);
     let pull = (&precision * mixture.mu.expand_dims(1)).sum_over(-1);
     let weights =

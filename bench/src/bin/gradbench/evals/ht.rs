@@ -70,12 +70,12 @@ fn pose(theta: &Tensor, problem: &Problem, parents: &[i32]) -> Tensor {
 fn residuals(theta: &Tensor, us: Option<&Tensor>, problem: &Problem, parents: &[i32]) -> Tensor {
     let vertices = pose(theta, problem, parents).t();
     let Some(us) = us else {
-        return (&problem.points - vertices.take(&problem.correspondences, 0)).flatten();
+        return &problem.points - vertices.take(&problem.correspondences, 0);
     };
     let corner =
         |k: i32| vertices.take(problem.triangles.slice((.., k)).take(&problem.correspondences, 0), 0);
     let (u, v) = (us.slice((.., ..1)), us.slice((.., 1..)));
-    (&problem.points - (&u * corner(0) + &v * corner(1) + (1.0 - u - v) * corner(2))).flatten()
+    &problem.points - (&u * corner(0) + &v * corner(1) + (1.0 - u - v) * corner(2))
 }
 
 /// A residual depends on only its own row of `us`, so moving all the rows together gives every slope.
@@ -107,10 +107,14 @@ pub fn evaluate(function: &str, input: Fields<'_>, runs: &mut Runs) -> Result<Va
         mirror: tensor([if model.flag("is_mirrored")? { -1.0 } else { 1.0 }, 1.0, 1.0]),
     };
     match function {
-        "objective" => {
-            nested(&runs.compiled(|x: &Problem| residuals(&x.theta, x.us.as_ref(), x, &parents), &problem)?)
+        "objective" => nested(
+            &runs
+                .compiled(|x: &Problem| residuals(&x.theta, x.us.as_ref(), x, &parents), &problem)?
+                .flatten(),
+        ),
+        "jacobian" => {
+            nested(&runs.compiled(|x| jacobian(x, &parents), &problem)?.reshape((problem.points.count(), -1)))
         }
-        "jacobian" => nested(&runs.compiled(|x| jacobian(x, &parents), &problem)?),
         _ => Err(unknown(function)),
     }
 }

@@ -8,7 +8,8 @@ use crate::fields::{Fields, nested, unknown};
 use crate::runs::Runs;
 
 fn cost(centroids: &Tensor, points: &Tensor) -> Tensor {
-    let nearest = (points.expand_dims(1) - centroids).square().sum_over(-1).argmin_over(1);
+    // A point's own length is the same for every centroid, so it has no say in which is nearest.
+    let nearest = (0.5 * centroids.square().sum_over(1) - points.matmul(&centroids.t())).argmin_over(1);
     (points - centroids.take(nearest, 0)).square().sum()
 }
 
