@@ -11,7 +11,7 @@ use crate::affine::Affine;
 use crate::graph::{Id, Kind, Region, identity};
 
 /// Bounds a kernel's code, in instructions, and so the time that any one step takes to compile.
-const LARGEST_KERNEL: usize = 4000;
+const LARGEST_KERNEL: usize = 32_000;
 /// A product joins a pipeline only if it has blocks of this many rows: fewer do not repay the
 /// packing of its right operand.
 pub(crate) const BLOCK_ROWS: usize = 64;
