@@ -165,7 +165,10 @@ fn a_malformed_request_gets_a_failure_that_names_the_cause() {
         (evaluate("lse", "primal", json!({ "x": [[1], [2, 3]] })), "rectangular"),
         (evaluate("det", "primal", json!({ "ell": 2, "A": [1] })), "`A` must have"),
         (evaluate("ode", "primal", json!({ "x": [1], "s": -1 })), "`s` must be a whole number"),
-        (evaluate("kmeans", "cost", json!({ "points": [[1, 2]], "centroids": [[1, 2, 3]] })), "broadcast"),
+        (
+            evaluate("kmeans", "cost", json!({ "points": [[1, 2]], "centroids": [[1, 2, 3]] })),
+            "as many columns",
+        ),
     ] {
         let reply = super::reply(request.as_bytes(), false);
         assert!(reply["success"] == false && reply["error"].as_str().unwrap().contains(cause), "{reply}");
