@@ -13,8 +13,10 @@ mod outputs;
 mod pack;
 mod real;
 mod recording;
+mod roll;
 mod session;
 mod tape;
+mod writer;
 
 pub use outputs::Outputs;
 pub use pack::Guards;

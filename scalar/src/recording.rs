@@ -5,7 +5,7 @@ use wengert_tape::seam::is_flat;
 
 use crate::outputs::once;
 use crate::pack::{self, Guards};
-use crate::{Outputs, Real, session};
+use crate::{Outputs, Real, roll, session};
 
 /// What makes a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -123,6 +123,6 @@ impl Recording {
 
     /// The function from an `f64` vector of the inputs to the outputs: a scalar, or a vector of them.
     pub fn function(&self, name: &str, guards: Guards) -> Result<Function> {
-        pack::function(self, name, guards)
+        roll::roll(pack::function(self, name, guards)?)
     }
 }

@@ -107,27 +107,38 @@ fn stray_error(site: Site) -> Error {
 
 /// The id of an op's result on the eager tape, if there is one and it owns the operands.
 #[inline(always)]
-pub(crate) fn extend_tape(ids: [u64; 2], slopes: [Option<f64>; 2]) -> Option<u64> {
-    CURRENT.with_borrow_mut(
-        #[inline(always)]
-        |session| {
-            let next = session.tape.len() as u64;
-            let [x, y] = [ids[0].wrapping_sub(session.first), ids[1].wrapping_sub(session.first)];
-            if (ids[0] != CONSTANT && x >= next) || (ids[1] != CONSTANT && y >= next) {
-                return None;
-            }
-            let entry = match slopes {
-                [None, None] => return Some(CONSTANT),
-                // The tape holds no numbers, so a value with its operand's derivative needs no entry.
-                [Some(1.0), None] => return Some(ids[0]),
-                [Some(dx), Some(dy)] => Entry { operands: [x as u32, y as u32], slopes: [dx, dy] },
-                [Some(dx), None] => Entry { operands: [x as u32, next as u32], slopes: [dx, 0.0] },
-                [None, Some(dy)] => Entry { operands: [y as u32, next as u32], slopes: [dy, 0.0] },
-            };
-            session.tape.push(entry);
-            Some(session.first + next)
-        },
-    )
+pub(crate) fn extend_tape([x, y]: [u64; 2], slopes: [Option<f64>; 2]) -> Option<u64> {
+    let is_usable = |id| id == CONSTANT || is_on_tape(id);
+    let (operand, slope, other) = match slopes {
+        [None, None] => return (is_usable(x) && is_usable(y)).then_some(CONSTANT),
+        [Some(dx), Some(dy)] => return push(x, dx, Some(y), dy),
+        [Some(dx), None] => (x, dx, y),
+        [None, Some(dy)] => (y, dy, x),
+    };
+    match is_usable(other) {
+        // The tape holds no numbers, so a value with its operand's derivative needs no entry.
+        true if slope == 1.0 => is_on_tape(operand).then_some(operand),
+        true => push(operand, slope, None, 0.0),
+        false => None,
+    }
+}
+
+// These two are compiled here, where the thread-local's accessor folds away. In a user's crate it does not.
+#[inline(never)]
+fn is_on_tape(id: u64) -> bool {
+    CURRENT.with_borrow(|session| id.wrapping_sub(session.first) < session.tape.len() as u64)
+}
+
+#[inline(never)]
+fn push(x: u64, dx: f64, y: Option<u64>, dy: f64) -> Option<u64> {
+    CURRENT.with_borrow_mut(move |session| {
+        let (first, next) = (session.first, session.tape.len() as u64);
+        let (x, y) = (x.wrapping_sub(first), y.map(|y| y.wrapping_sub(first)));
+        (x < next && y.is_none_or(|y| y < next)).then(|| {
+            session.tape.push(Entry { operands: [x as u32, y.unwrap_or(next) as u32], slopes: [dx, dy] });
+            first + next
+        })
+    })
 }
 
 /// [`record`], for an op of one or two operands. The operands travel in registers.

@@ -365,8 +365,17 @@ fn long_recordings_need_no_deep_stack() {
     on_small_stack(|| {
         let compound = |steps| move |x: &[Real]| (0..steps).fold(x[0], |y, _| y + 1e-6 * y);
         assert_near(&eagerly(compound(1_000_000), &[1.0]).unwrap(), &[2.718280469319; 2]);
-        let function = scalar::trace("compound", compound(100_000), &[1.0]).unwrap();
-        assert_eq!(function.to_string().matches(" = add ").count(), 100_000);
+        assert_near(
+            &compiled(&mut scalar::compile(compound(100_000)), &[1.0]).unwrap(),
+            &[1.105170862817; 2],
+        );
+        let irregular = |x: &[Real]| {
+            (0..50_000_u32).fold(x[0], |y, k| if k.count_ones() % 2 == 0 { y.sin() } else { -y })
+        };
+        assert_eq!(
+            scalar::trace("f", irregular, &[1.0]).unwrap().to_string().matches(" = sin ").count(),
+            25_000
+        );
     });
 }
 
@@ -424,6 +433,55 @@ fn a_loop_over_the_inputs_is_recorded_as_vector_ops() {
         matrix.chunks(20).map(|row| row.iter().zip(vector).map(|(a, b)| a * b).sum()).collect()
     };
     check("scalar_matrix_product", scalar::trace("product", product, &ramp(20 * 31)).unwrap());
+}
+
+#[test]
+fn a_loop_over_time_is_recorded_as_a_scan() {
+    let spring = |x: &[Real]| {
+        let step = |(at, speed): (Real, Real), k| (at + 0.01 * speed, speed - x[2] * at + k as f64);
+        (0..1000).fold((x[0], x[1]), step).0
+    };
+    let text = scalar::trace("spring", spring, &[1.0, 0.0, 0.1]).unwrap().to_string();
+    let shortened: Vec<_> = text.lines().map(|line| line.get(..80).unwrap_or(line)).collect();
+    check("scalar_scan", shortened.join("\n"));
+}
+
+#[test]
+fn loops_of_every_kind_are_rolled_up_and_keep_their_derivatives() {
+    fn states(x: &[Real]) -> Vec<Real> {
+        std::iter::successors(Some(x[0]), |&y| Some((y * x[1]).sin() + x[2])).take(900).collect()
+    }
+    let loops: [fn(&[Real]) -> Real; 7] = [
+        |x| x.iter().fold(x[0], |y, control| (y * control + 0.5).cos()),
+        |x| (0..900).fold([x[0], x[1], x[2]], |[a, b, c], _| [b, c, 0.3 * (a * c).sin() + 0.3 * b + x[3]])[0],
+        |x| states(x).iter().rev().fold(x[3], |sum, y| 0.99 * sum + y * y),
+        |x| states(x).chunks(50).map(|part| part[7]).product(),
+        |x| (0..12).fold(x[0], |y, k| (0..900).fold(y, |y, _| y + 1e-3 * (x[k] - y * y * y)).sin()),
+        |x| (0..3000).fold(x[1], |y, _| if y < 1.2 { y + 1e-3 * x[2] * y.cos() } else { y * 0.9999 - 1.0 }),
+        |x| {
+            (0..600).fold(x[..20].to_vec(), |row, _| row.iter().map(|y| y + 1e-3 * (y * x[30]).cos()).collect())[..].iter().sum()
+        },
+    ];
+    let x = ramp(700);
+    for (k, f) in loops.into_iter().enumerate() {
+        let text = scalar::trace("f", f, &x).unwrap().to_string();
+        assert!(
+            text.contains(" = scan ") && text.lines().count() < 1000,
+            "loop {k} is {} lines",
+            text.lines().count()
+        );
+        assert_near(&compiled(&mut scalar::compile(f), &x).unwrap(), &eagerly(f, &x).unwrap());
+    }
+}
+
+#[test]
+fn a_guard_in_a_rolled_loop_is_checked_at_every_step() {
+    let capped = |x: &[Real]| (0..1000).fold(x[0], |y, _| if y < 5.0 { y + x[1] } else { y });
+    let mut fast = scalar::compile(capped);
+    for x in [[0.0, 0.001], [1.0, 0.002], [0.0, 0.0123], [4.5, 0.0007]] {
+        assert_near(&compiled(&mut fast, &x).unwrap(), &eagerly(capped, &x).unwrap());
+    }
+    assert_eq!(fast.compilations(), 3);
 }
 
 #[test]

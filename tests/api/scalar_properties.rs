@@ -97,4 +97,16 @@ proptest! {
         }
         prop_assert_eq!((fast.compilations(), fast.eager_calls()), (chosen.len(), 0));
     }
+
+    #[test]
+    fn a_loop_of_such_steps_equals_eager_too(program in vec(statement(), 1..3), x in vec(-2.0..2.0, 2..4)) {
+        let step = |x: Vec<scalar::Real>, _| {
+            let rates = run(&program, &x, |_, taken| taken);
+            x.iter().zip(rates).map(|(x, rate)| x + 0.002 * rate.tanh()).collect()
+        };
+        let f = |x: &[scalar::Real]| (0..400).fold(x.to_vec(), step).into_iter().product::<scalar::Real>();
+        let (mut want, mut got) = (x.clone(), x.clone());
+        let values = [scalar::gradient(f, &x, &mut want), scalar::compile(f).gradient(&x, &mut got)].map(Result::unwrap);
+        assert_near(&[got, vec![values[1]]].concat(), &[want, vec![values[0]]].concat());
+    }
 }

@@ -13,8 +13,8 @@ use wengert_ir::{
 use super::Guards;
 use super::forms::{Forms, Run};
 use super::group::Packs;
-use super::pick::Writer;
 use crate::recording::Kind;
+use crate::writer::Writer;
 
 struct Emitter<'a> {
     forms: &'a Forms<'a>,

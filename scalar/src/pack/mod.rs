@@ -1,4 +1,4 @@
-//! Turns a recording into a function, with the loops that it unrolled rolled up again as vector ops.
+//! Turns a recording into a function, with its loops over independent items as vector ops.
 //!
 //! Two nodes have one *form* if they apply the same op to operands of the same forms. Nodes of one form
 //! cannot depend on each other, so enough of them make a *pack*: one op on vectors. The rest stay scalars.
@@ -10,7 +10,6 @@
 mod emit;
 mod forms;
 mod group;
-mod pick;
 
 use wengert_ir::{Function, Result};
 

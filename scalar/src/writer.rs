@@ -1,9 +1,9 @@
-//! Takes given positions from a vector by the cheapest op that can: a view if they are regular.
+//! Writes nodes, and takes given positions from a vector by the cheapest op that can: a view if they are regular.
 
 use wengert_ir::{Builder, Constant, DType, Dim, Op, Result, Scalar, Site, Span, Type, Value, Window};
 
 /// A function under construction. A vector whose elements are all one value may be held as a scalar.
-pub(super) struct Writer {
+pub(crate) struct Writer {
     pub builder: Builder,
     pub site: Option<Site>,
 }

@@ -1,0 +1,100 @@
+//! Finds the stretches of a function that repeat.
+//!
+//! Two steps agree if they have the same ops, and each operand is either the same value from before the
+//! loop, or lies as far back in both.
+//!
+//! Invariant: no node is compared twice for one period, and each node proposes only a few periods.
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+use wengert_ir::{Function, Type};
+
+use super::{Repeat, setting};
+
+/// Shorter loops compile quickly as they are, and run faster so.
+const FEWEST_STEPS: usize = 8;
+const FEWEST_NODES: usize = 2000;
+
+/// How many of a node's later twins are tried as its counterpart in the next step.
+const PROPOSALS: usize = 12;
+
+/// How many steps back an operand may lie. Each step costs a carry.
+const LONGEST_MEMORY: usize = 4;
+
+struct Search<'a> {
+    function: &'a Function,
+    /// For each node, a number that it shares with its twins: those of its op, operand types and line.
+    kinds: Vec<u32>,
+    /// For each node, the index of its first result.
+    firsts: Vec<usize>,
+}
+
+/// The loops of `function`, in order. They do not overlap.
+pub(super) fn repeats(function: &Function) -> Vec<Repeat> {
+    let len = function.nodes().len();
+    if len < FEWEST_NODES {
+        return Vec::new();
+    }
+    let search = Search::new(function);
+    let (mut next_twins, mut latest) = (vec![len; len], vec![len; len]);
+    for (node, &kind) in search.kinds.iter().enumerate().rev() {
+        next_twins[node] = std::mem::replace(&mut latest[kind as usize], node);
+    }
+    // For each period, the first node from which a loop might start.
+    let mut earliest = vec![0; len / FEWEST_STEPS + 1];
+    let (mut repeats, mut start) = (Vec::new(), 0);
+    while start < len {
+        let twins = std::iter::successors(Some(next_twins[start]), |&twin| next_twins.get(twin).copied());
+        let periods = twins.take(PROPOSALS).map(|twin| twin - start);
+        let found = periods.take_while(|period| start + period * FEWEST_STEPS <= len).find_map(|period| {
+            if start < earliest[period] {
+                return None;
+            }
+            let agreeing =
+                (start..len - period).take_while(|&node| search.agrees(start, node, period)).count();
+            earliest[period] = start + agreeing + 1;
+            let steps = agreeing / period + 1;
+            (steps >= FEWEST_STEPS && steps * period >= FEWEST_NODES).then_some(Repeat {
+                start,
+                period,
+                steps,
+            })
+        });
+        start += found.map_or(1, |repeat| repeat.period * repeat.steps);
+        repeats.extend(found);
+    }
+    repeats
+}
+
+impl<'a> Search<'a> {
+    fn new(function: &'a Function) -> Self {
+        let (mut known, mut kinds, mut firsts) = (HashMap::new(), Vec::new(), vec![function.params().len()]);
+        for (position, node) in function.nodes().iter().enumerate() {
+            let op = setting(&node.op).map_or(Ok(&node.op), |setting| Err(setting.dtype()));
+            let types: SmallVec<[&Type; 3]> =
+                node.operands.iter().map(|&operand| function.ty(operand)).collect();
+            let (line, fresh) = (node.site.map(|site| (site.line(), site.column())), known.len() as u32);
+            kinds.push(*known.entry((op, types, line)).or_insert(fresh));
+            firsts.push(firsts[position] + node.results().len());
+        }
+        Self { function, kinds, firsts }
+    }
+
+    /// Whether `node`, in a loop from `start`, is done again a period later.
+    fn agrees(&self, start: usize, node: usize, period: usize) -> bool {
+        let operands = |node: usize| &self.function.nodes()[node].operands;
+        let stride = self.firsts[start + period] - self.firsts[start];
+        let agrees = |k: usize| {
+            let [now, next] = [node, node + period].map(|node| operands(node)[k].index());
+            let stood_still = (node >= start + period).then(|| operands(node - period)[k].index() == now);
+            match now == next {
+                true => now < self.firsts[start] && stood_still != Some(false),
+                false => {
+                    let is_near = now + LONGEST_MEMORY * stride >= self.firsts[node];
+                    next == now + stride && is_near && stood_still != Some(true)
+                }
+            }
+        };
+        self.kinds[node] == self.kinds[node + period] && (0..operands(node).len()).all(agrees)
+    }
+}
