@@ -1,5 +1,8 @@
 //! What wengert's benchmarks share.
 
+#[cfg(target_arch = "x86_64")]
+pub mod by_hand;
+pub mod loops;
 pub mod losses;
 pub mod timing;
 pub mod workloads;

@@ -143,7 +143,12 @@ impl Setup {
     ) -> Box<dyn Gradient> {
         let input = |k: usize| {
             let (shape, bound) = inputs[k];
-            Tensor::from_slice(&fill(shape.iter().product(), k as u64 + 1, bound), shape).cast(self.dtype)
+            let values = fill(shape.iter().product(), k as u64 + 1, bound);
+            // A cast would leave a freed buffer in the library's pool, which would count as its memory.
+            match self.dtype {
+                DType::F32 => Tensor::from_slice(&Vec::from_iter(values.iter().map(|&x| x as f32)), shape),
+                _ => Tensor::from_slice(&values, shape),
+            }
         };
         let inputs = (std::array::from_fn(input), std::array::from_fn(|k| input(P + k)));
         let gradient = move |(wrt, rest): &Inputs<P, D>| grad(|wrt: &[Tensor; P]| loss(wrt, rest))(wrt);
