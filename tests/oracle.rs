@@ -18,20 +18,31 @@ fn eager() {
 
 #[test]
 fn compiled() {
-    let is_narrow = env::var_os("WENGERT_AVX2").is_some_and(|setting| setting == "0");
-    let name = if is_narrow { "compiled without AVX2" } else { "compiled" };
-    run_oracle(name, |job, args| Ok(vec![jit(job).call(args)?]));
+    let is_off = |switch: &&str| env::var_os(switch).is_some_and(|setting| setting == "0");
+    let off = ["WENGERT_AVX2", "WENGERT_AVX512"].into_iter().find(is_off);
+    let name = off.map_or("compiled".to_owned(), |switch| format!("compiled with {switch}=0"));
+    run_oracle(&name, |job, args| Ok(vec![jit(job).call(args)?]));
 }
 
-/// The switch is read once in a process, so this runs another.
+/// A switch is read once in a process, so this runs another.
+fn compiled_without(switch: &str) {
+    let mut again = Command::new(env::current_exe().unwrap());
+    let output =
+        again.args(["--exact", "compiled"]).env(switch, "0").stderr(Stdio::inherit()).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+}
+
 #[test]
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "only x86-64 has AVX2 to switch off")]
 fn compiled_without_avx2() {
-    let mut again = Command::new(env::current_exe().unwrap());
-    let run = again.args(["--exact", "compiled"]).env("WENGERT_AVX2", "0").stderr(Stdio::inherit());
-    let output = run.output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+    compiled_without("WENGERT_AVX2");
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "only x86-64 has AVX-512 to switch off")]
+fn compiled_without_avx512() {
+    compiled_without("WENGERT_AVX512");
 }
 
 /// Each format is written from what the other gave, and the result of both is run.

@@ -22,8 +22,14 @@ const MODES: [Derivative; 5] = [
     },
 ];
 
+const COMPILED_MODES: [Derivative; 2] = [
+    |f, x| trace("forward", |x: &Tensor| MODES[0](f, x), x).unwrap().call(x).unwrap(),
+    |f, x| trace("reverse", grad(f), x).unwrap().call(x).unwrap(),
+];
+
 fn for_each_pairing(test: impl Fn(Derivative, Derivative)) {
-    MODES.into_iter().for_each(|outer| MODES.into_iter().for_each(|inner| test(outer, inner)));
+    let modes = || MODES.into_iter().chain(COMPILED_MODES);
+    modes().for_each(|outer| modes().for_each(|inner| test(outer, inner)));
 }
 
 #[test]
