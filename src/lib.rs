@@ -54,6 +54,12 @@ pub mod __derive {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/ops.md")]
+    struct Ops;
+    #[doc = include_str!("../docs/scalars.md")]
+    struct Scalars;
+    #[doc = include_str!("../docs/tape.md")]
+    struct Tape;
     #[doc = include_str!("../docs/passes.md")]
     struct Passes;
     #[doc = include_str!("../docs/tracing.md")]
