@@ -90,8 +90,8 @@ fn a_profile_has_each_kernel_with_its_bytes_and_lines() {
         let y = x.exp().cumsum(0);
         &y * &y
     });
-    f.call(&ones([50], DType::F64)).unwrap();
-    let profile = f.profile(&ones([100], DType::F64), 3).unwrap();
+    f.call(ones([50], DType::F64)).unwrap();
+    let profile = f.profile(ones([100], DType::F64), 3).unwrap();
     let describe = |kernel: &wengert::KernelProfile| {
         let lines: Vec<u32> = kernel.locations().iter().map(|site| site.line() - line).collect();
         (kernel.name().to_owned(), kernel.runs(), kernel.bytes(), lines)

@@ -3,8 +3,8 @@
 use std::array;
 
 use serde_json::Value;
+use wengert::Result;
 use wengert::prelude::*;
-use wengert::{Result, jacobian_forward};
 
 use super::rotation::{dot, rotate};
 use crate::fields::{Fields, nested, refusal, unknown};
@@ -85,7 +85,8 @@ fn jacobian(problem: &Problem, parents: &[i32]) -> Tensor {
         let us = problem.us.as_ref().map(|us| us + x.slice(..shifts));
         residuals(&x.slice(shifts..), us.as_ref(), problem, parents)
     };
-    jacobian_forward(moved)(&problem.theta.pad([[shifts, 0]], 0.0))
+    let x = problem.theta.pad([[shifts, 0]], 0.0);
+    vmap_axes(|direction: &Tensor| jvp(moved, &x, direction).1, 0, -1)(&eye(x.dim(0), DType::F64))
 }
 
 pub fn evaluate(function: &str, input: Fields<'_>, runs: &mut Runs) -> Result<Value> {
