@@ -78,6 +78,12 @@ impl Batcher {
         self.graph.select(mask, yes, no).map(Lanes::first)
     }
 
+    /// `value` with zeros outside `mask`. That shows a GPU that the other lanes need not compute it.
+    fn masked_out(&mut self, mask: Value, value: Lanes) -> Result<Lanes> {
+        let zeros = self.graph.zeros(&Type::new(self.graph.ty(value.value).dtype, self.lane_shape(value)))?;
+        self.choose(mask, value, Lanes::shared(zeros))
+    }
+
     /// Runs `function` for the lanes in `mask`, of which there is one at least.
     fn masked(&mut self, function: &Function, mask: Value, operands: &[Lanes]) -> Result<Vec<Lanes>> {
         if is_harmless(function) {
@@ -141,7 +147,8 @@ impl Batcher {
             let own = self.branch(branch, mask, &operands[1..])?;
             self.graph.site = site;
             results = Some(match results {
-                None => own.into(),
+                None if is_harmless(branch) => own.into(),
+                None => own.into_iter().map(|own| self.masked_out(mask, own)).collect::<Result<_>>()?,
                 Some(earlier) => own
                     .into_iter()
                     .zip(earlier)
@@ -174,8 +181,11 @@ impl Batcher {
             for (k, next) in inner.masked(&repeat.body, active, &state)?.into_iter().enumerate() {
                 state[k] = inner.choose(active, next, state[k])?;
             }
-            let active = inner.inline(&repeat.test, &state)?;
-            inner.arrange(&[&active, &state[..carries]].concat(), &vec![true; carries + 1])
+            // An idle lane's test is false anyway. Saying so shows a GPU that each lane can stop by itself.
+            let goes_on = inner.inline(&repeat.test, &state)?[0];
+            let goes_on = inner.on_axis(goes_on, 0)?;
+            let active = Lanes::first(inner.graph.binary(Binary::And, active, goes_on)?);
+            inner.arrange(&[&[active], &state[..carries]].concat(), &vec![true; carries + 1])
         })?;
         let active = self.inline(&repeat.test, operands)?;
         self.graph.site = site;
