@@ -121,8 +121,45 @@ unsafe fn block_of<T: Copy>(target: *mut T, source: *const T, rows: Axis<2>, col
             let value = from.read();
             (0..len).for_each(|k| to.add(k).write(value));
         }),
+        // SAFETY: the caller's promise.
+        (len @ 8.., [1, _]) if rows.strides[1] == 1 && rows.len >= 4 => unsafe {
+            let (down, across) = (rows.len - rows.len % 4, len - len % 4);
+            transpose_squares(target, source, Axis { len: down, ..rows }, Axis { len: across, ..columns });
+            let rest = |[to, from]: [isize; 2], rows, columns| {
+                block_of(target.wrapping_offset(to), source.wrapping_offset(from), rows, columns);
+            };
+            if across < len {
+                rest(
+                    columns.advance([0; 2], across),
+                    Axis { len: down, ..rows },
+                    Axis { len: len - across, ..columns },
+                );
+            }
+            rest(rows.advance([0; 2], down), Axis { len: rows.len - down, ..rows }, columns);
+        },
         (len, [to_step, step]) => each_row!(|to, from| for k in 0..len as isize {
             to.offset(k * to_step).write(from.offset(k * step).read());
         }),
+    }
+}
+
+/// Copies four by four, so that the compiler can load, shuffle and store whole vectors.
+///
+/// # Safety
+/// As for [`block`]. Both lengths are multiples of 4, and the target's rows and the source's columns are contiguous.
+unsafe fn transpose_squares<T: Copy>(target: *mut T, source: *const T, rows: Axis<2>, columns: Axis<2>) {
+    for row in (0..rows.len as isize).step_by(4) {
+        for column in (0..columns.len as isize).step_by(4) {
+            // SAFETY: the square is inside both sides.
+            unsafe {
+                let load =
+                    |k: isize| source.offset(row + (column + k) * columns.strides[1]).cast::<[T; 4]>().read();
+                let [a, b, c, d] = [load(0), load(1), load(2), load(3)];
+                for k in 0..4 {
+                    let to = target.offset((row + k as isize) * rows.strides[0] + column);
+                    to.cast::<[T; 4]>().write([a[k], b[k], c[k], d[k]]);
+                }
+            }
+        }
     }
 }

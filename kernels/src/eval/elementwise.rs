@@ -203,6 +203,16 @@ pub(super) fn apply(op: &Op, operands: &[&Array], spent: Spent, ty: &Type) -> Re
             return views::broadcast(other, ty);
         }
     }
+    // Operands that are all transposed alike give a result that is too.
+    let shaped = || operands.iter().filter(|x| x.rank() > 0);
+    if let Some(first) = shaped().next()
+        && let Some(order) = views::memory_order(first)
+        && shaped().all(|x| same_shape(x, first) && x.strides() == first.strides())
+    {
+        let straight = |&x: &&Array| if x.rank() > 0 { views::permuted(x, &order) } else { Ok(x.clone()) };
+        let mut straight = operands.iter().map(straight).collect::<Result<SmallVec<[Array; 3]>>>()?;
+        return views::sorted(&super::eval(op, &mut straight)?, &order);
+    }
     // Along an axis where no operand changes, the result is computed once and broadcast.
     let mut distinct = ty.clone();
     for (axis, len) in distinct.shape.iter_mut().enumerate() {

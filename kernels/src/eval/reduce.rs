@@ -5,7 +5,7 @@
 
 use std::mem::MaybeUninit;
 
-use wengert_ir::{AxisSet, Reduction, Result, Type};
+use wengert_ir::{AxisSet, Op, Reduction, Result, Type};
 
 use super::loops::{self, Loop, Stream};
 use super::rows::{self, Rows};
@@ -26,6 +26,13 @@ const WIDENED: usize = 256;
 pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Result<Array> {
     if x.count() == 0 {
         return assemble::filled(ty, kind.identity(ty.dtype));
+    }
+    if let Some(mut order) = views::memory_order(x) {
+        let moved = (0..order.len()).filter(|&k| axes.contains(order[k])).collect();
+        let folded =
+            super::eval_borrowed(&Op::Reduce { kind, axes: moved }, &[&views::permuted(x, &order)?])?;
+        order.retain(|axis| !axes.contains(*axis));
+        return views::sorted(&folded, &order);
     }
     // The second stride is that of the result, and so 0 just where an axis is folded.
     let mut nest = Nest::<2>::default();

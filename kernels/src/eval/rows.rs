@@ -85,6 +85,8 @@ unsafe fn fold_plainly<T: Copy>(out: *mut T, rows: &Rows, count: usize, combine:
     match rows.len {
         2 => (0..count).for_each(|k| write(k, in_order(row(k, 2)))),
         3 => (0..count).for_each(|k| write(k, in_order(row(k, 3)))),
+        4 => (0..count).for_each(|k| write(k, in_order(row(k, 4)))),
+        len @ ..32 => (0..count).for_each(|k| write(k, in_order(row(k, len)))),
         len => (0..count).for_each(|k| write(k, in_chunks(row(k, len)))),
     }
 }

@@ -126,6 +126,28 @@ fn reductions_fold_any_axes() {
 }
 
 #[test]
+fn transposed_operands_are_read_in_their_own_order() {
+    let mut random = Random::default();
+    for order in [[0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        for (dtype, shape) in NUMBERS.into_iter().zip([[9, 14, 35], [1, 37, 70], [67, 33, 1], [5, 1, 300]]) {
+            let stored = random.array(dtype, &shape).duplicate().unwrap();
+            let x = run(Op::Transpose(order.as_slice().into()), &[&stored]);
+            let (squares, straight): (Vec<_>, _) =
+                (values(&x).iter().map(|x| x * x).collect(), x.duplicate().unwrap());
+            assert_eq!(values(&straight), values(&x));
+            check(&Op::Binary(Binary::Mul), &[&x, &x], &squares);
+            check(&Op::Binary(Binary::Mul), &[&x, &straight], &squares);
+            for members in 0..8 {
+                let axes = (0..3).filter(|axis| members >> axis & 1 == 1).collect();
+                let sum = Op::Reduce { kind: Reduction::Sum, axes };
+                assert_eq!(run(sum.clone(), &[&x]).ty(), run(sum.clone(), &[&straight]).ty());
+                check(&sum, &[&x], &values(&run(sum.clone(), &[&straight])));
+            }
+        }
+    }
+}
+
+#[test]
 fn an_extreme_is_nan_wherever_the_nan_is() {
     for (len, kind) in (1..150).flat_map(|len| [(len, Reduction::Max), (len, Reduction::Min)]) {
         let elements = (0..len * len).map(|k| if k % (len + 1) == 0 { f32::NAN } else { k as f32 }).collect();

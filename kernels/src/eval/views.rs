@@ -1,5 +1,6 @@
 //! The ops that only change how a buffer is read. Their operands have passed the shape rule.
 
+use smallvec::SmallVec;
 use wengert_ir::{Result, Type, Window};
 
 use crate::Array;
@@ -17,6 +18,28 @@ pub(super) fn broadcast(x: &Array, ty: &Type) -> Result<Array> {
 pub(super) fn transpose(x: &Array, axes: &[usize], ty: &Type) -> Result<Array> {
     // SAFETY: the axes are those of `x`.
     unsafe { x.view(ty, 0, Some(axes.iter().map(|&axis| x.strides()[axis]).collect())) }
+}
+
+/// The axes from the greatest stride to the least, if `x` is large and walking it so would touch fewer cache lines.
+pub(super) fn memory_order(x: &Array) -> Option<SmallVec<[usize; 4]>> {
+    if x.count() < 1024 || x.is_contiguous() || x.strides().last() == Some(&1) {
+        return None;
+    }
+    let mut order: SmallVec<[usize; 4]> = (0..x.rank()).collect();
+    order.sort_by_key(|&axis| (x.len_of(axis) > 1, -x.strides()[axis]));
+    (!order.is_sorted() && permuted(x, &order).is_ok_and(|x| x.is_contiguous())).then_some(order)
+}
+
+/// `order` has each axis once.
+pub(super) fn permuted(x: &Array, order: &[usize]) -> Result<Array> {
+    transpose(x, order, &Type::new(x.dtype(), order.iter().map(|&axis| x.len_of(axis))))
+}
+
+/// Puts the axes of `x`, which have these distinct labels, in the order of their labels.
+pub(super) fn sorted(x: &Array, labels: &[usize]) -> Result<Array> {
+    let mut order: SmallVec<[usize; 4]> = (0..labels.len()).collect();
+    order.sort_by_key(|&axis| labels[axis]);
+    permuted(x, &order)
 }
 
 /// The positions `start`, `start + step`, … of `axis`, as many as `ty` has there.
