@@ -69,7 +69,7 @@ impl Writer {
             let element = self.line(x, Line { start, step: 1, len: 1 })?;
             return self.reshape(element, []);
         }
-        if step == 1 && self.builder.ty(x).shape[0] == Dim::from(len) {
+        if step == 1 && self.builder.ty(x).shape[0] == len {
             return Ok(x);
         }
         self.op(Op::Slice(Span { axis: 0, start: start.into(), step, len: len.into() }), &[x])

@@ -64,6 +64,7 @@ pub fn value_and_grad<I: Tree, O: Output<Tree: Objective>>(
 
 /// The result of `f` at `x`, and the map from a cotangent of that result to one of `x`.
 #[track_caller]
+#[allow(clippy::type_complexity, reason = "an alias would hide the pair from the reader of the docs")]
 pub fn vjp<I: Tree, O: Output>(
     f: impl FnOnce(&I) -> O,
     x: impl Arg<I>,
@@ -133,7 +134,7 @@ pub fn jvp<I: Tree, O: Output>(
         Ok(results)
     });
     let Some(outputs) = outputs else {
-        return O::fail(pushed.err().expect("a closure that gave no tree gave an error"), infallible);
+        return O::fail(pushed.expect_err("a closure that gave no tree gave an error"), infallible);
     };
     let both = tangents.and(pushed).and_then(|(results, tangents)| {
         let tangents = context::at(site, || or_zeros(tangents, &results))?;
