@@ -123,22 +123,24 @@ pub(crate) fn extend_tape([x, y]: [u64; 2], slopes: [Option<f64>; 2]) -> Option<
     }
 }
 
-// These two are compiled here, where the thread-local's accessor folds away. In a user's crate it does not.
-#[inline(never)]
+// These two use `try_with` because it is inlined. `with` is not, and passes its captures through memory.
+#[inline]
 fn is_on_tape(id: u64) -> bool {
-    CURRENT.with_borrow(|session| id.wrapping_sub(session.first) < session.tape.len() as u64)
+    let owns = |session: &Session| id.wrapping_sub(session.first) < session.tape.len() as u64;
+    CURRENT.try_with(|current| owns(&current.borrow())) == Ok(true)
 }
 
-#[inline(never)]
+#[inline]
 fn push(x: u64, dx: f64, y: Option<u64>, dy: f64) -> Option<u64> {
-    CURRENT.with_borrow_mut(move |session| {
+    let push = |session: &mut Session| {
         let (first, next) = (session.first, session.tape.len() as u64);
         let (x, y) = (x.wrapping_sub(first), y.map(|y| y.wrapping_sub(first)));
         (x < next && y.is_none_or(|y| y < next)).then(|| {
             session.tape.push(Entry { operands: [x as u32, y.unwrap_or(next) as u32], slopes: [dx, dy] });
             first + next
         })
-    })
+    };
+    CURRENT.try_with(|current| push(&mut current.borrow_mut())).ok()?
 }
 
 /// [`record`], for an op of one or two operands. The operands travel in registers.
