@@ -287,6 +287,7 @@ fn taking_the_number_out_of_an_active_value_is_an_error() {
 
 #[test]
 fn a_value_from_a_finished_run_is_an_error() {
+    type Closure<'a> = &'a dyn Fn(&[Real]) -> Real;
     for is_recorded in [false, true] {
         let saved = Cell::new(Real::new(0.0));
         let save = |x: &[Real]| saved.replace(x[0] * x[0]);
@@ -297,7 +298,7 @@ fn a_value_from_a_finished_run_is_an_error() {
         }
         let old = saved.get();
         assert_eq!((old + 1.0).value(), 10.0);
-        let uses: [&(dyn Fn(&[Real]) -> Real + Sync); 3] =
+        let uses: [Closure; 3] =
             [&|x| x[0] * x[0] * old, &|_| old, &|x| if old > 0.0 { x[0] } else { -x[0] }];
         for f in uses {
             assert_eq!(eagerly(f, &[2.0]).unwrap_err().kind(), ErrorKind::Derivative);

@@ -39,7 +39,7 @@ fn run<T: Float>(program: &[Statement], x: &[T], mut branch: impl FnMut(usize, b
                 2 => a / (b * b + T::one()),
                 3 => a.max(b + c) - b.abs(),
                 4 => (a - T::from(k).unwrap() * c).tanh(),
-                5 if k % 3 == 0 => a.cos(),
+                5 if k.is_multiple_of(3) => a.cos(),
                 5 => b * c,
                 6 => right.iter().zip(left).fold(c, |sum, (&b, &d)| sum - b * d * a).atan(),
                 7 => {

@@ -38,9 +38,9 @@ pub fn run_oracle(name: &str, mode: Mode) {
             }
         }
     }
+    report += &format!("oracle, {name}: {passed} passed, {failed} failed, {skipped} skipped\n");
     // Written past the test runner's capture, so that the counts show for a pass too.
-    writeln!(stderr(), "{report}oracle, {name}: {passed} passed, {failed} failed, {skipped} skipped")
-        .unwrap();
+    stderr().write_all(report.as_bytes()).unwrap();
     assert!(failed == 0 && passed > 0, "{failed} cases failed and {passed} passed");
 }
 
