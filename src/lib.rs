@@ -54,6 +54,8 @@ pub mod __derive {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/gpu.md")]
+    struct Gpu;
     #[doc = include_str!("../docs/ops.md")]
     struct Ops;
     #[doc = include_str!("../docs/scalars.md")]

@@ -16,7 +16,7 @@ pub enum Mode {
 
 /// The gradient of a loss, with its inputs.
 pub trait Gradient: Sync {
-    /// Computes it, and drops it.
+    /// Computes it, waits for the device, and drops it.
     fn run(&self) -> Result<()>;
 
     /// Computes it, and returns its Euclidean norm.
@@ -43,7 +43,12 @@ pub struct Workload {
 impl Workload {
     /// The gradient, with `scale` times the usual work. `scalar` has no size to scale.
     pub fn prepare(&self, mode: Mode, scale: f64) -> Box<dyn Gradient> {
-        (self.build)(Setup { mode, scale, dtype: self.dtype })
+        self.prepare_on(&Device::cpu(), mode, scale)
+    }
+
+    /// As [`prepare`](Self::prepare), with the inputs on `device`.
+    pub fn prepare_on(&self, device: &Device, mode: Mode, scale: f64) -> Box<dyn Gradient> {
+        (self.build)(Setup { device, mode, scale, dtype: self.dtype })
     }
 
     /// Whether `norm` is the known one, to the precision of the dtype.
@@ -121,13 +126,14 @@ pub fn fill(count: usize, stream: u64, bound: f64) -> Vec<f64> {
 type Input<'a> = (&'a [usize], f64);
 
 #[derive(Clone, Copy)]
-struct Setup {
+struct Setup<'a> {
+    device: &'a Device,
     mode: Mode,
     scale: f64,
     dtype: DType,
 }
 
-impl Setup {
+impl Setup<'_> {
     fn scaled(self, len: usize) -> usize {
         ((len as f64 * self.scale).round() as usize).max(1)
     }
@@ -149,10 +155,16 @@ impl Setup {
                 DType::F32 => Tensor::from_slice(&Vec::from_iter(values.iter().map(|&x| x as f32)), shape),
                 _ => Tensor::from_slice(&values, shape),
             }
+            .to(self.device)
         };
         let inputs = (std::array::from_fn(input), std::array::from_fn(|k| input(P + k)));
         let gradient = move |(wrt, rest): &Inputs<P, D>| grad(|wrt: &[Tensor; P]| loss(wrt, rest))(wrt);
-        Box::new(Prepared { inputs, gradient, compiled: (self.mode == Mode::Jit).then(|| jit(gradient)) })
+        Box::new(Prepared {
+            device: self.device.clone(),
+            inputs,
+            gradient,
+            compiled: (self.mode == Mode::Jit).then(|| jit(gradient)),
+        })
     }
 }
 
@@ -160,6 +172,7 @@ impl Setup {
 type Inputs<const P: usize, const D: usize> = ([Tensor; P], [Tensor; D]);
 
 struct Prepared<const P: usize, const D: usize, G> {
+    device: Device,
     inputs: Inputs<P, D>,
     gradient: G,
     compiled: Option<Jit<'static, Inputs<P, D>, [Tensor; P]>>,
@@ -179,13 +192,15 @@ where
     G: Fn(&Inputs<P, D>) -> [Tensor; P] + Sync,
 {
     fn run(&self) -> Result<()> {
-        std::hint::black_box(self.call()?).iter().try_for_each(Tensor::check)
+        std::hint::black_box(self.call()?).iter().try_for_each(Tensor::check)?;
+        self.device.synchronize()
     }
 
     fn norm(&self) -> Result<f64> {
         let mut squares = 0.0;
         for leaf in self.call()? {
-            squares += leaf.cast(DType::F64).to_vec::<f64>()?.iter().map(|x| x * x).sum::<f64>();
+            squares +=
+                leaf.to(&Device::cpu()).cast(DType::F64).to_vec::<f64>()?.iter().map(|x| x * x).sum::<f64>();
         }
         Ok(squares.sqrt())
     }

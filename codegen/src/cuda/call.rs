@@ -192,6 +192,8 @@ impl<'a> Call<'a> {
                 Command::While { test, goes_on, body } => {
                     while self.commands(test).and_then(|()| self.number(*goes_on, DType::Bool))? != 0 {
                         self.commands(body)?;
+                        // The test's kernels come before the body's checks, and so do not look at them.
+                        self.check()?;
                     }
                 }
                 Command::Switch { choice, branches } => {

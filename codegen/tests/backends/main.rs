@@ -52,3 +52,8 @@ fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
     }
     None
 }
+
+#[test]
+fn random_programs_match_the_eager_kernels() {
+    programs::try_programs("0..400", disagreement);
+}

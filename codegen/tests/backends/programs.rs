@@ -10,9 +10,9 @@ use wengert_ir::{
     Binary, Builder, Combine, DType, Dim, Function, Op, Reduction, Scalar, Scan, Span, Type, Unary, Value,
     While, Window, shape,
 };
+use wengert_kernels::Array;
 
-use crate::disagreement;
-use crate::random::Random;
+use super::random::Random;
 
 /// No kept value is greater than this.
 const BOUND: f64 = 40.0;
@@ -364,9 +364,9 @@ fn program(random: &mut Random) -> Function {
     generator.b.finish("random", results).unwrap()
 }
 
-#[test]
-fn random_programs_match_the_eager_kernels() {
-    let seeds = std::env::var("WENGERT_PROGRAMS").unwrap_or_else(|_| "0..400".into());
+/// Asserts that `disagreement` finds none in the program of any of these seeds.
+pub fn try_programs(seeds: &str, disagreement: fn(&Function, &[Array]) -> Option<String>) {
+    let seeds = std::env::var("WENGERT_PROGRAMS").unwrap_or_else(|_| seeds.into());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut failed = Vec::new();
     for seed in first.parse().unwrap()..end.parse::<u64>().unwrap() {

@@ -1,0 +1,107 @@
+//! Runs a test against a driver, and compares a GPU with the CPU.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use wengert::prelude::*;
+use wengert::{Stage, Target};
+
+/// The settings under which the simulator sees the most: our own products, and no reused memory.
+pub const CHECKED: &[(&str, &str)] = &[("WENGERT_CUBLAS", "0"), ("WENGERT_GPU_POOL", "0")];
+
+/// A folder of this process, which is removed when dropped.
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    pub fn new() -> Self {
+        let test = std::thread::current().name().unwrap().replace(':', "_");
+        let path = env::temp_dir().join(format!("wengert-{}-{test}", std::process::id()));
+        std::fs::create_dir_all(&path).unwrap();
+        Self(path)
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
+/// Runs `body` in a process of its own, since a driver is loaded once and by the library path.
+pub fn with_driver(settings: &[(&str, &str)], body: impl FnOnce()) {
+    if env::var_os("WENGERT_TEST_CHILD").is_some() {
+        return body();
+    }
+    let (test, folder) = (env::current_exe().unwrap(), Folder::new());
+    let mut again = Command::new(&test);
+    again.args(["--exact", std::thread::current().name().unwrap()]).env("WENGERT_TEST_CHILD", "1");
+    if env::var_os("WENGERT_DRIVER").is_none_or(|driver| driver != "installed") {
+        stand_in(&test.with_file_name("libwengert_simulator.so"), &folder.0);
+        again.env("LD_LIBRARY_PATH", &folder.0).env("SIMULATOR_LOG", folder.0.join("log"));
+    }
+    let output = again.envs(settings.iter().copied()).stderr(Stdio::inherit()).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+}
+
+fn stand_in(simulator: &Path, folder: &Path) {
+    assert!(simulator.exists(), "{} has not been built", simulator.display());
+    for name in ["libcuda.so", "libcublas.so.13"] {
+        std::os::unix::fs::symlink(simulator, folder.join(name)).unwrap();
+    }
+}
+
+pub fn on_gpu(settings: &[(&str, &str)], body: impl FnOnce(&Device)) {
+    with_driver(settings, || body(&wengert::gpu(0).unwrap()));
+}
+
+pub fn moved(tensors: &[Tensor], device: &Device) -> Vec<Tensor> {
+    tensors.iter().map(|x| x.to(device)).collect()
+}
+
+/// Values between −1 and 1, which differ for each shape and `seed`.
+pub fn data(seed: u64, shape: &[usize], dtype: DType) -> Tensor {
+    random::uniform(&random::key(seed), shape, dtype) * 2.0 - 1.0
+}
+
+pub fn values(x: &Tensor) -> Vec<f64> {
+    x.to(&Device::cpu()).cast(DType::F64).to_vec().unwrap()
+}
+
+/// Floats agree to rounding, relative to the largest of them or to 1, and the rest exactly.
+#[track_caller]
+pub fn assert_close(got: &Tensor, want: &Tensor) {
+    assert_eq!((got.dtype().unwrap(), got.shape().unwrap()), (want.dtype().unwrap(), want.shape().unwrap()));
+    let precision = match want.dtype().unwrap() {
+        DType::F32 => 2e-5,
+        DType::F64 => 1e-11,
+        _ => 0.0,
+    };
+    let (got, want) = (values(got), values(want));
+    let tolerance = precision * want.iter().filter(|x| x.is_finite()).fold(1.0, |most, x| x.abs().max(most));
+    for (k, (a, b)) in got.iter().zip(&want).enumerate() {
+        assert!(
+            (a - b).abs() <= tolerance || a == b || (a.is_nan() && b.is_nan()),
+            "element {k} is {a}, not {b}"
+        );
+    }
+}
+
+pub type Job<'a> = &'a (dyn Fn(&Vec<Tensor>) -> Vec<Tensor> + Sync);
+
+/// Asserts that `job`, compiled for `device`, gives what it gives eagerly on the CPU. Returns its kernels' names.
+#[track_caller]
+pub fn agrees(device: &Device, job: Job, args: &[Tensor]) -> Vec<String> {
+    // The test runner shows this for a failure.
+    println!("{:?}", args.iter().map(|x| (x.dtype().unwrap(), x.shape().unwrap())).collect::<Vec<_>>());
+    let (function, want) = (trace("job", job, &args.to_vec()).unwrap(), job(&args.to_vec()));
+    let got = function.call(&moved(args, device)).unwrap();
+    assert_eq!(got.len(), want.len());
+    got.iter().zip(&want).for_each(|(got, want)| assert_close(got, want));
+    let ptx = function.emit(Stage::Ptx, Target::X86_64V3).unwrap();
+    let names = ptx
+        .lines()
+        .filter_map(|line| line.strip_prefix(".visible .entry ")?.split_once('(')?.0.split_once('_'));
+    names.map(|name| name.1.to_owned()).collect()
+}

@@ -1,0 +1,49 @@
+//! The GPU's tests: the oracle, and what its small cases cannot reach, through cudarc and the simulator.
+//!
+//! With `WENGERT_DRIVER=installed` they use the driver that the system finds instead. Those in `simulated`
+//! need the simulator all the same.
+
+#![cfg(target_os = "linux")]
+
+#[path = "gpu/assembles.rs"]
+mod assembles;
+#[path = "gpu/fuzzed.rs"]
+mod fuzzed;
+#[path = "gpu/harness.rs"]
+mod harness;
+#[path = "gpu/kernels.rs"]
+mod kernels;
+#[path = "gpu/lanes.rs"]
+mod lanes;
+#[path = "gpu/runtime.rs"]
+mod runtime;
+#[path = "gpu/simulated.rs"]
+mod simulated;
+mod support;
+
+use harness::{CHECKED, moved, on_gpu};
+use support::run_oracle;
+use wengert::prelude::*;
+
+/// Products take our own kernel, and every allocation is fresh and exact.
+#[test]
+fn compiled() {
+    on_gpu(CHECKED, |_| {
+        run_oracle("compiled for a GPU", |job, args| {
+            // One more argument takes even a case without inputs to the GPU.
+            let device = wengert::gpu(0)?;
+            let results = jit(|(args, _): &(Vec<Tensor>, Tensor)| job(args))
+                .call((&moved(args, &device), tensor(0.0).to(&device)))?;
+            assert!(results.iter().all(|result| result.device().unwrap() == device));
+            Ok(vec![results])
+        });
+    });
+}
+
+/// Products take cuBLAS, and memory is reused.
+#[test]
+fn eager() {
+    on_gpu(&[], |_| {
+        run_oracle("eager on a GPU", |job, args| Ok(vec![job(&moved(args, &wengert::gpu(0)?))?]))
+    });
+}
