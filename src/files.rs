@@ -5,7 +5,7 @@
 mod function;
 pub mod npy;
 pub mod safetensors;
-mod stored;
+pub(crate) mod stored;
 
 use std::fs::{self, File};
 use std::io::{BufReader, BufWriter, Cursor, Read, Seek, Write};

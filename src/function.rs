@@ -195,12 +195,9 @@ impl<I, O> Function<I, O> {
     }
 
     /// What it has become at `stage`, on its way to `target`. The text is the same on every host.
+    #[track_caller]
     pub fn emit(&self, stage: Stage, target: Target) -> Result<String> {
-        wengert_codegen::describe(
-            &self.definition.passes.run(&self.definition.closure.function)?,
-            stage,
-            target,
-        )
+        wengert_codegen::describe(&self.definition.passes.run(self.definition.sized()?)?, stage, target)
     }
 
     /// The same function, from a list of its argument's leaves to a list of its result's.

@@ -3,6 +3,7 @@
 mod bound;
 mod cache;
 mod device;
+mod export;
 mod files;
 mod function;
 mod jit;
@@ -14,6 +15,7 @@ pub mod sparse;
 
 pub use bound::{Bound, Inputs, Outputs};
 pub use device::{devices, gpu};
+pub use export::Object;
 pub use files::{npy, safetensors};
 pub use function::{Function, trace};
 pub use jit::{Jit, jit};
@@ -62,6 +64,8 @@ mod manual {
     struct Scalars;
     #[doc = include_str!("../docs/tape.md")]
     struct Tape;
+    #[doc = include_str!("../docs/files.md")]
+    struct Files;
     #[doc = include_str!("../docs/passes.md")]
     struct Passes;
     #[doc = include_str!("../docs/tracing.md")]

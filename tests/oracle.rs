@@ -2,6 +2,7 @@
 //!
 //! With `WENGERT_CASE=TEXT`, it runs only those whose names contain the text.
 
+mod exports;
 mod support;
 
 use std::env;

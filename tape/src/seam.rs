@@ -35,7 +35,7 @@ pub use crate::diff::lists::{ListPullback, jvp, vjp};
 pub use crate::dispatch::{apply, effect};
 pub use crate::dtype::{from_ir, to_ir};
 pub use crate::ops::create::{filled, zeros_of};
-pub use crate::ops::effects::show;
+pub use crate::ops::effects::{print_to_stderr, show};
 pub use crate::rules::partials::is_flat;
 pub use crate::rules::plain::{binary_slope, binary_value, unary_slope, unary_value};
 pub use crate::tensor::{

@@ -105,7 +105,7 @@ fn version_1_files_open() {
 fn a_loaded_function_is_differentiated_mapped_and_saved_again() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/functions/rosenbrock.wir");
     let f = Function::<Tensor, Tensor>::load(path).unwrap();
-    let slope = trace("slope", grad(f.as_fn()), &f.example()).unwrap();
+    let slope = trace("slope", grad(f.as_fn()), f.example()).unwrap();
     let slope = Function::<Tensor, Tensor>::from_bytes(&bytes_of(&slope, "g.wgt")).unwrap();
     assert_close(&slope.call(tensor([-1.2, 1.0])).unwrap(), &[-215.6, -88.0]);
     assert_eq!(values(&slope.call(ones(1000, DType::F64)).unwrap()), [0.0; 1000]);

@@ -22,9 +22,15 @@ pub type Mode = fn(&Job, &Vec<Tensor>) -> Result<Vec<Vec<Tensor>>>;
 
 /// Runs every case in `mode`, prints each failure and the counts, and panics if any case failed.
 pub fn run_oracle(name: &str, mode: Mode) {
+    run_sample(name, 1, mode);
+}
+
+/// As [`run_oracle`], on one in `every` of the cases, unless some are asked for.
+pub fn run_sample(name: &str, every: usize, mode: Mode) {
     let (mut report, mut passed, mut failed, mut skipped) = (String::new(), 0, 0, 0);
     let wanted = env::var("WENGERT_CASE").unwrap_or_default();
-    for case in case::load_all().into_iter().filter(|case| case.name.contains(&wanted)) {
+    let cases = case::load_all().into_iter().filter(|case| case.name.contains(&wanted));
+    for case in cases.step_by(if wanted.is_empty() { every } else { 1 }) {
         if let Some(op) = case.program.unknown_op() {
             report += &format!("skipped {}: there is no op `{op}`\n", case.name);
             skipped += 1;

@@ -4,6 +4,7 @@
 //! Invariant: a pass takes time linear in the function, with its calls inlined.
 
 mod algebra;
+mod expand;
 mod hoist;
 mod linalg;
 mod merge;
@@ -14,6 +15,7 @@ mod sizes;
 
 use wengert_ir::{Function, Op, Result};
 
+pub use self::expand::expand;
 pub use self::optional::{apply_real_identities, narrow_products, strip_debugging};
 pub use self::prune::first_results;
 pub(crate) use self::prune::{Effects, prune, without_effects};

@@ -1,0 +1,174 @@
+//! A function for other tools: a picture, StableHLO, or an object file.
+
+mod header;
+mod routines;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use wengert_ir::error::{io, locate, report};
+use wengert_ir::{self as ir, Builder, Constant, ErrorKind, Op, Result, dim};
+use wengert_tape::seam;
+use wengert_tracer::passes::{Passes, expand};
+use wengert_tracer::{Closure, Hidden};
+
+use crate::files::stored::{data, elements};
+use crate::function::Definition;
+use crate::{Function, Target, files};
+
+/// Machine code for a C program to link, and the header that declares it: see [`Function::to_object`].
+#[derive(Clone, Debug)]
+pub struct Object {
+    bytes: Vec<u8>,
+    header: String,
+}
+
+impl Object {
+    /// The contents of an ELF `.o` file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The contents of a `.h` file, for C99 and C++.
+    pub fn header(&self) -> &str {
+        &self.header
+    }
+
+    /// Writes the object to `path`, and the header beside it, with the extension `.h`.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let header = path.as_ref().with_extension("h");
+        if header == path.as_ref() {
+            return Err(
+                report(ErrorKind::Attribute, "an object file cannot end in .h, as its header does").into()
+            );
+        }
+        files::replace(path.as_ref(), &mut |out| out.write_all(&self.bytes).map_err(io))?;
+        files::replace(&header, &mut |out| out.write_all(self.header.as_bytes()).map_err(io))
+    }
+}
+
+impl<I, O> Function<I, O> {
+    /// Its graph after fusion, in Graphviz's DOT. Each kernel is a box, and control edges are dashed.
+    ///
+    /// Its sizes must be [numbers](Self::with_sizes), as for every export.
+    #[track_caller]
+    pub fn to_dot(&self) -> Result<String> {
+        let Definition { closure, passes, result_names, .. } = &*self.definition;
+        wengert_codegen::draw(
+            &passes.run(self.definition.sized()?)?,
+            &closure.function.param_names(),
+            result_names,
+        )
+    }
+
+    /// A StableHLO module, whose `@main` takes and returns its leaves in order.
+    ///
+    /// Captured tensors and the present values of variables become constants. If it has checks, such as of
+    /// indices, `@main` also returns an `i32`: 0, or the number of the first that failed. Prints, assignments
+    /// and the gradient of an unbounded loop are refused.
+    #[track_caller]
+    pub fn to_stablehlo(&self) -> Result<String> {
+        let function = self.definition.standalone("StableHLO", wengert_stablehlo::lacks)?;
+        wengert_stablehlo::export(&function, &self.name())
+    }
+
+    /// Compiles it to a C function called `name`, which needs no library, no thread and no allocation.
+    ///
+    /// The function takes a pointer to each leaf of the argument, then of the result, and then a workspace.
+    /// It returns 0, or the number of the check that failed. What becomes a constant and what is refused are
+    /// as for [`to_stablehlo`](Self::to_stablehlo).
+    ///
+    /// ```
+    /// use wengert::{Target, prelude::*};
+    ///
+    /// let slope = trace("slope", grad(|x: &Tensor| x.sin().sum()), &zeros(8, DType::F64))?;
+    /// let object = slope.to_object("slope", Target::Aarch64)?;
+    /// assert!(object.header().contains("int slope(const double *in_x, double *out_y, void *workspace);"));
+    /// # Ok::<(), wengert::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn to_object(&self, name: &str, target: Target) -> Result<Object> {
+        header::check_name(name)?;
+        let needs_kernel = |op: &Op| {
+            matches!(
+                op,
+                Op::MatMul | Op::Linalg(_) | Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. }
+            )
+        };
+        let function = self.definition.standalone("an object file", needs_kernel)?;
+        let object = wengert_codegen::object(&function, name, target, &routines::function)?;
+        let names = [self.argument_names(), self.result_names()];
+        Ok(Object {
+            header: header::write(name, &self.name(), &function, &names, &object),
+            bytes: object.bytes,
+        })
+    }
+}
+
+impl Definition {
+    /// Its function, unless a size is still named.
+    #[track_caller]
+    pub(crate) fn sized(&self) -> Result<&ir::Function> {
+        let function = &self.closure.function;
+        match function.param_types().iter().flat_map(|ty| &ty.shape).flat_map(dim::names).next() {
+            None => Ok(function),
+            Some(name) => {
+                let fault = report(
+                    ErrorKind::Shape,
+                    format!("`{}` needs a number for the size `{name}`", function.base()),
+                );
+                Err(fault
+                    .at(seam::site())
+                    .help(format!("give it with `with_sizes`, or the command's `--size {name}=8`"))
+                    .into())
+            }
+        }
+    }
+
+    /// An optimised function of the arguments alone, without the ops that `lacks` picks.
+    #[track_caller]
+    fn standalone(&self, goal: &str, lacks: fn(&Op) -> bool) -> Result<ir::Function> {
+        self.sized()?;
+        let function = self.passes.run(&closed(&self.closure)?)?;
+        refuse_the_rest(&function, goal, &mut HashSet::new())?;
+        Passes::ALL.run(&expand(&function, lacks)?)
+    }
+}
+
+/// The function of `closure`, with constants for its hidden parameters and no hidden results.
+fn closed(closure: &Closure) -> Result<ir::Function> {
+    let mut builder = Builder::new(closure.argument_types().iter().cloned());
+    let mut operands: Vec<_> = builder.params().collect();
+    for hidden in &closure.environment.hidden {
+        let array = data(&seam::outside_traces(|| Hidden::argument(hidden))?)?;
+        let (ty, bytes) = elements(&array);
+        operands.extend(builder.push(Op::Constant(Constant::new(ty.clone(), bytes)?), &[], None)?);
+    }
+    let results = builder.push(Op::Call(closure.function.clone()), &operands, None)?;
+    builder.finish(closure.function.base(), results[..closure.result_count()].to_vec())
+}
+
+/// Refuses the ops that need a host.
+fn refuse_the_rest(function: &ir::Function, goal: &str, seen: &mut HashSet<usize>) -> Result<()> {
+    for node in function.nodes() {
+        for callee in node.op.callees() {
+            if seen.insert(callee.address()) {
+                refuse_the_rest(callee, goal, seen)?;
+            }
+        }
+        let (need, help) = match node.op {
+            Op::Print(_) => ("an output stream", "remove it, or turn the pass `strip_debug` on"),
+            Op::Assign => ("a variable", "return the new value instead"),
+            Op::WithSize(_) => {
+                ("memory for the gradient of a loop of unknown length", "use `bounded_while_loop` or `scan`")
+            }
+            _ => continue,
+        };
+        let fault = report(
+            ErrorKind::Unsupported,
+            format!("{goal} cannot hold `{}`, which needs {need}", node.op.name()),
+        );
+        return Err(locate(fault.help(help).into(), node.site));
+    }
+    Ok(())
+}

@@ -1,0 +1,182 @@
+//! Functions of elements, on operands of one shape. Those that StableHLO lacks are composed, or are CHLO's.
+
+use wengert_ir::{Binary, DType, Unary};
+use wengert_kernels::math::{THREEFRY_PARITY, THREEFRY_ROTATIONS};
+
+use crate::writer::{Ty, Value, Writer};
+
+impl Writer {
+    pub fn convert(&mut self, x: &Value, dtype: DType) -> Value {
+        if x.ty.dtype == dtype {
+            x.clone()
+        } else {
+            self.op("convert", &[x], "", &Ty::new(dtype, &x.ty.shape))
+        }
+    }
+
+    pub fn select(&mut self, mask: &Value, yes: &Value, no: &Value) -> Value {
+        self.op("select", &[mask, yes, no], "", &yes.ty)
+    }
+
+    pub fn compare(&mut self, direction: &str, a: &Value, b: &Value) -> Value {
+        let direction = format!("comparison_direction = #stablehlo<comparison_direction {direction}>");
+        self.op("compare", &[a, b], &direction, &Ty::new(DType::Bool, &a.ty.shape))
+    }
+
+    pub fn compare_with(&mut self, direction: &str, a: &Value, number: f64) -> Value {
+        let b = self.filled(&a.ty, number);
+        self.compare(direction, a, &b)
+    }
+
+    /// The op `name` of `a` and a number.
+    pub fn with(&mut self, name: &str, a: &Value, number: f64) -> Value {
+        let b = self.filled(&a.ty, number);
+        self.like(name, &[a, &b])
+    }
+
+    /// `number` where `mask` holds, and `other` elsewhere.
+    fn replace(&mut self, mask: &Value, number: f64, other: &Value) -> Value {
+        let number = self.filled(&other.ty, number);
+        self.select(mask, &number, other)
+    }
+
+    pub fn unary(&mut self, op: Unary, x: &Value) -> Value {
+        let name = match op {
+            Unary::Neg => "negate",
+            Unary::Abs => "abs",
+            Unary::Sign => "sign",
+            Unary::Square => return self.like("multiply", &[x, x]),
+            Unary::Not => "not",
+            Unary::Floor => "floor",
+            Unary::Ceil => "ceil",
+            Unary::Round => "round_nearest_even",
+            Unary::Sqrt => "sqrt",
+            Unary::Rsqrt => "rsqrt",
+            Unary::Exp => "exponential",
+            Unary::ExpM1 => "exponential_minus_one",
+            Unary::Ln => "log",
+            Unary::Ln1p => "log_plus_one",
+            Unary::Sin => "sine",
+            Unary::Cos => "cosine",
+            Unary::Tan => "tan",
+            Unary::Asin => "chlo.asin",
+            Unary::Acos => "chlo.acos",
+            Unary::Atan => "chlo.atan",
+            Unary::Sinh => "chlo.sinh",
+            Unary::Cosh => "chlo.cosh",
+            Unary::Tanh => "tanh",
+            Unary::Erf => "chlo.erf",
+            Unary::Erfc => "chlo.erfc",
+            Unary::Sigmoid => "logistic",
+            Unary::Softplus => {
+                let steps = ["abs", "negate", "exponential", "log_plus_one"];
+                let bump = steps.iter().fold(x.clone(), |x, step| self.like(step, &[&x]));
+                let ramp = self.with("maximum", x, 0.0);
+                return self.like("add", &[&ramp, &bump]);
+            }
+            Unary::LnGamma => "chlo.lgamma",
+        };
+        self.like(name, &[x])
+    }
+
+    pub fn binary(&mut self, op: Binary, a: &Value, b: &Value) -> Value {
+        let name = match op {
+            Binary::Add => "add",
+            Binary::Sub => "subtract",
+            Binary::Mul => "multiply",
+            Binary::MulMasked => {
+                let (is_zero, product) = (self.compare_with("EQ", a, 0.0), self.like("multiply", &[a, b]));
+                return self.replace(&is_zero, 0.0, &product);
+            }
+            Binary::Div => "divide",
+            Binary::FloorDiv | Binary::Rem => return self.floored(a, b, op == Binary::Rem),
+            Binary::Pow => "power",
+            Binary::Atan2 => "atan2",
+            Binary::Hypot => return self.hypot(a, b),
+            Binary::Polygamma => "chlo.polygamma",
+            Binary::Max => "maximum",
+            Binary::Min => "minimum",
+            Binary::And => "and",
+            Binary::Or => "or",
+            Binary::Xor => "xor",
+            Binary::Shl | Binary::Shr => {
+                let count = self.with("and", b, (8 * b.ty.dtype.size() - 1) as f64);
+                return self.like(
+                    if op == Binary::Shl { "shift_left" } else { "shift_right_logical" },
+                    &[a, &count],
+                );
+            }
+            Binary::Threefry => return self.threefry(a, b),
+            Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le | Binary::Gt | Binary::Ge => {
+                return self.compare(&op.name().to_uppercase(), a, b);
+            }
+        };
+        self.like(name, &[a, b])
+    }
+
+    /// The quotient rounded down, or what that leaves.
+    fn floored(&mut self, a: &Value, b: &Value, wants_rest: bool) -> Value {
+        let (is_float, by_zero) = (a.ty.dtype.is_float(), self.compare_with("EQ", b, 0.0));
+        let divisor = if is_float { b.clone() } else { self.replace(&by_zero, 1.0, b) };
+        let rest = self.like("remainder", &[a, &divisor]);
+        let [rest_is_negative, b_is_negative] = [&rest, b].map(|x| self.compare_with("LT", x, 0.0));
+        let (differ, is_inexact) =
+            (self.compare("NE", &rest_is_negative, &b_is_negative), self.compare_with("NE", &rest, 0.0));
+        let wraps = self.like("and", &[&differ, &is_inexact]);
+        if wants_rest {
+            let wrapped = self.like("add", &[&rest, b]);
+            return self.select(&wraps, &wrapped, &rest);
+        }
+        let multiple = self.like("subtract", &[a, &rest]);
+        let whole = self.like("divide", &[&multiple, &divisor]);
+        let whole = if is_float { self.like("round_nearest_even", &[&whole]) } else { whole };
+        let lower = self.with("subtract", &whole, 1.0);
+        let quotient = self.select(&wraps, &lower, &whole);
+        let undefined = if is_float { self.like("divide", &[a, b]) } else { self.filled(&a.ty, 0.0) };
+        self.select(&by_zero, &undefined, &quotient)
+    }
+
+    /// `greater · √(1 + (lesser / greater)²)`, which cannot overflow on the way.
+    fn hypot(&mut self, a: &Value, b: &Value) -> Value {
+        let [a, b] = [a, b].map(|x| self.like("abs", &[x]));
+        let [greater, lesser] = ["maximum", "minimum"].map(|name| self.like(name, &[&a, &b]));
+        let ratio = self.like("divide", &[&lesser, &greater]);
+        let square = self.like("multiply", &[&ratio, &ratio]);
+        let sum = self.with("add", &square, 1.0);
+        let root = self.like("sqrt", &[&sum]);
+        let length = self.like("multiply", &[&greater, &root]);
+        [(&greater, 0.0), (&a, f64::INFINITY), (&b, f64::INFINITY)].into_iter().fold(
+            length,
+            |length, (x, special)| {
+                let is_special = self.compare_with("EQ", x, special);
+                self.replace(&is_special, special, &length)
+            },
+        )
+    }
+
+    fn threefry(&mut self, key: &Value, counter: &Value) -> Value {
+        let [[low, high], [mut x, mut y]] = [key, counter].map(|word| {
+            let high = self.with("shift_right_arithmetic", word, 32.0);
+            [word, &high].map(|half| self.convert(half, DType::I32))
+        });
+        let both = self.like("xor", &[&low, &high]);
+        let keys = [low, high, self.with("xor", &both, THREEFRY_PARITY.into())];
+        for injection in 0..=5 {
+            x = self.like("add", &[&x, &keys[injection % 3]]);
+            y = self.like("add", &[&y, &keys[(injection + 1) % 3]]);
+            y = self.with("add", &y, injection as f64);
+            for &bits in
+                THREEFRY_ROTATIONS[injection % 2 * 4..].iter().take(if injection < 5 { 4 } else { 0 })
+            {
+                x = self.like("add", &[&x, &y]);
+                let left = self.with("shift_left", &y, bits.into());
+                let right = self.with("shift_right_logical", &y, (32 - bits).into());
+                let rotated = self.like("or", &[&left, &right]);
+                y = self.like("xor", &[&rotated, &x]);
+            }
+        }
+        let [low, high] = [x, y].map(|half| self.convert(&half, DType::I64));
+        let (low, high) = (self.with("and", &low, u32::MAX.into()), self.with("shift_left", &high, 32.0));
+        self.like("or", &[&low, &high])
+    }
+}

@@ -1,0 +1,197 @@
+//! MLIR's syntax: types, values, attributes, ops and regions.
+
+use std::fmt::{self, Display, Write};
+
+use wengert_ir::{Constant, DType, Result, Scalar, Type};
+
+/// A constant with more elements than this is written in hexadecimal.
+const MOST_LISTED: usize = 64;
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Ty {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Value {
+    number: usize,
+    pub ty: Ty,
+}
+
+#[derive(Default)]
+pub(crate) struct Writer {
+    pub text: String,
+    pub depth: usize,
+    values: usize,
+    /// The messages of the checks so far.
+    pub checks: Vec<String>,
+    /// The number of the first check to have failed by this point, if the function has checks.
+    pub status: Option<Value>,
+}
+
+impl Ty {
+    pub fn new(dtype: DType, shape: &[usize]) -> Self {
+        Self { dtype, shape: shape.to_vec() }
+    }
+
+    pub fn of(ty: &Type) -> Result<Self> {
+        Ok(Self { dtype: ty.dtype, shape: ty.shape.iter().map(|len| len.get()).collect::<Result<_>>()? })
+    }
+
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn with_len(&self, axis: usize, len: usize) -> Self {
+        let mut changed = self.clone();
+        changed.shape[axis] = len;
+        changed
+    }
+
+    /// `own` for `axis`, and `other` for each other axis.
+    pub fn on_axis<T: Clone>(&self, axis: usize, own: T, other: T) -> Vec<T> {
+        (0..self.shape.len()).map(|k| if k == axis { own.clone() } else { other.clone() }).collect()
+    }
+}
+
+impl Display for Ty {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("tensor<")?;
+        self.shape.iter().try_for_each(|len| write!(f, "{len}x"))?;
+        if self.dtype == DType::Bool { f.write_str("i1>") } else { write!(f, "{}>", self.dtype) }
+    }
+}
+
+pub(crate) fn list(items: impl IntoIterator<Item: Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn names(values: &[Value]) -> String {
+    list(values.iter().map(|value| format!("%{}", value.number)))
+}
+
+pub(crate) fn types(values: &[Value]) -> String {
+    list(values.iter().map(|value| &value.ty))
+}
+
+pub(crate) fn declarations(values: &[Value]) -> String {
+    list(values.iter().map(|value| format!("%{}: {}", value.number, value.ty)))
+}
+
+/// An attribute that is a list of integers.
+pub(crate) fn array(name: &str, items: &[usize]) -> String {
+    if items.is_empty() {
+        format!("{name} = array<i64>")
+    } else {
+        format!("{name} = array<i64: {}>", list(items))
+    }
+}
+
+/// MLIR reads a float as an `f64`, wants a point in it, and has no words for the others.
+fn literal(scalar: Scalar) -> String {
+    match scalar.to_f64() {
+        _ if !scalar.dtype().is_float() => scalar.to_string(),
+        x if !x.is_finite() => format!("{:#x}", scalar.to_bits()),
+        x => Some(format!("{x:?}"))
+            .map(|text| if text.contains('.') { text } else { text.replace('e', ".0e") })
+            .unwrap_or_default(),
+    }
+}
+
+impl Writer {
+    pub fn fresh(&mut self, ty: Ty) -> Value {
+        self.values += 1;
+        Value { number: self.values - 1, ty }
+    }
+
+    /// Writes an op, whose name is StableHLO's unless it has a dialect.
+    pub fn general(
+        &mut self,
+        name: &str,
+        operands: &[Value],
+        regions: &[String],
+        attributes: &str,
+        results: &[Ty],
+    ) -> Vec<Value> {
+        let results: Vec<Value> = results.iter().map(|ty| self.fresh(ty.clone())).collect();
+        let defined = if results.is_empty() { String::new() } else { format!("{} = ", names(&results)) };
+        let dialect = if name.contains('.') { "" } else { "stablehlo." };
+        let regions = if regions.is_empty() { String::new() } else { format!(" ({})", regions.join(", ")) };
+        let attributes = if attributes.is_empty() { String::new() } else { format!(" {{{attributes}}}") };
+        let (indent, given, returned) = ("  ".repeat(self.depth), types(operands), types(&results));
+        let head = format!("{indent}{defined}\"{dialect}{name}\"({})", names(operands));
+        let _ = writeln!(self.text, "{head}{regions}{attributes} : ({given}) -> ({returned})");
+        results
+    }
+
+    /// An op with one result and no region.
+    pub fn op(&mut self, name: &str, operands: &[&Value], attributes: &str, result: &Ty) -> Value {
+        let operands: Vec<Value> = operands.iter().map(|&x| x.clone()).collect();
+        self.general(name, &operands, &[], attributes, std::slice::from_ref(result)).remove(0)
+    }
+
+    /// An op whose result has the type of its first operand.
+    pub fn like(&mut self, name: &str, operands: &[&Value]) -> Value {
+        self.op(name, operands, "", &operands[0].ty)
+    }
+
+    /// The text of a region that returns what `body` does. It may use the values around it.
+    pub fn region<E>(
+        &mut self,
+        params: &[Ty],
+        body: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>, E>,
+    ) -> Result<String, E> {
+        let (params, indent): (Vec<Value>, _) =
+            (params.iter().map(|ty| self.fresh(ty.clone())).collect(), "  ".repeat(self.depth));
+        let outer =
+            std::mem::replace(&mut self.text, format!("{{\n{indent}^bb0({}):\n", declarations(&params)));
+        self.depth += 1;
+        let results = body(self, &params)?;
+        self.general("return", &results, &[], "", &[]);
+        self.depth -= 1;
+        Ok(std::mem::replace(&mut self.text, outer) + &indent + "}")
+    }
+
+    /// The text of a region that makes one scalar of others, of these dtypes.
+    pub fn scalar_region(
+        &mut self,
+        params: &[DType],
+        body: impl FnOnce(&mut Self, &[Value]) -> Value,
+    ) -> String {
+        let params: Vec<Ty> = params.iter().map(|&dtype| Ty::new(dtype, &[])).collect();
+        let Ok(text) = self.region::<std::convert::Infallible>(&params, |w, x| Ok(vec![body(w, x)]));
+        text
+    }
+
+    fn dense(&mut self, elements: &str, ty: &Ty) -> Value {
+        self.op("constant", &[], &format!("value = dense<{elements}> : {ty}"), ty)
+    }
+
+    pub fn scalar(&mut self, value: Scalar) -> Value {
+        self.dense(&literal(value), &Ty::new(value.dtype(), &[]))
+    }
+
+    pub fn filled(&mut self, ty: &Ty, value: f64) -> Value {
+        let value = self.scalar(Scalar::F64(value).cast(ty.dtype));
+        self.broadcast(&value, &ty.shape)
+    }
+
+    /// A length or a position, in every element of an `i64` tensor.
+    pub fn integer(&mut self, value: usize, shape: &[usize]) -> Value {
+        let value = self.scalar(Scalar::I64(value as i64));
+        self.broadcast(&value, shape)
+    }
+
+    pub fn constant(&mut self, constant: &Constant, ty: &Ty) -> Value {
+        // How `i1` is packed in hexadecimal has changed between versions.
+        if ty.count() > MOST_LISTED && ty.dtype != DType::Bool {
+            let digits = constant.bytes().iter().flat_map(|byte| [byte >> 4, byte & 15]);
+            let digits: String = digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect();
+            return self.dense(&format!("\"0x{digits}\""), ty);
+        }
+        let elements = list((0..ty.count()).map(|k| literal(constant.element(k))));
+        let flat = self.dense(&format!("[{elements}]"), &Ty::new(ty.dtype, &[ty.count()]));
+        self.reshape(&flat, &ty.shape)
+    }
+}
