@@ -10,7 +10,7 @@ fn log_mean_exp(x: &Tensor) -> Tensor {
 }
 
 fn main() -> Result<()> {
-    let slope = trace("slope", grad(log_mean_exp), &placeholder(size("n"), DType::F32))?;
+    let slope = trace("slope", grad(log_mean_exp), placeholder(size("n"), DType::F32))?;
     let fused = slope.with_sizes([("n", 1024)])?.emit(Stage::Fused, Target::X86_64V3)?;
     // In a project of your own, leave the settings out: insta keeps snapshots beside the test.
     insta::with_settings!({snapshot_path => "../snapshots", prepend_module_to_snapshot => false, omit_expression => true}, {

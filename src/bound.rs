@@ -218,7 +218,7 @@ impl Bound {
         inputs.append(arguments);
         self.hidden.iter().for_each(|array| arguments.push(input(array)));
         outputs.append(results);
-        self.program.compiled()?.run_into(arguments, results, &mut Host)
+        self.program.code()?.run_into(arguments, results, &mut Host)
     }
 
     #[inline(never)]

@@ -13,7 +13,7 @@ use wengert_ir::{Result, Site};
 use wengert_kernels::Array;
 use wengert_tape::seam::{self, Content, Structure, apply_custom, flatten};
 use wengert_tape::{Arg, Tensor, Tree};
-use wengert_tracer::{Closure, Hidden};
+use wengert_tracer::{Closure, Hidden, Host};
 
 use crate::passes::Passes;
 use crate::program::Program;
@@ -90,7 +90,7 @@ impl Entry {
             return self.dispatch(flatten(x).0, site).map(|results| self.outputs.build(results));
         }
         let mut outputs = SmallVec::new();
-        self.program.run(&inputs, &mut outputs)?;
+        self.program.run(&inputs, &mut outputs, &mut Host)?;
         outputs.reverse();
         Ok(self.outputs.build(std::iter::from_fn(|| outputs.pop().map(seam::from_array))))
     }

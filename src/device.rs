@@ -1,29 +1,9 @@
-//! Finds the GPUs.
+//! Devices that you write yourself, and one that logs.
+//!
+//! An op or a call runs on the one device that holds any of its operands, and its results stay there.
 
-use std::panic::Location;
+mod custom;
+mod logging;
 
-use wengert_ir::error::locate;
-use wengert_tape::seam::from_device;
-use wengert_tape::{Device, Result};
-
-/// The NVIDIA GPU with this number, counting from 0. It is an error if there is no driver or no such GPU.
-///
-/// ```
-/// use wengert::prelude::*;
-///
-/// let device = wengert::gpu(0).unwrap_or(Device::cpu());
-/// let slope = jit(grad(|x: &Tensor| x.square().sum())).call(&tensor([1.0, 2.0]).to(&device))?;
-/// assert_eq!((slope.device()?, slope.to_vec::<f64>()?), (device, vec![2.0, 4.0]));
-/// # Ok::<(), wengert::Error>(())
-/// ```
-#[track_caller]
-pub fn gpu(number: usize) -> Result<Device> {
-    let site = Location::caller();
-    wengert_codegen::gpu(number).map(from_device).map_err(|error| locate(error, site))
-}
-
-/// The CPU, and then each GPU that can be used. [`gpu`] tells why one is missing.
-pub fn devices() -> Vec<Device> {
-    let gpus = (0..wengert_codegen::gpu_count().unwrap_or(0)).filter_map(|number| gpu(number).ok());
-    [Device::cpu()].into_iter().chain(gpus).collect()
-}
+pub use self::custom::{Backend, Custom, Placement, Work};
+pub use self::logging::{Event, Logging};

@@ -6,7 +6,9 @@ mod function;
 pub mod npy;
 pub mod safetensors;
 pub(crate) mod stored;
+pub mod tensorflow;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufReader, BufWriter, Cursor, Read, Seek, Write};
 use std::path::Path;
@@ -42,6 +44,16 @@ fn about<'a>(action: &'a str, path: &'a Path) -> impl Fn(Error) -> Error + 'a {
 
 fn malformed(message: impl Into<String>) -> Error {
     report(ErrorKind::Malformed, message).into()
+}
+
+/// The error for a name that is not among `names`.
+fn missing<T>(names: &BTreeMap<String, T>) -> Error {
+    let help = format!(
+        "it has {} tensors, starting with {:?}",
+        names.len(),
+        names.keys().take(8).collect::<Vec<_>>()
+    );
+    report(ErrorKind::NotFound, "no tensor of that name is found").help(help).into()
 }
 
 /// Makes what `write` writes the contents of `path`. A crash or an error leaves the old file whole.

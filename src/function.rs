@@ -98,12 +98,12 @@ impl<I, O> Function<I, O> {
         self.definition.closure.function.name()
     }
 
-    /// Whether it asserts, prints or assigns, itself or through a call.
+    /// Whether it asserts, prints, assigns or runs a collective, itself or through a call.
     pub fn has_effects(&self) -> bool {
         self.definition.closure.function.has_effects()
     }
 
-    /// What it asserts, prints and assigns, itself or through calls: a line for each, in program order.
+    /// Its assertions, prints, assignments and collectives, with those of callees: a line for each, in program order.
     pub fn effects(&self) -> Vec<String> {
         fn gather(function: &ir::Function, seen: &mut HashSet<usize>, lines: &mut Vec<String>) {
             for node in function.control_outputs() {
@@ -111,6 +111,7 @@ impl<I, O> Function<I, O> {
                     Op::Assert(check) => lines.push(format!("assert {:?}", check.message)),
                     Op::Print(label) => lines.push(format!("print {label:?}")),
                     Op::Assign => lines.push(format!("assign {}", function.ty(node.operands[1]))),
+                    Op::Collective(op) => lines.push(format!("{}{}", op.name(), op.attributes())),
                     _ => {}
                 }
                 for callee in node.op.callees() {

@@ -2,26 +2,34 @@
 
 mod bound;
 mod cache;
-mod device;
+pub mod device;
+pub mod dlpack;
 mod export;
 mod files;
 mod function;
+mod gpus;
 mod jit;
+mod parallel;
 pub mod passes;
 mod profile;
 mod program;
+mod queue;
 pub mod scalar;
 pub mod sparse;
 
 pub use bound::{Bound, Inputs, Outputs};
-pub use device::{devices, gpu};
 pub use export::Object;
-pub use files::{npy, safetensors};
+pub use files::stored::TensorInfo;
+pub use files::{npy, safetensors, tensorflow};
 pub use function::{Function, trace};
+pub use gpus::{devices, gpu};
 pub use jit::{Jit, jit};
+pub use parallel::{Parallel, Reduce};
 pub use profile::{KernelProfile, Profile};
+pub use queue::{Pending, Queue};
 pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
+pub use wengert_kernels::cancel::CancelToken;
 pub use wengert_tape::{
     Arg, Axes, AxisIndex, Conv, DType, Data, Device, Dim, Element, Error, ErrorKind, Indices, IntoShape,
     Keep, Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static, Step, Tape, Tensor,
@@ -56,12 +64,22 @@ pub mod __derive {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/devices.md")]
+    struct Devices;
+    #[doc = include_str!("../docs/parallel.md")]
+    struct Parallel;
+    #[doc = include_str!("../docs/queues.md")]
+    struct Queues;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
     #[doc = include_str!("../docs/gpu.md")]
     struct Gpu;
     #[doc = include_str!("../docs/ops.md")]
     struct Ops;
     #[doc = include_str!("../docs/scalars.md")]
     struct Scalars;
+    #[doc = include_str!("../docs/snapshots.md")]
+    struct Snapshots;
     #[doc = include_str!("../docs/tape.md")]
     struct Tape;
     #[doc = include_str!("../docs/files.md")]

@@ -81,6 +81,11 @@ impl Passes {
         Self::default()
     }
 
+    /// No passes, for a function that has been through its own.
+    pub(crate) fn none() -> Self {
+        Self { toggles: EXACT.iter().map(|pass| (pass.0.to_owned(), Toggle::Off)).collect(), own: Vec::new() }
+    }
+
     /// The name of every pass, those that were added last.
     pub fn names(&self) -> Vec<&str> {
         let built_in = EXACT.iter().map(|pass| pass.0).chain(OPTIONAL.iter().map(|pass| pass.0));

@@ -50,7 +50,8 @@ impl Profile {
         let hidden = closure.environment.hidden.iter().map(Hidden::argument);
         let inputs = arguments.iter().cloned().map(Ok).chain(hidden).map(|input| seam::into_array(input?));
         let (inputs, start) = (inputs.collect::<Result<Vec<_>>>()?, Instant::now());
-        let (compiled, device) = program.timed(&inputs.iter().collect::<Vec<_>>())?;
+        let device = program.device(&inputs.iter().collect::<Vec<_>>())?;
+        let compiled = program.timed(device)?;
         let compile_time = start.elapsed();
         let call =
             || closure.environment.call(arguments.to_vec(), |operands| run(&*compiled, operands)).map(drop);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use smallvec::SmallVec;
 use wengert_codegen::{Compiled, Options};
 use wengert_ir::{Function, Op, Result};
-use wengert_kernels::{Array, Device, Executable, placement};
+use wengert_kernels::{Array, Device, Effects, Executable, Purpose, cancel, placement};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, apply_custom};
 use wengert_tracer::derive::{self, Derived, Flow};
@@ -27,6 +27,7 @@ struct Shared {
     function: Function,
     passes: Passes,
     compiled: OnceLock<Result<Compiled>>,
+    cancellable: OnceLock<Result<Compiled>>,
     /// Its code for each device that it has run on.
     elsewhere: Mutex<Vec<Placed>>,
     derivatives: Mutex<HashMap<(Request, bool), Derivative>>,
@@ -50,6 +51,7 @@ impl Program {
             function,
             passes,
             compiled: OnceLock::new(),
+            cancellable: OnceLock::new(),
             elsewhere: Mutex::default(),
             derivatives: Mutex::default(),
         }))
@@ -60,14 +62,31 @@ impl Program {
         self.0.compiled.get_or_init(|| self.compile(&Options::default())).as_ref().map_err(Clone::clone)
     }
 
-    /// Its code for a profile on the device of `inputs`, and that device.
-    pub fn timed(&self, inputs: &[&Array]) -> Result<(Box<dyn Executable>, Option<Arc<dyn Device>>)> {
-        let device = placement(|| self.0.function.base(), inputs)?.cloned();
-        let code = match device.clone() {
-            Some(device) => device.compile(&self.0.passes.run(&self.0.function)?, true)?,
-            None => Box::new(self.compile(&Options { profile: true, ..Options::default() })?),
-        };
-        Ok((code, device))
+    /// The code for a call that begins now on the host. Only a call under a token pays for looking at it.
+    #[inline]
+    pub fn code(&self) -> Result<&Compiled> {
+        if cancel::is_watched() { self.cancellable() } else { self.compiled() }
+    }
+
+    #[cold]
+    fn cancellable(&self) -> Result<&Compiled> {
+        cancel::check()?;
+        let compile = || self.compile(&Options { polls: true, ..Options::default() });
+        self.0.cancellable.get_or_init(compile).as_ref().map_err(Clone::clone)
+    }
+
+    /// The device that runs it on `inputs`, unless the host does.
+    pub fn device<'a>(&self, inputs: &[&'a Array]) -> Result<Option<&'a Arc<dyn Device>>> {
+        placement(|| self.0.function.base(), inputs)
+    }
+
+    /// Its code for a profile on `device`.
+    pub fn timed(&self, device: Option<&Arc<dyn Device>>) -> Result<Box<dyn Executable>> {
+        let options = Options { profile: true, polls: cancel::is_watched(), ..Options::default() };
+        match device {
+            Some(device) => device.clone().compile(&self.0.passes.run(&self.0.function)?, Purpose::Profile),
+            None => Ok(Box::new(self.compile(&options)?)),
+        }
     }
 
     fn compile(&self, options: &Options) -> Result<Compiled> {
@@ -84,21 +103,27 @@ impl Program {
 
     /// Runs the machine code, where the inputs are.
     #[inline]
-    pub fn run(&self, inputs: &[&Array], outputs: &mut SmallVec<[Array; 4]>) -> Result<()> {
+    pub fn run(
+        &self,
+        inputs: &[&Array],
+        outputs: &mut SmallVec<[Array; 4]>,
+        effects: &mut dyn Effects,
+    ) -> Result<()> {
         if inputs.iter().any(|input| input.device().is_some()) {
-            return self.on_device(inputs)?.run(inputs, outputs, &mut Host);
+            return self.on_device(inputs)?.run(inputs, outputs, effects);
         }
-        self.compiled()?.run(inputs, outputs, &mut Host)
+        self.code()?.run(inputs, outputs, effects)
     }
 
     #[cold]
     fn on_device(&self, inputs: &[&Array]) -> Result<Arc<dyn Executable>> {
-        let device = placement(|| self.0.function.base(), inputs)?.expect("an input is on a device");
+        cancel::check()?;
+        let device = self.device(inputs)?.expect("an input is on a device");
         let known = || self.0.elsewhere.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, code)) = known().iter().find(|(own, _)| Arc::ptr_eq(own, device)) {
             return Ok(code.clone());
         }
-        let code = Arc::from(device.clone().compile(&self.0.passes.run(&self.0.function)?, false)?);
+        let code = Arc::from(device.clone().compile(&self.0.passes.run(&self.0.function)?, Purpose::Calls)?);
         known().push((device.clone(), Arc::clone(&code)));
         Ok(code)
     }
@@ -135,7 +160,7 @@ impl Differentiable for Program {
         }
         let arrays = operands.into_iter().map(seam::into_array).collect::<Result<Vec<_>>>()?;
         let mut outputs = SmallVec::new();
-        self.run(&arrays.iter().collect::<Vec<_>>(), &mut outputs)?;
+        self.run(&arrays.iter().collect::<Vec<_>>(), &mut outputs, &mut Host)?;
         Ok(outputs.into_iter().map(seam::from_array).collect())
     }
 

@@ -7,10 +7,12 @@ mod support;
 
 use std::env;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use support::{Job, run_oracle};
-use wengert::Result;
+use wengert::device::{Custom, Logging};
 use wengert::prelude::*;
+use wengert::{Parallel, Result};
 
 #[test]
 fn eager() {
@@ -50,7 +52,9 @@ fn compiled_without_avx512() {
 #[test]
 fn saved_and_loaded() {
     run_oracle("saved and loaded", |job, args| {
-        let (traced, folder) = (trace("job", job, args)?, tempfile::tempdir().unwrap());
+        // Each save waits for its disk, unless the folder is in memory.
+        let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let traced = trace("job", job, args)?;
         let mut function = traced.clone();
         for path in ["job.wir", "job.wgt"].map(|name| folder.path().join(name)) {
             function.save(&path)?;
@@ -58,6 +62,19 @@ fn saved_and_loaded() {
             assert_eq!(function.name(), traced.name());
         }
         Ok(vec![function.call(args)?])
+    });
+}
+
+/// One replica is on the host, and the other on a device of the user's kind.
+#[test]
+fn on_a_parallel_device() {
+    static WORLD: LazyLock<Parallel> = LazyLock::new(|| {
+        let log = Custom::new("log:0", Logging::new(Device::cpu(), |_| {})).unwrap();
+        Parallel::new([Device::cpu(), log.device()]).unwrap()
+    });
+    run_oracle("eager on a parallel device", |job, args| {
+        let results = WORLD.unpack(&job(&WORLD.replicate(args)?)?)?;
+        Ok(results.map_leaves(|x| x.to(&Device::cpu())))
     });
 }
 

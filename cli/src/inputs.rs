@@ -41,6 +41,10 @@ impl Sizes {
     }
 }
 
+fn names_in(file: &Reader) -> Vec<String> {
+    file.list().iter().map(|tensor| tensor.name().to_owned()).collect()
+}
+
 impl Inputs {
     /// The arguments of `function`, all of which must have been given.
     pub fn complete(&self, function: &Function) -> Result<Vec<Tensor>> {
@@ -62,7 +66,7 @@ impl Inputs {
             let (name, value) = match input.split_once('=').filter(|(name, _)| !name.contains(['/', '\\'])) {
                 Some(parts) => parts,
                 None if input.ends_with(".safetensors") => {
-                    files.push(self.open(input).map(|file| (file.names(), file))?);
+                    files.push(self.open(input).map(|file| (names_in(&file), file))?);
                     continue;
                 }
                 None => {
@@ -99,7 +103,7 @@ impl Inputs {
             Some("npy") => Ok(npy::load(value)?),
             Some("safetensors") => {
                 let mut file = self.open(value)?;
-                let names = file.names();
+                let names = names_in(&file);
                 Ok(file.tensor(if let [only] = &names[..] { only } else { name })?)
             }
             Some("json") => json::read(

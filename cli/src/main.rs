@@ -3,6 +3,7 @@
 //! Invariant: standard output holds only the result. Errors, and what a function prints, go to standard error.
 
 mod bench;
+mod checkpoints;
 mod emit;
 mod inputs;
 mod json;
@@ -22,9 +23,9 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(name = "wengert", version)]
 enum Command {
-    /// Print a function's signature, hash, effects and IR
+    /// Print a function's signature, hash, effects and IR, or list a checkpoint's tensors
     Show {
-        /// A .wgt or .wir file
+        /// A .wgt, .wir or .safetensors file, or the prefix of a TensorFlow checkpoint
         file: PathBuf,
     },
     /// Call a function, and print its results as one JSON array
@@ -58,6 +59,14 @@ enum Command {
     Emit(emit::Emit),
     /// Time a function's compilation, its calls and each of its kernels
     Bench(bench::Bench),
+    /// Write the tensors of a TensorFlow checkpoint to a .safetensors file, under the same names
+    Convert {
+        /// The checkpoint's prefix: the path of its .index file, without that ending
+        source: PathBuf,
+        /// The .safetensors file to write
+        #[arg(value_name = "OUT")]
+        output: PathBuf,
+    },
     /// List the devices that functions can run on
     Devices,
 }
@@ -87,7 +96,11 @@ fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
 impl Command {
     fn execute(self, out: &mut dyn Write) -> Result {
         match self {
-            Self::Show { file } => show(&Function::load(file)?, out),
+            Self::Show { file } => match checkpoints::list(&file)? {
+                Some(tensors) => checkpoints::show(&tensors, out),
+                None => show(&Function::load(file)?, out),
+            },
+            Self::Convert { source, output } => checkpoints::convert(&source, &output),
             Self::Run { file, inputs, output, device: name } => {
                 run(&Function::load(file)?, &inputs, &device(&name)?, output.as_deref(), out)
             }

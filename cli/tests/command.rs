@@ -84,7 +84,7 @@ fn inputs_and_results_take_each_form() {
     safetensors::save_named(folder.0.path().join("in.safetensors"), stored).unwrap();
     folder.ok("run fit.wgt in.safetensors k=3 x=x.json -o out.safetensors");
     let mut results = safetensors::Reader::open(folder.0.path().join("out.safetensors")).unwrap();
-    assert_eq!(results.names(), ["large", "loss"]);
+    assert!(results.list().iter().map(|x| x.name()).eq(["large", "loss"]));
     assert_eq!(results.tensor("loss").unwrap().item::<f32>().unwrap(), 9.0);
 }
 
@@ -166,4 +166,33 @@ fn a_closed_pipe_is_quiet() {
     let output =
         folder.command("show rosenbrock.wir").stdout(writer).stderr(Stdio::piped()).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn a_tensorflow_checkpoint_is_shown_and_converted() {
+    let folder = Folder::new();
+    let prefix = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/tensorflow/basic/ckpt");
+    let listed = folder.command("show").arg(prefix).output().unwrap().stdout;
+    let listed = String::from_utf8(listed).unwrap();
+    assert!(
+        listed.starts_with("string        _CHECKPOINTABLE_OBJECT_GRAPH\nbool          done/"),
+        "{listed}"
+    );
+    assert!(listed.contains("f32[2, 3]     model/dense/kernel/.ATTRIBUTES/VARIABLE_VALUE\n"), "{listed}");
+
+    let converted = folder.command("convert").args([prefix, "w.safetensors"]).output().unwrap();
+    let report = String::from_utf8(converted.stderr).unwrap();
+    assert!(
+        converted.status.success() && converted.stdout.is_empty() && report.lines().count() == 1,
+        "{report}"
+    );
+    assert!(
+        report.starts_with("skipped _CHECKPOINTABLE_OBJECT_GRAPH: its elements are \"string\""),
+        "{report}"
+    );
+    assert_eq!(folder.ok("show w.safetensors"), listed.split_once('\n').unwrap().1);
+
+    for line in ["convert nothing w.safetensors", "convert nothing w.npy", "show nothing"] {
+        assert_eq!(folder.command(line).output().unwrap().status.code(), Some(1), "{line}");
+    }
 }

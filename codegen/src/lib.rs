@@ -36,6 +36,10 @@ use wengert_ir::{Function, Result};
 /// Compiles `function`, whose sizes must be numbers, for this machine.
 pub fn compile(function: &Function, options: &Options) -> Result<Compiled> {
     let machine = target::Machine::host(options)?;
-    let program = lower::lower(&graph::legalise(function)?, function.params().len(), machine.fuses)?;
+    let boundary = lower::Boundary {
+        polls: options.polls,
+        ..lower::Boundary::whole(function.params().len(), function.results().len())
+    };
+    let (program, _) = lower::lower_within(&graph::legalise(function)?, &boundary, machine.fuses)?;
     Compiled::new(function, program, &machine, options.profile)
 }

@@ -158,6 +158,7 @@ impl Assembly {
             }
             Action::Product(_) | Action::Pipeline { .. } => Err(needs_library("matmul")),
             Action::Host { host, .. } => Err(needs_library(host.op.name())),
+            Action::Poll => unreachable!("an object file is lowered without polls"),
             Action::Reserve { .. } => Err(needs_library("with_size")),
         }
     }

@@ -62,6 +62,8 @@ pub(crate) enum Action {
     Host { host: Arc<Host>, operands: Vec<Buffer>, result: Option<Buffer> },
     /// Reports a failed assertion. The argument is the witness, if it has one.
     Fail { assertion: Arc<Assertion>, has_witness: bool },
+    /// Fails if the call has been cancelled.
+    Poll,
     /// Points a slot at as many rows of this size as the argument says.
     Reserve { slot: usize, row_bytes: usize },
 }

@@ -22,6 +22,8 @@ pub struct Options {
     pub vector_bits: usize,
     /// Whether each kernel is timed, which costs some 50 ns each time that it runs.
     pub profile: bool,
+    /// Whether its loops look now and then whether the call has been cancelled.
+    pub polls: bool,
 }
 
 impl Default for Options {
@@ -34,7 +36,7 @@ impl Default for Options {
                 .find(is_off)
                 .map_or(512, |limit| limit.1)
         });
-        Self { vector_bits: *BITS, profile: false }
+        Self { vector_bits: *BITS, profile: false, polls: false }
     }
 }
 

@@ -50,6 +50,10 @@ pub enum ErrorKind {
     Device,
     /// A file that could not be read or written.
     Io,
+    /// A file that does not exist, or a name that a file does not hold.
+    NotFound,
+    /// Work that was stopped by a token or a deadline, or dropped because other work failed.
+    Cancelled,
     /// An error of the user's, wrapped by [`Error::other`].
     Other,
 }
@@ -86,8 +90,8 @@ pub fn locate(error: Error, site: impl Into<Option<Site>>) -> Error {
 /// The error for a failed read or write.
 #[cold]
 pub fn io(error: std::io::Error) -> Error {
-    let plain = report(ErrorKind::Io, error.to_string());
-    Report { source: Some(Arc::new(error)), ..plain }.into()
+    let kind = if error.kind() == std::io::ErrorKind::NotFound { ErrorKind::NotFound } else { ErrorKind::Io };
+    report(kind, error.to_string()).because(error).into()
 }
 
 /// Puts `context` in front of the message of `error`.
@@ -101,6 +105,11 @@ impl Report {
     /// Names the user's line.
     pub fn at(self, site: impl Into<Option<Site>>) -> Self {
         Self { site: site.into(), ..self }
+    }
+
+    /// Attaches the error that led to this one.
+    pub fn because(self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(cause)), ..self }
     }
 
     /// Suggests a remedy.

@@ -59,6 +59,7 @@ struct Definition {
     body: Builder,
     results: Vec<Value>,
     has_effects: bool,
+    waits_for: Option<usize>,
     depth: usize,
     digest: OnceLock<[u8; 32]>,
 }
@@ -174,8 +175,17 @@ impl Builder {
             return Err(report(ErrorKind::Unsupported, message).into());
         }
         let base = if names::is_identifier(base) { base.to_owned() } else { names::derive(base) };
+        let waits_for = has_effects.then(|| self.nodes.iter().find_map(|node| node.op.waits_for())).flatten();
         let digest = OnceLock::new();
-        Ok(Function(Arc::new(Definition { base, body: self, results, has_effects, depth, digest })))
+        Ok(Function(Arc::new(Definition {
+            base,
+            body: self,
+            results,
+            has_effects,
+            waits_for,
+            depth,
+            digest,
+        })))
     }
 
     fn move_params_first(&mut self, results: &mut [Value]) {
@@ -234,10 +244,18 @@ impl Function {
 
     /// The same function with these names for its first parameters.
     pub fn with_param_names(&self, names: Vec<String>) -> Self {
-        let Definition { base, body, results, has_effects, depth, digest } = &*self.0;
+        let Definition { base, body, results, has_effects, waits_for, depth, digest } = &*self.0;
         let body = Builder { param_names: names.into(), ..body.clone() };
         let (base, results, digest) = (base.clone(), results.clone(), digest.clone());
-        Self(Arc::new(Definition { base, body, results, has_effects: *has_effects, depth: *depth, digest }))
+        Self(Arc::new(Definition {
+            base,
+            body,
+            results,
+            has_effects: *has_effects,
+            waits_for: *waits_for,
+            depth: *depth,
+            digest,
+        }))
     }
 
     /// The parameters.
@@ -282,6 +300,11 @@ impl Function {
     /// Whether it has control outputs.
     pub fn has_effects(&self) -> bool {
         self.0.has_effects
+    }
+
+    /// The number of replicas that its collectives wait for, if it has any.
+    pub fn waits_for(&self) -> Option<usize> {
+        self.0.waits_for
     }
 
     /// The nodes that run for their effects, in the order that they run.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod artifact;
+mod collective;
 pub mod dim;
 mod elementwise;
 pub mod error;
@@ -18,6 +19,7 @@ mod text;
 mod types;
 mod verify;
 
+pub use collective::{Collective, Exchange};
 pub use dim::Dim;
 pub use elementwise::{Binary, Unary};
 pub use error::{Error, ErrorKind, Result, Site};

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{AxisSet, Binary, Constant, DType, Dim, ErrorKind, Function, Scalar, Shape, Unary};
+use crate::{
+    AxisSet, Binary, Collective, Constant, DType, Dim, ErrorKind, Exchange, Function, Scalar, Shape, Unary,
+};
 
 /// A primitive operation. It has one result unless its comment says otherwise.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -108,6 +110,8 @@ pub enum Op {
     /// `(variable, value)`, no result: `variable` is an `i64` scalar that the caller chose to stand
     /// for one. Reads are not ops: a variable's value comes in as a parameter.
     Assign,
+    /// `(x)`: an exchange among replicas. It is the one effect that has a result.
+    Collective(Arc<Collective>),
 }
 
 /// How a reduction combines elements.
@@ -333,6 +337,7 @@ impl Op {
             Self::Assert(_) => "assert",
             Self::Print(_) => "print",
             Self::Assign => "assign",
+            Self::Collective(op) => op.name(),
         }
     }
 
@@ -377,7 +382,15 @@ impl Op {
 
     /// Whether it must run, in program order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
-        matches!(self, Self::Assert(_) | Self::Print(_) | Self::Assign)
+        matches!(self, Self::Assert(_) | Self::Print(_) | Self::Assign | Self::Collective(_))
             || self.callees().iter().any(|callee| callee.has_effects())
+    }
+
+    /// The number of replicas that it waits for, itself or in a callee.
+    pub fn waits_for(&self) -> Option<usize> {
+        match self {
+            Self::Collective(op) => (op.exchange != Exchange::Rank).then_some(op.replicas),
+            _ => self.callees().iter().find_map(|callee| callee.waits_for()),
+        }
     }
 }

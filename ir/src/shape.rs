@@ -324,6 +324,7 @@ impl<'a> Rule<'a> {
             Op::Linalg(op) => self.linalg(*op)?,
             Op::StopGradient | Op::Barrier => self.exactly().map(|[x]| x.clone())?,
             Op::Redirect => self.exactly().and_then(|[value, source]| self.same_type(value, source))?,
+            Op::Collective(op) => self.exactly().and_then(|[x]| self.collective(op, x))?,
             Op::Call(_)
             | Op::Checkpoint(_)
             | Op::Custom(_)

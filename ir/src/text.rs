@@ -28,7 +28,7 @@ pub(crate) use self::print::digest;
 use crate::ErrorKind;
 
 /// The kinds of error that an assertion can report, by name.
-const ERROR_KINDS: [(&str, ErrorKind); 19] = [
+const ERROR_KINDS: [(&str, ErrorKind); 21] = [
     ("shape", ErrorKind::Shape),
     ("axis", ErrorKind::Axis),
     ("dtype", ErrorKind::DType),
@@ -47,5 +47,7 @@ const ERROR_KINDS: [(&str, ErrorKind); 19] = [
     ("malformed", ErrorKind::Malformed),
     ("unsupported", ErrorKind::Unsupported),
     ("io", ErrorKind::Io),
+    ("not_found", ErrorKind::NotFound),
+    ("cancelled", ErrorKind::Cancelled),
     ("other", ErrorKind::Other),
 ];

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use wengert_ir::error::report;
-use wengert_ir::{ErrorKind, Function, Op, Result};
+use wengert_ir::{ErrorKind, Function, Op, Result, Type};
 
 use crate::{Array, Executable};
 
@@ -28,12 +28,29 @@ pub trait Device: Any + Send + Sync {
     /// Runs a primitive that has one result. Each operand is its own or the host's.
     fn apply(self: Arc<Self>, op: &Op, operands: &[&Array]) -> Result<Array>;
 
-    /// Makes `function` ready for inputs that are its own or the host's, and for a profile if `is_timed`.
-    fn compile(self: Arc<Self>, function: &Function, is_timed: bool) -> Result<Box<dyn Executable>>;
+    /// Makes `function` ready for inputs that are its own or the host's.
+    fn compile(self: Arc<Self>, function: &Function, purpose: Purpose) -> Result<Box<dyn Executable>>;
 
     /// Waits for all the work that it has been given.
     fn synchronize(&self) -> Result<()>;
 }
+
+/// What a function is made ready for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Any number of calls.
+    Calls,
+    /// Calls whose kernels are timed.
+    Profile,
+    /// One call, as for an eager loop, which may not repay a compile.
+    Once,
+}
+
+/// A storage that no device can take for memory.
+struct Held<T>(T);
+
+/// The storage of an array on a parallel device.
+struct Components(Vec<Array>);
 
 /// Where the elements of an array on a device are.
 pub(crate) struct Remote {
@@ -62,6 +79,41 @@ fn on_two_devices(what: &str, first: &dyn Device, second: &dyn Device) -> wenger
 }
 
 impl Array {
+    /// An array on `device`, for which that keeps `value`.
+    pub fn holding<T: Any + Send + Sync>(ty: &Type, device: Arc<dyn Device>, value: T) -> Result<Self> {
+        // SAFETY: only `held` opens this storage, and it makes no claim about the elements.
+        unsafe { Self::on_device(ty, device, Arc::new(Held(value))) }
+    }
+
+    /// What [`holding`](Self::holding) was given.
+    #[inline]
+    pub fn held<T: Any>(&self) -> Option<&T> {
+        self.storage()?.downcast_ref::<Held<T>>().map(|held| &held.0)
+    }
+
+    /// An array on a parallel device, with one component for each replica of this process.
+    pub fn of_components(device: Arc<dyn Device>, components: Vec<Self>) -> Result<Self> {
+        let ty = components[0].ty().clone();
+        if let Some(other) = components.iter().find(|other| *other.ty() != ty) {
+            let kind = if other.dtype() == ty.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+            let message =
+                format!("the components of a tensor need one type, but are {ty} and {}", other.ty());
+            return Err(report(kind, message).into());
+        }
+        Self::holding(&ty, device, Components(components))
+    }
+
+    /// Its components, if it is on a parallel device.
+    #[inline]
+    pub fn components(&self) -> Option<&[Self]> {
+        self.held::<Components>().map(|components| &components.0[..])
+    }
+
+    /// What one replica sees of it: a component, or all of an array that is on no parallel device.
+    pub fn component(&self, replica: usize) -> &Self {
+        self.components().map_or(self, |components| &components[replica])
+    }
+
     /// The same elements on the host: a clone if they are there already.
     #[inline]
     pub fn to_host(&self) -> Result<Self> {

@@ -5,9 +5,11 @@
 
 mod array;
 mod blocks;
+pub mod cancel;
 mod copy;
 mod counted;
 mod device;
+pub mod dlpack;
 mod either;
 mod element;
 mod eval;
@@ -23,9 +25,9 @@ mod testing;
 
 pub use array::Array;
 pub use counted::{Counted, Watcher};
-pub use device::{Device, placement};
+pub use device::{Device, Purpose, placement};
 pub use either::ArrayOr;
 pub use element::Element;
 pub use eval::{eval, eval_borrowed, eval_in_place};
-pub use seams::{Effects, Executable, KernelProfile, Profile, check_assertion};
+pub use seams::{Effects, Executable, KernelProfile, Profile, check_assertion, run_collective};
 pub use softmax::{RowOp, along_rows};

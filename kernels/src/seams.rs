@@ -1,9 +1,12 @@
 //! What joins the tape to the back ends, so that neither depends on the other.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use wengert_ir::{Assertion, DType, ErrorKind, Result, Scalar, Site, error::report};
+use wengert_ir::{
+    Assertion, Collective, DType, Error, ErrorKind, Op, Result, Scalar, Site, error::report, shape,
+};
 
 use crate::Array;
 
@@ -13,6 +16,30 @@ pub trait Effects {
     fn print(&mut self, label: &str, values: &[Array]) -> Result<()>;
     /// Gives a new value to the variable that the caller numbered so.
     fn assign(&mut self, variable: i64, value: Array) -> Result<()>;
+
+    /// The value that such a variable has now.
+    fn value_of(&mut self, _variable: i64) -> Result<Array> {
+        Err(report(ErrorKind::Unsupported, "only some replicas of a nested device assign a variable").into())
+    }
+
+    /// Does this replica's part in a collective. [`run_collective`] is the way to call it.
+    fn communicate(&mut self, op: &Collective, _x: Array) -> Result<Array> {
+        Err(without_replicas(op))
+    }
+}
+
+#[cold]
+pub(crate) fn without_replicas(op: &Collective) -> Error {
+    let message = format!("`{}` needs {} replicas, but runs on no parallel device", op.name(), op.replicas);
+    report(ErrorKind::Device, message).help("give the function a packed tensor: it follows its inputs").into()
+}
+
+/// The result of a collective on `x`. It is contiguous and has the type of the shape rule, so it can be copied.
+pub fn run_collective(effects: &mut dyn Effects, op: &Arc<Collective>, x: Array) -> Result<Array> {
+    let ty = shape::infer(&Op::Collective(op.clone()), &[x.ty()])?;
+    let result = effects.communicate(op, x)?.contiguous()?;
+    assert!(*result.ty() == ty, "`{}` gave a {} for a {ty}", op.name(), result.ty());
+    Ok(result)
 }
 
 /// A function that is ready to run.
@@ -75,12 +102,16 @@ fn check(assertion: &Assertion, ok: &Array, witness: Option<&Array>) -> Result<(
             format!("`assert` needs an integer witness for each of {}, but got {}", ok.ty(), witness.ty());
         return Err(report(ErrorKind::Shape, message).into());
     }
+    if let Some(components) = ok.components() {
+        let own = |(k, ok)| check(assertion, ok, witness.map(|witness| witness.component(k)));
+        return components.iter().enumerate().try_for_each(own);
+    }
     let ok = ok.contiguous()?;
     let flags = ok.bytes().unwrap_or_default();
     if !flags.contains(&0) {
         return Ok(());
     }
-    let witness = witness.map(Array::to_host).transpose()?;
+    let witness = witness.map(|witness| witness.component(0).to_host()).transpose()?;
     let offenders = (0..flags.len()).filter(|&position| flags[position] == 0);
     let greatest = witness.and_then(|witness| offenders.map(|k| integer(witness.element(k))).max());
     Err(assertion.failure(greatest))

@@ -104,6 +104,11 @@ impl Sets {
                 self.merge(&wholes, shape)
             }
 
+            (Op::Collective(_), ..) => {
+                let message =
+                    format!("`{}` has no pattern of sparsity: it reaches other replicas", op.name());
+                Err(wengert_ir::error::report(wengert_ir::ErrorKind::Unsupported, message).into())
+            }
             (Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } | Op::ArgSort { .. }, ..)
             | (Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) | Op::Switch(_) | Op::While(_), ..)
             | (Op::Scan(_) | Op::WithSize(_) | Op::Assert(_) | Op::Print(_) | Op::Assign, ..) => {

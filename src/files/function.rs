@@ -2,7 +2,7 @@
 
 use std::any::type_name;
 use std::collections::HashMap;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use wengert_ir::artifact::{self, Artifact, Elements, Entry, Part};
@@ -38,9 +38,29 @@ impl<I: Tree, O: Tree> Function<I, O> {
     /// # Ok::<(), wengert::Error>(())
     /// ```
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        replace(path, &mut |out| match path.extension().and_then(|extension| extension.to_str()) {
+            Some("wgt") => self.write(|artifact, out| artifact.write_binary(out), out),
+            Some("wir") => self.write(|artifact, out| artifact.write_text(out), out),
+            _ => Err(report(ErrorKind::Attribute, "a function's file ends in .wgt or .wir").into()),
+        })
+    }
+
+    /// The contents of the `.wgt` file that [`save`](Self::save) would write.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.write(|artifact, out| artifact.write_binary(out), &mut bytes).map(|()| bytes)
+    }
+
+    fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
         let Definition { inputs, outputs, .. } = &*self.definition;
-        let trees = entries::<I>(inputs).and_then(|argument| Ok([argument, entries::<O>(outputs)?]));
-        save(&self.definition, &self.variables(), trees.map_err(about("save", path.as_ref()))?, path.as_ref())
+        write(
+            &self.definition,
+            &self.variables(),
+            [entries::<I>(inputs)?, entries::<O>(outputs)?],
+            format,
+            out,
+        )
     }
 
     /// Reads and verifies a file that [`save`](Self::save) wrote, of either kind.
@@ -98,44 +118,44 @@ fn structure<T: Tree>(side: &str, saved: &[Entry], leaves: usize) -> Result<Stru
     })
 }
 
-fn save(definition: &Definition, variables: &[Variable], trees: [Vec<Entry>; 2], path: &Path) -> Result<()> {
-    replace(path, &mut |out| {
-        let write = match path.extension().and_then(|extension| extension.to_str()) {
-            Some("wgt") => Artifact::write_binary,
-            Some("wir") => Artifact::write_text,
-            _ => return Err(report(ErrorKind::Attribute, "a function's file ends in .wgt or .wir").into()),
-        };
-        let Closure { function, environment } = &definition.closure;
-        sizes::check_signature(&definition.closure)?;
-        let positions: HashMap<u64, usize> = variables.iter().map(seam::variable_id).zip(0..).collect();
-        let position = |variable: &Variable| positions[&seam::variable_id(variable)];
-        let values = variables.iter().map(|variable| data(&seam::outside_traces(|| variable.read())));
-        let values: Vec<Array> = values.collect::<Result<_>>()?;
-        let capture = |hidden: &Hidden| if let Hidden::Capture(x) = hidden { Some(data(x)) } else { None };
-        let captures: Vec<Array> = environment.hidden.iter().filter_map(capture).collect::<Result<_>>()?;
+type Format = fn(&Artifact<Elements<'_>>, &mut dyn Write) -> Result<()>;
 
-        let mut captures = captures.iter().map(elements);
-        let hidden = environment.hidden.iter().filter_map(|hidden| match hidden {
-            Hidden::Capture(_) => captures.next().map(artifact::Hidden::Capture),
-            Hidden::Read(variable) => Some(artifact::Hidden::Read(position(variable))),
-            Hidden::Handle(variable) => Some(artifact::Hidden::Handle(position(variable))),
-        });
-        let state = |(variable, value): (&Variable, _)| artifact::Variable {
-            value: elements(value),
-            is_trainable: variable.is_trainable(),
-        };
-        let [argument, result] = trees.clone();
-        let artifact: Artifact<Elements<'_>> = Artifact {
-            function: function.clone(),
-            variables: variables.iter().zip(&values).map(state).collect(),
-            hidden: hidden.collect(),
-            assigned: environment.assigned.iter().map(position).collect(),
-            result_names: definition.result_names.clone(),
-            argument,
-            result,
-        };
-        write(&artifact, out)
-    })
+fn write(
+    definition: &Definition,
+    variables: &[Variable],
+    [argument, result]: [Vec<Entry>; 2],
+    format: Format,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let Closure { function, environment } = &definition.closure;
+    sizes::check_signature(&definition.closure)?;
+    let positions: HashMap<u64, usize> = variables.iter().map(seam::variable_id).zip(0..).collect();
+    let position = |variable: &Variable| positions[&seam::variable_id(variable)];
+    let values = variables.iter().map(|variable| data(&seam::outside_traces(|| variable.read())));
+    let values: Vec<Array> = values.collect::<Result<_>>()?;
+    let capture = |hidden: &Hidden| if let Hidden::Capture(x) = hidden { Some(data(x)) } else { None };
+    let captures: Vec<Array> = environment.hidden.iter().filter_map(capture).collect::<Result<_>>()?;
+
+    let mut captures = captures.iter().map(elements);
+    let hidden = environment.hidden.iter().filter_map(|hidden| match hidden {
+        Hidden::Capture(_) => captures.next().map(artifact::Hidden::Capture),
+        Hidden::Read(variable) => Some(artifact::Hidden::Read(position(variable))),
+        Hidden::Handle(variable) => Some(artifact::Hidden::Handle(position(variable))),
+    });
+    let state = |(variable, value): (&Variable, _)| artifact::Variable {
+        value: elements(value),
+        is_trainable: variable.is_trainable(),
+    };
+    let artifact: Artifact<Elements<'_>> = Artifact {
+        function: function.clone(),
+        variables: variables.iter().zip(&values).map(state).collect(),
+        hidden: hidden.collect(),
+        assigned: environment.assigned.iter().map(position).collect(),
+        result_names: definition.result_names.clone(),
+        argument,
+        result,
+    };
+    format(&artifact, out)
 }
 
 fn closure(artifact: &Artifact) -> Result<Closure> {

@@ -18,26 +18,25 @@
 //! safetensors::save(&path, &layers)?;
 //!
 //! let mut file = safetensors::Reader::open(&path)?;
-//! assert_eq!(file.names(), ["0.bias", "0.weight"]);
-//! assert_eq!(file.tree(&layers)?[0].bias.to_vec::<f32>()?, [1.0, 1.0]);
+//! assert!(file.contains("0.bias") && file.list().len() == 2);
+//! assert_eq!(file.restore(&layers)?[0].bias.to_vec::<f32>()?, [1.0, 1.0]);
 //! # Ok::<(), wengert::Error>(())
 //! ```
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{Read, SeekFrom};
+use std::io::{Read, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
-use wengert_ir::artifact::Part;
 use wengert_ir::error::{explain, io, report};
-use wengert_ir::{ErrorKind, Result};
-use wengert_tape::seam::{self, Structure, flatten};
-use wengert_tape::{Tensor, Tree};
+use wengert_ir::{ErrorKind, Result, Type};
+use wengert_tape::seam::{self, flatten};
+use wengert_tape::{Tensor, Tree, Variable};
 
-use super::stored::{Layout, STORED, Stored, data, elements};
-use super::{Input, about, malformed, open, replace};
+use super::stored::{Checked, Layout, Stored, TensorInfo, WIDENING, data, elements};
+use super::{Input, about, malformed, missing, open, replace};
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
@@ -45,10 +44,16 @@ const MAX_HEADER: u64 = 100_000_000;
 /// The one name in a header that is no tensor's.
 const METADATA: &str = "__metadata__";
 
-/// Writes the leaves of `tree`. A failure or a crash leaves an older file whole.
+/// The key, among the metadata, of our checksums: that of the names and types, then each tensor's by name.
+const CHECKSUMS: &str = "wengert.crc32c";
+
+/// Writes the leaves of `tree`, and the values of its static [`Variable`]s, with checksums. A failure or a crash
+/// leaves an older file whole, so it serves as a checkpoint.
 pub fn save<T: Tree>(path: impl AsRef<Path>, tree: &T) -> Result<()> {
     let (leaves, structure) = flatten(&tree);
-    write(path.as_ref(), &paths::<T>(&structure).map_err(about("save", path.as_ref()))?, &leaves)
+    let (paths, variables) = seam::places::<T>(&structure).map_err(about("save", path.as_ref()))?;
+    let values: Vec<_> = variables.iter().map(|(path, variable)| (path, variable.read())).collect();
+    save_named(path, paths.iter().zip(&leaves).chain(values.iter().map(|(path, value)| (*path, value))))
 }
 
 /// As [`save`], with names of your own, which must all differ.
@@ -56,44 +61,82 @@ pub fn save_named<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
 ) -> Result<()> {
-    let (names, leaves): (Vec<_>, Vec<_>) =
-        tensors.into_iter().map(|(name, x)| (name.as_ref().to_owned(), x.clone())).unzip();
-    write(path.as_ref(), &names, &leaves)
-}
-
-fn paths<T: Tree>(structure: &Structure) -> Result<Vec<String>> {
-    let leaves = seam::describe::<T>(structure)?.0.into_iter().filter(|entry| entry.part == Part::Leaf);
-    Ok(leaves.map(|entry| entry.path).collect())
-}
-
-fn write(path: &Path, names: &[String], leaves: &[Tensor]) -> Result<()> {
-    replace(path, &mut |out| {
-        let arrays = leaves.iter().map(data).collect::<Result<Vec<_>>>()?;
-        let mut tensors: Vec<_> = names.iter().zip(arrays.iter().map(elements)).collect();
-        // The widest first, so that each is aligned for readers that map the file.
-        tensors.sort_by_key(|(_, (ty, _))| Reverse(ty.dtype.size()));
-        let (mut header, mut end) = (Map::new(), 0);
-        for &(name, (ty, bytes)) in &tensors {
-            let shape = ty.shape.iter().map(|len| len.get()).collect::<Result<Vec<_>>>()?;
-            let offsets = [end, end + bytes.len()];
-            let about = json!({"dtype": Stored::of(ty.dtype).name, "shape": shape, "data_offsets": offsets});
-            if name == METADATA || header.insert(name.clone(), about).is_some() {
-                return Err(report(ErrorKind::Tree, format!("the name {name:?} is taken")).into());
-            }
-            end = offsets[1];
+    let tensors: Vec<_> = tensors.into_iter().map(|(name, x)| (name.as_ref().to_owned(), x)).collect();
+    replace(path.as_ref(), &mut |out| {
+        let dense = tensors.iter().map(|(_, x)| Ok((data(x)?, x.shape()?))).collect::<Result<Vec<_>>>()?;
+        let (mut items, mut contents) = (Vec::new(), BTreeMap::new());
+        for ((name, _), (array, shape)) in tensors.iter().zip(&dense) {
+            let (ty, bytes) = elements(array);
+            let layout =
+                Layout { stored: Stored::of(ty.dtype), shape, is_big_endian: false, len: bytes.len() as u64 };
+            items.push(Item { name, layout, checksum: crc32c::crc32c(bytes) });
+            contents.insert(&**name, bytes);
         }
-        let mut header = Value::Object(header).to_string().into_bytes();
-        header.resize(header.len().next_multiple_of(8), b' ');
-        if header.len() as u64 > MAX_HEADER {
-            return Err(report(ErrorKind::Unsupported, "its header would be longer than 100 MB").into());
-        }
-        let start = [&(header.len() as u64).to_le_bytes(), &header[..]];
-        start
-            .into_iter()
-            .chain(tensors.iter().map(|(_, x)| x.1))
-            .try_for_each(|x| out.write_all(x))
-            .map_err(io)
+        write(&mut items, out, &|item, out| out.write_all(contents[item.name]).map_err(io))
     })
+}
+
+/// What the header says of a tensor that is to be written.
+pub(super) struct Item<'a> {
+    pub name: &'a str,
+    pub layout: Layout<'a>,
+    pub checksum: u32,
+}
+
+/// Writes the elements of an item.
+type Copy<'a> = &'a dyn Fn(&Item<'_>, &mut dyn Write) -> Result<()>;
+
+/// The checksum of names, dtypes and shapes, which come sorted by name.
+fn checksum_of_types<'a>(types: impl Iterator<Item = (&'a str, &'a str, &'a [usize])>) -> u32 {
+    types.fold(0, |so_far, (name, dtype, shape)| {
+        let lengths = shape.iter().map(|len| format!(" {len}")).collect::<String>();
+        crc32c::crc32c_append(so_far, format!("{name} {dtype}{lengths}\n").as_bytes())
+    })
+}
+
+pub(super) fn write(items: &mut [Item<'_>], out: &mut dyn Write, copy: Copy<'_>) -> Result<()> {
+    items.sort_by_key(|item| item.name);
+    let types =
+        checksum_of_types(items.iter().map(|item| (item.name, item.layout.stored.name, item.layout.shape)));
+    let checksums = [types].into_iter().chain(items.iter().map(|item| item.checksum));
+    let checksums = checksums.map(|checksum| format!("{checksum:08x}")).collect::<Vec<_>>().join(" ");
+    // The widest first, so that each is aligned for readers that map the file.
+    items.sort_by_key(|item| Reverse(item.layout.stored.bytes));
+    let (mut header, mut end) = (Map::from_iter([(METADATA.into(), json!({CHECKSUMS: checksums}))]), 0);
+    for Item { name, layout, .. } in &*items {
+        let about = json!({"dtype": layout.stored.name, "shape": layout.shape, "data_offsets": [end, end + layout.len]});
+        if header.insert((*name).to_owned(), about).is_some() {
+            return Err(report(ErrorKind::Tree, format!("the name {name:?} is taken")).into());
+        }
+        end += layout.len;
+    }
+    let mut header = Value::Object(header).to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    if header.len() as u64 > MAX_HEADER {
+        return Err(report(ErrorKind::Unsupported, "its header would be longer than 100 MB").into());
+    }
+    out.write_all(&(header.len() as u64).to_le_bytes()).and_then(|()| out.write_all(&header)).map_err(io)?;
+    items.iter().try_for_each(|item| copy(item, out))
+}
+
+/// Gives each record its checksum from our list of them, after checking the first against the records.
+fn attach_checksums(list: &Value, records: &mut BTreeMap<String, Record>) -> Result<()> {
+    let words = list.as_str().unwrap_or_default().split(' ');
+    let checksums: Vec<_> =
+        words.map(|word| u32::from_str_radix(word, 16).ok()).collect::<Option<_>>().unwrap_or_default();
+    let types =
+        checksum_of_types(records.iter().map(|(name, record)| (&**name, &*record.dtype, &*record.shape)));
+    if checksums.len() != records.len() + 1 || checksums[0] != types {
+        let fault = report(ErrorKind::Malformed, "its header is corrupted: it fails its checksum");
+        return Err(fault
+            .help(format!("a program that edits the file must drop the metadata {CHECKSUMS:?}"))
+            .into());
+    }
+    records
+        .values_mut()
+        .zip(&checksums[1..])
+        .for_each(|(record, &checksum)| record.checksum = Some(checksum));
+    Ok(())
 }
 
 /// An open file. Only the tensors that are asked for are read.
@@ -110,6 +153,7 @@ struct Record {
     dtype: String,
     shape: Vec<usize>,
     offsets: [u64; 2],
+    checksum: Option<u32>,
 }
 
 impl Record {
@@ -119,19 +163,12 @@ impl Record {
         let shape = numbers("shape")?.into_iter().map(|len| len.try_into().ok()).collect::<Option<_>>()?;
         let offsets =
             <[u64; 2]>::try_from(numbers("data_offsets")?).ok().filter(|offsets| offsets.is_sorted())?;
-        Some(Self { dtype: about["dtype"].as_str()?.to_owned(), shape, offsets })
+        Some(Self { dtype: about["dtype"].as_str()?.to_owned(), shape, offsets, checksum: None })
     }
 
     fn layout(&self) -> Result<Layout<'_>> {
-        let Some(stored) = STORED.iter().find(|stored| stored.name == self.dtype) else {
-            return Err(report(
-                ErrorKind::DType,
-                format!("its elements are {:?}, which no tensor holds", self.dtype),
-            )
-            .into());
-        };
         Ok(Layout {
-            stored,
+            stored: Stored::named(&self.dtype)?,
             shape: &self.shape,
             is_big_endian: false,
             len: self.offsets[1] - self.offsets[0],
@@ -155,14 +192,15 @@ impl Reader {
             _ => return Err(malformed("it does not begin as a .safetensors file does")),
         };
         (&mut input).take(start - 8).read_to_end(&mut header).map_err(io)?;
-        let header: Map<String, Value> = serde_json::from_slice(&header)
+        let mut header: Map<String, Value> = serde_json::from_slice(&header)
             .map_err(|error| malformed(format!("its header is corrupted: {error}")))?;
         let record = |(name, about): (String, Value)| match Record::new(&about) {
             Some(record) => Ok((name, record)),
             None => Err(malformed(format!("{name:?} has no valid dtype, shape and data_offsets"))),
         };
-        let records: BTreeMap<_, _> =
-            header.into_iter().filter(|(name, _)| name != METADATA).map(record).collect::<Result<_>>()?;
+        let metadata = header.remove(METADATA).unwrap_or_default();
+        let mut records: BTreeMap<_, _> = header.into_iter().map(record).collect::<Result<_>>()?;
+        metadata.get(CHECKSUMS).map_or(Ok(()), |list| attach_checksums(list, &mut records))?;
 
         // If tensors could overlap, a small file could fill the memory.
         let mut spans: Vec<[u64; 2]> = records.values().map(|record| record.offsets).collect();
@@ -182,9 +220,17 @@ impl Reader {
         Self { widens: true, ..self }
     }
 
-    /// The names of its tensors, sorted.
-    pub fn names(&self) -> Vec<String> {
-        self.records.keys().cloned().collect()
+    /// The name, dtype and shape of each tensor, sorted by name.
+    pub fn list(&self) -> Vec<TensorInfo> {
+        self.records
+            .iter()
+            .map(|(name, record)| TensorInfo::new(name, &record.dtype, &record.shape))
+            .collect()
+    }
+
+    /// Whether it has a tensor called `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.records.contains_key(name)
     }
 
     /// The tensor called `name`.
@@ -192,25 +238,28 @@ impl Reader {
         self.read(name, None)
     }
 
-    /// The tree with the structure of `like`, and with the tensors that are named as its leaves.
+    /// The tree with the structure of `like`, and with the tensors that are named as its leaves. Its static
+    /// [`Variable`]s are assigned, once everything has been read, so an error changes none of them.
     ///
-    /// Each must have the type of that leaf, which may be a placeholder. The file may have others besides.
-    pub fn tree<T: Tree>(&mut self, like: &T) -> Result<T> {
+    /// Each tensor must have the type of its leaf, which may be a placeholder. The file may have others besides.
+    pub fn restore<T: Tree>(&mut self, like: &T) -> Result<T> {
         let (leaves, structure) = flatten(&like);
+        let (paths, variables) = seam::places::<T>(&structure)?;
         let leaves =
-            paths::<T>(&structure)?.into_iter().zip(&leaves).map(|(name, like)| self.read(&name, Some(like)));
-        Ok(structure.build(leaves.collect::<Result<Vec<_>>>()?))
+            paths.iter().zip(&leaves).map(|(name, like)| self.read(name, Some(seam::type_of(like)?)));
+        let leaves = leaves.collect::<Result<Vec<_>>>()?;
+        let value =
+            |(name, variable): &(String, Variable)| self.read(name, Some(seam::variable_type(variable)));
+        let values = variables.iter().map(value).collect::<Result<Vec<_>>>()?;
+        variables.iter().zip(values).try_for_each(|((_, variable), value)| variable.assign(value))?;
+        Ok(structure.build(leaves))
     }
 
-    fn read(&mut self, name: &str, like: Option<&Tensor>) -> Result<Tensor> {
+    fn read(&mut self, name: &str, like: Option<&Type>) -> Result<Tensor> {
         let mut read = || {
-            let Some(record) = self.records.get(name) else {
-                let some: Vec<_> = self.records.keys().take(8).collect();
-                let help = format!("it has {} tensors, starting with {some:?}", self.records.len());
-                return Err(report(ErrorKind::Tree, "the file has no such tensor").help(help).into());
-            };
+            let record = self.records.get(name).ok_or_else(|| missing(&self.records))?;
             let layout = record.layout()?;
-            match (layout.ty()?, like.map(seam::type_of).transpose()?) {
+            match (layout.ty()?, like) {
                 (saved, Some(wanted)) if saved != *wanted => {
                     let kind = if saved.dtype == wanted.dtype { ErrorKind::Shape } else { ErrorKind::DType };
                     return Err(
@@ -219,10 +268,8 @@ impl Reader {
                 }
                 _ => self.input.seek(SeekFrom::Start(self.start + record.offsets[0])).map_err(io)?,
             };
-            layout.read(
-                &mut self.input,
-                (!self.widens).then_some("`Reader::widening`, or the command's `--widen`"),
-            )
+            let mut input = Checked::new(&mut self.input, layout.len, record.checksum);
+            layout.read(&mut input, (!self.widens).then_some(WIDENING))
         };
         let explain = |error| explain(error, &format!("cannot load {name:?} from {}", self.path.display()));
         read().map(seam::from_array).map_err(explain)

@@ -67,7 +67,12 @@ impl Writer {
                 self.check(&x[0], &check.message);
                 return Ok(Vec::new());
             }
-            Op::Print(_) | Op::Assign | Op::WithSize(_) | Op::Linalg(_) | Op::Recurrence { .. } => {
+            Op::Print(_)
+            | Op::Assign
+            | Op::Collective(_)
+            | Op::WithSize(_)
+            | Op::Linalg(_)
+            | Op::Recurrence { .. } => {
                 return Err(
                     report(ErrorKind::Unsupported, format!("StableHLO has no `{}`", op.name())).into()
                 );

@@ -11,13 +11,39 @@ use crate::diff::delta::Delta;
 use crate::tensor::{failed, from_array};
 use crate::{Tensor, context};
 
-/// The CPU or a GPU. It prints as its name, such as `cpu` or `gpu:0`, and cloning it is cheap.
+/// The CPU, a GPU, a parallel device or one of your own. It prints as its name, such as `cpu` or `gpu:0`, and cloning it is cheap.
 #[derive(Clone, Default)]
 pub struct Device(Option<Arc<dyn wengert_kernels::Device>>);
 
 /// The handle that users hold for `device`.
 pub fn from_device(device: Arc<dyn wengert_kernels::Device>) -> Device {
     Device(Some(device))
+}
+
+/// What `device` stands for, unless it is the host.
+pub fn device_within(device: &Device) -> Option<&Arc<dyn wengert_kernels::Device>> {
+    device.0.as_ref()
+}
+
+/// Whether it has a component for each replica of a parallel device.
+#[inline]
+pub fn is_packed(x: &Tensor) -> bool {
+    x.value.get().is_ok_and(|array| array.components().is_some())
+}
+
+/// Refuses to share an operand among replicas if it `is_wanted`. Its gradient could be their sum or each one's own.
+#[inline(always)]
+pub(crate) fn check_replicated(operands: &[Tensor], is_wanted: impl Fn(usize) -> bool) -> Result<()> {
+    #[cold]
+    fn ambiguous() -> wengert_ir::Error {
+        let message = "an unpacked tensor that is being differentiated meets a packed one";
+        report(ErrorKind::Device, message).help("give each replica its own with `replicate`").into()
+    }
+    let is_shared = |(k, x)| is_wanted(k) && !is_packed(x);
+    match operands.iter().any(is_packed) && operands.iter().enumerate().any(is_shared) {
+        true => Err(ambiguous()),
+        false => Ok(()),
+    }
 }
 
 impl Device {

@@ -17,7 +17,7 @@ use crate::diff::link::{self, Kind, Link};
 use crate::diff::record::{Record, Saved, Step};
 use crate::rules::{self, Saves};
 use crate::tensor::{Absent, failed, from_array};
-use crate::{Tensor, context, ops};
+use crate::{Tensor, context, device, ops};
 
 type Operands = SmallVec<[Tensor; 3]>;
 
@@ -147,6 +147,9 @@ fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Si
 #[inline(always)]
 fn record(op: &Operation, step: &mut Step, operands: &mut [Tensor], saves: Saves) -> Result<Tensor> {
     let (site, kept) = (step.site, &mut step.operands[..operands.len()]);
+    if operands.len() > 1 {
+        device::check_replicated(operands, |k| kept[k].link.is_some())?;
+    }
     for (k, kept) in kept.iter_mut().enumerate() {
         if !saves.operand(k) && rules::saves_type(op, operands, k, kept.link.is_some()) {
             kept.saved = Saved::type_of(&operands[k])?;

@@ -6,7 +6,7 @@ use wengert_ir::Scalar;
 use wengert_kernels::Array;
 
 use crate::Tensor;
-use crate::tensor::{Content, content};
+use crate::tensor::{Content, content, from_array};
 
 /// A tensor with more elements than this shows only the ends of each axis.
 const MOST_SHOWN: usize = 1000;
@@ -16,6 +16,12 @@ const SHOWN_AT_EACH_END: usize = 3;
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match content(self) {
+            Content::Array(array) if let Some(components) = array.components() => f
+                .debug_set()
+                .entries(
+                    components.iter().map(|x| fmt::from_fn(|f| fmt::Display::fmt(&from_array(x.clone()), f))),
+                )
+                .finish(),
             Content::Array(array) => match array.to_host() {
                 Ok(array) => f.write_str(&Layout::new(&array, f.precision()).text()?),
                 Err(error) => write!(f, "<failed: {error}>"),

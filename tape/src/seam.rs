@@ -27,7 +27,7 @@
 pub use crate::context::{
     Trace, TraceId, at, finding_nans, ignoring_nans, in_trace, open_trace, outside_traces, site,
 };
-pub use crate::device::from_device;
+pub use crate::device::{device_within, from_device, is_packed};
 pub use crate::diff::custom::{Differentiable, Linearized, Sums, Transpose, apply_custom};
 pub use crate::diff::delta::Delta;
 pub use crate::diff::link::is_tracked;
@@ -41,6 +41,6 @@ pub use crate::rules::plain::{binary_slope, binary_value, unary_slope, unary_val
 pub use crate::tensor::{
     Content, Identity, Traced, content, failed, from_array, from_traced, identity, into_array, type_of,
 };
-pub use crate::tree::outline::{Outline, describe, fit};
+pub use crate::tree::outline::{Outline, describe, fit, places};
 pub use crate::tree::structure::{Parts, Structure, Visitor, flatten, wrap};
 pub use crate::variable::{variable_id, variable_type};

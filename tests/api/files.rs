@@ -149,7 +149,7 @@ fn a_failed_save_says_why_and_leaves_the_old_file() {
     let joined = trace("f", |x: &Vec<Tensor>| concat(x, 0), &long).unwrap();
     assert!(joined.save(&path).unwrap_err().to_string().ends_with("is too long"));
     assert_eq!(traced().save(folder.path().join("f.bin")).unwrap_err().kind(), ErrorKind::Attribute);
-    assert_eq!(traced().save(folder.path().join("none/f.wgt")).unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(traced().save(folder.path().join("none/f.wgt")).unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (b"old".to_vec(), 1));
     odd.flattened().save(&path).unwrap();
 }

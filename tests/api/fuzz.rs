@@ -188,7 +188,7 @@ fn damaged_tensors_are_refused_or_read() {
         fs::write(&path, random.scramble(sample)).unwrap();
         let mut tensors = vec![npy::load_widened(&path)];
         if let Ok(mut file) = safetensors::Reader::open(&path).map(safetensors::Reader::widening) {
-            tensors.extend(file.names().iter().map(|name| file.tensor(name)));
+            tensors.extend(file.list().iter().map(|x| file.tensor(x.name())));
         }
         tensors
             .iter()

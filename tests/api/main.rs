@@ -2,10 +2,14 @@
 
 mod bad_input;
 mod bound;
+mod checkpoints;
+mod collectives;
 mod common;
 mod compiler;
 mod control;
 mod custom;
+mod devices;
+mod dlpack;
 mod export;
 mod files;
 mod forward;
@@ -16,9 +20,11 @@ mod jit;
 mod memory;
 mod nesting;
 mod ops;
+mod parallel;
 mod passes;
 mod printing;
 mod properties;
+mod queue;
 mod random;
 mod scalar;
 mod scalar_properties;

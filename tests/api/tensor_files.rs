@@ -62,27 +62,27 @@ fn safetensors_are_read_into_a_tree() {
     };
     let mut file = Reader::open(fixture("torch.safetensors")).unwrap();
     assert_same(&file.tensor("mask").unwrap(), &tensor([true, false]));
-    assert_eq!(file.tree(&like(2)).err().unwrap().kind(), ErrorKind::DType);
+    assert_eq!(file.restore(&like(2)).err().unwrap().kind(), ErrorKind::DType);
     let mut file = file.widening();
-    let model = file.tree(&like(2)).unwrap();
+    let model = file.restore(&like(2)).unwrap();
     assert_same(&model.layers[0].weight, &tensor([[1.5, -2.0], [0.5_f32.powi(24), 65504.0]]));
     assert_same(&model.layers[0].bias, &tensor([f32::from_bits(0x7f62_0000), -0.5]));
     assert_same(&file.tensor("bytes").unwrap(), &tensor([-128, 127]));
     assert_eq!((value(&model.steps), model.anything), (7.0, [1, 2]));
-    assert_eq!(file.tree(&like(3)).err().unwrap().kind(), ErrorKind::Shape);
-    assert_eq!(file.tensor("layers.1.bias").unwrap_err().kind(), ErrorKind::Tree);
+    assert_eq!(file.restore(&like(3)).err().unwrap().kind(), ErrorKind::Shape);
+    assert_eq!(file.tensor("layers.1.bias").unwrap_err().kind(), ErrorKind::NotFound);
 }
 
 #[test]
 fn safetensors_keep_every_dtype_and_any_name() {
     let ((_folder, path), samples) = (scratch("x.safetensors"), samples());
     safetensors::save(&path, &samples).unwrap();
-    let again = Reader::open(&path).unwrap().tree(&samples).unwrap();
+    let again = Reader::open(&path).unwrap().restore(&samples).unwrap();
     again.iter().zip(&samples).for_each(|(got, want)| assert_same(got, want));
     let name = "a \"b\"\n\u{e9}";
     safetensors::save_named(&path, [(name, &samples[0])]).unwrap();
     assert!(safetensors::save_named(&path, [("a", &samples[0]), ("a", &samples[1])]).is_err());
-    assert_eq!(Reader::open(&path).unwrap().names(), [name]);
+    assert_eq!(Reader::open(&path).unwrap().list()[0].name(), name);
 }
 
 #[test]

@@ -7,13 +7,13 @@ mod random;
 
 use smallvec::SmallVec;
 use wengert_ir::Function;
-use wengert_kernels::{Array, Executable};
+use wengert_kernels::{Array, Executable, Purpose};
 use wengert_tracer::{Host, Interpreted};
 
 use crate::harness::{CHECKED, on_gpu};
 
 fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
-    let compiled = wengert_codegen::gpu(0).unwrap().compile(function, false).unwrap();
+    let compiled = wengert_codegen::gpu(0).unwrap().compile(function, Purpose::Calls).unwrap();
     let [got, want] = [&*compiled, &Interpreted(function.clone())].map(|code: &dyn Executable| {
         let mut results = SmallVec::new();
         code.run(&inputs.iter().collect::<Vec<_>>(), &mut results, &mut Host).unwrap();

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use wengert_ir::error::report;
 use wengert_ir::{DType, ErrorKind, Function, Result, Scalar, Type};
 use wengert_kernels::{Array, Effects};
-use wengert_tape::seam::{from_array, show, type_of, variable_id, variable_type};
+use wengert_tape::seam::{from_array, into_array, show, type_of, variable_id, variable_type};
 use wengert_tape::{Tensor, Variable};
 
 use crate::record;
@@ -128,8 +128,17 @@ impl Effects for Host {
     }
 
     fn assign(&mut self, number: i64, value: Array) -> Result<()> {
-        let find = |variables: &Vec<Variable>| variables.iter().rfind(|v| handle(v) == number).cloned();
-        let unknown = || report(ErrorKind::Malformed, "a function assigns a variable that it does not hold");
-        ASSIGNABLE.with_borrow(find).ok_or_else(unknown)?.assign(from_array(value))
+        assignable(number)?.assign(from_array(value))
     }
+
+    fn value_of(&mut self, number: i64) -> Result<Array> {
+        into_array(assignable(number)?.read())
+    }
+}
+
+fn assignable(number: i64) -> Result<Variable> {
+    let find = |variables: &Vec<Variable>| variables.iter().rfind(|v| handle(v) == number).cloned();
+    let unknown =
+        || report(ErrorKind::Malformed, "a function assigns a variable that it does not hold").into();
+    ASSIGNABLE.with_borrow(find).ok_or_else(unknown)
 }

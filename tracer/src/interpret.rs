@@ -6,8 +6,12 @@
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{DType, ErrorKind, Function, Op, Result, Scan, Span, Type, Value};
-use wengert_kernels::{Array, Effects, Element, Executable, check_assertion, eval, eval_borrowed};
+use wengert_kernels::{
+    Array, Effects, Element, Executable, Purpose, cancel, check_assertion, eval, eval_borrowed, placement,
+    run_collective,
+};
 
+use crate::graph::build;
 use crate::passes::{bind_sizes, branch_taken};
 
 /// A function that is run node by node.
@@ -34,7 +38,18 @@ impl Executable for Interpreted {
 
 /// Replaces the operands of `op` by its results.
 pub(crate) fn run(op: &Op, values: &mut Vec<Array>, effects: &mut dyn Effects) -> Result<()> {
-    run_in(op, &mut Vec::new(), values, effects)
+    if op.callees().is_empty() || values.iter().all(|x| x.components().is_none()) {
+        return run_in(op, &mut Vec::new(), values, effects);
+    }
+    // Replicas may take different paths, so each runs the whole op.
+    let (operands, mut results) = (std::mem::take(values), SmallVec::new());
+    let operands: Vec<&Array> = operands.iter().collect();
+    let device = placement(|| op.name(), &operands)?.expect("an operand is on a parallel device").clone();
+    let types = operands.iter().map(|x| x.ty().clone());
+    let function = build(op.name(), types, |graph, params| Ok(graph.push(op.clone(), params)?.into_vec()))?;
+    device.compile(&function, Purpose::Once)?.run(&operands, &mut results, effects)?;
+    values.extend(results);
+    Ok(())
 }
 
 /// Room for the values of one function, which serves each of its calls.
@@ -118,6 +133,7 @@ fn run_in<'f>(
             let (frames, captures, mut flag) =
                 (frames(), values.split_off(op.body.results().len()), Vec::new());
             loop {
+                cancel::check()?;
                 flag.extend(values.iter().chain(&captures).cloned());
                 frames[0].call(&mut flag, effects)?;
                 if flag.pop().map_or(Ok(0), |flag| integer(&flag))? == 0 {
@@ -136,6 +152,9 @@ fn run_in<'f>(
         Op::Assert(assertion) => check_assertion(assertion, values).map(|()| values.clear()),
         Op::Print(label) => effects.print(label, values).map(|()| values.clear()),
         Op::Assign => effects.assign(integer(&values[0])?, values[1].clone()).map(|()| values.clear()),
+        Op::Collective(op) if values[0].components().is_none() => {
+            run_collective(effects, op, values[0].clone()).map(|result| values[0] = result)
+        }
         _ => {
             let result = eval(op, values)?;
             values.clear();
@@ -153,6 +172,7 @@ fn scan(op: &Scan, body: &mut Frame<'_>, values: &mut Vec<Array>, effects: &mut 
     // The stacks grow on the host, and then go to where their rows were made.
     let mut device = None;
     for step in 0..len {
+        cancel::check()?;
         for x in &xs {
             values.push(row(x, if op.reverse { len - 1 - step } else { step })?);
         }

@@ -20,6 +20,7 @@ pub use environment::{Closure, Environment, Hidden, Host};
 pub use interpret::Interpreted;
 pub use record::{Body, Params, stage};
 pub use replay::{evaluate, replay};
+pub use rules::collective::communicate;
 pub use transforms::bounded::bounded_while_loop;
 pub use transforms::branches::{checkpoint, cond, switch};
 pub use transforms::custom::{custom_jvp, custom_rules, custom_vjp, custom_vjp_sparse};

@@ -8,7 +8,7 @@ use wengert_tape::seam::{self, Trace};
 
 use crate::environment::Host;
 use crate::graph::{Few, walk};
-use crate::{interpret, record, rules};
+use crate::{communicate, interpret, record, rules};
 
 /// The results of `function`. Calls are inlined, and so is a branch whose index is known.
 pub fn replay(function: &Function, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -24,12 +24,13 @@ pub(crate) fn apply_to_list(op: &Op, operands: Vec<Tensor>) -> Result<Vec<Tensor
 pub(crate) fn apply(op: &Op, mut operands: Few<Tensor>) -> Result<Few<Tensor>> {
     match op {
         Op::Call(callee) => replay(callee, operands.into_vec()).map(Into::into),
-        Op::Switch(branches) if seam::open_trace().is_none() => {
+        Op::Switch(branches) if seam::open_trace().is_none() && !operands.iter().any(seam::is_packed) => {
             let index = seam::into_array(operands.remove(0))?.to_host()?.element(0);
             let branch = &branches[crate::passes::branch_taken(index, branches.len())];
             replay(branch, operands.into_vec()).map(Into::into)
         }
         Op::Assert(_) | Op::Print(_) | Op::Assign => evaluate(op, operands.into_vec()).map(Into::into),
+        Op::Collective(op) => communicate((**op).clone(), operands.remove(0)).map(|result| smallvec![result]),
         _ if !op.callees().is_empty() => rules::apply(op.clone(), operands.into_vec()).map(Into::into),
         _ => {
             let result = seam::apply(op.clone(), operands);

@@ -6,6 +6,7 @@
 
 mod blocks;
 mod branch;
+pub(crate) mod collective;
 pub(crate) mod custom;
 mod linearity;
 mod reads;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 use wengert_ir::error::locate;
 use wengert_ir::{DType, Op, Result, Type};
-use wengert_kernels::{Array, Effects, eval_borrowed};
+use wengert_kernels::{Array, Effects, cancel, eval_borrowed, run_collective};
 
 use super::loaded::Loaded;
 use super::memory::{Allocation, KEEPS};
@@ -193,13 +193,15 @@ impl<'a> Call<'a> {
                     while self.commands(test).and_then(|()| self.number(*goes_on, DType::Bool))? != 0 {
                         self.commands(body)?;
                         // The test's kernels come before the body's checks, and so do not look at them.
-                        self.check()?;
+                        self.check().and_then(|()| cancel::check())?;
                     }
                 }
                 Command::Switch { choice, branches } => {
                     self.commands(&branches[self.number(*choice, DType::I64)? as usize])?
                 }
-                Command::Repeat { times, body } => (0..*times).try_for_each(|_| self.commands(body))?,
+                Command::Repeat { times, body } => {
+                    (0..*times).try_for_each(|_| cancel::check().and_then(|()| self.commands(body)))?
+                }
             }
         }
         Ok(())
@@ -284,7 +286,10 @@ impl<'a> Call<'a> {
             }
             (op, &Some(result)) => {
                 let arrays = arrays.collect::<Result<Vec<_>>>()?;
-                let value = eval_borrowed(op, &arrays.iter().collect::<Vec<_>>())?.contiguous()?;
+                let value = match op {
+                    Op::Collective(op) => run_collective(self.effects, op, arrays[0].clone())?,
+                    _ => eval_borrowed(op, &arrays.iter().collect::<Vec<_>>())?.contiguous()?,
+                };
                 // SAFETY: the buffer was planned for the op's result.
                 unsafe { self.state.stream.upload(value.bytes().unwrap_or_default(), self.address(result)) }
             }

@@ -14,7 +14,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use wengert_ir::{Builder, Function, Op, Result, Type, shape};
-use wengert_kernels::{Array, Device, Effects, Executable};
+use wengert_kernels::{Array, Device, Effects, Executable, Purpose};
 
 use self::blas::Blas;
 use self::driver::{Stream, fault};
@@ -218,8 +218,8 @@ impl Device for Gpu {
         Ok(results.remove(0))
     }
 
-    fn compile(self: Arc<Self>, function: &Function, is_timed: bool) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(Loaded::new(self, function, is_timed)?))
+    fn compile(self: Arc<Self>, function: &Function, purpose: Purpose) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(Loaded::new(self, function, purpose == Purpose::Profile)?))
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -208,7 +208,7 @@ impl Lowerer {
                 if let Op::CumSum { .. } | Op::Recurrence { .. } = host.op {
                     scan::kernels(status, &host.op, node, &operands, buffer, &mut self.memory)
                 } else {
-                    let result = (!node.has_effects()).then_some(buffer);
+                    let result = host.has_result().then_some(buffer);
                     let is_result = node.operands.last().is_some_and(|last| region.results.contains(last));
                     let is_final = is_result && self.depth == 0;
                     self.program.commands.push(Command::Host(self.program.tasks.len()));

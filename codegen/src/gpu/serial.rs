@@ -165,6 +165,7 @@ impl Lowerer {
         let boundary = Boundary {
             is_owned: params.iter().zip(&lanes.params).map(is_owned).chain([false]).collect(),
             is_private: lanes.results.iter().map(is_private).collect(),
+            polls: false,
         };
         let (program, in_place) = lower_within(&lanes.lane, &boundary, true)?;
 

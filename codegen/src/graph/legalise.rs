@@ -187,6 +187,7 @@ impl Legaliser {
                 self.host(op, operands, dtype, shape)
             }
             Op::StopGradient | Op::Redirect | Op::Barrier => x,
+            Op::Collective(_) => self.host(op, operands, dtype, shape),
             Op::Call(_)
             | Op::Checkpoint(_)
             | Op::Custom(_)

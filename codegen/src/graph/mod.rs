@@ -137,6 +137,12 @@ pub(crate) struct Loop {
     pub body: Region,
 }
 
+impl Host {
+    pub fn has_result(&self) -> bool {
+        !matches!(self.op, Op::Print(_) | Op::Assign)
+    }
+}
+
 impl Region {
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = Id> + use<> {
         (0..self.nodes.len() as u32).map(Id)

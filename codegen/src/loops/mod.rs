@@ -151,6 +151,7 @@ pub(crate) enum Stmt {
     Call {
         call: usize,
         argument: Option<Val>,
+        /// A mask that skips the call. Only a call that always fails may have one.
         unless: Option<Val>,
     },
     /// Runs statements that [`outline`] has moved away, and leaves the function if they fail.

@@ -8,7 +8,11 @@ use wengert_ir::Result;
 use super::{Home, Lowerer, Scope};
 use crate::fusion::in_registers;
 use crate::graph::{Id, Kind, Loop, Node, Region};
-use crate::loops::{Buffer, Carry, Inst, Stmt, Switch, Ty, Val, While};
+use crate::loops::{Bin, Buffer, Carry, Inst, Stmt, Switch, Ty, Val, While};
+use crate::program::Action;
+
+/// How many steps of scalar arithmetic pass between two looks for a cancellation. It is a power of two.
+const QUICK_STEPS: i64 = 256;
 
 impl Lowerer {
     /// Lowers a loop or a switch, and returns its results.
@@ -65,22 +69,49 @@ impl Lowerer {
             carried.iter().zip(&targets).map(home).collect()
         };
 
+        let (first_call, no_steps) = (self.calls.len(), self.polls.then(|| self.b.integer(Ty::I64, 0)));
         self.b.open();
         let current = homes(self);
+        let steps = no_steps.map(|initial| (initial, self.b.fresh(Ty::I64, Inst::Bound)));
         params.splice(..carried.len(), current.iter().map(|home| Home { is_owned: false, ..home.clone() }));
         let mut inner = self.region(&repeat.test, &params, &[])?;
         let goes_on = self.registers(&mut inner, repeat.test.results[0])[0];
         self.b.open();
         params.splice(..carried.len(), current.iter().cloned());
         let next = self.body(&repeat.body, &params, &targets)?;
+        let steps = steps.map(|(initial, current)| (initial, current, self.poll(node, current, first_call)));
         let (body, test) = (self.b.close(), self.b.close());
 
         let results = homes(self);
         let carry = |(((initial, current), next), result)| Carry { initial, current, next, result };
-        let carries =
+        let mut carries: Vec<Carry> =
             initial.into_iter().zip(scalars(&current)).zip(next).zip(scalars(&results)).map(carry).collect();
+        if let Some((initial, current, next)) = steps {
+            carries.push(Carry { initial, current, next, result: self.b.fresh(Ty::I64, Inst::Bound) });
+        }
         self.b.push(Stmt::While(Box::new(While { carries, test, goes_on, body })));
         Ok(results)
+    }
+
+    /// Ends a step with a look for a cancellation, and gives the new count of `steps`. A step that does only
+    /// scalar arithmetic is far quicker than a look, so few of those look.
+    fn poll(&mut self, node: &Node, steps: Val, first_call: usize) -> Val {
+        let is_quick = self.calls[first_call..].iter().all(|call| matches!(call.action, Action::Fail { .. }));
+        let [one, mask, zero] = [1, QUICK_STEPS - 1, 0].map(|value| self.b.integer(Ty::I64, value));
+        let steps = self.b.bin(Bin::Add, steps, one);
+        let look = |this: &mut Self| this.call(Action::Poll, node.site.into_iter().collect(), 0, None, None);
+        if !is_quick {
+            look(self);
+            return steps;
+        }
+        let phase = self.b.bin(Bin::And, steps, mask);
+        let is_due = self.b.bin(Bin::Eq, phase, zero);
+        let choice = self.b.select(is_due, one, zero);
+        self.b.open();
+        look(self);
+        let branches = vec![(Vec::new(), Vec::new()), (self.b.close(), Vec::new())];
+        self.b.push(Stmt::Switch(Box::new(Switch { choice, branches, results: Vec::new() })));
+        steps
     }
 
     fn switch(

@@ -31,16 +31,24 @@ use crate::program::{Action, Call, Kernel, Layout, Program};
 
 /// Lowers the graph of a function with `inputs` parameters.
 pub(crate) fn lower(region: &Region, inputs: usize, fuses: bool) -> Result<Program> {
-    let boundary = Boundary { is_owned: vec![false; inputs], is_private: vec![true; region.results.len()] };
-    Ok(lower_within(region, &boundary, fuses)?.0)
+    Ok(lower_within(region, &Boundary::whole(inputs, region.results.len()), fuses)?.0)
 }
 
-/// What a region that is part of another program may do with the memory of its slots.
+/// What a region may do with the memory of its slots, and what it owes its caller.
 pub(crate) struct Boundary {
     /// For each parameter, whether it may be overwritten.
     pub is_owned: Vec<bool>,
     /// For each result, whether it may be read and written before the end.
     pub is_private: Vec<bool>,
+    /// Whether its loops look for a cancellation.
+    pub polls: bool,
+}
+
+impl Boundary {
+    /// That of a whole function.
+    pub fn whole(inputs: usize, results: usize) -> Self {
+        Self { is_owned: vec![false; inputs], is_private: vec![true; results], polls: false }
+    }
 }
 
 /// As [`lower`]. It also gives, for each result, the parameter in whose memory it is left, if any.
@@ -57,6 +65,7 @@ pub(crate) fn lower_within(
         calls: Vec::new(),
         constants: Vec::new(),
         slots: inputs + region.results.len(),
+        polls: boundary.polls,
     };
     let param = |(slot, &is_owned)| Home { is_owned, ..Home::lent(lowerer.memory.at(Place::Slot(slot))) };
     let params: Vec<Home> = boundary.is_owned.iter().enumerate().map(param).collect();
@@ -118,6 +127,7 @@ struct Lowerer {
     calls: Vec<Call>,
     constants: Vec<(usize, Constant)>,
     slots: usize,
+    polls: bool,
 }
 
 /// A region being lowered.
@@ -317,7 +327,7 @@ impl Lowerer {
             Kind::Host(host) => {
                 let operands = node.operands.iter().map(|&operand| self.buffer(scope, operand)).collect();
                 let buffer = self.memory.temporary(node.bytes());
-                let result = (!node.has_effects()).then_some(buffer);
+                let result = host.has_result().then_some(buffer);
                 let bytes = node
                     .operands
                     .iter()

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use wengert_ir::error::locate;
 use wengert_ir::{DType, Error, Op, Result, Type};
 use wengert_kernels::matmul::{self, Matrix, Sizes};
-use wengert_kernels::{Array, Effects, eval_borrowed, pool};
+use wengert_kernels::{Array, Effects, cancel, eval_borrowed, pool, run_collective};
 
 use super::Compiled;
 use super::bays::Claims;
@@ -147,6 +147,7 @@ impl Frame<'_> {
                 Action::Fail { assertion, has_witness } => {
                     return Err(assertion.failure(has_witness.then_some(argument)));
                 }
+                Action::Poll => cancel::check()?,
                 &Action::Reserve { slot, row_bytes } => {
                     self.reserve(slot, argument, row_bytes, &mut state.stacks)?
                 }
@@ -233,8 +234,12 @@ impl Frame<'_> {
             }
             (_, None) => effects.assign(arrays[0].element(0).to_bits().cast_signed(), copy(&arrays[1])?),
             (op, Some(result)) => {
-                let value =
-                    eval_borrowed(op, &arrays.iter().collect::<SmallVec<[&Array; 2]>>())?.contiguous()?;
+                let value = match op {
+                    Op::Collective(op) => run_collective(effects, op, copy(&arrays[0])?)?,
+                    _ => {
+                        eval_borrowed(op, &arrays.iter().collect::<SmallVec<[&Array; 2]>>())?.contiguous()?
+                    }
+                };
                 let bytes = value.bytes().unwrap_or_default();
                 // SAFETY: the buffer was planned for the op's result, apart from its operands.
                 unsafe { self.address(result).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };

@@ -1,6 +1,8 @@
 //! Compiled code against the eager kernels, through each emitter.
 
 mod elementwise;
+#[cfg(unix)]
+mod guarded;
 mod pipelines;
 mod programs;
 mod random;
@@ -37,7 +39,11 @@ fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
     let expected = run(&Interpreted(function.clone()), inputs);
     for vector_bits in WIDTHS {
         let compiled = compile(function, &Options { vector_bits, ..Options::default() }).unwrap();
-        for (result, (got, expected)) in run(&compiled, inputs).iter().zip(&expected).enumerate() {
+        #[cfg(unix)]
+        let results = guarded::run(function, &compiled, inputs);
+        #[cfg(not(unix))]
+        let results = run(&compiled, inputs);
+        for (result, (got, expected)) in results.iter().zip(&expected).enumerate() {
             assert_eq!(got.ty(), expected.ty());
             for position in 0..got.count() {
                 let (a, b) = (got.element(position), expected.element(position));

@@ -1,11 +1,14 @@
-//! Shape rules of calls, control flow and effects: the ops without exactly one result.
+//! Shape rules of calls, control flow and effects.
 
+use std::fmt::Debug;
+
+use hashbrown::HashSet;
 use smallvec::SmallVec;
 
 use super::Rule;
 use crate::dim::mentions;
-use crate::error::{ErrorKind, Result};
-use crate::{Custom, DType, Function, Op, Scan, Type};
+use crate::error::{ErrorKind, Result, report};
+use crate::{Collective, Custom, DType, Exchange, Function, Op, Scan, Type};
 
 type Types = SmallVec<[Type; 1]>;
 
@@ -60,6 +63,32 @@ impl Rule<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    pub(super) fn collective(&self, op: &Collective, x: &Type) -> Result<Type> {
+        let replicas = op.replicas;
+        let need = |holds: bool, need: &str, got: &dyn Debug| match holds {
+            true => Ok(()),
+            false => {
+                Err(report(ErrorKind::Attribute, format!("`{}` needs {need}, but got {got:?}", op.name())))
+            }
+        };
+        need((1..=i32::MAX as usize).contains(&replicas), "1 to 2³¹ − 1 replicas", &replicas)?;
+        let ranked = |rank: &usize| need(*rank < replicas, &format!("a rank below {replicas}"), rank);
+        match &op.exchange {
+            Exchange::Rank => return Ok(Type::scalar(DType::I64)),
+            Exchange::Gather => return Ok(Type::new(x.dtype, [replicas.into()].iter().chain(&x.shape))),
+            Exchange::Sum => self.numeric(x)?,
+            Exchange::Broadcast(root) => ranked(root)?,
+            Exchange::Send(routes) => {
+                routes.as_flattened().iter().try_for_each(ranked)?;
+                let differ = |end: usize| {
+                    HashSet::<_>::from_iter(routes.iter().map(|route| route[end])).len() == routes.len()
+                };
+                need(differ(0) && differ(1), "at most one route from each rank and one to each", routes)?;
+            }
+        }
+        Ok(x.clone())
     }
 
     /// Checks the first operand and returns the others.

@@ -5,8 +5,8 @@ use hashbrown::HashMap;
 use super::ERROR_KINDS;
 use super::lexer::Lexer;
 use crate::{
-    Assertion, Binary, Combine, Constant, Custom, Dim, Function, Linalg, Op, Reduction, Result, Scan, Span,
-    Type, Unary, While, Window, WithSize,
+    Assertion, Binary, Collective, Combine, Constant, Custom, Dim, Exchange, Function, Linalg, Op, Reduction,
+    Result, Scan, Span, Type, Unary, While, Window, WithSize,
 };
 
 /// Where the elements that a text leaves out come from: the next ones, of this type.
@@ -131,6 +131,11 @@ impl<'p> OpParser<'_, 'p> {
             }
             "print" => Op::Print(self.lexer.key("label")?.string()?.into()),
             "assign" => Op::Assign,
+            "rank" => self.collective(|_| Ok(Exchange::Rank))?,
+            "all_sum" => self.collective(|_| Ok(Exchange::Sum))?,
+            "all_gather" => self.collective(|_| Ok(Exchange::Gather))?,
+            "all_broadcast" => self.collective(|this| this.integer("root").map(Exchange::Broadcast))?,
+            "send_receive" => self.collective(|this| this.routes().map(Exchange::Send))?,
             name => {
                 let unary = Unary::ALL.iter().find(|op| op.name() == name).map(|&op| Op::Unary(op));
                 let binary = || Binary::ALL.iter().find(|op| op.name() == name).map(|&op| Op::Binary(op));
@@ -171,6 +176,19 @@ impl<'p> OpParser<'_, 'p> {
 
     fn window(&mut self) -> Result<Window> {
         Ok(Window { axis: self.axis()?, step: self.integer("step")?, dilation: self.integer("dilation")? })
+    }
+
+    fn collective(&mut self, exchange: fn(&mut Self) -> Result<Exchange>) -> Result<Op> {
+        Ok(Op::Collective(
+            Collective { replicas: self.integer("replicas")?, exchange: exchange(self)? }.into(),
+        ))
+    }
+
+    fn routes(&mut self) -> Result<Vec<[usize; 2]>> {
+        self.lexer.key("routes")?.enclosed(["[", "]"], |lexer| {
+            let (start, ends) = (*lexer, lexer.enclosed(["[", "]"], Lexer::integer)?);
+            <[usize; 2]>::try_from(ends).map_err(|_| start.error("a route has two ranks"))
+        })
     }
 
     fn function(&mut self, key: &str) -> Result<Function> {

@@ -206,6 +206,7 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
             write!(out, " kind={kind} message={}", quoted(&assertion.message))
         }
         Op::Print(label) => write!(out, " label={}", quoted(label)),
+        Op::Collective(op) => write!(out, "{}", op.attributes()),
         Op::Iota { .. }
         | Op::Unary(_)
         | Op::Binary(_)

@@ -217,6 +217,20 @@ impl Array {
         Ok(array)
     }
 
+    /// As [`Array::foreign`], with these distances between elements.
+    ///
+    /// # Safety
+    /// As there, for each position of `ty` by `strides`, of which there is one for each axis.
+    pub(crate) unsafe fn foreign_strided(
+        ty: &Type,
+        data: *const u8,
+        strides: Strides,
+        keeper: Box<dyn Send + Sync>,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise. The dense array only keeps the memory alive, and is never read.
+        unsafe { Self::foreign(ty, data, keeper)?.view(ty, 0, Some(strides)) }
+    }
+
     /// An array whose elements `device` keeps in `storage`.
     ///
     /// # Safety
@@ -249,6 +263,7 @@ impl Array {
     }
 
     /// What its device keeps its elements in.
+    #[inline]
     pub fn storage(&self) -> Option<&Arc<dyn Any + Send + Sync>> {
         self.remote().map(|remote| &remote.storage)
     }

@@ -164,6 +164,7 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         Op::MatMul => linalg::matmul(operands[0], operands[1], ty),
         Op::Linalg(op) => linalg::apply(op, operands, ty),
         Op::StopGradient | Op::Redirect | Op::Barrier => Ok(operands[0].clone()),
+        Op::Collective(ref op) => Err(crate::seams::without_replicas(op)),
         Op::Call(_)
         | Op::Checkpoint(_)
         | Op::Custom(_)

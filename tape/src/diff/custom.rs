@@ -33,6 +33,11 @@ pub trait Differentiable {
 
     /// Its results, and the rule that will give the cotangents of the `wanted` operands, one at least.
     fn linearize(&self, operands: Vec<Tensor>, wanted: &[bool]) -> Result<Linearized>;
+
+    /// Whether each operand goes to one replica, where those of any other op go to all.
+    fn packs(&self) -> bool {
+        false
+    }
 }
 
 /// What [`Differentiable::linearize`] returns.
@@ -131,6 +136,9 @@ fn record(
     site: Site,
 ) -> Result<Vec<Tensor>> {
     let wanted: Vec<bool> = links.iter().map(Option::is_some).collect();
+    if !op.packs() {
+        crate::device::check_replicated(&operands, |k| wanted[k])?;
+    }
     let typed =
         |(link, operand): (Option<_>, _)| link.map(|link| Ok((link, type_of(operand)?.clone()))).transpose();
     let edges = links.into_iter().zip(&operands).map(typed).collect::<Result<_>>()?;

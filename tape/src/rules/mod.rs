@@ -97,7 +97,7 @@ fn family(operation: &Operation) -> Family<'_> {
         | Op::ArgSort { .. }
         | Op::Linalg(Linalg::SignDet)
         | Op::StopGradient => Family::Flat,
-        // These have no single result, so the shape rule refuses them here. They are custom ops.
+        // These never come here: they are custom ops, or effects.
         Op::Call(_)
         | Op::Checkpoint(_)
         | Op::Custom(_)
@@ -107,7 +107,8 @@ fn family(operation: &Operation) -> Family<'_> {
         | Op::WithSize(_)
         | Op::Assert(_)
         | Op::Print(_)
-        | Op::Assign => Family::Flat,
+        | Op::Assign
+        | Op::Collective(_) => Family::Flat,
     }
 }
 

@@ -14,6 +14,7 @@ use wengert_ir::{Error, ErrorKind, Result};
 
 use super::Tree;
 use super::structure::{Fixed, Structure, Token};
+use crate::Variable;
 use crate::diff::link::lock;
 
 /// The deepest that a tree may nest. A type that holds itself could otherwise exhaust the stack.
@@ -23,6 +24,8 @@ const MAX_DEPTH: usize = 256;
 pub struct Outline<'a> {
     path: String,
     depth: usize,
+    /// The static variables that have been met, with their paths.
+    variables: Vec<(String, Variable)>,
     direction: Direction<'a>,
 }
 
@@ -33,16 +36,47 @@ enum Direction<'a> {
 
 /// The parts of `structure`, which came from a `T`, and the error for any static value that is left out.
 pub fn describe<T: Tree>(structure: &Structure) -> Result<(Vec<Entry>, Option<Error>)> {
-    let start = Direction::Describe { tokens: structure.tokens.iter(), entries: Vec::new(), unwritten: None };
-    match walk(start, T::outline)? {
+    match walk(describing(structure), T::outline)?.direction {
         Direction::Describe { entries, unwritten, .. } => Ok((entries, unwritten)),
         Direction::Fit { .. } => unreachable!("a walk keeps its direction"),
     }
 }
 
+/// The path to each leaf, and each static variable with its path.
+type Places = (Vec<String>, Vec<(String, Variable)>);
+
+/// Where the data of a `T` with this structure are.
+pub fn places<T: Tree>(structure: &Structure) -> Result<Places> {
+    let Outline { variables, direction, .. } = walk(describing(structure), T::outline)?;
+    let Direction::Describe { entries, .. } = direction else { unreachable!("a walk keeps its direction") };
+    Ok((
+        entries.into_iter().filter(|entry| entry.part == Part::Leaf).map(|entry| entry.path).collect(),
+        variables,
+    ))
+}
+
+fn describing(structure: &Structure) -> Direction<'_> {
+    Direction::Describe { tokens: structure.tokens.iter(), entries: Vec::new(), unwritten: None }
+}
+
+/// The variables of a static value that is one, or an `Option` or a `Vec` of them.
+fn variables_in(value: &dyn Any, path: &str) -> Vec<(String, Variable)> {
+    let single =
+        value.downcast_ref::<Variable>().or_else(|| value.downcast_ref::<Option<Variable>>()?.as_ref());
+    let listed = value.downcast_ref::<Vec<Variable>>().into_iter().flatten().enumerate();
+    let listed = listed
+        .map(|(k, variable)| (format!("{path}{}{k}", if path.is_empty() { "" } else { "." }), variable));
+    single
+        .map(|variable| (path.to_owned(), variable))
+        .into_iter()
+        .chain(listed)
+        .map(|(path, x)| (path, x.clone()))
+        .collect()
+}
+
 /// The structure of the `T` that has these parts.
 pub fn fit<T: Tree>(entries: &[Entry]) -> Result<Structure> {
-    match walk(Direction::Fit { entries: entries.iter(), tokens: Vec::new() }, T::outline)? {
+    match walk(Direction::Fit { entries: entries.iter(), tokens: Vec::new() }, T::outline)?.direction {
         Direction::Fit { mut entries, tokens } => match entries.next() {
             None => Ok(Structure { tokens }),
             extra => Err(misfit("nothing more", extra)),
@@ -51,9 +85,9 @@ pub fn fit<T: Tree>(entries: &[Entry]) -> Result<Structure> {
     }
 }
 
-fn walk(direction: Direction<'_>, tree: fn(&mut Outline<'_>) -> Result<()>) -> Result<Direction<'_>> {
-    let mut outline = Outline { path: String::new(), depth: 0, direction };
-    tree(&mut outline).map(|()| outline.direction)
+fn walk(direction: Direction<'_>, tree: fn(&mut Outline<'_>) -> Result<()>) -> Result<Outline<'_>> {
+    let mut outline = Outline { path: String::new(), depth: 0, variables: Vec::new(), direction };
+    tree(&mut outline).map(|()| outline)
 }
 
 fn misfit(wanted: &str, found: Option<&Entry>) -> Error {
@@ -133,6 +167,7 @@ impl Outline<'_> {
         match &mut self.direction {
             Direction::Describe { tokens, entries, unwritten } => {
                 let Some(Token::Fixed(value)) = tokens.next() else { unreachable!("a value comes next") };
+                self.variables.extend(variables_in(&**value, &self.path));
                 let (text, path) = (to_text(&**value), self.path.clone());
                 match text.clone() {
                     Some(text) => entries.push(Entry { path, part: Part::Static(text) }),

@@ -4,9 +4,10 @@
 //! operands of one that is not. It then fails no assertion, ends its loops, and brings no NaN into the
 //! gradient of a shared operand. Plain arithmetic needs no such care: a masked product protects it.
 
+use wengert_ir::error::report;
 use wengert_ir::{
-    Binary, DType, Function, Op, Reduction, Result, Scalar, Scan, Span, Type, Unary, Value, While, WithSize,
-    dim,
+    Binary, DType, ErrorKind, Function, Op, Reduction, Result, Scalar, Scan, Span, Type, Unary, Value, While,
+    WithSize, dim,
 };
 
 use super::control::varying;
@@ -50,6 +51,11 @@ impl Batcher {
     fn one_by_one(&mut self, op: &Op, operands: &[Lanes]) -> Result<Option<Few<Lanes>>> {
         if runs(op, |op| *op == Op::Assign) {
             return Err(self.diverging_assignment());
+        }
+        if op.waits_for().is_some() {
+            let message = "`vmap` cannot run a collective in a branch or loop that examples take differently";
+            let fault = report(ErrorKind::Trace, message).at(self.graph.site);
+            return Err(fault.help("run the collective before or after it").into());
         }
         if self.size != 0 && !runs(op, |op| matches!(op, Op::Print(_))) {
             return Ok(None);

@@ -2,7 +2,9 @@
 
 use smallvec::smallvec;
 use wengert_ir::error::report;
-use wengert_ir::{Binary, DType, Dim, ErrorKind, Linalg, Op, Operands, Result, Shape, Span, Value, Window};
+use wengert_ir::{
+    Binary, DType, Dim, ErrorKind, Exchange, Linalg, Op, Operands, Result, Shape, Span, Value, Window,
+};
 
 use super::{Batcher, Lanes};
 use crate::graph::{Emit, Few};
@@ -78,6 +80,15 @@ impl Batcher {
                 let shown =
                     self.arrange(operands, &operands.iter().map(Lanes::varies).collect::<Few<_>>())?;
                 return self.graph.push(op.clone(), &shown).map(|_| Few::new());
+            }
+            Op::Collective(ref collective) => {
+                let (value, axis) = (self.graph.push(op.clone(), &[x.value])?[0], x.axis);
+                let axis = match collective.exchange {
+                    Exchange::Rank => None,
+                    Exchange::Gather => axis.map(|axis| axis + 1),
+                    Exchange::Sum | Exchange::Broadcast(_) | Exchange::Send(_) => axis,
+                };
+                return Ok(smallvec![Lanes { value, axis }]);
             }
             Op::Assign => return Err(self.diverging_assignment()),
             Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } => {

@@ -54,7 +54,7 @@ impl Simplifier<'_> {
                 self.inline(&branches[branch_taken(index, branches.len())], &operands[1..])
             }
             Op::Assert(_) if known(Pass::Fold) == Some(Scalar::Bool(true)) => Ok(Operands::new()),
-            op if node.results().len() == 1 && op.callees().is_empty() => {
+            op if node.results().len() == 1 && op.callees().is_empty() && !op.has_effects() => {
                 Ok(smallvec![self.emit(op.clone(), operands)?])
             }
             op => {

@@ -2,7 +2,7 @@
 //!
 //! Only then is its transpose the rule of the other mode, and a zero that goes in a zero that comes out.
 
-use wengert_ir::{Binary, Function, Linalg, Op, Reduction, Unary};
+use wengert_ir::{Binary, Exchange, Function, Linalg, Op, Reduction, Unary};
 
 use crate::graph::{Few, is_view, walk};
 
@@ -89,6 +89,13 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
         (Op::Constant(constant), _) if constant.bytes().iter().all(|&byte| byte == 0) => Zero,
         (Op::Unary(Unary::Neg) | Op::Reduce { kind: Reduction::Sum, .. } | Op::CumSum { .. }, &[x]) => x,
         (Op::Unfold { .. } | Op::Fold { .. } | Op::Barrier, &[x]) => x,
+        (Op::Collective(op), &[x]) => {
+            if op.exchange == Exchange::Rank {
+                Constant
+            } else {
+                x
+            }
+        }
         (Op::Cast(dtype), &[x]) if dtype.is_float() => x,
         (Op::Pad { fill, .. }, &[x]) if fill.to_f64() == 0.0 => x,
         (_, &[x]) if is_view(op) => x,

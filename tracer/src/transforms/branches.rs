@@ -1,13 +1,13 @@
 //! `cond`, `switch` and `checkpoint`: closures that are traced, and then run at most once.
 
 use wengert_ir::error::report;
-use wengert_ir::{Assertion, DType, ErrorKind, Op, Result, Type};
+use wengert_ir::{Assertion, Collective, DType, ErrorKind, Exchange, Op, Result, Type};
 use wengert_tape::seam::{self, flatten};
 use wengert_tape::{Output, Tensor, Tree};
 
 use super::{Returned, need_scalar, same_types};
 use crate::record::{Params, Session, stage};
-use crate::replay;
+use crate::{communicate, replay};
 
 /// The result of `yes` if the `bool` scalar `condition` is true, and otherwise that of `no`.
 ///
@@ -87,8 +87,20 @@ fn choose(
     for draft in &drafts[1..] {
         same_types(name, "branches that return the same types", &types, draft.result_types())?;
     }
-    let branches = drafts.into_iter().map(|draft| session.finish("branch", draft)).collect::<Result<_>>()?;
-    session.environment.call(vec![index], |operands| replay::apply_to_list(&Op::Switch(branches), operands))
+    let op =
+        Op::Switch(drafts.into_iter().map(|draft| session.finish("branch", draft)).collect::<Result<_>>()?);
+    if let Some(replicas) = op.waits_for().filter(|_| seam::open_trace().is_some() || seam::is_packed(&index))
+    {
+        require_unanimous(name, &index, replicas)?;
+    }
+    session.environment.call(vec![index], |operands| replay::apply_to_list(&op, operands))
+}
+
+/// Collectives of different branches must not meet, since the derivatives of those branches might not.
+fn require_unanimous(name: &str, index: &Tensor, replicas: usize) -> Result<()> {
+    let all = communicate(Collective { replicas, exchange: Exchange::Gather }, index.clone())?;
+    let message = format!("a `{name}` that holds a collective needs every replica to take the same branch");
+    seam::effect(Op::Assert(Assertion { kind: ErrorKind::Device, message }.into()), &[all.equal(index)])
 }
 
 /// `f`, whose gradient keeps only its argument and captures, and computes the rest again.

@@ -1,0 +1,93 @@
+//! Tokens that stop calls and loops, and the ones that the current thread runs under.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use wengert_ir::error::report;
+use wengert_ir::{ErrorKind, Result};
+
+/// Stops compiled calls and traced loops, on request or at a deadline. Clones share it.
+///
+/// A loop notices between two steps, and a kernel that is running is not interrupted.
+#[derive(Clone, Debug, Default)]
+pub struct CancelToken(Arc<Signal>);
+
+#[derive(Debug, Default)]
+struct Signal {
+    is_raised: AtomicBool,
+    deadline: Option<Instant>,
+}
+
+thread_local! {
+    static TOKENS: RefCell<Vec<CancelToken>> = const { RefCell::new(Vec::new()) };
+    /// Whether there are any. It has no destructor, so reading it is one load.
+    static IS_WATCHED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl CancelToken {
+    /// A token that only [`cancel`](Self::cancel) cancels.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A token that cancels itself when `timeout` has passed.
+    pub fn after(timeout: Duration) -> Self {
+        Self(Arc::new(Signal { is_raised: false.into(), deadline: Instant::now().checked_add(timeout) }))
+    }
+
+    /// Cancels it for good, from any thread.
+    pub fn cancel(&self) {
+        self.0.is_raised.store(true, Relaxed);
+    }
+
+    /// Whether it has been cancelled, or its deadline has passed.
+    pub fn is_cancelled(&self) -> bool {
+        self.cause().is_some()
+    }
+
+    /// Runs `body`, whose calls and loops on this thread fail once the token is cancelled. Scopes nest.
+    pub fn scope<R>(&self, body: impl FnOnce() -> R) -> R {
+        under(std::slice::from_ref(self), body)
+    }
+
+    fn cause(&self) -> Option<&'static str> {
+        let is_late = || self.0.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        (self.0.is_raised.load(Relaxed).then_some("the work was cancelled"))
+            .or_else(|| is_late().then_some("the work was cancelled at its deadline"))
+    }
+}
+
+/// Runs `body` in the scope of each token.
+pub fn under<R>(tokens: &[CancelToken], body: impl FnOnce() -> R) -> R {
+    struct Restore(usize);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            TOKENS.with_borrow_mut(|open| open.truncate(self.0));
+            IS_WATCHED.set(self.0 > 0);
+        }
+    }
+    let _restore = Restore(TOKENS.with_borrow(Vec::len));
+    TOKENS.with_borrow_mut(|open| open.extend_from_slice(tokens));
+    IS_WATCHED.set(IS_WATCHED.get() || !tokens.is_empty());
+    body()
+}
+
+/// The tokens that this thread runs under, for work that it hands to another.
+pub fn tokens() -> Vec<CancelToken> {
+    TOKENS.with_borrow(Clone::clone)
+}
+
+/// Whether this thread runs under a token.
+#[inline]
+pub fn is_watched() -> bool {
+    IS_WATCHED.get()
+}
+
+/// Fails if one of this thread's tokens has been cancelled.
+#[inline]
+pub fn check() -> Result<()> {
+    let cause = is_watched().then(|| TOKENS.with_borrow(|open| open.iter().find_map(CancelToken::cause)));
+    cause.flatten().map_or(Ok(()), |cause| Err(report(ErrorKind::Cancelled, cause).into()))
+}

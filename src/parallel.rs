@@ -1,0 +1,198 @@
+//! The parallel device as users hold it, and its collectives.
+
+mod packing;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use wengert_codegen::Options;
+use wengert_ir::error::{locate, report};
+use wengert_ir::{Collective, Dim, ErrorKind, Exchange};
+use wengert_kernels::{Executable, Purpose};
+use wengert_replicas::Replicas;
+use wengert_tape::seam::{self, device_within, from_device};
+use wengert_tape::{DType, Device, Result, Tensor, Tree, tensor, zeros};
+use wengert_tracer::{Interpreted, communicate};
+
+use crate::Function;
+
+/// A device whose tensors have a component for each *replica*. Ops and calls run on all of them at once.
+///
+/// The replicas are threads, or the processes of an MPI job, and one program serves both. Cloning it is cheap.
+///
+/// ```
+/// use wengert::{Parallel, Reduce, prelude::*};
+///
+/// let world = Parallel::new([Device::cpu(), Device::cpu()])?;
+/// let x = world.pack(&[tensor(1.0), tensor(2.0)])?;
+/// let total = jit(|x: &Tensor| world.all_reduce(&x.square(), Reduce::Sum)).call(&x)?;
+/// assert_eq!(world.unpack(&total)?[0].item::<f64>()?, 5.0);
+/// # Ok::<(), wengert::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Parallel(Arc<Replicas>);
+
+/// How [`Parallel::all_reduce`] combines the replicas' elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reduce {
+    /// Their sum.
+    Sum,
+    /// Their mean, for floats.
+    Mean,
+    /// Their product. Like the next two, it gathers every replica's tensor first.
+    Prod,
+    /// The greatest.
+    Max,
+    /// The least.
+    Min,
+}
+
+/// A failed replica cancels the others, so their loops always look for that.
+fn compile_for_host(function: &wengert_ir::Function, purpose: Purpose) -> Result<Box<dyn Executable>> {
+    let options = Options { polls: true, profile: purpose == Purpose::Profile, ..Options::default() };
+    Ok(match purpose {
+        Purpose::Once => Box::new(Interpreted(function.clone())),
+        Purpose::Calls | Purpose::Profile => Box::new(wengert_codegen::compile(function, &options)?),
+    })
+}
+
+impl Parallel {
+    /// A replica on each of `components`, with a thread for each. A device may be repeated, or be parallel itself.
+    #[track_caller]
+    pub fn new(components: impl IntoIterator<Item = Device>) -> Result<Self> {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let (site, name) = (seam::site(), format!("parallel:{}", COUNT.fetch_add(1, Relaxed)));
+        let homes = components.into_iter().map(|device| device_within(&device).cloned()).collect();
+        let replicas =
+            Replicas::on_threads(name, homes, compile_for_host).map_err(|error| locate(error, site))?;
+        Ok(Self(Arc::new(replicas)))
+    }
+
+    /// Joins the MPI job that started this process, with one replica on `device`. It needs the feature `mpi`.
+    ///
+    /// A rank that waits longer than `timeout` for the others ends the job. MPI ends when the last clone, packed
+    /// tensor and function that ran on one is dropped, which should happen on this thread.
+    #[cfg(feature = "mpi")]
+    #[track_caller]
+    pub fn mpi(device: Device, timeout: std::time::Duration) -> Result<Self> {
+        let site = seam::site();
+        let replicas = wengert_replicas::Mpi::start(timeout).and_then(|transport| {
+            Replicas::across(
+                "mpi:0".into(),
+                device_within(&device).cloned(),
+                Box::new(transport),
+                compile_for_host,
+            )
+        });
+        replicas.map(|replicas| Self(Arc::new(replicas))).map_err(|error| locate(error, site))
+    }
+
+    /// The device that packed tensors are on.
+    pub fn device(&self) -> Device {
+        from_device(self.0.clone())
+    }
+
+    /// The number of replicas, in all processes.
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    /// The ranks of the replicas in this process: all of them on threads, and one under MPI.
+    pub fn local_ranks(&self) -> Range<usize> {
+        self.0.local_ranks()
+    }
+
+    /// Each replica's number, from 0, as an `i64` scalar.
+    #[track_caller]
+    pub fn rank(&self) -> Tensor {
+        self.collective(Exchange::Rank, &tensor(false))
+    }
+
+    /// Gives every replica the combination of all their `x`, element by element.
+    ///
+    /// Like each collective, it can be traced and differentiated, and runs even if its result is unused. A
+    /// gradient through it is that of the sum of all the replicas' targets.
+    #[track_caller]
+    pub fn all_reduce(&self, x: &Tensor, how: Reduce) -> Tensor {
+        seam::at(seam::site(), || match how {
+            Reduce::Sum => self.collective(Exchange::Sum, x),
+            Reduce::Mean if x.dtype().is_ok_and(|dtype| !dtype.is_float()) => {
+                let fault = report(ErrorKind::DType, "the mean over replicas needs floats").at(seam::site());
+                seam::failed(fault.help("convert with `.cast(dtype)`").into())
+            }
+            Reduce::Mean => self.collective(Exchange::Sum, x) / Dim::from(self.size()),
+            Reduce::Prod => self.all_gather(x).prod_over(0),
+            Reduce::Max => self.all_gather(x).max_over(0),
+            Reduce::Min => self.all_gather(x).min_over(0),
+        })
+    }
+
+    /// Gives every replica all their `x`, stacked on a new first axis in the order of the ranks.
+    #[track_caller]
+    pub fn all_gather(&self, x: &Tensor) -> Tensor {
+        self.collective(Exchange::Gather, x)
+    }
+
+    /// Gives every replica the `x` of replica `root`.
+    #[track_caller]
+    pub fn broadcast(&self, x: &Tensor, root: usize) -> Tensor {
+        self.collective(Exchange::Broadcast(root), x)
+    }
+
+    /// For each route `(from, to)`, sends the `x` of replica `from` to replica `to`. A replica that no route leads
+    /// to gets zeros. Every replica calls it with the same routes, so no order of sends can deadlock.
+    #[track_caller]
+    pub fn send_receive(&self, x: &Tensor, routes: impl IntoIterator<Item = (usize, usize)>) -> Tensor {
+        let mut routes: Vec<[usize; 2]> = routes.into_iter().map(Into::into).collect();
+        routes.sort_unstable();
+        self.collective(Exchange::Send(routes), x)
+    }
+
+    #[track_caller]
+    fn collective(&self, exchange: Exchange, x: &Tensor) -> Tensor {
+        let (site, op) = (seam::site(), Collective { replicas: self.size(), exchange });
+        let result = seam::at(site, || match seam::open_trace() {
+            Some(_) => communicate(op, x.clone()),
+            None => communicate(op, x.to(&self.device())),
+        });
+        result.unwrap_or_else(|error| seam::failed(locate(error, site)))
+    }
+
+    /// Runs `make` in the process of rank 0 alone, and gives its function to every process.
+    ///
+    /// It travels as a `.wgt` file would, and is verified on arrival. If `make` fails, so does every process.
+    #[track_caller]
+    pub fn share<I: Tree, O: Tree>(
+        &self,
+        make: impl FnOnce() -> Result<Function<I, O>>,
+    ) -> Result<Function<I, O>> {
+        let from_first =
+            |x: Tensor| self.unpack(&self.broadcast(&x, 0)).and_then(|own| own[0].to_vec::<i64>());
+        let made = (self.local_ranks().start == 0).then(|| make().and_then(|f| Ok((f.to_bytes()?, f))));
+        let bytes = made.iter().flatten().next().map_or(&[][..], |(bytes, _)| bytes);
+        let len = from_first(tensor(bytes.len() as i64))?[0] as usize;
+        let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | i64::from(byte));
+        let words = from_first(match bytes {
+            [] => zeros(len.div_ceil(8), DType::I64),
+            _ => tensor(bytes.chunks(8).map(word).collect::<Vec<_>>()),
+        })?;
+        match made {
+            Some(made) => made.map(|(_, function)| function),
+            None if len == 0 => {
+                Err(report(ErrorKind::Device, "rank 0 has failed to make the function to share").into())
+            }
+            None => Function::from_bytes(
+                &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>()[..len],
+            ),
+        }
+    }
+}
+
+impl fmt::Debug for Parallel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.device(), self.device().description())
+    }
+}
