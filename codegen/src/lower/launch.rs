@@ -56,18 +56,19 @@ impl Lowerer {
     /// Gives each of the nodes that a step writes a buffer. Returns those that overwrite their operands.
     fn house(&mut self, scope: &mut Scope<'_>, step: &Step, written: &[Id]) -> Vec<Id> {
         let (mut in_place, mut taken) = (Vec::new(), Vec::new());
-        for &id in written {
-            let buffer = match &scope.region[id].kind {
-                Kind::Update(_) => self.target(scope, id),
-                _ => match Self::vacated(scope, step, id, &taken) {
-                    Some(buffer) => {
-                        in_place.push(id);
-                        taken.push(buffer);
-                        buffer
-                    }
-                    None => self.memory.temporary(scope.region[id].bytes()),
-                },
-            };
+        // An update goes first, since its target is read for the last time and so would look vacant to the others.
+        let (updates, others): (Vec<Id>, Vec<Id>) =
+            written.iter().partition(|&&id| matches!(scope.region[id].kind, Kind::Update(_)));
+        for id in updates {
+            let buffer = self.target(scope, id);
+            taken.push(buffer);
+            scope.homes[id.index()] = Home::owned(buffer);
+        }
+        for id in others {
+            let vacated = Self::vacated(scope, step, id, &taken);
+            in_place.extend(vacated.map(|_| id));
+            taken.extend(vacated);
+            let buffer = vacated.unwrap_or_else(|| self.memory.temporary(scope.region[id].bytes()));
             scope.homes[id.index()] = Home::owned(buffer);
         }
         in_place
