@@ -90,7 +90,7 @@ fn a_profile_has_each_kernel_with_its_bytes_and_lines() {
         let y = x.exp().cumsum(0);
         &y * &y
     });
-    f.call(ones([50], DType::F64)).unwrap();
+    _ = f.call(ones([50], DType::F64)).unwrap();
     let profile = f.profile(ones([100], DType::F64), 3).unwrap();
     let describe = |kernel: &wengert::KernelProfile| {
         let lines: Vec<u32> = kernel.locations().iter().map(|site| site.line() - line).collect();
@@ -100,4 +100,32 @@ fn a_profile_has_each_kernel_with_its_bytes_and_lines() {
         .map(|(name, line)| (name.to_owned(), 1, 1600, vec![line]));
     assert_eq!(profile.kernels().iter().map(describe).collect::<Vec<_>>(), expected);
     assert_eq!((profile.retraces(), profile.arena_bytes()), (1, 2 * 832));
+}
+
+/// The directions are computed first and returned last, so the table is transposed before it is gathered from.
+#[test]
+fn a_jacobian_through_gathers_fetches_whole_rows() {
+    let [first, second] = [3, 5].map(|step| (arange(40, DType::I64) * step).remainder(11) - 5);
+    let basis = linspace(0.0, 9.0, 11 * 3 * 13, DType::F64).sin().reshape([11, 3, 13]);
+    let f = |x: &Tensor| {
+        let table = basis.matmul(x).tanh();
+        table.take(&first, 0) * table.take(&second, 0) - 0.5 * table.take(&second, 0)
+    };
+    let (x, slopes) = (linspace(-1.0, 1.0, 13, DType::F64), wengert::jacobian_forward(f));
+    crate::common::both_ways(&slopes, &x, &crate::common::values(&wengert::jacobian_reverse(f)(&x)));
+    let plan = trace("slopes", slopes, &x).unwrap().emit(wengert::Stage::Fused, wengert::Target::X86_64V3);
+    crate::common::check("fused_jacobian_of_gathers", plan.unwrap());
+}
+
+/// The update and the other result share a kernel, and each could take the buffer of the zeros.
+#[test]
+fn a_result_beside_an_update_has_a_buffer_of_its_own() {
+    let f = |x: &Tensor| {
+        let wide = x.broadcast_to([100, 49]);
+        let every_third = |y: &Tensor| y.slice((.., (..).step(3)));
+        vec![wide.clone(), vjp(every_third, &wide).1.call(every_third(&wide))]
+    };
+    let x = arange(100, DType::F64).expand_dims(1) + 1.0;
+    let (got, want) = (jit(f).call(&x).unwrap(), f(&x));
+    assert!(got.iter().map(crate::common::values).eq(want.iter().map(crate::common::values)));
 }

@@ -181,3 +181,18 @@ fn a_faulty_pass_fails_the_call() {
     assert_eq!(errors[3].kind(), ErrorKind::Other);
     check("errors_of_passes", errors.map(|error| error.to_string()).join("\n\n"));
 }
+
+#[test]
+fn merged_factors_give_the_same_bits_at_the_ends_of_the_range() {
+    let f = |x: &Tensor| {
+        stack([-(100.0 * (x * 2.0)), x * -2.0 * 1.1, x * 2.0 * 0.3, x * 2.0 * 3e38, x * 1.1 * 2.0], 0)
+    };
+    let x =
+        tensor([0.0, -0.0, 0.1, 5e-324, 3e-323, 1e-308, 1e-45, 7e-45, 2e38, 1e308, f64::MIN, f64::INFINITY]);
+    for x in [x.cast(DType::F32), x] {
+        let bits = |y: Tensor| values(&y).into_iter().map(f64::to_bits).collect::<Vec<_>>();
+        assert_eq!(bits(jit(f).call(&x).unwrap()), bits(f(&x)));
+    }
+    let merged = trace("f", |x: &Tensor| -(100.0 * (x * 2.0)), tensor(1.0)).unwrap().optimised().unwrap();
+    assert_eq!(merged.ops(), ["scalar", "mul"]);
+}

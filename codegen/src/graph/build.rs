@@ -14,7 +14,7 @@ pub(super) struct Graph {
     pub region: Region,
     /// The user's line for the nodes being added.
     pub site: Option<Site>,
-    /// The packed copy of each view that has one.
+    /// The packed copy of each view that has one, and with no extents, the copy of each table in an order of axes.
     pub copies: hashbrown::HashMap<(Id, View, Extents), Id>,
 }
 

@@ -139,11 +139,7 @@ impl Legaliser {
             Op::Reduce { kind, axes } => graph.reduce(*kind, x, *axes),
             Op::Reshape(_) => graph.reshape(x, shape),
             Op::Broadcast(_) => graph.broadcast(x, shape),
-            Op::Transpose(axes) => {
-                let mut view = identity(shape);
-                axes.iter().enumerate().for_each(|(to, &from)| view[from] = Affine::symbol(to));
-                graph.view(x, &view, shape)
-            }
+            Op::Transpose(axes) => graph.transposed(x, axes),
             Op::Slice(span) => graph.view(x, &spanning(span, shape.len())?, shape),
             Op::Pad { span, fill } => self.pad(x, span, *fill, shape)?,
             Op::Concat { axis } => graph.join(operands, *axis, shape),

@@ -7,6 +7,7 @@
 
 mod build;
 mod control;
+mod gathers;
 mod lanes;
 mod layout;
 mod legalise;
@@ -54,6 +55,7 @@ pub(crate) struct Region {
     pub results: Vec<Id>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Node {
     pub kind: Kind,
     pub operands: SmallVec<[Id; 3]>,

@@ -43,6 +43,9 @@ fn elementwise(out: &mut impl Emit, op: &Op, operands: &[Value]) -> Result<Optio
     let narrow: Operands = operands.iter().map(narrow).collect();
     let simpler = match (op, operands) {
         _ if *narrow != *operands => Some(out.emit(op.clone(), &narrow)?),
+        (Op::Unary(Unary::Neg), &[x]) if let Some((x, factor)) = scaled(out, x) => {
+            Some(scale(out, x, -factor)?)
+        }
         (Op::Unary(Unary::Neg | Unary::Not), &[x]) => under(out, x, |inner| inner == op),
         (Op::Cast(dtype), &[x]) => (out.graph().ty(x).dtype == *dtype).then_some(x),
         (Op::Binary(op), &[x, y]) => binary(out, *op, x, y)?,
@@ -74,6 +77,12 @@ fn binary(out: &mut impl Emit, op: Binary, x: Value, y: Value) -> Result<Option<
         Sub if is(right, 0.0) => x,
         Mul if is(right, -1.0) => out.emit(Op::Unary(Unary::Neg), &[x])?,
         Mul if is(left, -1.0) => out.emit(Op::Unary(Unary::Neg), &[y])?,
+        Mul if let Some((x, factor)) = right.and_then(|factor| rescaled(out, x, factor)) => {
+            scale(out, x, factor)?
+        }
+        Mul if let Some((y, factor)) = left.and_then(|factor| rescaled(out, y, factor)) => {
+            scale(out, y, factor)?
+        }
         MulMasked if left.is_some_and(|known| known.to_f64() != 0.0) => out.binary(Mul, x, y)?,
         Div if let Some(reciprocal) = right.and_then(exact_reciprocal) => {
             let reciprocal = out.emit(Op::Scalar(reciprocal), &[])?;
@@ -85,6 +94,27 @@ fn binary(out: &mut impl Emit, op: Binary, x: Value, y: Value) -> Result<Option<
         Mul | Div if let Some((x, y)) = minus_x.zip(minus_y) => out.binary(op, x, y)?,
         _ => return Ok(None),
     }))
+}
+
+/// The other factor and the literal, if `value` is a float times a literal.
+fn scaled(out: &impl Emit, value: Value) -> Option<(Value, f64)> {
+    let graph = out.graph();
+    let product = graph.producer(value).filter(|node| node.op == Op::Binary(Binary::Mul))?;
+    let side = |k: usize| Some((product.operands[1 - k], graph.splat(product.operands[k])?.to_f64()));
+    side(1).or_else(|| side(0)).filter(|_| graph.ty(value).dtype.is_float())
+}
+
+/// `value * factor` as one product, if `value` only doubles something, as the slope of a square does. Doubling
+/// rounds nothing, and where it overflows so does a product with a factor of 1 or more.
+fn rescaled(out: &impl Emit, value: Value, factor: Scalar) -> Option<(Value, f64)> {
+    let (x, inner) = scaled(out, value).filter(|(_, inner)| inner.abs() == 2.0)?;
+    let both = Scalar::F64(inner * factor.to_f64()).cast(factor.dtype()).to_f64();
+    (factor.to_f64().abs() >= 1.0 && both.is_finite()).then_some((x, both))
+}
+
+fn scale(out: &mut impl Emit, x: Value, factor: f64) -> Result<Value> {
+    let factor = out.emit(Op::Scalar(Scalar::F64(factor).cast(out.graph().ty(x).dtype)), &[])?;
+    out.binary(Binary::Mul, x, factor)
 }
 
 /// The reciprocal of a power of two, where both are normal.

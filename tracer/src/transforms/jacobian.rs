@@ -120,6 +120,13 @@ pub fn jacobian<I: Tree, O: Output<Tree: Nested>>(f: impl Fn(&I) -> O) -> impl F
 }
 
 /// [`jacobian`] by forward mode, which costs a pass for each element of the argument.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let slopes = jacobian_forward(|x: &Tensor| x.cumprod(0))(&tensor([2.0, 3.0]));
+/// assert_eq!(slopes.to_vec::<f64>()?, [1.0, 0.0, 3.0, 2.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn jacobian_forward<I: Tree, O: Output<Tree: Nested>>(
     f: impl Fn(&I) -> O,
@@ -129,6 +136,13 @@ pub fn jacobian_forward<I: Tree, O: Output<Tree: Nested>>(
 }
 
 /// [`jacobian`] by reverse mode, which costs a pass for each element of the result.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let slopes = jacobian_reverse(|x: &Tensor| x.cumprod(0))(&tensor([2.0, 3.0]));
+/// assert_eq!(slopes.to_vec::<f64>()?, [1.0, 0.0, 3.0, 2.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn jacobian_reverse<I: Tree, O: Output<Tree: Nested>>(
     f: impl Fn(&I) -> O,
@@ -143,6 +157,13 @@ fn slope<I: Tree, O: Output<Tree = Tensor>>(site: Site, f: impl Fn(&I) -> O) -> 
 }
 
 /// The second derivatives of `f`, which returns a float scalar: the [`jacobian`] of its gradient.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let curvature = hessian(|x: &Tensor| x.powi(3).sum())(&tensor([1.0, 2.0]));
+/// assert_eq!(curvature.to_vec::<f64>()?, [6.0, 0.0, 0.0, 12.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn hessian<I: Nested, O: Output<Tree = Tensor>>(f: impl Fn(&I) -> O) -> impl Fn(&I) -> O::With<I::Of<I>> {
     let site = seam::site();
@@ -153,6 +174,13 @@ pub fn hessian<I: Nested, O: Output<Tree = Tensor>>(f: impl Fn(&I) -> O) -> impl
 }
 
 /// The product of the [`hessian`] of `f` at `x` with `vector`, at the cost of a few gradients.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let product = hvp(|x: &Tensor| x.powi(3).sum(), tensor([1.0, 2.0]), tensor([1.0, 0.5]));
+/// assert_eq!(product.to_vec::<f64>()?, [6.0, 6.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn hvp<I: Tree, O: Output<Tree = Tensor>>(
     f: impl Fn(&I) -> O,
@@ -250,7 +278,9 @@ pub(super) fn of_lists(mode: Mode, arguments: Vec<Tensor>, body: Body<'_>) -> Re
     let block = |(i, y): (usize, &Type), (j, x): (usize, &Type)| {
         let matrix = match is_reverse {
             true => outputs.rows(i, &mapped[j]),
-            false => inputs.rows(j, &mapped[i]).map(|rows| reshaped(rows, &[&[x.count(), y.count()]]).t()),
+            false => inputs
+                .rows(j, &mapped[i])
+                .map(|rows| seam::apply(Op::Transpose((1..=y.rank()).chain([0]).collect()), [rows])),
         };
         let dtype = if y.dtype.is_float() { y.dtype } else { x.dtype };
         match matrix {
