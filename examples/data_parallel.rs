@@ -10,9 +10,9 @@ use wengert::prelude::*;
 use wengert::{Error, ErrorKind, Parallel, Reduce, Result, safetensors};
 
 /// Any number of replicas up to 10 divides it.
-const ROWS: usize = 2520;
+const ROWS: usize = 10_080;
 const WIDTHS: [usize; 4] = [32, 192, 192, 1];
-const STEPS: i64 = 60;
+const STEPS: i64 = 40;
 const STEPS_PER_CHECKPOINT: i64 = 10;
 
 type Weights = Vec<Tensor>;
@@ -79,12 +79,12 @@ fn resume(checkpoint: Option<&Path>) -> Result<Training> {
 
 /// The trained weights, and the median time of a step if any was left to take.
 fn train(world: &Parallel, data: &Data, checkpoint: Option<&Path>) -> Result<(Weights, Option<Duration>)> {
-    if !ROWS.is_multiple_of(world.size()) {
-        return Err(Error::other(format!("{} replicas cannot share {ROWS} rows evenly", world.size())));
+    if !ROWS.is_multiple_of(world.replicas()) {
+        return Err(Error::other(format!("{} replicas cannot share {ROWS} rows evenly", world.replicas())));
     }
-    let (rows, leads) = (ROWS / world.size(), world.local_ranks().contains(&0));
+    let (rows, leads) = (ROWS / world.replicas(), world.local_ids().contains(&0));
     let shard = |rank: usize| data.map_leaves(|x| x.slice(span(rank * rows, (rank + 1) * rows)));
-    let shards = world.pack(&world.local_ranks().map(shard).collect::<Vec<_>>())?;
+    let shards = world.pack(&world.local_ids().map(shard).collect::<Vec<_>>())?;
 
     // Only rank 0 needs the file: the others get its state.
     let start = world.replicate(&resume(checkpoint.filter(|_| leads))?)?;
@@ -113,14 +113,14 @@ fn train(world: &Parallel, data: &Data, checkpoint: Option<&Path>) -> Result<(We
 pub fn run(checkpoint: Option<&Path>) -> Result<()> {
     let (world, data) = (replicas()?, data());
     let (weights, time) = train(&world, &data, checkpoint)?;
-    if !world.local_ranks().contains(&0) {
+    if !world.local_ids().contains(&0) {
         return Ok(());
     }
     let step = jit(|state: &Training| state.step(&data, Tensor::clone));
     let alone = (0..STEPS).try_fold(Training::new(), |state, _| step.call(&state))?;
     let gap = stack(weights.zip_leaves(&alone.weights, |a, b| (a - b).abs().max()), 0).max().item::<f64>()?;
     let (before, after) = (loss(&Training::new().weights, &data), loss(&weights, &data));
-    println!("{} replicas took the loss from {before:.3} to {after:.3}", world.size());
+    println!("{} replicas took the loss from {before:.3} to {after:.3}", world.replicas());
     time.inspect(|time| println!("a step took {time:.2?}"));
     println!("the weights differ from one device's by at most {gap:.1e}");
     wengert::ensure(

@@ -22,7 +22,7 @@ const INLINE: usize = 8;
 ///
 /// A leaf is an element, or a slice, array or `Vec` of elements. Several are a tuple, array, slice or `Vec`
 /// of leaves. Any part may be borrowed.
-pub trait Inputs {
+pub trait InputSlices {
     /// Appends each leaf.
     #[doc(hidden)]
     fn append<'a>(&'a self, leaves: &mut Leaves<Input<'a>>);
@@ -38,8 +38,8 @@ pub trait Inputs {
     }
 }
 
-/// What [`Bound::run`] writes: room for each leaf of the result, in the forms that [`Inputs`] takes.
-pub trait Outputs {
+/// What [`Bound::run`] writes: room for each leaf of the result, in the forms that [`InputSlices`] takes.
+pub trait OutputSlices {
     /// Appends each leaf.
     #[doc(hidden)]
     fn append<'a>(&'a mut self, leaves: &mut Leaves<Output<'a>>);
@@ -95,13 +95,13 @@ macro_rules! forms {
     };
 }
 
-forms!(Inputs Input from_ref);
-forms!(Outputs Output from_mut mut);
+forms!(InputSlices Input from_ref);
+forms!(OutputSlices Output from_mut mut);
 
 macro_rules! tuples {
     ($(($($part:ident $unused:ident $k:tt),*))*) => {$(
         #[allow(unused_variables, reason = "the empty tuple is among them")]
-        impl<$($part: Inputs),*> Inputs for ($($part,)*) {
+        impl<$($part: InputSlices),*> InputSlices for ($($part,)*) {
             #[inline]
             fn append<'a>(&'a self, leaves: &mut Leaves<Input<'a>>) {
                 $(self.$k.append(leaves);)*
@@ -109,7 +109,7 @@ macro_rules! tuples {
         }
 
         #[allow(unused_variables, reason = "the empty tuple is among them")]
-        impl<$($part: Outputs),*> Outputs for ($($part,)*) {
+        impl<$($part: OutputSlices),*> OutputSlices for ($($part,)*) {
             #[inline]
             fn append<'a>(&'a mut self, leaves: &mut Leaves<Output<'a>>) {
                 $(self.$k.append(leaves);)*
@@ -198,7 +198,7 @@ impl Bound {
     /// ```
     #[inline]
     #[track_caller]
-    pub fn run(&mut self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
+    pub fn run(&mut self, inputs: impl InputSlices, mut outputs: impl OutputSlices) -> Result<()> {
         let site = std::panic::Location::caller();
         let outcome = match self.is_simple {
             true => self.run_code(&inputs, &mut outputs, &mut Leaves::new(), &mut Leaves::new()),
@@ -210,8 +210,8 @@ impl Bound {
     #[inline]
     fn run_code<'a>(
         &'a self,
-        inputs: &'a impl Inputs,
-        outputs: &'a mut impl Outputs,
+        inputs: &'a impl InputSlices,
+        outputs: &'a mut impl OutputSlices,
         arguments: &mut Leaves<Input<'a>>,
         results: &mut Leaves<Output<'a>>,
     ) -> Result<()> {
@@ -222,7 +222,7 @@ impl Bound {
     }
 
     #[inline(never)]
-    fn run_in_room(&mut self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<()> {
+    fn run_in_room(&mut self, inputs: &impl InputSlices, outputs: &mut impl OutputSlices) -> Result<()> {
         for (array, hidden) in self.hidden.iter_mut().zip(&self.closure.environment.hidden) {
             if matches!(hidden, Hidden::Read(_)) {
                 *array = argument(hidden)?;

@@ -37,6 +37,11 @@ fn open(path: &Path) -> Result<(Box<dyn Input>, u64)> {
     }
 }
 
+/// The ending of a file's name, in lower case.
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
 /// Puts the action and the file in front of an error.
 fn about<'a>(action: &'a str, path: &'a Path) -> impl Fn(Error) -> Error + 'a {
     move |error| explain(error, &format!("cannot {action} {}", path.display()))

@@ -98,11 +98,6 @@ impl<I, O> Function<I, O> {
         self.definition.closure.function.name()
     }
 
-    /// Whether it asserts, prints, assigns or runs a collective, itself or through a call.
-    pub fn has_effects(&self) -> bool {
-        self.definition.closure.function.has_effects()
-    }
-
     /// Its assertions, prints, assignments and collectives, with those of callees: a line for each, in program order.
     pub fn effects(&self) -> Vec<String> {
         fn gather(function: &ir::Function, seen: &mut HashSet<usize>, lines: &mut Vec<String>) {

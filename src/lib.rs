@@ -1,4 +1,27 @@
 //! Differentiates Rust closures and compiles them to native code.
+//!
+//! ```
+//! use wengert::prelude::*;
+//!
+//! let loss = |x: &Tensor| (x - 1.0).square().sum();
+//! let slope = jit(grad(loss));
+//! assert_eq!(slope.call(tensor([0.0, 3.0]))?.to_vec::<f64>()?, [-2.0, 4.0]);
+//! # Ok::<(), wengert::Error>(())
+//! ```
+//!
+//! A transform takes a closure from a reference to a [`Tree`](trait@Tree) of [`Tensor`]s to another tree, and transforms nest
+//! in any order. An op that cannot be done gives a failed tensor, whose [`Error`] comes out where data are read.
+//!
+//! | To | See |
+//! |---|---|
+//! | Differentiate | [`grad`], [`jvp`], [`vjp`], [`jacobian`], [`hessian`], [`Tape`] |
+//! | Batch, branch and loop | [`vmap`], [`cond`], [`scan`], [`while_loop`] |
+//! | Compile, save and export | [`jit`](fn@jit), [`trace`], [`Function`] |
+//! | Keep code that is written over plain floats | [`scalar`], [`sparse`] |
+//! | Run elsewhere | [`gpu`], [`Parallel`], [`device`], [`Queue`], [`CancelToken`] |
+//! | Exchange data | [`safetensors`], [`npy`], [`tensorflow`], [`dlpack`] |
+//!
+//! The manual is in the repository's `docs` folder, and starts with `guide.md`.
 
 mod bound;
 mod cache;
@@ -17,7 +40,7 @@ mod queue;
 pub mod scalar;
 pub mod sparse;
 
-pub use bound::{Bound, Inputs, Outputs};
+pub use bound::{Bound, InputSlices, OutputSlices};
 pub use export::Object;
 pub use files::stored::TensorInfo;
 pub use files::{npy, safetensors, tensorflow};
@@ -33,8 +56,8 @@ pub use wengert_kernels::cancel::CancelToken;
 pub use wengert_tape::{
     Arg, Axes, AxisIndex, Conv, DType, Data, Device, Dim, Element, Error, ErrorKind, Indices, IntoShape,
     Keep, Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static, Step, Tape, Tensor,
-    Tree, Variable, arange, check_grad, concat, einsum, ensure, eye, find_nan, full, grad, jvp, keep,
-    linspace, ones, print, random, select, span, stack, tensor, value_and_grad, vjp, zeros,
+    Tree, Triangle, Variable, arange, check_grad, concat, einsum, ensure, eye, find_nan, full, grad, jvp,
+    keep, linspace, ones, print, random, span, stack, tensor, value_and_grad, vjp, zeros,
 };
 pub use wengert_tracer::sizes::{placeholder, size};
 pub use wengert_tracer::{
@@ -46,10 +69,11 @@ pub use wengert_tracer::{
 
 /// What most programs use: `use wengert::prelude::*`.
 pub mod prelude {
+    #[doc(no_inline)]
     pub use crate::{
         DType, Device, Scan, Step, Tape, Tensor, Tree, Variable, arange, checkpoint, concat, cond, einsum,
         eye, for_loop, full, grad, hessian, hvp, jacobian, jit, jvp, keep, linspace, ones, random, scan,
-        select, span, stack, switch, tensor, trace, value_and_grad, vjp, vmap, vmap_axes, while_loop, zeros,
+        span, stack, switch, tensor, trace, value_and_grad, vjp, vmap, vmap_axes, while_loop, zeros,
     };
 }
 

@@ -96,18 +96,18 @@ impl Parallel {
     }
 
     /// The number of replicas, in all processes.
-    pub fn size(&self) -> usize {
+    pub fn replicas(&self) -> usize {
         self.0.size()
     }
 
-    /// The ranks of the replicas in this process: all of them on threads, and one under MPI.
-    pub fn local_ranks(&self) -> Range<usize> {
+    /// The ids of the replicas in this process: all of them on threads, and one under MPI.
+    pub fn local_ids(&self) -> Range<usize> {
         self.0.local_ranks()
     }
 
-    /// Each replica's number, from 0, as an `i64` scalar.
+    /// Each replica's id, from 0, as an `i64` scalar. Under MPI it is the process's rank.
     #[track_caller]
-    pub fn rank(&self) -> Tensor {
+    pub fn replica_id(&self) -> Tensor {
         self.collective(Exchange::Rank, &tensor(false))
     }
 
@@ -123,7 +123,7 @@ impl Parallel {
                 let fault = report(ErrorKind::DType, "the mean over replicas needs floats").at(seam::site());
                 seam::failed(fault.help("convert with `.cast(dtype)`").into())
             }
-            Reduce::Mean => self.collective(Exchange::Sum, x) / Dim::from(self.size()),
+            Reduce::Mean => self.collective(Exchange::Sum, x) / Dim::from(self.replicas()),
             Reduce::Prod => self.all_gather(x).prod_over(0),
             Reduce::Max => self.all_gather(x).max_over(0),
             Reduce::Min => self.all_gather(x).min_over(0),
@@ -153,7 +153,7 @@ impl Parallel {
 
     #[track_caller]
     fn collective(&self, exchange: Exchange, x: &Tensor) -> Tensor {
-        let (site, op) = (seam::site(), Collective { replicas: self.size(), exchange });
+        let (site, op) = (seam::site(), Collective { replicas: self.replicas(), exchange });
         let result = seam::at(site, || match seam::open_trace() {
             Some(_) => communicate(op, x.clone()),
             None => communicate(op, x.to(&self.device())),
@@ -171,7 +171,7 @@ impl Parallel {
     ) -> Result<Function<I, O>> {
         let from_first =
             |x: Tensor| self.unpack(&self.broadcast(&x, 0)).and_then(|own| own[0].to_vec::<i64>());
-        let made = (self.local_ranks().start == 0).then(|| make().and_then(|f| Ok((f.to_bytes()?, f))));
+        let made = (self.local_ids().start == 0).then(|| make().and_then(|f| Ok((f.to_bytes()?, f))));
         let bytes = made.iter().flatten().next().map_or(&[][..], |(bytes, _)| bytes);
         let len = from_first(tensor(bytes.len() as i64))?[0] as usize;
         let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | i64::from(byte));

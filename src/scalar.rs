@@ -38,6 +38,14 @@ use crate::function::Definition;
 ///
 /// The function can be differentiated, mapped and called from tensor code like any other. Where a branch would
 /// go another way than it did at `x`, it fails with [`ErrorKind::Guard`] and names the branch's line.
+///
+/// ```
+/// use wengert::scalar::{self, Real};
+///
+/// let area = scalar::trace("area", |x: &[Real]| x[0] * x[1], &[1.0, 1.0])?;
+/// assert_eq!(area.call(wengert::tensor([2.0, 3.0]))?.item::<f64>()?, 6.0);
+/// # Ok::<(), wengert::Error>(())
+/// ```
 #[track_caller]
 pub fn trace<O: Outputs>(
     name: &str,
@@ -53,6 +61,14 @@ pub fn trace<O: Outputs>(
 ///
 /// If `x` has data, `f` may branch on them. If `x` is traced it has none, and a branch is an error: use
 /// [`Mask::select`], or call the function that [`trace`] gives.
+///
+/// ```
+/// use wengert::scalar::{self, Real};
+///
+/// let area = |x: &wengert::Tensor| scalar::call(|x: &[Real]| x[0] * x[1], x);
+/// assert_eq!(wengert::grad(area)(&wengert::tensor([2.0, 3.0])).to_vec::<f64>()?, [3.0, 2.0]);
+/// # Ok::<(), wengert::Error>(())
+/// ```
 #[track_caller]
 pub fn call<O: Outputs>(f: impl FnOnce(&[Real]) -> O, x: &Tensor) -> Tensor {
     let site = seam::site();

@@ -67,7 +67,7 @@ impl Matrix {
 
     /// Writes the whole matrix, zeros and all, row by row.
     #[track_caller]
-    pub fn to_dense(&self, dense: &mut [f64]) -> Result<()> {
+    pub fn write_dense(&self, dense: &mut [f64]) -> Result<()> {
         let (site, width) = (seam::site(), self.columns());
         check_len("the slice for the matrix", self.rows().saturating_mul(width), dense.len())
             .map_err(|error| locate(error, site))?;
@@ -92,12 +92,28 @@ pub struct Derivative {
 /// Compiles the Jacobian of `f` for `f64` arguments of the shape of `example`, whose data are not read.
 ///
 /// Elements are numbered in row-major order. The pattern holds for every argument.
+///
+/// ```
+/// use wengert::prelude::*;
+///
+/// let mut slopes = wengert::sparse::jacobian(|x: &Tensor| x.square(), &zeros(3, DType::F64))?;
+/// assert_eq!(slopes.evaluate(&[1.0, 2.0, 3.0])?.values(), [2.0, 4.0, 6.0]);
+/// # Ok::<(), wengert::Error>(())
+/// ```
 #[track_caller]
 pub fn jacobian<O: Output<Tree = Tensor>>(f: impl Fn(&Tensor) -> O, example: &Tensor) -> Result<Derivative> {
     Derivative::new("sparse_jacobian", &|x| f(x).into_result(), example)
 }
 
 /// As [`jacobian`], for the second derivatives of a scalar. The matrix has both its triangles.
+///
+/// ```
+/// use wengert::prelude::*;
+///
+/// let mut curvature = wengert::sparse::hessian(|x: &Tensor| x.powi(3).sum(), &zeros(2, DType::F64))?;
+/// assert_eq!(curvature.evaluate(&[1.0, 2.0])?.values(), [6.0, 12.0]);
+/// # Ok::<(), wengert::Error>(())
+/// ```
 #[track_caller]
 pub fn hessian<O: Output<Tree = Tensor>>(f: impl Fn(&Tensor) -> O, example: &Tensor) -> Result<Derivative> {
     Derivative::new("sparse_hessian", &grad(|x: &Tensor| f(x).into_result()), example)

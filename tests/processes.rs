@@ -109,7 +109,7 @@ mod mpi {
             return Some(finish(again(Some(3), "")));
         }
         let world = Parallel::mpi(Device::cpu(), Duration::from_secs(timeout)).unwrap();
-        let rank = world.local_ranks().start;
+        let rank = world.local_ids().start;
         part(world, rank);
         None
     }
@@ -125,7 +125,7 @@ mod mpi {
     }
 
     fn total(world: &Parallel) -> wengert::Result<i64> {
-        world.unpack(&world.all_reduce(&world.rank(), Reduce::Sum))?[0].item()
+        world.unpack(&world.all_reduce(&world.replica_id(), Reduce::Sum))?[0].item()
     }
 
     #[test]
@@ -153,7 +153,7 @@ mod mpi {
     fn ranks_whose_functions_differ_are_refused_and_go_on() {
         succeeds(|world, rank| {
             let f = jit(|x: &Tensor| world.all_reduce(&(x + (rank / 2) as i64), Reduce::Sum));
-            let error = f.call(world.rank()).unwrap_err().to_string();
+            let error = f.call(world.replica_id()).unwrap_err().to_string();
             assert!(
                 error.contains("different programs: rank 0 is at a call of `jit_")
                     && error.contains("rank 2"),
@@ -174,7 +174,7 @@ mod mpi {
                     ensure(&x.not_equal(1), "one is unlucky")
                         .map(|()| if is_first { world.all_gather(x) } else { before })
                 });
-                let error = f.call(world.rank()).unwrap_err();
+                let error = f.call(world.replica_id()).unwrap_err();
                 assert_eq!(error.kind(), if rank == 1 { ErrorKind::Assertion } else { ErrorKind::Device });
                 assert!(error.to_string().contains("one is unlucky"), "{error}");
                 assert_eq!(total(&world).unwrap(), 3);

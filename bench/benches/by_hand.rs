@@ -9,12 +9,12 @@ use criterion::{Criterion, criterion_group, criterion_main};
 fn gradients(c: &mut Criterion) {
     use criterion::BenchmarkId;
     use wengert::prelude::*;
-    use wengert::{Element, Inputs, Outputs};
+    use wengert::{Element, InputSlices, OutputSlices};
     use wengert_bench::by_hand::Avx2;
     use wengert_bench::losses;
     use wengert_bench::workloads::fill;
 
-    fn compare<T: Element + Inputs + Outputs + Into<f64>>(
+    fn compare<T: Element + InputSlices + OutputSlices + Into<f64>>(
         c: &mut Criterion,
         (name, tolerance): (&str, f64),
         loss: fn(&[Tensor; 1], &[Tensor; 0]) -> Tensor,

@@ -1,9 +1,11 @@
-//! The cost of each stage by itself: an eager op, tracing, compiling and calling.
+//! The cost of each stage by itself: an eager op, tracing, compiling, calling and cancelling.
 #![allow(missing_docs, reason = "criterion's macros make public functions")]
 
 use std::hint::black_box;
+use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
+use wengert::CancelToken;
 use wengert::prelude::*;
 use wengert_bench::losses;
 use wengert_bench::workloads::{Mode, WORKLOADS};
@@ -68,5 +70,30 @@ fn calling(c: &mut Criterion) {
     group.bench_function("Jit::call", |b| b.iter(|| compiled.call(black_box(&x)).unwrap()));
 }
 
-criterion_group!(stages, dispatch, tracing, compiling, compiling_loops, calling);
+/// How long after its deadline an endless loop stops, and what a loop pays for being able to.
+fn cancelling(c: &mut Criterion) {
+    const DEADLINE: Duration = Duration::from_millis(2);
+    let mut group = c.benchmark_group("cancel");
+    group.sampling_mode(SamplingMode::Flat).sample_size(10);
+    let endless = jit(|x: &Tensor| while_loop(x, |x| x.min().greater(0.0), |x| x.sqrt() + 1.0));
+    for x in [tensor(1.0), full(1_000_000, 1.0)] {
+        let lateness = |_| {
+            let start = Instant::now();
+            CancelToken::after(DEADLINE).scope(|| endless.call(&x)).unwrap_err();
+            start.elapsed() - DEADLINE
+        };
+        let name = BenchmarkId::new("stop an endless loop on elements", x.count());
+        // The deadline is not timed, so criterion would ask for too many calls.
+        group.bench_function(name, |b| {
+            b.iter_custom(|calls| (0..100).map(lateness).sum::<Duration>().mul_f64(calls as f64 / 100.0))
+        });
+    }
+    let (steps, x) = (jit(|x: &Tensor| for_loop(1000, x, |_, x| x * 0.5 + 1.0)), tensor(1.0));
+    group.bench_function("1,000 multiply-adds", |b| b.iter(|| steps.call(&x).unwrap()));
+    group.bench_function("the same under a deadline", |b| {
+        CancelToken::after(Duration::from_secs(3600)).scope(|| b.iter(|| steps.call(&x).unwrap()))
+    });
+}
+
+criterion_group!(stages, dispatch, tracing, compiling, compiling_loops, calling, cancelling);
 criterion_main!(stages);

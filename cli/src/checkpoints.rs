@@ -5,14 +5,14 @@ use std::path::Path;
 
 use wengert::{TensorInfo, safetensors, tensorflow};
 
-use crate::Result;
+use crate::{Result, extension};
 
 /// The tensors at `path`, unless it stands for a function. A checkpoint's prefix is no file of its own.
 pub fn list(path: &Path) -> Result<Option<Vec<TensorInfo>>> {
-    Ok(match path.extension().and_then(|extension| extension.to_str()) {
-        Some("safetensors") => Some(safetensors::Reader::open(path)?.list()),
-        Some("wgt" | "wir") => None,
-        Some("index") => Some(tensorflow::Reader::open(path)?.list()),
+    Ok(match &*extension(path) {
+        "safetensors" => Some(safetensors::Reader::open(path)?.list()),
+        "wgt" | "wir" => None,
+        "index" => Some(tensorflow::Reader::open(path)?.list()),
         _ if path.exists() && !path.is_dir() => None,
         _ => Some(tensorflow::Reader::open(path)?.list()),
     })
@@ -32,7 +32,7 @@ pub fn show(tensors: &[TensorInfo], out: &mut dyn Write) -> Result {
 }
 
 pub fn convert(source: &Path, output: &Path) -> Result {
-    if output.extension().is_none_or(|extension| extension != "safetensors") {
+    if extension(output) != "safetensors" {
         return Err(format!("cannot write {}: its name must end in .safetensors", output.display()).into());
     }
     for (name, reason) in tensorflow::Reader::open(source)?.convert(output)? {

@@ -7,7 +7,7 @@ use clap::Args;
 use wengert::safetensors::Reader;
 use wengert::{Function, Tensor, npy};
 
-use crate::{Result, json, position};
+use crate::{Result, extension, json, position};
 
 #[derive(Args)]
 pub struct Inputs {
@@ -65,7 +65,7 @@ impl Inputs {
         for input in &self.inputs {
             let (name, value) = match input.split_once('=').filter(|(name, _)| !name.contains(['/', '\\'])) {
                 Some(parts) => parts,
-                None if input.ends_with(".safetensors") => {
+                None if extension(Path::new(input)) == "safetensors" => {
                     files.push(self.open(input).map(|file| (names_in(&file), file))?);
                     continue;
                 }
@@ -98,15 +98,15 @@ impl Inputs {
     }
 
     fn value(&self, name: &str, value: &str, like: &Tensor) -> Result<Tensor> {
-        match Path::new(value).extension().and_then(|extension| extension.to_str()) {
-            Some("npy") if self.widen => Ok(npy::load_widened(value)?),
-            Some("npy") => Ok(npy::load(value)?),
-            Some("safetensors") => {
+        match &*extension(Path::new(value)) {
+            "npy" if self.widen => Ok(npy::load_widened(value)?),
+            "npy" => Ok(npy::load(value)?),
+            "safetensors" => {
                 let mut file = self.open(value)?;
                 let names = names_in(&file);
                 Ok(file.tensor(if let [only] = &names[..] { only } else { name })?)
             }
-            Some("json") => json::read(
+            "json" => json::read(
                 &fs::read_to_string(value).map_err(|error| format!("cannot read {value}: {error}"))?,
                 like,
             ),

@@ -114,6 +114,11 @@ impl Command {
     }
 }
 
+/// The ending of a file's name, in lower case.
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
 /// A function's name without its hash, and its hash.
 fn split_name(function: &Function) -> (String, String) {
     let name = function.name();
@@ -142,10 +147,10 @@ fn run(
         Ok(function.call(&inputs.complete(function)?.iter().map(|x| x.to(device)).collect::<Vec<_>>())?)
     };
     let Some(path) = output else { return json::write(&call()?, out) };
-    match (path.extension().and_then(|extension| extension.to_str()), names.len()) {
-        (Some("safetensors"), _) => Ok(safetensors::save_named(path, names.iter().zip(&call()?))?),
-        (Some("npy"), 1) => Ok(npy::save(path, &call()?[0])?),
-        (Some("npy"), count) => Err(format!(
+    match (&*extension(path), names.len()) {
+        ("safetensors", _) => Ok(safetensors::save_named(path, names.iter().zip(&call()?))?),
+        ("npy", 1) => Ok(npy::save(path, &call()?[0])?),
+        ("npy", count) => Err(format!(
             "a .npy file holds one result, but there are {count}\nhelp: write a .safetensors file"
         )
         .into()),

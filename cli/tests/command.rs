@@ -196,3 +196,12 @@ fn a_tensorflow_checkpoint_is_shown_and_converted() {
         assert_eq!(folder.command(line).output().unwrap().status.code(), Some(1), "{line}");
     }
 }
+
+#[test]
+fn the_case_of_an_extension_does_not_matter() {
+    let folder = Folder::new();
+    fs::write(folder.0.path().join("X.JSON"), "[0, 1]").unwrap();
+    folder.ok("grad rosenbrock.wir -o G.WGT");
+    folder.ok("run G.WGT x=X.JSON -o Y.NPY");
+    assert_eq!(npy::load(folder.0.path().join("Y.NPY")).unwrap().to_vec::<f64>().unwrap(), [-2.0, 200.0]);
+}

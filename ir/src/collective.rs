@@ -30,7 +30,7 @@ impl Collective {
     /// Its name in the text form and in errors.
     pub fn name(&self) -> &'static str {
         match self.exchange {
-            Exchange::Rank => "rank",
+            Exchange::Rank => "replica_id",
             Exchange::Sum => "all_sum",
             Exchange::Gather => "all_gather",
             Exchange::Broadcast(_) => "all_broadcast",

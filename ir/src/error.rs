@@ -118,6 +118,7 @@ impl Report {
     }
 }
 
+#[doc(hidden)]
 impl From<Report> for Error {
     fn from(report: Report) -> Self {
         Self(Arc::new(report))

@@ -8,7 +8,7 @@ use std::f64::consts::{FRAC_PI_2, LN_2};
 use wengert_ir::{self as ir, Binary, Function, Op, Result, Type};
 use wengert_kernels::math::{BERNOULLI, Routine, TWO_OVER_PI_BITS};
 use wengert_tape::seam::{self, apply};
-use wengert_tape::{DType, Tensor, select, tensor};
+use wengert_tape::{DType, Tensor, tensor};
 use wengert_tracer::passes::Passes;
 use wengert_tracer::{Params, stage, while_loop};
 
@@ -30,13 +30,13 @@ fn binary(op: Binary, x: &Tensor, y: &Tensor) -> Tensor {
 /// Long division in binary, whose every subtraction is exact.
 fn remainder(x: &Tensor, y: &Tensor) -> Tensor {
     let is_defined = x.is_finite() & y.abs().greater(0.0);
-    let (a, b) = (select(&is_defined, x.abs(), 0.0), select(&is_defined, y.abs(), 1.0));
+    let (a, b) = (is_defined.select(x.abs(), 0.0), is_defined.select(y.abs(), 1.0));
     let top = while_loop(&b, |part| (part * 2.0).less_equal(&a), |part| part * 2.0);
     let goes_on = |(_, part): &(Tensor, Tensor)| part.greater_equal(&b) & part.is_finite();
     let (rest, _) = while_loop((&a, &top), goes_on, |(rest, part)| {
-        (select(&rest.less(part), rest, rest - part), select(&part.equal(&b), 0.0, part * 0.5))
+        (rest.less(part).select(rest, rest - part), part.equal(&b).select(0.0, part * 0.5))
     });
-    select(&is_defined, select(&x.less(0.0), -&rest, &rest), f64::NAN)
+    is_defined.select(x.less(0.0).select(-&rest, &rest), f64::NAN)
 }
 
 /// Payne and Hanek's reduction, in digits of 24 bits, whose products and sums a float holds exactly.
@@ -51,7 +51,7 @@ fn sine(x: &Tensor, quarters: &Tensor) -> Tensor {
         tensor(std::iter::successors(Some(1.0), |scale| Some(scale / BASE)).take(43).collect::<Vec<_>>());
 
     let is_far = x.is_finite() & x.abs().greater_equal(1.0);
-    let a = select(&is_far, x.abs(), 1.0);
+    let a = is_far.select(x.abs(), 1.0);
     let first = (a.ln() / (24.0 * LN_2)).floor().cast(DType::I64);
     let entry = |table: &Tensor, offset: usize| table.dynamic_slice(&first + offset as i64, 1, 0).sum();
     let mut rest = a * entry(&scales, 0);
@@ -76,27 +76,27 @@ fn sine(x: &Tensor, quarters: &Tensor) -> Tensor {
     let (r, quadrant) = (fraction * FRAC_PI_2 * x.sign(), (whole + rounds_up) * x.sign() + quarters);
     let quadrant = quadrant.cast(DType::I64);
     let has_bit = |bit: i64| binary(Binary::And, &quadrant, &tensor(bit)).not_equal(0);
-    let value = select(&has_bit(1), r.cos(), r.sin());
-    select(&is_far, select(&has_bit(2), -&value, &value), f64::NAN)
+    let value = has_bit(1).select(r.cos(), r.sin());
+    is_far.select(has_bit(2).select(-&value, &value), f64::NAN)
 }
 
 fn polygamma(order: &Tensor, x: &Tensor) -> Tensor {
     let is_known = order.greater_equal(-1.0) & order.less_equal(170.0) & order.equal(order.floor());
-    let order = &select(&is_known, order, 1.0);
-    let parity = select(&(order * 0.5).equal((order * 0.5).floor()), -1.0, 1.0);
+    let order = &is_known.select(order, 1.0);
+    let parity = (order * 0.5).equal((order * 0.5).floor()).select(-1.0, 1.0);
     let positive = |x: Tensor| {
         // Any other argument would come back to this routine.
-        let x = select(&x.greater(0.0), x, 1.0);
-        let low = select(&order.less(0.0), x.ln_gamma(), binary(Binary::Polygamma, &tensor(0.0), &x));
-        select(&order.less(1.0), low, &parity * magnitude(&order.maximum(1.0), &x))
+        let x = x.greater(0.0).select(x, 1.0);
+        let low = order.less(0.0).select(x.ln_gamma(), binary(Binary::Polygamma, &tensor(0.0), &x));
+        order.less(1.0).select(low, &parity * magnitude(&order.maximum(1.0), &x))
     };
     // The reflection formula's periodic term is the same at `x` and at its fractional part.
     let is_positive = x.greater(0.0);
-    let own = positive(select(&is_positive, x, x - x.floor()));
+    let own = positive(is_positive.select(x, x - x.floor()));
     let reflected = &own + &parity * (positive(x.ceil() - x) - positive(1.0 - x));
-    let pole = select(&parity.greater(0.0), f64::INFINITY, select(&x.equal(0.0), -1.0 / x, f64::NAN));
-    let value = select(&is_positive, own, select(&x.equal(x.floor()), pole, reflected));
-    select(&(is_known & !x.is_nan()), value, f64::NAN)
+    let pole = parity.greater(0.0).select(f64::INFINITY, x.equal(0.0).select(-1.0 / x, f64::NAN));
+    let value = is_positive.select(own, x.equal(x.floor()).select(pole, reflected));
+    (is_known & !x.is_nan()).select(value, f64::NAN)
 }
 
 /// `n! Σ 1 / (x + k)ⁿ⁺¹` over k ≥ 0: the first terms, and Euler–Maclaurin for the rest.

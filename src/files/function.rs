@@ -14,7 +14,7 @@ use wengert_tape::{Tensor, Tree, Variable};
 use wengert_tracer::{Closure, Environment, Hidden, sizes};
 
 use super::stored::{data, elements};
-use super::{about, open, replace};
+use super::{about, extension, open, replace};
 use crate::Function;
 use crate::function::Definition;
 use crate::passes::Passes;
@@ -39,9 +39,9 @@ impl<I: Tree, O: Tree> Function<I, O> {
     /// ```
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        replace(path, &mut |out| match path.extension().and_then(|extension| extension.to_str()) {
-            Some("wgt") => self.write(|artifact, out| artifact.write_binary(out), out),
-            Some("wir") => self.write(|artifact, out| artifact.write_text(out), out),
+        replace(path, &mut |out| match &*extension(path) {
+            "wgt" => self.write(|artifact, out| artifact.write_binary(out), out),
+            "wir" => self.write(|artifact, out| artifact.write_text(out), out),
             _ => Err(report(ErrorKind::Attribute, "a function's file ends in .wgt or .wir").into()),
         })
     }

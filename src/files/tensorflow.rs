@@ -23,7 +23,7 @@ use wengert_tape::{Tensor, seam};
 use self::messages::{Entry, Header, dtype_name};
 use super::safetensors::{self, Item};
 use super::stored::{Checked, Layout, Stored, TensorInfo, WIDENING};
-use super::{Input, about, malformed, missing, open, replace};
+use super::{Input, about, extension, malformed, missing, open, replace};
 
 /// An open checkpoint. Opening and listing read only its index, and each tensor's checksum is verified as it is read.
 pub struct Reader {
@@ -80,7 +80,7 @@ impl Reader {
     /// Reads and checks the index of the checkpoint with this prefix. The index's own path will do too.
     pub fn open(prefix: impl AsRef<Path>) -> Result<Self> {
         let given = prefix.as_ref();
-        let is_index = given.extension().is_some_and(|extension| extension == "index") && given.is_file();
+        let is_index = extension(given) == "index" && given.is_file();
         let prefix = if is_index { given.with_extension("") } else { given.to_owned() };
         let index = with_suffix(&prefix, ".index");
         Self::new(prefix, &index).map_err(about("load", &index))

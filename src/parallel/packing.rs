@@ -10,12 +10,12 @@ use super::Parallel;
 type Deltas = Vec<Option<Delta>>;
 
 impl Parallel {
-    /// One tree of packed tensors, from a tree for each of the [local ranks](Self::local_ranks).
+    /// One tree of packed tensors, from a tree for each of the [local replicas](Self::local_ids).
     ///
     /// The trees need one structure, and their leaves the same types. Each moves to its replica's device.
     #[track_caller]
     pub fn pack<T: Tree>(&self, components: &[T]) -> Result<T> {
-        let (site, need) = (seam::site(), self.local_ranks().len());
+        let (site, need) = (seam::site(), self.local_ids().len());
         let (leaves, structures): (Vec<_>, Vec<_>) = components.iter().map(|tree| flatten(&tree)).unzip();
         let fault = if components.len() != need {
             report(ErrorKind::Device, format!("`pack` needs {need} components, but got {}", components.len()))
@@ -34,11 +34,11 @@ impl Parallel {
     #[track_caller]
     pub fn replicate<T: Tree>(&self, tree: &T) -> Result<T> {
         let (leaves, structure) = flatten(&tree);
-        let packed = leaves.iter().map(|x| self.pack_leaf(self.local_ranks().map(|_| x.clone())));
+        let packed = leaves.iter().map(|x| self.pack_leaf(self.local_ids().map(|_| x.clone())));
         seam::at(seam::site(), || packed.collect::<Result<Vec<_>>>()).map(|packed| structure.build(packed))
     }
 
-    /// The tree of each of the [local ranks](Self::local_ranks), on that replica's device.
+    /// The tree of each of the [local replicas](Self::local_ids), on that replica's device.
     ///
     /// A leaf on the host, such as a gradient of zeros, is the same for each.
     #[track_caller]
@@ -47,7 +47,7 @@ impl Parallel {
         let parts =
             seam::at(site, || leaves.into_iter().map(|x| self.unpack_leaf(x)).collect::<Result<Vec<_>>>());
         let parts = parts.map_err(|error| locate(error, site))?;
-        Ok((0..self.local_ranks().len())
+        Ok((0..self.local_ids().len())
             .map(|k| structure.build(parts.iter().map(|own| own[k].clone())))
             .collect())
     }
@@ -60,7 +60,7 @@ impl Parallel {
         outside_traces("unpack")?;
         match x.device()? {
             own if own == self.device() => apply_custom(&Unpack(self.clone()), vec![x]),
-            own if own == wengert_tape::Device::cpu() => Ok(vec![x; self.local_ranks().len()]),
+            own if own == wengert_tape::Device::cpu() => Ok(vec![x; self.local_ids().len()]),
             own => {
                 Err(report(ErrorKind::Device, format!("{} cannot unpack a tensor of {own}", self.device()))
                     .into())

@@ -14,6 +14,15 @@ use crate::sparse::Matrix;
 /// Compiles a scalar closure, and its derivatives, when each is first asked for.
 ///
 /// `f` is run once for each path that it takes, and must depend on nothing but its inputs.
+///
+/// ```
+/// use wengert::scalar::{self, Real};
+///
+/// let (mut f, mut slopes) = (scalar::compile(|x: &[Real]| if x[0] > 0.0 { x[0] * x[1] } else { x[1] }), [0.0; 2]);
+/// assert_eq!((f.gradient(&[2.0, 3.0], &mut slopes)?, slopes), (6.0, [3.0, 2.0]));
+/// assert_eq!((f.gradient(&[-2.0, 3.0], &mut slopes)?, slopes), (3.0, [0.0, 1.0]));
+/// # Ok::<(), wengert::Error>(())
+/// ```
 pub fn compile<'f, O: Outputs>(f: impl Fn(&[Real]) -> O + Send + Sync + 'f) -> Compiled<'f> {
     Compiled { f: Arc::new(f), versions: Request::ALL.map(Versions::new) }
 }
@@ -102,7 +111,7 @@ impl Compiled<'_> {
     pub fn jacobian(&mut self, x: &[f64], values: &mut [f64], matrix: &mut [f64]) -> Result<()> {
         here(|site| {
             match self.versions[Request::Jacobian as usize].run(x, None, &|| self.f.record(x, site))? {
-                Some(found) => found.copy_values(values).and_then(|()| found.matrix.to_dense(matrix)),
+                Some(found) => found.copy_values(values).and_then(|()| found.matrix.write_dense(matrix)),
                 None => self.f.jacobian(x, values, matrix),
             }
         })
@@ -111,7 +120,7 @@ impl Compiled<'_> {
     /// Writes the second derivatives of the closure's one output at `x` to `matrix`.
     #[track_caller]
     pub fn hessian(&mut self, x: &[f64], matrix: &mut [f64]) -> Result<()> {
-        self.sparse_hessian(x)?.to_dense(matrix)
+        self.sparse_hessian(x)?.write_dense(matrix)
     }
 
     /// The Jacobian at `x`. Its pattern is that of the path that the closure takes there.

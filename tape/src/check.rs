@@ -13,6 +13,13 @@ use crate::{Arg, DType, Output, Tensor, Tree, context, random};
 ///
 /// They must agree to about six digits, or two if any leaf is `f32`. `f` must be smooth near `x`. To check
 /// second derivatives, pass `grad(f)`.
+///
+/// ```
+/// # use wengert_tape::*;
+/// check_grad(|x: &Tensor| x.sin().sum(), tensor([0.5, 2.0]))?;
+/// assert!(check_grad(|x: &Tensor| x * x.stop_gradient(), tensor(1.0)).is_err());
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn check_grad<I: Tree, O: Output>(f: impl Fn(&I) -> O, x: impl Arg<I>) -> Result<()> {
     let site = context::site();

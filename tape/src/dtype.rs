@@ -4,6 +4,8 @@ use std::fmt;
 
 use wengert_ir as ir;
 
+use crate::ops::args::Literal;
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -56,6 +58,6 @@ impl fmt::Display for DType {
 }
 
 /// A type that a tensor can hold: `f32`, `f64`, `i32`, `i64` or `bool`.
-pub trait Element: wengert_kernels::Element {}
+pub trait Element: wengert_kernels::Element + Literal {}
 
-impl<T: wengert_kernels::Element> Element for T {}
+impl<T: wengert_kernels::Element + Literal> Element for T {}

@@ -33,7 +33,7 @@ pub use ops::args::{Axes, IntoShape, Keep, Operand, keep};
 pub use ops::create::{Data, arange, eye, full, linspace, ones, tensor, zeros};
 pub use ops::effects::{ensure, print};
 pub use ops::einsum::einsum;
-pub use ops::elementwise::select;
+pub use ops::linalg::Triangle;
 pub use ops::shape::{concat, stack};
 pub use ops::slice::{AxisIndex, Indices, Span, Step, span};
 pub use ops::window::Conv;

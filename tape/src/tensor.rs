@@ -14,6 +14,7 @@ use crate::{DType, Element, dtype};
 /// An op that cannot be done gives a *failed* tensor. The failure flows through later ops, and comes out
 /// as an `Err` wherever data leave: [`to_vec`](Self::to_vec), [`item`](Self::item), [`check`](Self::check).
 #[derive(Clone)]
+#[must_use = "tensors are immutable, and a failed one is noticed only when it is read"]
 pub struct Tensor {
     pub(crate) value: ArrayOr<Absent>,
     pub(crate) link: Option<Counted<Link>>,

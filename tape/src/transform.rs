@@ -37,6 +37,10 @@ pub fn grad<I: Tree, O: Output<Tree = Tensor>>(f: impl Fn(&I) -> O) -> impl Fn(&
 }
 
 /// What [`value_and_grad`] can differentiate: a loss, or a pair of a loss and a tree of auxiliary results.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a loss",
+    note = "return the loss, or `(loss, extras)`"
+)]
 pub trait Objective: Tree {}
 
 impl Objective for Tensor {}
@@ -44,6 +48,13 @@ impl Objective for Tensor {}
 impl<A: Tree> Objective for (Tensor, A) {}
 
 /// The result of `f`, and the gradient of its loss. See [`grad`].
+///
+/// ```
+/// # use wengert_tape::*;
+/// let (loss, slope) = value_and_grad(|x: &Tensor| x.square())(&tensor(3.0));
+/// assert_eq!((loss.item::<f64>()?, slope.item::<f64>()?), (9.0, 6.0));
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn value_and_grad<I: Tree, O: Output<Tree: Objective>>(
     f: impl Fn(&I) -> O,
@@ -63,6 +74,13 @@ pub fn value_and_grad<I: Tree, O: Output<Tree: Objective>>(
 }
 
 /// The result of `f` at `x`, and the map from a cotangent of that result to one of `x`.
+///
+/// ```
+/// # use wengert_tape::*;
+/// let (_squares, pullback) = vjp(|x: &Tensor| x.square(), tensor([1.0, 2.0]));
+/// assert_eq!(pullback.call(tensor([1.0, 10.0])).to_vec::<f64>()?, [2.0, 40.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 #[allow(clippy::type_complexity, reason = "an alias would hide the pair from the reader of the docs")]
 pub fn vjp<I: Tree, O: Output>(
@@ -114,6 +132,13 @@ impl<I: Tree, O: Tree> Pullback<I, O> {
 /// The result of `f` at `x`, and its derivative along `tangent`, in one forward pass.
 ///
 /// The tangents of leaves that are not floats are ignored.
+///
+/// ```
+/// # use wengert_tape::*;
+/// let (_square, change) = jvp(|x: &Tensor| x.square(), tensor(3.0), tensor(0.5));
+/// assert_eq!(change.item::<f64>()?, 3.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn jvp<I: Tree, O: Output>(
     f: impl FnOnce(&I) -> O,
@@ -227,4 +252,10 @@ fn typed_seeds<'a>(
         Ok(need.dtype.is_float().then(|| Delta::new(given, false)))
     };
     types.zip(given).map(seed).collect()
+}
+
+impl<I, O> std::fmt::Debug for Pullback<I, O> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pullback").finish_non_exhaustive()
+    }
 }

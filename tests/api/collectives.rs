@@ -30,7 +30,7 @@ pub fn check_all(world: &Parallel) {
         ("one route", &|x| world.send_receive(x, half), &|x| {
             concat([x.slice(2..), zeros([2, 2], DType::F64)], 0)
         }),
-        ("rank", &|x| x * world.rank().cast(DType::F64), &|x| x * arange(3, DType::F64).expand_dims(1)),
+        ("rank", &|x| x * world.replica_id().cast(DType::F64), &|x| x * arange(3, DType::F64).expand_dims(1)),
         ("vmap", &|x| vmap(|x: &Tensor| world.all_gather(x) * x)(x), &|x| {
             x.transpose([1, 0]) * x.expand_dims(2)
         }),
@@ -45,7 +45,7 @@ pub fn check_all(world: &Parallel) {
     ];
     let [x, v] = [[[0.3, 0.9], [0.7, 0.2], [0.5, 0.4]], [[1.0, -2.0], [0.5, 3.0], [-1.5, 0.25]]].map(tensor);
     let pack =
-        |all: &Tensor| world.pack(&world.local_ranks().map(|k| all.slice(k)).collect::<Vec<_>>()).unwrap();
+        |all: &Tensor| world.pack(&world.local_ids().map(|k| all.slice(k)).collect::<Vec<_>>()).unwrap();
     for (name, own, whole) in pairs {
         let derivatives = |f: &dyn Fn(&Tensor) -> Tensor, (x, v): &(Tensor, Tensor)| {
             let slope = grad(|x: &Tensor| (f(&x.exp()).sin()).sum());
@@ -64,7 +64,7 @@ pub fn check_all(world: &Parallel) {
         for (mode, got) in
             [("eager", derivatives(own, &packed)), ("compiled", compiled), ("around a call", around)]
         {
-            for (rank, got) in world.local_ranks().zip(world.unpack(&got).unwrap()) {
+            for (rank, got) in world.local_ids().zip(world.unpack(&got).unwrap()) {
                 for (k, (got, want)) in got.iter().zip(&want).enumerate() {
                     let want = want.slice(rank);
                     let is_close =
@@ -77,7 +77,7 @@ pub fn check_all(world: &Parallel) {
             }
         }
     }
-    let flags = world.all_gather(&world.rank().equal(1));
+    let flags = world.all_gather(&world.replica_id().equal(1));
     assert_eq!(world.unpack(&flags).unwrap()[0].to_vec::<bool>().unwrap(), [false, true, false]);
     let nothing = world.all_gather(&world.broadcast(&sum(&zeros(0, DType::I32)), 2));
     assert_eq!(nothing.shape().unwrap(), [3, 0]);

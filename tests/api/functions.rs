@@ -95,8 +95,8 @@ fn a_call_must_fit_the_signature() {
 #[test]
 fn an_assertion_runs_though_nothing_uses_it() {
     let f = of_scalar("f", |x| ensure(&x.greater(0.0), "x is positive").map(|()| x * 2.0));
-    assert!(f.has_effects() && !of_scalar("f", Tensor::exp).has_effects());
-    assert!(of_scalar("caller", |x| f.call(x).map(drop)).has_effects());
+    assert!(!f.effects().is_empty() && of_scalar("f", Tensor::exp).effects().is_empty());
+    assert_eq!(of_scalar("caller", |x| f.call(x).map(drop)).effects(), f.effects());
     assert_eq!(value(&f.call(tensor(1.0)).unwrap()), 2.0);
     assert_eq!(f.call(tensor(-1.0)).unwrap_err().kind(), ErrorKind::Assertion);
 }

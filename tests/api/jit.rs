@@ -70,7 +70,7 @@ fn a_full_cache_frees_what_was_not_called_lately() {
     let f = jit(|(x, _): &(Tensor, Static<Arc<usize>>)| x + 1.0).with_capacity(2);
     let keys = [0, 1, 2].map(|key| Static(Arc::new(key)));
     for k in [0, 1, 0, 2, 0] {
-        f.call((tensor(1.0), &keys[k])).unwrap();
+        _ = f.call((tensor(1.0), &keys[k])).unwrap();
     }
     assert_eq!(f.traces(), 3);
     assert_eq!(keys.map(|key| Arc::strong_count(&key.0)), [2, 1, 2]);
@@ -105,7 +105,7 @@ fn a_captured_tensor_stays_differentiable() {
     let tape = Tape::new();
     let k = tape.watch(tensor(7.0));
     let f = jit(|x: &Tensor| x * &k);
-    tape.paused(|| f.call(tensor(1.0))).unwrap();
+    _ = tape.paused(|| f.call(tensor(1.0))).unwrap();
     let y = f.call(tensor(2.0)).unwrap();
     assert_eq!(value(&tape.gradient(y, &k).unwrap()), 2.0);
 }

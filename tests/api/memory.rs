@@ -40,14 +40,14 @@ fn what_no_result_needs_is_freed_while_the_tape_lives() {
 #[test]
 fn a_last_query_frees_what_was_saved() {
     let (tape, x, b, mut a) = squared();
-    tape.gradient(&b, &x).unwrap();
+    _ = tape.gradient(&b, &x).unwrap();
     assert!(a.is_freed());
 }
 
 #[test]
 fn a_tape_that_can_be_asked_again_holds_what_was_saved_until_it_is_dropped() {
     let (tape, x, b, mut a) = squared();
-    tape.query(&b).gradient(&x).unwrap();
+    _ = tape.query(&b).gradient(&x).unwrap();
     assert!(!a.is_freed());
     drop(tape);
     assert!(a.is_freed());

@@ -69,7 +69,7 @@ fn four_derivatives_in_any_mix_of_modes() {
 
 #[test]
 fn an_unpicked_branch_has_no_second_derivative_in_any_mix() {
-    let f = |x: &Tensor| select(&x.greater(0.0), (x.relu() + x).sqrt().sin(), x.square());
+    let f = |x: &Tensor| x.greater(0.0).select((x.relu() + x).sqrt().sin(), x.square());
     for_each_pairing(|outer, inner| assert_eq!(value(&outer(&|x| inner(&f, x), &tensor(-1.0))), 2.0));
 }
 
@@ -77,7 +77,7 @@ fn an_unpicked_branch_has_no_second_derivative_in_any_mix() {
 fn a_value_that_escapes_is_its_true_value() {
     for d in &MODES[2..] {
         let saved = RefCell::new(None);
-        d(&|x| saved.borrow_mut().insert(x.square()).exp(), &tensor(3.0));
+        _ = d(&|x| saved.borrow_mut().insert(x.square()).exp(), &tensor(3.0));
         let escaped = saved.take().unwrap();
         assert_eq!(value(&(&escaped + 1.0)), 10.0);
         assert_eq!(value(&d(&|x| x * &escaped, &tensor(2.0))), 9.0);

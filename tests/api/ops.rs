@@ -25,7 +25,7 @@ fn constructors() {
 fn a_literal_takes_the_dtype_of_the_tensor() {
     assert_eq!((2.0 * tensor([1.5_f32]) - 1).sum().item::<f32>().unwrap(), 2.0);
     assert_eq!((1 - tensor(5_i64) * 2.0).item::<i64>().unwrap(), -9);
-    assert_eq!(select(&tensor([true, false]), 1, 0.5).to_vec::<f64>().unwrap(), [1.0, 0.5]);
+    assert_eq!(tensor([true, false]).select(1, 0.5).to_vec::<f64>().unwrap(), [1.0, 0.5]);
     assert_eq!(failure(&(tensor(1) * 0.5)), ErrorKind::DType);
     assert_eq!(failure(&(tensor(1) + (1_i64 << 40))), ErrorKind::DType);
 }
@@ -91,7 +91,9 @@ fn singular_and_indefinite_matrices_give_the_documented_results() {
     let all_nan = |x: Tensor| values(&x).iter().all(|x| x.is_nan());
     assert!(all_nan(singular.inv()) && all_nan(singular.solve(&tensor([1.0, 1.0]))));
     assert!(all_nan(tensor([[1.0, 2.0], [2.0, 1.0]]).cholesky()));
-    assert!(all_nan(tensor([[1.0, 0.0], [1.0, 0.0]]).solve_triangular(&tensor([1.0, 1.0]), true, false)));
+    assert!(all_nan(
+        tensor([[1.0, 0.0], [1.0, 0.0]]).solve_triangular(&tensor([1.0, 1.0]), wengert::Triangle::Lower)
+    ));
     let (sign, magnitude) = singular.slogdet();
     assert_eq!([&singular.det(), &sign, &magnitude].map(value), [0.0, 0.0, f64::NEG_INFINITY]);
 }

@@ -30,7 +30,7 @@ fn ops_run_on_each_component_and_its_own_device() {
         assert_eq!(homes, [Device::cpu(), log.clone()]);
     }
     assert_eq!(unpack(&world, &grad(Tensor::square)(&x)), [2.0, 4.0]);
-    assert_eq!(unpack(&world, &world.rank()), [0.0, 1.0]);
+    assert_eq!(unpack(&world, &world.replica_id()), [0.0, 1.0]);
     let total = jit(|x: &Tensor| world.all_reduce(x, Reduce::Sum)).call(&x).unwrap();
     assert_eq!((unpack(&world, &total), format!("{x:.1}")), (vec![3.0, 3.0], "{1.0, 2.0}".to_owned()));
 }
@@ -131,7 +131,9 @@ fn all_reduce_gives_every_replica_the_result() {
     assert_eq!(
         unpack(
             &world,
-            &jit(|x: &Tensor| world.all_reduce(&x.ones_like(), Reduce::Sum)).call(world.rank()).unwrap()
+            &jit(|x: &Tensor| world.all_reduce(&x.ones_like(), Reduce::Sum))
+                .call(world.replica_id())
+                .unwrap()
         ),
         [2.0; 2]
     );
@@ -193,7 +195,7 @@ fn a_collective_is_a_control_output_and_is_saved() {
     let f = |x: &Tensor| {
         let _unused = (world.all_gather(x), world.all_gather(x));
         world.send_receive(&world.broadcast(x, 1), [(1, 0)])
-            + world.all_reduce(&world.rank(), Reduce::Sum).cast(DType::F64)
+            + world.all_reduce(&world.replica_id(), Reduce::Sum).cast(DType::F64)
     };
     let traced = trace("exchange", f, tensor(0.0)).unwrap();
     check("collectives", traced.optimised().unwrap());

@@ -13,7 +13,7 @@ fn point(len: usize) -> Tensor {
 
 fn dense(matrix: &Matrix) -> Vec<f64> {
     let mut dense = vec![f64::NAN; matrix.rows() * matrix.columns()];
-    matrix.to_dense(&mut dense).unwrap();
+    matrix.write_dense(&mut dense).unwrap();
     dense
 }
 

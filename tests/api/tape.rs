@@ -170,9 +170,9 @@ fn kinks_have_the_documented_slopes() {
 
 #[test]
 fn an_unpicked_branch_contributes_nothing() {
-    let guarded_ln = |x: &Tensor| select(&x.greater(0.0), x.ln(), 0.0);
+    let guarded_ln = |x: &Tensor| x.greater(0.0).select(x.ln(), 0.0);
     assert_eq!(value(&grad(guarded_ln)(&tensor(0.0))), 0.0);
-    let guarded_root = |x: &Tensor| select(&x.greater(0.0), x.sqrt(), x);
+    let guarded_root = |x: &Tensor| x.greater(0.0).select(x.sqrt(), x);
     assert_eq!(value(&grad(guarded_root)(&tensor(-1.0))), 1.0);
     assert_eq!(value(&grad(grad(guarded_root))(&tensor(-1.0))), 0.0);
     assert_eq!(value(&grad(grad(grad(guarded_root)))(&tensor(-1.0))), 0.0);
@@ -180,7 +180,7 @@ fn an_unpicked_branch_contributes_nothing() {
 
 #[test]
 fn a_zero_that_no_select_made_is_an_ordinary_zero() {
-    let squared_sine = |x: &Tensor| select(&x.greater(-1.0), x.sin(), 0.0).square();
+    let squared_sine = |x: &Tensor| x.greater(-1.0).select(x.sin(), 0.0).square();
     assert_eq!(value(&grad(grad(squared_sine))(&tensor(0.0))), 2.0);
     assert!(value(&grad(|x: &Tensor| x.sqrt().square())(&tensor(0.0))).is_nan());
 }

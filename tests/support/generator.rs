@@ -46,11 +46,19 @@ impl Random {
 pub struct Program {
     seed: u64,
     len: usize,
+    /// The depth of its outermost block. Blocks get shorter as they get deeper, and the fourth nests nothing.
+    depth: usize,
 }
 
 impl Program {
     pub fn new(seed: u64) -> Self {
-        Self { seed, len: [2, 3, 5, 18][Random(!seed).below(4)] }
+        Self { seed, len: [2, 3, 5, 18][Random(!seed).below(4)], depth: 0 }
+    }
+
+    /// A shorter program, with other odd lengths.
+    #[allow(dead_code, reason = "only the stress tests run enough programs to need it")]
+    pub fn short(seed: u64) -> Self {
+        Self { seed, len: [2, 3, 5, 7, 9, 17, 23, 33][Random(!seed).below(8)], depth: 1 }
     }
 
     /// Random arguments, each with the axes of `batch` in front.
@@ -59,8 +67,13 @@ impl Program {
     }
 
     pub fn run(&self, control: Control, arguments: &[Tensor]) -> Tensor {
-        let block =
-            Block { control, len: self.len, depth: 0, random: Random(self.seed), values: arguments.into() };
+        let block = Block {
+            control,
+            len: self.len,
+            depth: self.depth,
+            random: Random(self.seed),
+            values: arguments.into(),
+        };
         block.result(1)
     }
 }
@@ -218,7 +231,7 @@ impl Block {
             if reverse { scan.reverse() } else { scan }.run(&init, &xs, step)
         };
         let mut made = vec![a, b, (ys * xs).mean_over(0)];
-        made.remove(options % 3);
+        _ = made.remove(options % 3);
         made
     }
 }

@@ -187,9 +187,11 @@ fn lookup(op: &str) -> Option<fn(&[&Tensor], &Value) -> Tensor> {
         "einsum" => |x, a| einsum(a["equation"].as_str().unwrap(), x.iter().copied()),
         "cholesky" => |x, _| x[0].cholesky(),
         "solve" => |x, _| x[0].solve(x[1]),
-        "solve_triangular" => {
-            |x, a| x[0].solve_triangular(x[1], a["lower"] == true, a["unit_diagonal"] == true)
-        }
+        "solve_triangular" => |x, a| {
+            use wengert::Triangle::{Lower, UnitLower, UnitUpper, Upper};
+            let triangles = if a["lower"] == true { [Lower, UnitLower] } else { [Upper, UnitUpper] };
+            x[0].solve_triangular(x[1], triangles[usize::from(a["unit_diagonal"] == true)])
+        },
         "inv" => |x, _| x[0].inv(),
         "det" => |x, _| x[0].det(),
         "slogdet" => |x, a| if a["part"] == "sign" { x[0].slogdet().0 } else { x[0].slogdet().1 },

@@ -131,7 +131,7 @@ impl<'p> OpParser<'_, 'p> {
             }
             "print" => Op::Print(self.lexer.key("label")?.string()?.into()),
             "assign" => Op::Assign,
-            "rank" => self.collective(|_| Ok(Exchange::Rank))?,
+            "replica_id" => self.collective(|_| Ok(Exchange::Rank))?,
             "all_sum" => self.collective(|_| Ok(Exchange::Sum))?,
             "all_gather" => self.collective(|_| Ok(Exchange::Gather))?,
             "all_broadcast" => self.collective(|this| this.integer("root").map(Exchange::Broadcast))?,

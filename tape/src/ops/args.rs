@@ -13,6 +13,10 @@ use crate::tensor::failed;
 use crate::{Tensor, context};
 
 /// A tensor, owned or borrowed, or a literal or a [`Dim`], which takes the dtype of the tensor beside it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the operand of a tensor op",
+    note = "use a tensor, a number or a `Dim`; a list needs `tensor(list)`, and a variable `.read()`"
+)]
 pub trait Operand {
     /// Its dtype, and whether that is fixed, as a tensor's is, or is only a literal's default.
     #[doc(hidden)]
@@ -90,6 +94,7 @@ macro_rules! literals {
 /// An element, as the IR holds it.
 pub trait Literal {
     /// The element.
+    #[doc(hidden)]
     fn scalar(self) -> Scalar;
 }
 
@@ -130,6 +135,10 @@ pub(super) fn pair(a: impl Operand, b: impl Operand) -> [Tensor; 2] {
 /// Some axes: one, an array, slice or `Vec` of them, or `..` for all. −1 is the last.
 ///
 /// A reduction also takes [`keep`] of those.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not name axes",
+    note = "write `-1`, `[0, 2]`, `..` for all, or `keep(1)`"
+)]
 pub trait Axes {
     /// The list, or `None` for all.
     #[doc(hidden)]
@@ -198,6 +207,10 @@ impl<A: Axes> Axes for Keep<A> {
 }
 
 /// A shape: one length, or an array, slice, `Vec` or tuple of lengths. A length is an integer or a [`Dim`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a shape",
+    note = "write one length, `[2, 3]`, a tuple such as `(n, -1)`, or `()` for a scalar"
+)]
 pub trait IntoShape {
     /// The lengths.
     #[doc(hidden)]

@@ -7,7 +7,7 @@ use wengert_ir::shape::check_size;
 use wengert_ir::{self as ir, Constant, Dim, ErrorKind, Op, Result, Scalar, Shape, Type};
 use wengert_kernels::Array;
 
-use super::args::{Literal, literal};
+use super::args::literal;
 use super::shape::{broadcast, restore_axes};
 use crate::dispatch::{composed, primitive};
 use crate::dtype::to_ir;
@@ -58,6 +58,10 @@ fn constant(array: Array) -> Result<Tensor> {
 }
 
 /// What [`tensor`] takes: an element, or arrays, slices and `Vec`s of elements, nested to any depth.
+#[diagnostic::on_unimplemented(
+    message = "a tensor cannot be made of `{Self}`",
+    note = "its elements are `f32`, `f64`, `i32`, `i64` or `bool`, in nested arrays, slices or `Vec`s; join tensors with `stack`"
+)]
 pub trait Data {
     /// The type of the elements.
     type Element: Element;
@@ -166,7 +170,7 @@ pub fn ones(shape: impl IntoShape, dtype: DType) -> Tensor {
 
 /// Copies of `value`, with its dtype.
 #[track_caller]
-pub fn full(shape: impl IntoShape, value: impl Element + Literal) -> Tensor {
+pub fn full(shape: impl IntoShape, value: impl Element) -> Tensor {
     repeated("full", value.scalar(), shape.into_shape())
 }
 

@@ -21,14 +21,6 @@ pub(crate) fn unary(op: Unary, x: Tensor) -> Tensor {
     unary_at(op, x, context::site())
 }
 
-/// `yes` where `mask` is true, and `no` elsewhere. All three broadcast.
-///
-/// The side that is not picked adds nothing to any derivative, even where its slope is infinite or NaN.
-#[track_caller]
-pub fn select(mask: &Tensor, yes: impl Operand, no: impl Operand) -> Tensor {
-    mask.select(yes, no)
-}
-
 macro_rules! unary {
     ($($(#[$doc:meta])* $method:ident $op:ident;)*) => {$(
         $(#[$doc])*
@@ -132,7 +124,9 @@ impl Tensor {
         greater_equal Ge;
     }
 
-    /// `yes` where it is true, and `no` elsewhere. See [`select`].
+    /// `yes` where it is true, and `no` elsewhere. All three broadcast.
+    ///
+    /// The side that is not picked adds nothing to any derivative, even where its slope is infinite or NaN.
     #[track_caller]
     pub fn select(&self, yes: impl Operand, no: impl Operand) -> Tensor {
         let [yes, no] = pair(yes, no);

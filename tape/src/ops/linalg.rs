@@ -33,6 +33,20 @@ fn on_matrices(this: &Use, op: Op, a: Tensor, b: &Tensor) -> Result<Tensor> {
     Ok(if is_vector { drop_axes(result, [rank - 1].into_iter().collect()) } else { result })
 }
 
+/// The part of a matrix that [`Tensor::solve_triangular`] reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Triangle {
+    /// The diagonal, and what is below it.
+    Lower,
+    /// The diagonal, and what is above it.
+    Upper,
+    /// What is below the diagonal, which is taken to be ones.
+    UnitLower,
+    /// What is above the diagonal, which is taken to be ones.
+    UnitUpper,
+}
+
 impl Tensor {
     /// The matrix product. A vector counts as a row on the left or a column on the right, and that axis
     /// is dropped from the result.
@@ -56,10 +70,11 @@ impl Tensor {
         self.solving("solve", Linalg::Solve, b)
     }
 
-    /// As [`solve`](Self::solve), reading only the lower or the upper triangle. With `unit_diagonal`, the
-    /// diagonal is taken to be ones.
+    /// As [`solve`](Self::solve), reading only one triangle.
     #[track_caller]
-    pub fn solve_triangular(&self, b: &Tensor, lower: bool, unit_diagonal: bool) -> Tensor {
+    pub fn solve_triangular(&self, b: &Tensor, triangle: Triangle) -> Tensor {
+        let lower = matches!(triangle, Triangle::Lower | Triangle::UnitLower);
+        let unit_diagonal = matches!(triangle, Triangle::UnitLower | Triangle::UnitUpper);
         self.solving("solve_triangular", Linalg::SolveTriangular { lower, unit_diagonal }, b)
     }
 

@@ -9,7 +9,7 @@ pub(crate) mod effects;
 pub(crate) mod einsum;
 pub(crate) mod elementwise;
 mod index;
-mod linalg;
+pub(crate) mod linalg;
 mod operators;
 pub(crate) mod reduce;
 pub(crate) mod shape;

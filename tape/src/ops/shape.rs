@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use wengert_ir::dim::{failure, number};
 use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Result, Shape, Span, shape_of};
 
-use super::args::{Literal, Use, axis_list, axis_of, axis_set, convert, position_of};
+use super::args::{Use, axis_list, axis_of, axis_set, convert, position_of};
 use super::create::iota;
 use crate::dispatch::{apply, composed, primitive};
 use crate::{Axes, IntoShape, Tensor};
@@ -211,7 +211,7 @@ impl Tensor {
 
     /// Adds `[before, after]` copies of `value` on each axis.
     #[track_caller]
-    pub fn pad(&self, widths: impl AsRef<[[usize; 2]]>, value: impl Literal) -> Tensor {
+    pub fn pad(&self, widths: impl AsRef<[[usize; 2]]>, value: impl crate::Element) -> Tensor {
         let widths = widths.as_ref();
         composed(|| {
             let ty = self.ty()?;

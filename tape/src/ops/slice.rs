@@ -31,6 +31,10 @@ fn bounded(start: Option<Dim>, stop: Option<Dim>) -> Span {
 }
 
 /// A range, a [`span`], or one position, which drops its axis. Negative numbers count from the end.
+#[diagnostic::on_unimplemented(
+    message = "an axis cannot be sliced by `{Self}`",
+    note = "write a position, a half-open range or `span(1, -1)`; index by a tensor with `take`"
+)]
 pub trait AxisIndex {
     /// The general form.
     #[doc(hidden)]
@@ -79,6 +83,10 @@ macro_rules! positions {
 positions!(i32 i64 isize usize Dim);
 
 /// An [`AxisIndex`] for each of the first axes: one alone, or a tuple, array or `Vec` of them.
+#[diagnostic::on_unimplemented(
+    message = "a tensor cannot be sliced by `{Self}`",
+    note = "write a position, a half-open range or `span(1, -1)`, or a tuple with one for each axis; index by a tensor with `take`"
+)]
 pub trait Indices {
     /// The general form of each.
     #[doc(hidden)]

@@ -16,6 +16,10 @@ use crate::Tensor;
 /// A tensor, or a tuple, array, `Vec`, `Option`, `IndexMap` or struct of trees.
 ///
 /// Implement it with `#[derive(Tree)]`. Its leaves are its tensors, and the rest is its structure.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tree of tensors",
+    note = "add `#[derive(Tree)]` to a struct of tensors, and mark its other fields `#[tree(static)]`; capture plain numbers, or make them tensors with `tensor(x)`"
+)]
 pub trait Tree: Sized {
     /// Shows `visitor` the leaves and the structure, always in one order.
     #[doc(hidden)]
@@ -55,6 +59,10 @@ pub trait Tree: Sized {
 }
 
 /// What a transformed closure returns: a tree, or a `Result` of one.
+#[diagnostic::on_unimplemented(
+    message = "a transformed closure cannot return `{Self}`",
+    note = "return a tensor or a tree of tensors, or a `wengert::Result` of one"
+)]
 pub trait Output {
     /// The tree.
     type Tree: Tree;
@@ -133,6 +141,10 @@ impl<T: Tree> Output for Result<T> {
 }
 
 /// A way to pass the tree `T`: as `&T`, as an owned tensor, or as a tuple of such ways.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed as the tree `{T}`",
+    note = "pass `&tree`, a tensor, or a tuple of those; a number needs `tensor(x)`"
+)]
 pub trait Arg<T> {
     /// Shows `visitor` what `T`'s own `visit` would.
     #[doc(hidden)]

@@ -5,7 +5,7 @@
 
 use wengert_ir::{Binary, Function, Linalg, Op, Result, Type};
 use wengert_tape::seam::{self, apply};
-use wengert_tape::{DType, Tensor, arange, concat, eye, keep, select, tensor};
+use wengert_tape::{DType, Tensor, arange, concat, eye, keep, tensor};
 
 use super::Rewritten;
 use crate::graph::rebuild;
@@ -71,7 +71,7 @@ fn running(x: &[Tensor], axis: isize, reverse: bool, step: fn(&Tensor, &[Tensor]
     let start = (tensor(true), rows[0].slice(0));
     let way = if reverse { Scan::new().reverse() } else { Scan::new() };
     let (_, ys) = way.run(&start, &rows, |(is_first, y): &(Tensor, Tensor), row: &Vec<Tensor>| {
-        let y = select(is_first, &row[row.len() - 1], step(y, row));
+        let y = is_first.select(&row[row.len() - 1], step(y, row));
         ((tensor(false), y.clone()), y)
     });
     ys.swap_axes(0, axis)
@@ -93,7 +93,7 @@ fn sorting(x: &Tensor) -> Result<Tensor> {
             let less = |a: &Tensor, b: &Tensor| a.less(b) | (a.equal(a) & b.not_equal(b));
             let comes_first = less(&other_key, key) | (!less(key, &other_key) & other.less(order));
             let swaps = partner.less(len) & comes_first.equal(own.less(&partner));
-            ((select(&swaps, other_key, key), select(&swaps, other, order)), ())
+            ((swaps.select(other_key, key), swaps.select(other, order)), ())
         },
     );
     Ok(order)
@@ -151,10 +151,10 @@ impl Matrices {
     fn cholesky(&self, a: &Tensor) -> Tensor {
         let factor = for_loop(self.n, a, |k, a| {
             let lower = column(a, k) / row(&column(a, k), k).sqrt();
-            let rest = select(&self.columns.greater(k), a - &lower * lower.swap_axes(-2, -1), a);
-            select(&self.columns.equal(k), lower, rest)
+            let rest = self.columns.greater(k).select(a - &lower * lower.swap_axes(-2, -1), a);
+            self.columns.equal(k).select(lower, rest)
         });
-        select(&self.diagonal(&factor).greater(0.0).all_over(keep(-1)), factor.tril(0), f64::NAN)
+        self.diagonal(&factor).greater(0.0).all_over(keep(-1)).select(factor.tril(0), f64::NAN)
     }
 
     /// Gaussian elimination with row pivoting. Gives a matrix whose upper triangle is what `a` becomes, what
@@ -164,11 +164,11 @@ impl Matrices {
         let both = concat([&a.broadcast_to(batch_with(b, [self.n, self.n])?), b], -1);
         let sign = tensor(1.0).broadcast_to(batch_with(b, [1, 1])?);
         let (both, sign) = for_loop(self.n, (&both, &sign), |k, (m, sign): &(Tensor, Tensor)| {
-            let best = select(&rows.less(k), -1.0, column(m, k).abs()).argmax_over(keep(-2));
+            let best = rows.less(k).select(-1.0, column(m, k).abs()).argmax_over(keep(-2));
             let top = gather(m, &best, axis);
-            let m = select(&rows.equal(k), &top, select(&rows.equal(&best), row(m, k), m));
-            let factors = select(&column(&top, k).equal(0.0), 0.0, column(&m, k) / column(&top, k));
-            (select(&rows.greater(k), &m - factors * top, &m), select(&best.equal(k), sign, -sign))
+            let m = rows.equal(k).select(&top, rows.equal(&best).select(row(m, k), m));
+            let factors = column(&top, k).equal(0.0).select(0.0, column(&m, k) / column(&top, k));
+            (rows.greater(k).select(&m - factors * top, &m), best.equal(k).select(sign, -sign))
         });
         Ok((both.dynamic_slice(0, self.n, -1), both.dynamic_slice(self.n as i64, b.dim(-1), -1), sign))
     }
@@ -178,9 +178,9 @@ impl Matrices {
             let k = &if lower { step.clone() } else { -step + (self.n as i64 - 1) };
             let known = if unit_diagonal { row(b, k) } else { row(b, k) / row(&column(a, k), k) };
             let is_open = if lower { self.rows.greater(k) } else { self.rows.less(k) };
-            select(&self.rows.equal(k), &known, select(&is_open, b - column(a, k) * &known, b))
+            self.rows.equal(k).select(&known, is_open.select(b - column(a, k) * &known, b))
         });
-        if unit_diagonal { x } else { select(&self.diagonal(a).equal(0.0).any_over(keep(-1)), f64::NAN, x) }
+        if unit_diagonal { x } else { self.diagonal(a).equal(0.0).any_over(keep(-1)).select(f64::NAN, x) }
     }
 
     /// The adjugate of an upper triangle, times `scale`. It grows by a row and a column at a time, and never
@@ -188,8 +188,8 @@ impl Matrices {
     fn adjugate(&self, upper: &Tensor, scale: &Tensor) -> Tensor {
         let grow = |k: &Tensor, (adjugate, det): &(Tensor, Tensor)| {
             let pivot = row(&column(upper, k), k);
-            let edge = select(&self.rows.equal(k), det, -product(adjugate, &column(upper, k)));
-            (select(&self.columns.equal(k), edge, adjugate * &pivot), det * pivot)
+            let edge = self.rows.equal(k).select(det, -product(adjugate, &column(upper, k)));
+            (self.columns.equal(k).select(edge, adjugate * &pivot), det * pivot)
         };
         for_loop(self.n, (&upper.zeros_like(), scale), grow).0
     }

@@ -4,7 +4,7 @@
 
 use wengert_ir::{Collective, Dim, Exchange, Op, Result};
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, apply_custom};
-use wengert_tape::{Device, Tensor, select, tensor};
+use wengert_tape::{Device, Tensor, tensor};
 
 use super::Deltas;
 use crate::replay::evaluate;
@@ -43,7 +43,7 @@ fn transpose(op: &Collective, d: Delta, home: &Option<Device>) -> Result<Delta> 
         Exchange::Rank => unreachable!("an integer has no cotangent"),
         Exchange::Sum => Delta::new(sum()?, d.masked),
         Exchange::Gather => Delta::new(sum()?.take(rank()?, 0), d.masked),
-        &Exchange::Broadcast(root) => Delta::new(select(&rank()?.equal(Dim::from(root)), sum()?, 0.0), true),
+        &Exchange::Broadcast(root) => Delta::new(rank()?.equal(Dim::from(root)).select(sum()?, 0.0), true),
         Exchange::Send(routes) => {
             let back = op.with(Exchange::Send(routes.iter().map(|&[from, to]| [to, from]).collect()));
             Delta::new(among(back, d.tensor.clone(), home)?, d.masked || leaves_zeros(op))

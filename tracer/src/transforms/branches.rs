@@ -106,6 +106,13 @@ fn require_unanimous(name: &str, index: &Tensor, replicas: usize) -> Result<()> 
 /// `f`, whose gradient keeps only its argument and captures, and computes the rest again.
 ///
 /// As the step of a long [`scan`](crate::scan), it makes that keep only a few hundred of its carries.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let layer = checkpoint(|x: &Tensor| x.square().square());
+/// assert_eq!(grad(|x: &Tensor| layer(&layer(x)))(&tensor(1.0)).item::<f64>()?, 16.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn checkpoint<I: Tree, O: Output>(f: impl Fn(&I) -> O) -> impl Fn(&I) -> O {
     let site = seam::site();

@@ -51,6 +51,13 @@ pub fn custom_vjp<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<Tree = 
 /// As [`custom_vjp`], but the rule gets an entry for each leaf of `y`, which is `None` if nothing used it.
 ///
 /// Where the rule had to be traced before that was known, it gets zeros all the same.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let twins = custom_vjp_sparse(|x: &Tensor| [x.clone(), x.clone()], |_, _, dy| dy.iter().flatten().cloned().sum::<Tensor>());
+/// assert_eq!(grad(|x: &Tensor| &twins(x)[1] * 3.0)(&tensor(1.0)).item::<f64>()?, 3.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn custom_vjp_sparse<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<Tree = I>>(
     f: impl Fn(&I) -> O,
@@ -62,6 +69,13 @@ pub fn custom_vjp_sparse<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<
 /// `f`, with `rule(x, y, dx)` as the tangent of `y`, where `y` is `f(x)` and `dx` is the tangent of `x`.
 ///
 /// Reverse mode takes the transpose of the rule if that is linear in `dx`, and is an error if not.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let softplus = custom_jvp(|x: &Tensor| x.exp().ln_1p(), |x, _y, dx| x.sigmoid() * dx);
+/// assert_eq!(grad(softplus)(&tensor(1000.0)).item::<f64>()?, 1.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn custom_jvp<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<Tree = O::Tree>>(
     f: impl Fn(&I) -> O,
@@ -71,6 +85,13 @@ pub fn custom_jvp<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<Tree = 
 }
 
 /// `f`, with both the rule of [`custom_jvp`] and that of [`custom_vjp`].
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let round_through = custom_rules(Tensor::round, |_x, _y, dx| dx.clone(), |_x, _y, dy| dy.clone());
+/// assert_eq!(grad(round_through)(&tensor(0.3)).item::<f64>()?, 1.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn custom_rules<
     I: Tree + 'static,

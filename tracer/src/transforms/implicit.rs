@@ -40,6 +40,16 @@ pub fn implicit_root<X: Tree, O: Output<Tree = X>>(solution: impl Arg<X>, residu
 }
 
 /// As [`implicit_root`], for a `solution` that `step` leaves as it is.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let level = |inflow: &Tensor| {
+///     let step = |x: &Tensor| 0.5 * x + inflow;
+///     implicit_fixed_point(for_loop(60, tensor(0.0), |_, x| step(x)), step)
+/// };
+/// assert_eq!(grad(level)(&tensor(1.0)).item::<f64>()?, 2.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn implicit_fixed_point<X: Tree, O: Output<Tree = X>>(
     solution: impl Arg<X>,
@@ -60,6 +70,15 @@ pub fn implicit_fixed_point<X: Tree, O: Output<Tree = X>>(
 /// As [`implicit_root`], with no Jacobian formed: `solve(product, b)` returns the `v` with `product(v) = b`.
 ///
 /// `product` multiplies by the residual's Jacobian in forward mode, and by its transpose in reverse mode.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// // The Jacobian is diagonal, so one product finds it.
+/// let solve = |product: &dyn Fn(&Tensor) -> Tensor, b: &Tensor| b / product(&b.ones_like());
+/// let roots = |a: &Tensor| implicit_root_with(a.sqrt(), |x| x * x - a, solve).sum();
+/// assert_eq!(grad(roots)(&tensor([4.0, 16.0])).to_vec::<f64>()?, [0.25, 0.125]);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn implicit_root_with<X: Tree, O: Output<Tree = X>>(
     solution: impl Arg<X>,

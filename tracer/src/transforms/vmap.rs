@@ -93,6 +93,13 @@ pub fn vmap<I: Tree, O: Output>(f: impl Fn(&I) -> O) -> impl Fn(&I) -> O {
 }
 
 /// As [`vmap`], with the examples on any axes: `vmap_axes(f, (1, None), 0)`. See [`MappedAxes`].
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let weighted = vmap_axes(|(w, column): &(Tensor, Tensor)| (w * column).sum(), (None, 1), 0);
+/// assert_eq!(weighted(&(tensor([1, 10]), tensor([[1, 2], [3, 4]]))).to_vec::<i32>()?, [31, 42]);
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn vmap_axes<I: Tree, O: Output>(
     f: impl Fn(&I) -> O,
