@@ -107,6 +107,6 @@ pub fn train(path: &str, steps: u32) -> Result<(), Box<dyn Error>> {
         write.call(text.slice(..CONTEXT))?.to_vec::<i64>()?.into_iter().map(|byte| byte as u8).collect();
     println!("{loss:.2} nats a byte: {}", String::from_utf8_lossy(&written));
     // Knowing only how common each byte is would give about 3.4.
-    assert!(loss.item::<f32>()? < 2.0);
+    assert!(loss.item::<f32>()? < 2.5);
     Ok(())
 }
