@@ -153,3 +153,12 @@ fn misused_axes_name_the_cause() {
     ];
     check("errors_of_vmap", failures.map(|x| x.check().unwrap_err().to_string()).join("\n\n"));
 }
+
+#[test]
+fn narrow_matrices_behind_a_shared_one_become_one_product() {
+    let shared = arange(35, DType::F64).reshape([7, 5]).sin();
+    let each = arange(6 * 5 * 3, DType::F64).reshape([6, 5, 3]).cos();
+    let mapped = vmap(|b: &Tensor| shared.matmul(b));
+    crate::common::both_ways(&mapped, &each, &crate::common::values(&shared.matmul(&each)));
+    assert!(trace("f", mapped, &each).unwrap().optimised().unwrap().to_string().contains(": f64[7, 18]"));
+}

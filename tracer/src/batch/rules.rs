@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 use wengert_ir::error::report;
 use wengert_ir::{
-    Binary, DType, Dim, ErrorKind, Exchange, Linalg, Op, Operands, Result, Shape, Span, Value, Window,
+    Binary, DType, Dim, ErrorKind, Exchange, Linalg, Op, Operands, Result, Shape, Span, Value, Window, dim,
 };
 
 use super::{Batcher, Lanes};
@@ -60,6 +60,9 @@ impl Batcher {
                 };
                 let lifted = [self.on_axis(x, 0)?, place, self.on_axis(operands[2], 0)?];
                 return first(self.graph.emit(op, &lifted));
+            }
+            Op::MatMul if !x.varies() && self.has_few_columns(operands[1]) => {
+                return self.more_columns(op, x, operands[1]).map(|result| smallvec![result]);
             }
             Op::MatMul => return first(self.matmul(x, operands[1])),
             Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }) if !x.varies() => {
@@ -171,17 +174,25 @@ impl Batcher {
         self.graph.reshape(product, smallvec![self.size.clone(), left[0].clone(), right[1].clone()])
     }
 
-    /// A shared matrix is factorised once, and the examples become more right-hand sides.
+    /// Whether a product by each example's matrix alone would be too narrow to fill a vector.
+    fn has_few_columns(&self, b: Lanes) -> bool {
+        matches!(&self.lane_shape(b)[..], [_, columns] if dim::number(columns).is_some_and(|n| (2..=4).contains(&n)))
+    }
+
+    /// A shared matrix is read or factorised once, and the examples become more right-hand sides.
     fn more_columns(&mut self, op: &Op, a: Lanes, b: Lanes) -> Result<Lanes> {
         let mut shape = self.lane_shape(b);
         let axis = shape.len() - 1;
         let columns = shape[axis].clone();
         shape[axis] = &self.size * &columns;
-        let sides = self.on_axis(b, axis)?;
+        // The examples go after a product's few columns, so that they are the axis that is vectorised.
+        let examples = axis + usize::from(*op == Op::MatMul);
+        let sides = self.on_axis(b, examples)?;
         let sides = self.graph.reshape(sides, shape)?;
         let solved = self.graph.emit(op.clone(), &[a.value, sides])?;
-        let split = self.graph.shape(solved).into_iter().take(axis).chain([self.size.clone(), columns]);
-        Ok(Lanes { value: self.graph.reshape(solved, split.collect())?, axis: Some(axis) })
+        let mut split: Shape = self.graph.shape(solved).into_iter().take(axis).chain([columns]).collect();
+        split.insert(examples, self.size.clone());
+        Ok(Lanes { value: self.graph.reshape(solved, split)?, axis: Some(examples) })
     }
 }
 

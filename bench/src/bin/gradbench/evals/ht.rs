@@ -45,7 +45,7 @@ fn joints(theta: &Tensor) -> Tensor {
     stack(rows.as_flattened(), 1).reshape([BONES, 4, 4])
 }
 
-/// The posed vertices, a coordinate to a row.
+/// The posed vertices, before the hand is moved.
 fn pose(theta: &Tensor, problem: &Problem, parents: &[i32]) -> Tensor {
     let (relatives, mut absolutes) = (problem.relatives.matmul(&joints(theta)), Vec::<Tensor>::new());
     for (bone, &parent) in parents.iter().enumerate() {
@@ -63,19 +63,18 @@ fn pose(theta: &Tensor, problem: &Problem, parents: &[i32]) -> Tensor {
     // Skinning is linear in the bones' matrices, so it is one product over bones and coordinates.
     let influences =
         (problem.weights.expand_dims(2) * problem.positions.expand_dims(1)).reshape((-1, 4 * BONES));
-    rotation.matmul(&bones).transpose([1, 0, 2]).reshape((3, -1)).matmul(&influences.t())
-        + theta.slice(3..6).expand_dims(1)
+    influences.matmul(&rotation.matmul(&bones).t().reshape((-1, 3)))
 }
 
 fn residuals(theta: &Tensor, us: Option<&Tensor>, problem: &Problem, parents: &[i32]) -> Tensor {
-    let vertices = pose(theta, problem, parents).t();
+    let (vertices, points) = (pose(theta, problem, parents), &problem.points - theta.slice(3..6));
     let Some(us) = us else {
-        return &problem.points - vertices.take(&problem.correspondences, 0);
+        return points - vertices.take(&problem.correspondences, 0);
     };
     let corner =
         |k: i32| vertices.take(problem.triangles.slice((.., k)).take(&problem.correspondences, 0), 0);
     let (u, v) = (us.slice((.., ..1)), us.slice((.., 1..)));
-    &problem.points - (&u * corner(0) + &v * corner(1) + (1.0 - u - v) * corner(2))
+    points - (&u * corner(0) + &v * corner(1) + (1.0 - u - v) * corner(2))
 }
 
 /// A residual depends on only its own row of `us`, so moving all the rows together gives every slope.
