@@ -2,8 +2,13 @@
 //!
 //! An op or a call runs on the one device that holds any of its operands, and its results stay there.
 
+mod backend;
 mod custom;
 mod logging;
+mod name;
+mod work;
 
-pub use self::custom::{Backend, Custom, Placement, Work};
+pub use self::backend::{Backend, Placement};
+pub use self::custom::Custom;
 pub use self::logging::{Event, Logging};
+pub use self::work::Work;

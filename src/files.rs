@@ -2,7 +2,9 @@
 //!
 //! Invariant: a file is replaced whole or not at all, and every error names it.
 
+mod checked;
 mod function;
+pub(crate) mod info;
 pub mod npy;
 pub mod safetensors;
 pub(crate) mod stored;

@@ -42,7 +42,7 @@ pub mod sparse;
 
 pub use bound::{Bound, InputSlices, OutputSlices};
 pub use export::Object;
-pub use files::stored::TensorInfo;
+pub use files::info::TensorInfo;
 pub use files::{npy, safetensors, tensorflow};
 pub use function::{Function, trace};
 pub use gpus::{devices, gpu};

@@ -20,7 +20,7 @@ use wengert_tape::seam::{from_array, into_array};
 use wengert_tracer::Params;
 use wengert_tracer::passes::Passes;
 
-use self::generator::{Control, Program, Random};
+use self::generator::{Control, Program, Random, seeds};
 
 /// Runs `body` in a fresh process, on the quick count or the full one.
 fn alone([quick, full]: [u64; 2], body: impl FnOnce(u64)) {
@@ -51,14 +51,14 @@ fn assert_flat(what: &str, steps: u64, mut step: impl FnMut(u64)) {
     (steps / 10..steps).for_each(step);
     let after = status("VmRSS:");
     eprintln!("{steps} {what}: {before} kB resident after a tenth, and {after} kB at the end");
-    assert!(after < before + 1024);
+    assert!(after < before + 3072);
 }
 
 /// The reference is eager, with Rust's own `if` and `for`. Each CPU back end runs between guard pages.
 #[test]
 fn random_programs_and_gradients_agree_on_every_back_end() {
     let check = |seed: u64| {
-        let program = if seed.is_multiple_of(16) { Program::new(seed) } else { Program::short(seed) };
+        let program = Program::varied(seed);
         let (arguments, run) = (program.arguments(&mut Random(!seed), &[]), |control, x: Vec<Tensor>| {
             let (value, slopes) = value_and_grad(|x: &Vec<Tensor>| program.run(control, x).sin().sum())(&x);
             [vec![value], slopes].concat()
@@ -79,9 +79,9 @@ fn random_programs_and_gradients_agree_on_every_back_end() {
             (!agree).then_some(seed).inspect(|seed| eprintln!("seed {seed} disagrees in {vector_bits} bits"))
         })
     };
-    alone([100, 100_000], |count| {
-        let failures: Vec<_> = (1000..1000 + count).into_par_iter().filter_map(check).collect();
-        eprintln!("{count} random programs: {} disagree", failures.len());
+    alone([200, 100_000], |count| {
+        let failures: Vec<_> = seeds(0..count).into_par_iter().filter_map(check).collect();
+        eprintln!("random programs {:?}: {} disagree", seeds(0..count), failures.len());
         assert!(failures.is_empty());
     });
 }

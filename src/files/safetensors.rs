@@ -35,7 +35,9 @@ use wengert_ir::{ErrorKind, Result, Type};
 use wengert_tape::seam::{self, flatten};
 use wengert_tape::{Tensor, Tree, Variable};
 
-use super::stored::{Checked, Layout, Stored, TensorInfo, WIDENING, data, elements};
+use super::checked::Checked;
+use super::info::TensorInfo;
+use super::stored::{Layout, Stored, WIDENING, data, elements};
 use super::{Input, about, malformed, missing, open, replace};
 
 /// The format's own limit.

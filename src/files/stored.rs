@@ -1,88 +1,17 @@
 //! The element types that other programs store, and how each becomes a dtype without loss.
 
-use std::fmt;
-use std::io::{self, Read, Take};
+use std::io::Read;
 
-use wengert_ir::error::{io, report};
-use wengert_ir::{Constant, DType, Error, ErrorKind, Result, Type, artifact};
+use wengert_ir::error::report;
+use wengert_ir::{Constant, DType, ErrorKind, Result, Type, artifact};
 use wengert_kernels::Array;
 use wengert_tape::{Tensor, seam};
 
+use super::checked::Checked;
 use super::malformed;
 
 /// How to ask a reader for widening.
 pub(super) const WIDENING: &str = "`Reader::widening`, or the command's `--widen`";
-
-/// What a file says of one tensor, without its elements. It prints as the type: `bf16[2, 3]`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TensorInfo {
-    name: String,
-    dtype: String,
-    shape: Vec<usize>,
-}
-
-impl TensorInfo {
-    pub(super) fn new(name: &str, dtype: &str, shape: &[usize]) -> Self {
-        Self { name: name.to_owned(), dtype: dtype.to_lowercase(), shape: shape.to_vec() }
-    }
-
-    /// Its name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The type of its elements in the file, such as `f32`, `bf16` or `string`.
-    pub fn dtype(&self) -> &str {
-        &self.dtype
-    }
-
-    /// The lengths of its axes.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-}
-
-impl fmt::Display for TensorInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shape = if self.shape.is_empty() { String::new() } else { format!("{:?}", self.shape) };
-        f.pad(&format!("{}{shape}", self.dtype))
-    }
-}
-
-/// Reads the bytes of one tensor, and fails at the last of them unless they have the checksum.
-pub(super) struct Checked<R> {
-    input: Take<R>,
-    so_far: u32,
-    checksum: Option<u32>,
-}
-
-impl<R: Read> Checked<R> {
-    pub fn new(input: R, len: u64, checksum: Option<u32>) -> Self {
-        Self { input: input.take(len), so_far: 0, checksum }
-    }
-}
-
-impl Checked<()> {
-    /// What a failed read stands for.
-    pub fn error(error: io::Error) -> Error {
-        error.downcast().unwrap_or_else(io)
-    }
-}
-
-impl<R: Read> Read for Checked<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.input.read(buffer)?;
-        self.so_far = crc32c::crc32c_append(self.so_far, &buffer[..len]);
-        let fault = match self.input.limit() {
-            0 if self.checksum.is_some_and(|checksum| checksum != self.so_far) => {
-                "corrupted: it fails its checksum"
-            }
-            1.. if len == 0 && !buffer.is_empty() => "truncated",
-            _ => return Ok(len),
-        };
-        Err(io::Error::other(malformed(format!("the tensor is {fault}"))))
-    }
-}
 
 pub(super) struct Stored {
     /// Its name in a `.safetensors` file.

@@ -21,8 +21,10 @@ use wengert_ir::{Error, ErrorKind, Result};
 use wengert_tape::{Tensor, seam};
 
 use self::messages::{Entry, Header, dtype_name};
+use super::checked::Checked;
+use super::info::TensorInfo;
 use super::safetensors::{self, Item};
-use super::stored::{Checked, Layout, Stored, TensorInfo, WIDENING};
+use super::stored::{Layout, Stored, WIDENING};
 use super::{Input, about, extension, malformed, missing, open, replace};
 
 /// An open checkpoint. Opening and listing read only its index, and each tensor's checksum is verified as it is read.

@@ -5,15 +5,13 @@ mod generator;
 
 use wengert::prelude::*;
 
-use self::generator::{Control, Program, Random};
+use self::generator::{Control, Program, Random, seeds};
 use crate::common::values;
 
 type Job<'a> = &'a (dyn Fn(&Vec<Tensor>) -> Vec<Tensor> + Sync);
 
 fn for_each_program(count: u64, test: impl Fn(Program, &mut Random)) {
-    let range = std::env::var("WENGERT_SEEDS").unwrap_or(format!("0..{count}"));
-    let (first, end) = range.split_once("..").expect("WENGERT_SEEDS is a range");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds(0..count) {
         // The test runner shows this for a failure.
         println!("seed {seed}");
         test(Program::new(seed), &mut Random(seed << 32));

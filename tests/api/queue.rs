@@ -60,6 +60,7 @@ fn another_thread_cancels_a_running_call() {
 fn a_call_under_a_cancelled_token_fails_and_works_without_it() {
     let (token, f) = (CancelToken::new(), jit(|x: &Tensor| for_loop(1000, x, |_, x| x + 1.0)));
     assert_eq!(value(&token.scope(|| f.call(tensor(1.0))).unwrap()), 1001.0);
+    assert!(!token.is_cancelled() && CancelToken::after(Duration::ZERO).is_cancelled());
     token.cancel();
     assert_cancelled(token.scope(|| f.call(tensor(1.0))));
     assert_cancelled(

@@ -6,7 +6,7 @@ mod generator;
 use wengert::prelude::*;
 use wengert::{ErrorKind, ensure};
 
-use self::generator::{Control, Program, Random};
+use self::generator::{Control, Program, Random, seeds};
 use crate::harness::{CHECKED, agrees, data, moved, on_gpu};
 
 fn collatz(n: &Tensor) -> Tensor {
@@ -147,9 +147,7 @@ fn the_host_drives_loops_on_large_tensors() {
 #[test]
 fn random_programs_and_their_gradients_alone_and_mapped() {
     on_gpu(CHECKED, |gpu| {
-        let range = std::env::var("WENGERT_SEEDS").unwrap_or("0..8".into());
-        let (first, end) = range.split_once("..").expect("WENGERT_SEEDS is a range");
-        for seed in first.parse().unwrap()..end.parse().unwrap() {
+        for seed in seeds(0..8) {
             println!("seed {seed}");
             let (program, random) = (Program::new(seed), &mut Random(seed << 32));
             let slope = grad(|x: &Vec<Tensor>| program.run(Control::Traced, x).sin().sum());
@@ -158,6 +156,30 @@ fn random_programs_and_their_gradients_alone_and_mapped() {
                 gpu,
                 &vmap(|x: &Vec<Tensor>| vec![program.run(Control::Traced, x)]),
                 &program.arguments(random, &[7]),
+            );
+        }
+    });
+}
+
+/// The programs of `tests/stress.rs`.
+#[test]
+fn varied_programs_and_their_gradients() {
+    on_gpu(CHECKED, |gpu| {
+        for seed in seeds(0..100) {
+            let program = Program::varied(seed);
+            let all = |x: &Vec<Tensor>| {
+                let (value, slopes) =
+                    value_and_grad(|x: &Vec<Tensor>| program.run(Control::Traced, x).sin().sum())(x);
+                [vec![value], slopes].concat()
+            };
+            let arguments = program.arguments(&mut Random(!seed), &[]);
+            let is_close = |(got, want): (&Tensor, Tensor)| {
+                (got.to(&Device::cpu()) - &want).abs().max().less(1e-8 * (want.abs().max() + 1.0))
+            };
+            let got = jit(all).call(&moved(&arguments, gpu)).unwrap();
+            assert!(
+                got.iter().zip(all(&arguments)).all(|pair| is_close(pair).item().unwrap()),
+                "seed {seed}"
             );
         }
     });

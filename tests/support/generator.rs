@@ -3,8 +3,17 @@
 //! Every value is an `f64` whose axes have one length. Programs are smooth but for their choices, which
 //! compare against random thresholds, so rounding all but never changes a path.
 
+#![allow(dead_code, reason = "each test binary uses a part of it")]
+
 use wengert::prelude::*;
 use wengert::{bounded_while_loop, custom_jvp};
+
+/// The seeds that `WENGERT_SEEDS` names, or else these.
+pub fn seeds(default: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("WENGERT_SEEDS") else { return default };
+    let (first, end) = range.split_once("..").expect("WENGERT_SEEDS is a range");
+    first.parse().unwrap()..end.parse().unwrap()
+}
 
 /// How a program's control flow is carried out.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,10 +64,10 @@ impl Program {
         Self { seed, len: [2, 3, 5, 18][Random(!seed).below(4)], depth: 0 }
     }
 
-    /// A shorter program, with other odd lengths.
-    #[allow(dead_code, reason = "only the stress tests run enough programs to need it")]
-    pub fn short(seed: u64) -> Self {
-        Self { seed, len: [2, 3, 5, 7, 9, 17, 23, 33][Random(!seed).below(8)], depth: 1 }
+    /// For long runs: a program with more kinds of length. Most are a few steps around one branch, loop or map.
+    pub fn varied(seed: u64) -> Self {
+        let depth = [64, 8].into_iter().take_while(|&odds| !seed.is_multiple_of(odds)).count();
+        Self { seed, len: [2, 3, 5, 7, 11, 17, 23, 33][Random(!seed).below(8)], depth }
     }
 
     /// Random arguments, each with the axes of `batch` in front.
@@ -67,14 +76,20 @@ impl Program {
     }
 
     pub fn run(&self, control: Control, arguments: &[Tensor]) -> Tensor {
-        let block = Block {
+        let mut block = Block {
             control,
             len: self.len,
             depth: self.depth,
             random: Random(self.seed),
             values: arguments.into(),
         };
-        block.result(1)
+        if self.depth < 2 {
+            return block.result(1);
+        }
+        let made = block.nested();
+        let first = block.fit(&made[0], 1);
+        block.values.extend(made);
+        block.result(1) + first
     }
 }
 

@@ -1,0 +1,39 @@
+//! A line in the listing of a file of tensors.
+
+use std::fmt;
+
+/// What a file says of one tensor, without its elements. It prints as the type: `bf16[2, 3]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorInfo {
+    name: String,
+    dtype: String,
+    shape: Vec<usize>,
+}
+
+impl TensorInfo {
+    pub(super) fn new(name: &str, dtype: &str, shape: &[usize]) -> Self {
+        Self { name: name.to_owned(), dtype: dtype.to_lowercase(), shape: shape.to_vec() }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The type of its elements in the file, such as `f32`, `bf16` or `string`.
+    pub fn dtype(&self) -> &str {
+        &self.dtype
+    }
+
+    /// The lengths of its axes.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+}
+
+impl fmt::Display for TensorInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shape = if self.shape.is_empty() { String::new() } else { format!("{:?}", self.shape) };
+        f.pad(&format!("{}{shape}", self.dtype))
+    }
+}
