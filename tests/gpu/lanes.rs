@@ -165,7 +165,8 @@ fn random_programs_and_their_gradients_alone_and_mapped() {
 #[test]
 fn varied_programs_and_their_gradients() {
     on_gpu(CHECKED, |gpu| {
-        for seed in seeds(0..100) {
+        // The last has a loop whose stacks only partly have lanes.
+        for seed in seeds(0..100).chain([5705]) {
             let program = Program::varied(seed);
             let all = |x: &Vec<Tensor>| {
                 let (value, slopes) =

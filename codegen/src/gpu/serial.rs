@@ -58,6 +58,11 @@ fn find_lanes(region: &Region, params: usize) -> Option<Lanes> {
             axes().nth(skipped).or(axes().next()).map_or(Need::Whole, |axis| own(shape, axis))
         };
         let results: Vec<Need> = shapes().map(need).collect();
+        // What the lanes share is copied out at the end, and a stack of unknown length has no room for a copy.
+        let is_shared_stack = |(&id, need): (&Id, &Need)| region[id].is_dynamic() && *need == Need::Whole;
+        if region.results.iter().zip(&results).any(is_shared_stack) {
+            return None;
+        }
         let (lane, params) = one_lane(region, params, count, &results)?;
         let limit = if count >= MANY_LANES { HEAVY } else { LIGHT };
         is_all_light(&lane, limit).then_some(Lanes { count, lane, params, results })
