@@ -129,3 +129,12 @@ fn a_result_beside_an_update_has_a_buffer_of_its_own() {
     let (got, want) = (jit(f).call(&x).unwrap(), f(&x));
     assert!(got.iter().map(crate::common::values).eq(want.iter().map(crate::common::values)));
 }
+
+#[test]
+fn a_product_takes_a_matrix_that_is_one_literal() {
+    let (x, halves) = (arange(40 * 40, DType::F64).reshape([40, 40]).sin(), || full([40, 40], 0.5));
+    let sides = |x: &Tensor| stack([halves().matmul(x), x.matmul(&halves()), halves().matmul(&halves())], 0);
+    crate::common::both_ways(sides, &x, &crate::common::values(&sides(&x)));
+    let slope = grad(|x: &Tensor| x.matmul(&x.exp()).sum());
+    crate::common::both_ways(&slope, &x, &crate::common::values(&slope(&x)));
+}

@@ -246,8 +246,13 @@ impl Legaliser {
         let (graph, batch) = (&mut self.graph, shape.len() - 2);
         let (m, k, n, dtype) = (shape[batch], graph[a].shape[batch + 1], shape[batch + 1], graph[a].dtype);
         if dtype.is_float() && m.min(n) > 1 && k > FEW_TERMS && m.max(k).max(n) > TINY_SIDE {
-            let [a, b] = [(a, [m, k]), (b, [k, n])]
-                .map(|(x, own)| graph.broadcast(x, &[&shape[..batch], &own].concat()));
+            let [a, b] = [(a, [m, k]), (b, [k, n])].map(|(x, own)| {
+                // A literal is written into the code that uses it, but the library reads only memory.
+                let base = graph.region.base(x);
+                let is_literal = matches!(graph[base].kind, Kind::Scalar(_));
+                let x = if is_literal { graph.add(Kind::Map(Map::Cast), &[base], dtype, &[]) } else { x };
+                graph.broadcast(x, &[&shape[..batch], &own].concat())
+            });
             return graph.add(Kind::Product, &[a, b], dtype, shape);
         }
         if k == 0 {
