@@ -8,6 +8,8 @@
 mod generator;
 #[path = "../codegen/tests/backends/guarded.rs"]
 mod guarded;
+#[path = "support/seeded.rs"]
+mod seeded;
 
 use std::process::{Command, Stdio};
 use std::{env, fs, thread};
@@ -20,7 +22,8 @@ use wengert_tape::seam::{from_array, into_array};
 use wengert_tracer::Params;
 use wengert_tracer::passes::Passes;
 
-use self::generator::{Control, Program, Random, seeds};
+use self::generator::{Control, Program, seeds};
+use self::seeded::Random;
 
 /// Runs `body` in a fresh process, on the quick count or the full one.
 fn alone([quick, full]: [u64; 2], body: impl FnOnce(u64)) {

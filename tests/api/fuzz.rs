@@ -2,14 +2,15 @@
 //!
 //! `WENGERT_FUZZ=FIRST..END` tries other seeds.
 
+use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{env, fs};
 
 use wengert::prelude::*;
 use wengert::{Function, Target, npy, placeholder, safetensors, size};
 
 use crate::common::fixture;
 use crate::files::{container, scratch};
+use crate::seeded::{Random, range_in};
 
 /// Words that can stand in for one another.
 const FAMILIES: [&str; 9] = [
@@ -24,18 +25,7 @@ const FAMILIES: [&str; 9] = [
     "slice unfold fold pad call checkpoint",
 ];
 
-struct Random(u64);
-
 impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        ((self.0 >> 33) as usize) % bound
-    }
-
-    fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
-        &items[self.below(items.len())]
-    }
-
     /// Changes a word into one of its kind, here or everywhere, which often leaves a valid function.
     fn reword(&mut self, text: &str) -> String {
         let is_word = |c: u8| c.is_ascii_alphanumeric() || b"_%@.".contains(&c);
@@ -52,7 +42,7 @@ impl Random {
         let families: Vec<Vec<&str>> =
             FAMILIES.iter().map(|x| x.split(' ').collect()).filter(|x: &Vec<_>| x.contains(&&*old)).collect();
         let kin = || words.iter().filter(|word| word.starts_with(&old[..1])).map(String::as_str).collect();
-        let kin: Vec<&str> = if families.is_empty() { kin() } else { self.pick(&families).clone() };
+        let kin: Vec<&str> = if families.is_empty() { kin() } else { self.pick(&families) };
         let (new, is_everywhere) = (self.pick(&kin).to_string(), !families.is_empty() && self.below(2) == 0);
         words
             .iter_mut()
@@ -68,7 +58,7 @@ impl Random {
         match self.below(4) {
             0 => drop(bytes.drain(span)),
             1 => drop(bytes.splice(at..at, bytes[span].to_vec())),
-            2 => bytes[at] = *self.pick(b"0129-,[]()\"\\\n\xff\0"),
+            2 => bytes[at] = self.pick(b"0129-,[]()\"\\\n\xff\0"),
             _ => bytes[at] = self.below(256) as u8,
         }
         bytes
@@ -76,15 +66,8 @@ impl Random {
 }
 
 fn for_seeds(usual: u64, mut attempt: impl FnMut(&mut Random) -> Result<(), String>) {
-    let given = env::var("WENGERT_FUZZ").ok();
-    let seeds =
-        given.and_then(|text| text.split_once("..").map(|(a, b)| a.parse().unwrap()..b.parse().unwrap()));
-    let outcome = |seed: u64| {
-        attempt(&mut Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
-            .err()
-            .map(|x| format!("seed {seed}: {x}"))
-    };
-    let faults: Vec<String> = seeds.unwrap_or(0..usual).filter_map(outcome).collect();
+    let outcome = |seed: u64| attempt(&mut Random(seed)).err().map(|x| format!("seed {seed}: {x}"));
+    let faults: Vec<String> = range_in("WENGERT_FUZZ").unwrap_or(0..usual).filter_map(outcome).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
@@ -131,7 +114,7 @@ fn exercise(bytes: &[u8], random: &mut Random) -> bool {
         function.save(&path).unwrap();
         assert_eq!(<Function>::load(&path).unwrap().name(), function.name());
     }
-    let n = *random.pick(&[0, 1, 2, 3, 7, 40]);
+    let n = random.pick(&[0, 1, 2, 3, 7, 40]);
     let function = ["n", "trips"].iter().fold(function, |f, name| f.with_sizes([(*name, n)]).unwrap_or(f));
     if function.bind(&function.example()).is_err() {
         return false;
@@ -144,7 +127,7 @@ fn exercise(bytes: &[u8], random: &mut Random) -> bool {
     } else if random.below(8) == 0 {
         let _ = (function.to_stablehlo(), function.to_object("f", Target::Aarch64));
     }
-    let mut element = || *random.pick(&[0.0, 1.0, -1.0, 2.5, 50.0, -90.0]);
+    let mut element = || random.pick(&[0.0, 1.0, -1.0, 2.5, 50.0, -90.0]);
     let mut fill = |like: &Tensor| {
         let elements: Vec<f64> =
             (0..like.count().get().ok().filter(|&count| count < 1 << 16)?).map(|_| element()).collect();
@@ -163,7 +146,7 @@ fn damaged_functions_are_refused_or_run() {
     let (corpus, binary, mut runs) = (corpus(), fs::read(fixture("v1/model.wgt")).unwrap(), 0);
     let (text, data) = binary[40..].split_at(u64::from_le_bytes(binary[16..24].try_into().unwrap()) as usize);
     for_seeds(3000, |random| {
-        let sample = random.pick(&corpus);
+        let sample = &corpus[random.below(corpus.len())];
         // The checksums are made right again, or no change would get past them.
         let bytes = match random.below(10) {
             0 => container(1, random.reword(str::from_utf8(text).unwrap()).as_bytes(), data),
@@ -184,7 +167,7 @@ fn damaged_tensors_are_refused_or_read() {
     let names = ["fortran_big_endian.npy", "half.npy", "torch.safetensors"];
     let (samples, (_folder, path)) = (names.map(|name| fs::read(fixture(name)).unwrap()), scratch("x"));
     for_seeds(2000, |random| {
-        let sample = random.pick(&samples);
+        let sample = &samples[random.below(samples.len())];
         fs::write(&path, random.scramble(sample)).unwrap();
         let mut tensors = vec![npy::load_widened(&path)];
         if let Ok(mut file) = safetensors::Reader::open(&path).map(safetensors::Reader::widening) {

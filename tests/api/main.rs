@@ -15,6 +15,8 @@ mod files;
 mod forward;
 mod functions;
 mod fuzz;
+#[path = "../support/generator.rs"]
+mod generator;
 mod jacobian;
 mod jit;
 mod memory;
@@ -28,6 +30,8 @@ mod queue;
 mod random;
 mod scalar;
 mod scalar_properties;
+#[path = "../support/seeded.rs"]
+mod seeded;
 mod shortcuts;
 mod sizes;
 mod sparse;

@@ -1,12 +1,10 @@
 //! What holds for any program, tried on random ones. `WENGERT_SEEDS=100..200` tries others.
 
-#[path = "../support/generator.rs"]
-mod generator;
-
 use wengert::prelude::*;
 
-use self::generator::{Control, Program, Random, seeds};
 use crate::common::values;
+use crate::generator::{Control, Program, seeds};
+use crate::seeded::Random;
 
 type Job<'a> = &'a (dyn Fn(&Vec<Tensor>) -> Vec<Tensor> + Sync);
 

@@ -1,8 +1,6 @@
 //! Object files and StableHLO, run for real. Each job costs a link or an XLA compilation, so the oracle is
 //! sampled unless `WENGERT_CASE` is set: `WENGERT_CASE=/` runs all of it.
 
-#[path = "../support/generator.rs"]
-mod generator;
 mod runners;
 
 use std::process::Command;
@@ -10,8 +8,9 @@ use std::process::Command;
 use wengert::prelude::*;
 use wengert::{ErrorKind, Result, Target, ensure};
 
-use self::generator::{Control, Program, Random};
 use self::runners::{Runner, gcc, output};
+use crate::support::generator::{Control, Program};
+use crate::support::seeded::Random;
 use crate::support::{Job, run_sample};
 
 /// Asserts that the export of `job` gives what `job` does, to this error, which is relative above 1.

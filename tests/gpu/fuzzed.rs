@@ -11,6 +11,7 @@ use wengert_kernels::{Array, Executable, Purpose};
 use wengert_tracer::{Host, Interpreted};
 
 use crate::harness::{CHECKED, on_gpu};
+use crate::support::seeded;
 
 fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
     let compiled = wengert_codegen::gpu(0).unwrap().compile(function, Purpose::Calls).unwrap();
@@ -33,5 +34,5 @@ fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
 
 #[test]
 fn random_programs_match_the_eager_kernels() {
-    on_gpu(CHECKED, |_| programs::try_programs("0..300", disagreement));
+    on_gpu(CHECKED, |_| programs::try_programs(0..300, disagreement));
 }

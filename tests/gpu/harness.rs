@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 use wengert::prelude::*;
 use wengert::{Stage, Target};
 
+use crate::support::compare::{self, Tolerance};
+
 /// The settings under which the simulator sees the most: our own products, and no reused memory.
 pub const CHECKED: &[(&str, &str)] = &[("WENGERT_CUBLAS", "0"), ("WENGERT_GPU_POOL", "0")];
 
@@ -72,20 +74,8 @@ pub fn values(x: &Tensor) -> Vec<f64> {
 /// Floats agree to rounding, relative to the largest of them or to 1, and the rest exactly.
 #[track_caller]
 pub fn assert_close(got: &Tensor, want: &Tensor) {
-    assert_eq!((got.dtype().unwrap(), got.shape().unwrap()), (want.dtype().unwrap(), want.shape().unwrap()));
-    let precision = match want.dtype().unwrap() {
-        DType::F32 => 2e-5,
-        DType::F64 => 1e-11,
-        _ => 0.0,
-    };
-    let (got, want) = (values(got), values(want));
-    let tolerance = precision * want.iter().filter(|x| x.is_finite()).fold(1.0, |most, x| x.abs().max(most));
-    for (k, (a, b)) in got.iter().zip(&want).enumerate() {
-        assert!(
-            (a - b).abs() <= tolerance || a == b || (a.is_nan() && b.is_nan()),
-            "element {k} is {a}, not {b}"
-        );
-    }
+    let precision = if want.dtype().unwrap() == DType::F32 { 2e-5 } else { 1e-11 };
+    compare::tensors(got, want, Tolerance::OfLargest(precision)).unwrap();
 }
 
 pub type Job<'a> = &'a (dyn Fn(&Vec<Tensor>) -> Vec<Tensor> + Sync);

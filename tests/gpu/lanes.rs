@@ -1,13 +1,11 @@
 //! Loops and branches: on a thread for each lane, on one thread, and driven by the host.
 
-#[path = "../support/generator.rs"]
-mod generator;
-
 use wengert::prelude::*;
 use wengert::{ErrorKind, ensure};
 
-use self::generator::{Control, Program, Random, seeds};
 use crate::harness::{CHECKED, agrees, data, moved, on_gpu};
+use crate::support::generator::{Control, Program, seeds};
+use crate::support::seeded::Random;
 
 fn collatz(n: &Tensor) -> Tensor {
     let step = |(n, steps): &(Tensor, Tensor)| {

@@ -1,4 +1,4 @@
-//! Reads the oracle's cases. `tests/oracle/README.md` gives their format.
+//! The oracle's cases, whose format `tests/oracle/README.md` gives, and seeded ones on large shapes.
 
 use std::path::PathBuf;
 use std::{env, fs};
@@ -7,7 +7,9 @@ use serde_json::Value;
 use wengert::{DType, ErrorKind, Tensor};
 
 use super::compare::Tolerance;
+use super::large::Large;
 use super::program::Program;
+use super::seeded::Random;
 
 pub struct Case {
     pub name: String,
@@ -21,16 +23,30 @@ pub enum Expected {
     Answers(Box<Answers>),
 }
 
-/// A field that the case lacks is an empty list, and an entry for an input that is no float is `None`.
 pub struct Answers {
     /// The input itself stands in where it is no float.
     pub tangents: Vec<Tensor>,
     pub cotangent: Option<Tensor>,
+    /// Without these, the answers are those of eager ops.
+    pub known: Option<Known>,
+    pub tolerance: Tolerance,
+}
+
+/// A field that the case lacks is an empty list, and an entry for an input that is no float is `None`.
+pub struct Known {
     pub output: Vec<Option<Tensor>>,
     pub jvp: Vec<Option<Tensor>>,
     pub vjp: Vec<Option<Tensor>>,
     pub hvp: Vec<Option<Tensor>>,
-    pub tolerance: Tolerance,
+}
+
+pub fn large(seed: u64) -> Case {
+    let (large, mut random) = (Large::new(seed), Random(!seed));
+    let (inputs, tangents) = (large.arguments(&mut random), large.arguments(&mut random));
+    let cotangent = Some(random.tensor(&large.run(&inputs).shape().unwrap()).cast(large.dtype));
+    let tolerance = Tolerance::OfLargest(if large.dtype == DType::F32 { 1e-3 } else { 1e-9 });
+    let expected = Expected::Answers(Box::new(Answers { tangents, cotangent, known: None, tolerance }));
+    Case { name: format!("large shapes, seed {seed}"), inputs, program: Program::Large(large), expected }
 }
 
 /// The cases of every `.jsonl` file of the folder, each named after its file too.
@@ -68,11 +84,13 @@ fn case(name: String, json: &Value) -> Case {
                 .map(|(v, x)| v.unwrap_or(x.clone()))
                 .collect(),
             cotangent: field("cotangent").pop().flatten(),
-            output: vec![Some(tensor(&json["output"]))],
-            jvp: field("jvp"),
-            vjp: field("vjp"),
-            hvp: field("hvp"),
-            tolerance: Tolerance { relative: float(&json["rtol"]), absolute: float(&json["atol"]) },
+            known: Some(Known {
+                output: vec![Some(tensor(&json["output"]))],
+                jvp: field("jvp"),
+                vjp: field("vjp"),
+                hvp: field("hvp"),
+            }),
+            tolerance: Tolerance::OfEach { relative: float(&json["rtol"]), absolute: float(&json["atol"]) },
         })),
     };
     Case { name, inputs, program: Program::new(&json["program"]), expected }

@@ -5,16 +5,25 @@ use std::fmt::Debug;
 use wengert::{DType, Element, Tensor};
 
 #[derive(Clone, Copy)]
-pub struct Tolerance {
-    pub relative: f64,
-    pub absolute: f64,
+pub enum Tolerance {
+    OfEach {
+        relative: f64,
+        absolute: f64,
+    },
+    /// A fraction of the largest finite element, or of 1.
+    OfLargest(f64),
 }
 
 impl Tolerance {
-    fn accepts(self, got: f64, want: f64) -> bool {
-        match want.is_finite() {
-            true => (got - want).abs() <= self.absolute + self.relative * want.abs(),
-            false => got == want || (got.is_nan() && want.is_nan()),
+    fn for_elements<T: Copy + Into<f64>>(self, wanted: &[T]) -> impl Fn(T, T) -> bool + use<T> {
+        let finite = wanted.iter().map(|&x| x.into().abs()).filter(|x| x.is_finite());
+        let (relative, absolute) = match self {
+            Self::OfEach { relative, absolute } => (relative, absolute),
+            Self::OfLargest(fraction) => (0.0, fraction * finite.fold(1.0, f64::max)),
+        };
+        move |got, want| match (got.into(), want.into()) {
+            (got, want) if want.is_finite() => (got - want).abs() <= absolute + relative * want.abs(),
+            (got, want) => got == want || (got.is_nan() && want.is_nan()),
         }
     }
 }
@@ -27,22 +36,24 @@ pub fn tensors(got: &Tensor, want: &Tensor, tolerance: Tolerance) -> Result<(), 
         return Err(format!("got {got_type:?}, but wanted {want_type:?}"));
     }
     match want_type.0 {
-        DType::F32 => elements(got, want, |a: f32, b| tolerance.accepts(a.into(), b.into())),
-        DType::F64 => elements(got, want, |a, b| tolerance.accepts(a, b)),
-        DType::I32 => elements(got, want, |a: i32, b| a == b),
-        DType::I64 => elements(got, want, |a: i64, b| a == b),
-        _ => elements(got, want, |a: bool, b| a == b),
+        DType::F32 => elements::<f32, _>(got, want, |wanted| tolerance.for_elements(wanted)),
+        DType::F64 => elements::<f64, _>(got, want, |wanted| tolerance.for_elements(wanted)),
+        DType::I32 => elements(got, want, |_| |a: i32, b| a == b),
+        DType::I64 => elements(got, want, |_| |a: i64, b| a == b),
+        _ => elements(got, want, |_| |a: bool, b| a == b),
     }
 }
 
-fn elements<T: Element + Debug>(
+fn elements<T: Element + Debug, F: Fn(T, T) -> bool>(
     got: &Tensor,
     want: &Tensor,
-    agree: impl Fn(T, T) -> bool,
+    rule: impl FnOnce(&[T]) -> F,
 ) -> Result<(), String> {
     let read = |x: &Tensor| x.to_vec::<T>().map_err(|error| error.to_string());
-    match read(got)?.into_iter().zip(read(want)?).enumerate().find(|&(_, (a, b))| !agree(a, b)) {
-        Some((k, (got, want))) => Err(format!("element {k} is {got:?}, but should be {want:?}")),
+    let (got, want) = (read(got)?, read(want)?);
+    let agree = rule(&want);
+    match (0..want.len()).find(|&k| !agree(got[k], want[k])) {
+        Some(k) => Err(format!("element {k} is {:?}, but should be {:?}", got[k], want[k])),
         None => Ok(()),
     }
 }

@@ -8,11 +8,11 @@
 use wengert::prelude::*;
 use wengert::{bounded_while_loop, custom_jvp};
 
+use super::seeded::{Random, range_in};
+
 /// The seeds that `WENGERT_SEEDS` names, or else these.
 pub fn seeds(default: std::ops::Range<u64>) -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("WENGERT_SEEDS") else { return default };
-    let (first, end) = range.split_once("..").expect("WENGERT_SEEDS is a range");
-    first.parse().unwrap()..end.parse().unwrap()
+    range_in("WENGERT_SEEDS").unwrap_or(default)
 }
 
 /// How a program's control flow is carried out.
@@ -24,27 +24,7 @@ pub enum Control {
     Host,
 }
 
-/// SplitMix64.
-#[derive(Clone)]
-pub struct Random(pub u64);
-
 impl Random {
-    fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        z ^ z >> 31
-    }
-
-    fn below(&mut self, bound: usize) -> usize {
-        (self.bits() % bound as u64) as usize
-    }
-
-    /// A number between −1 and 1.
-    fn real(&mut self) -> f64 {
-        (self.bits() >> 11) as f64 / (1_u64 << 52) as f64 - 1.0
-    }
-
     pub fn tensor(&mut self, shape: &[usize]) -> Tensor {
         Tensor::from_vec((0..shape.iter().product()).map(|_| self.real()).collect(), shape)
     }

@@ -3,8 +3,11 @@
 //! Invariant: a case passes only if every field that it has was computed and compared.
 
 pub mod case;
-mod compare;
+pub mod compare;
+pub mod generator;
+mod large;
 pub mod program;
+pub mod seeded;
 
 use std::env;
 use std::io::{Write, stderr};
@@ -13,6 +16,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use wengert::{Result, Tensor, jvp, vjp};
 
 use self::case::{Case, Expected};
+
+/// The seeded programs on large shapes that follow the oracle's cases.
+const LARGE_CASES: u64 = 12;
 
 /// A function whose results a case knows: its program, or one of that program's derivatives.
 pub type Job<'a> = dyn Fn(&Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync + 'a;
@@ -29,8 +35,15 @@ pub fn run_oracle(name: &str, mode: Mode) {
 pub fn run_sample(name: &str, every: usize, mode: Mode) {
     let (mut report, mut passed, mut failed, mut skipped) = (String::new(), 0, 0, 0);
     let wanted = env::var("WENGERT_CASE").unwrap_or_default();
-    let cases = case::load_all().into_iter().filter(|case| case.name.contains(&wanted));
-    for case in cases.step_by(if wanted.is_empty() { every } else { 1 }) {
+    let cases: Box<dyn Iterator<Item = Case>> = match seeded::range_in("WENGERT_LARGE") {
+        Some(seeds) => Box::new(seeds.map(case::large)),
+        None if wanted.is_empty() => {
+            let large = (0..LARGE_CASES).step_by(every).map(case::large);
+            Box::new(case::load_all().into_iter().step_by(every).chain(large))
+        }
+        None => Box::new(case::load_all().into_iter().filter(|case| case.name.contains(&wanted))),
+    };
+    for case in cases {
         if let Some(op) = case.program.unknown_op() {
             report += &format!("skipped {}: there is no op `{op}`\n", case.name);
             skipped += 1;
@@ -77,17 +90,27 @@ fn check(case: &Case, mode: Mode) -> Result<(), String> {
         &|args| Ok(vjp(|x| gradient(x, &args[2 * n]), &inputs(args)).1.call(&tangents(args)));
 
     let (x, v, u) = (&case.inputs[..], &answers.tangents[..], answers.cotangent.as_slice());
+    let known = answers.known.as_ref();
     let fields = [
-        ("output", value, [x].concat(), &answers.output),
-        ("jvp", forward, [x, v].concat(), &answers.jvp),
-        ("vjp", reverse, [x, u].concat(), &answers.vjp),
-        ("hvp", second, [x, v, u].concat(), &answers.hvp),
-        ("hvp by reverse mode twice", twice_reverse, [x, v, u].concat(), &answers.hvp),
+        ("output", value, [x].concat(), known.map(|known| &known.output)),
+        ("jvp", forward, [x, v].concat(), known.map(|known| &known.jvp)),
+        ("vjp", reverse, [x, u].concat(), known.map(|known| &known.vjp)),
+        ("hvp", second, [x, v, u].concat(), known.map(|known| &known.hvp)),
+        ("hvp by reverse mode twice", twice_reverse, [x, v, u].concat(), known.map(|known| &known.hvp)),
     ];
-    for (field, job, args, wanted) in fields.into_iter().filter(|field| !field.3.is_empty()) {
-        for results in mode(job, &args).map_err(|error| format!("{field}: {error}"))? {
+    for (field, job, args, known) in fields.into_iter().filter(|field| !field.3.is_some_and(Vec::is_empty)) {
+        let named = |error| format!("{field}: {error}");
+        let wanted = match known {
+            Some(known) => known.clone(),
+            // Both ways to a Hessian-vector product are held to the first.
+            None => {
+                let eager = if field.starts_with("hvp") { second } else { job }(&args).map_err(named)?;
+                eager.into_iter().map(Some).collect()
+            }
+        };
+        for results in mode(job, &args).map_err(named)? {
             assert_eq!(results.len(), wanted.len());
-            for (k, (got, want)) in results.iter().zip(wanted).enumerate() {
+            for (k, (got, want)) in results.iter().zip(&wanted).enumerate() {
                 let Some(want) = want else { continue };
                 compare::tensors(got, want, answers.tolerance)
                     .map_err(|fault| format!("{field}[{k}]: {fault}"))?;

@@ -4,10 +4,14 @@ use serde_json::Value;
 use wengert::{Conv, Span, Step as _, Tensor, concat, einsum, keep, span, stack};
 
 use super::case::{dtype, float, integer, list, tensor};
+use super::large::Large;
 
-pub struct Program(Vec<Step>);
+pub enum Program {
+    Steps(Vec<Step>),
+    Large(Large),
+}
 
-struct Step {
+pub struct Step {
     op: String,
     args: Vec<usize>,
     attrs: Value,
@@ -15,7 +19,7 @@ struct Step {
 
 impl Program {
     pub fn new(json: &Value) -> Self {
-        Self(list(json, |step| Step {
+        Self::Steps(list(json, |step| Step {
             op: step["op"].as_str().unwrap().to_owned(),
             args: list(&step["args"], size),
             attrs: step["attrs"].clone(),
@@ -24,12 +28,17 @@ impl Program {
 
     /// An op that this harness cannot run.
     pub fn unknown_op(&self) -> Option<&str> {
-        self.0.iter().map(|step| step.op.as_str()).find(|op| lookup(op).is_none())
+        let Self::Steps(steps) = self else { return None };
+        steps.iter().map(|step| step.op.as_str()).find(|op| lookup(op).is_none())
     }
 
     pub fn run(&self, inputs: &[Tensor]) -> Tensor {
+        let steps = match self {
+            Self::Steps(steps) => steps,
+            Self::Large(large) => return large.run(inputs),
+        };
         let mut values = inputs.to_vec();
-        for Step { op, args, attrs } in &self.0 {
+        for Step { op, args, attrs } in steps {
             let args: Vec<&Tensor> = args.iter().map(|&k| &values[k]).collect();
             values.push(lookup(op).expect("unknown ops are skipped")(&args, attrs));
         }

@@ -6,6 +6,8 @@ mod guarded;
 mod pipelines;
 mod programs;
 mod random;
+#[path = "../../../tests/support/seeded.rs"]
+mod seeded;
 
 use smallvec::SmallVec;
 use wengert_codegen::{Options, compile};
@@ -61,5 +63,5 @@ fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
 
 #[test]
 fn random_programs_match_the_eager_kernels() {
-    programs::try_programs("0..400", disagreement);
+    programs::try_programs(0..400, disagreement);
 }

@@ -12,7 +12,7 @@ use wengert_ir::{
 };
 use wengert_kernels::Array;
 
-use super::random::Random;
+use super::random::{Random, range_in};
 
 /// No kept value is greater than this.
 const BOUND: f64 = 40.0;
@@ -365,11 +365,9 @@ fn program(random: &mut Random) -> Function {
 }
 
 /// Asserts that `disagreement` finds none in the program of any of these seeds.
-pub fn try_programs(seeds: &str, disagreement: fn(&Function, &[Array]) -> Option<String>) {
-    let seeds = std::env::var("WENGERT_PROGRAMS").unwrap_or_else(|_| seeds.into());
-    let (first, end) = seeds.split_once("..").unwrap();
+pub fn try_programs(seeds: std::ops::Range<u64>, disagreement: fn(&Function, &[Array]) -> Option<String>) {
     let mut failed = Vec::new();
-    for seed in first.parse().unwrap()..end.parse::<u64>().unwrap() {
+    for seed in range_in("WENGERT_PROGRAMS").unwrap_or(seeds) {
         let mut random = Random(seed);
         let function = program(&mut random);
         let input = |ty| random.array(ty, |random| Scalar::I64(random.below(19) as i64 - 9));
