@@ -9,7 +9,8 @@ use std::path::Path;
 use wengert_ir::error::{io, locate, report};
 use wengert_ir::{self as ir, Builder, Constant, ErrorKind, Op, Result, dim};
 use wengert_tape::seam;
-use wengert_tracer::passes::{Passes, expand};
+use wengert_tracer::expand;
+use wengert_tracer::passes::Passes;
 use wengert_tracer::{Closure, Hidden};
 
 use crate::files::stored::{data, elements};

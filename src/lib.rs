@@ -22,6 +22,7 @@
 //! | Exchange data | [`safetensors`], [`npy`], [`tensorflow`], [`dlpack`] |
 //!
 //! The manual is in the repository's `docs` folder, and starts with `guide.md`.
+#![forbid(unsafe_code)]
 
 mod bound;
 mod cache;

@@ -1,6 +1,7 @@
 //! The `wengert` command.
 //!
 //! Invariant: standard output holds only the result. Errors, and what a function prints, go to standard error.
+#![forbid(unsafe_code)]
 
 mod bench;
 mod checkpoints;

@@ -6,11 +6,11 @@ use wengert_ir::Result;
 
 use crate::abi::Patches;
 use crate::avx;
-use crate::clif::{self, Routine, Shared};
+use crate::clif::{Routine, Shared};
 use crate::graph::unsupported;
 use crate::loops::outline;
 use crate::program::Program;
-use crate::target::Machine;
+use crate::target::{Machine, VECTOR};
 
 pub(crate) struct Linked {
     pub entry: FuncId,
@@ -83,7 +83,7 @@ pub(crate) fn link(
     let mut shared = Shared::new(machine, layout, direct.collect(), &parts, trampoline);
     for (kernel, &id) in program.kernels.iter().zip(&kernels) {
         match machine.vectorise(kernel) {
-            Some((code, vectors)) if vectors.bytes > clif::VECTOR => {
+            Some((code, vectors)) if vectors.bytes > VECTOR => {
                 sink.define(
                     id,
                     Emitted::Avx(&avx::assemble(&code, vectors, layout, kernel.scratch, &mut shared.patches)),

@@ -6,11 +6,12 @@ use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use wengert_ir::Result;
 
-use crate::clif;
 use crate::graph::unsupported;
 use crate::loops::{Code, Stmt, Vectors, vectorise, walk};
 use crate::program::Kernel;
 
+/// The bytes in one of Cranelift's vectors.
+pub(crate) const VECTOR: usize = 16;
 /// In a shorter loop, 512-bit vectors spend more on their tail and on adding up their lanes than they save.
 const LONG_LOOP: i64 = 48;
 
@@ -125,7 +126,7 @@ impl Machine {
         let vectors = match self.vector_bits {
             512.. if longest >= LONG_LOOP => Vectors { bytes: 64, registers: 32 },
             256.. => Vectors { bytes: 32, registers: 16 },
-            _ => Vectors { bytes: clif::VECTOR, registers: if self.isa.name() == "x64" { 16 } else { 32 } },
+            _ => Vectors { bytes: VECTOR, registers: if self.isa.name() == "x64" { 16 } else { 32 } },
         };
         Some((vectorise(&kernel.code, vectors, self.fuses).filter(|_| kernel.has_vectors)?, vectors))
     }

@@ -1,4 +1,5 @@
 //! `#[derive(Tree)]`. The code that it writes names only the `wengert` crate.
+#![forbid(unsafe_code)]
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};

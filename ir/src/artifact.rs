@@ -7,13 +7,14 @@
 //! Invariant: what can be written can be read, and all that is read is verified.
 
 mod container;
+mod text;
 
 use std::io::{Read, Write};
 
 use hashbrown::HashMap;
 
+use self::text::{parse_artifact, print_artifact};
 use crate::error::{ErrorKind, Result, io, report};
-use crate::text::{parse_artifact, print_artifact};
 use crate::{Constant, Function, Type};
 
 /// The newest version of both formats, and the one that is written.
@@ -116,7 +117,7 @@ impl Artifact {
     }
 }
 
-pub(crate) fn check_text_len(len: u64) -> Result<()> {
+fn check_text_len(len: u64) -> Result<()> {
     if len < 1 << 32 {
         return Ok(());
     }
@@ -124,7 +125,7 @@ pub(crate) fn check_text_len(len: u64) -> Result<()> {
     Err(fault.help("a .wgt file keeps constants out of its text").into())
 }
 
-pub(crate) fn check_version(version: u32) -> Result<()> {
+fn check_version(version: u32) -> Result<()> {
     let fault = match version {
         1..=VERSION => return Ok(()),
         0 => report(ErrorKind::Malformed, "the file is of version 0, which does not exist"),

@@ -166,7 +166,7 @@ impl Builder {
         if !self.late_params.is_empty() {
             self.move_params_first(&mut results);
         }
-        self.types[..self.params].iter().try_for_each(shape::check_size)?;
+        self.types[..self.params].iter().try_for_each(crate::check_size)?;
         let has_effects = self.nodes.iter().any(|node| node.op.has_effects());
         let within = self.nodes.iter().flat_map(|node| node.op.functions());
         let depth = 1 + within.map(|function| function.0.depth).max().unwrap_or(0);
@@ -223,7 +223,7 @@ impl Function {
 
     /// The SHA-256 of its structure, types, constants, effects and callees, without names or sites.
     pub fn digest(&self) -> &[u8; 32] {
-        self.0.digest.get_or_init(|| text::digest(self))
+        self.0.digest.get_or_init(|| text::print::digest(self))
     }
 
     /// A number that only this function and its clones have, while any of them lives.

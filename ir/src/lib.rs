@@ -26,5 +26,5 @@ pub use error::{Error, ErrorKind, Result, Site};
 pub use function::{Builder, Function, MAX_NESTING, Node, Operands, Value};
 pub use literal::{Constant, Scalar};
 pub use op::{Assertion, Combine, Custom, Linalg, Op, Reduction, Scan, Span, While, Window, WithSize};
-pub use types::{AxisSet, DType, MAX_RANK, Shape, Type, shape_of};
+pub use types::{AxisSet, DType, MAX_RANK, Shape, Type, check_size, shape_of};
 pub use verify::verify;

@@ -10,7 +10,8 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::dim::{failure, number};
 use crate::error::{Error, ErrorKind, Result, report};
-use crate::{Combine, DType, Dim, Linalg, MAX_RANK, Op, Reduction, Shape, Type, Window, shape_of};
+use crate::types::size_fault;
+use crate::{Combine, DType, Dim, Linalg, Op, Reduction, Shape, Type, Window, check_size, shape_of};
 
 /// The types of all the results of `op`.
 pub fn infer_all(op: &Op, operands: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
@@ -30,33 +31,6 @@ pub fn infer(op: &Op, operands: &[&Type]) -> Result<Type> {
         None => Ok(result),
         Some(fault) => Err(rule.oversized(&result, fault)),
     }
-}
-
-/// Refuses a type that no tensor can have.
-pub fn check_size(ty: &Type) -> Result<()> {
-    match (ty.shape.iter().find_map(failure), size_fault(ty)) {
-        (Some(error), _) => Err(error.clone()),
-        (None, Some(fault)) => Err(report(ErrorKind::Shape, format!("{ty} {fault}")).into()),
-        (None, None) => Ok(()),
-    }
-}
-
-#[inline]
-fn size_fault(ty: &Type) -> Option<&'static str> {
-    if ty.rank() > MAX_RANK {
-        return Some("has more than 32 axes");
-    }
-    // Empty axes count as 1, so that strides cannot overflow either.
-    let mut bytes = Some(ty.dtype.size() as i64);
-    for dim in &ty.shape {
-        match number(dim) {
-            Some(..0) => return Some("has a negative size"),
-            Some(len) => bytes = bytes.and_then(|bytes| bytes.checked_mul(len.max(1))),
-            None if failure(dim).is_some() => bytes = None,
-            None => {}
-        }
-    }
-    bytes.is_none().then_some("has a size that overflows")
 }
 
 /// The shape that `a` and `b` broadcast to, if there is one.

@@ -13,17 +13,12 @@
 //!
 //! Invariant: printing and parsing gives a function with the same digest.
 
-mod artifact;
-mod lexer;
-mod parse;
-mod parse_op;
-mod print;
+pub(crate) mod lexer;
+pub(crate) mod parse;
+pub(crate) mod parse_op;
+pub(crate) mod print;
 #[cfg(test)]
 mod tests;
-
-pub(crate) use self::artifact::{parse_artifact, print_artifact};
-pub(crate) use self::parse_op::Source;
-pub(crate) use self::print::digest;
 
 use crate::ErrorKind;
 

@@ -5,6 +5,8 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use crate::Dim;
+use crate::dim::{failure, number};
+use crate::error::{ErrorKind, Result, report};
 
 /// The most axes that a tensor can have.
 pub const MAX_RANK: usize = 32;
@@ -116,8 +118,8 @@ impl Type {
     }
 
     /// The size of its elements. It is an error if a length is named, or if no tensor can have this type.
-    pub fn bytes(&self) -> crate::Result<usize> {
-        crate::shape::check_size(self)?;
+    pub fn bytes(&self) -> Result<usize> {
+        check_size(self)?;
         self.shape.iter().try_fold(self.dtype.size(), |bytes, len| Ok(bytes * len.get()?))
     }
 
@@ -184,4 +186,31 @@ impl fmt::Debug for AxisSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.iter()).finish()
     }
+}
+
+/// Refuses a type that no tensor can have.
+pub fn check_size(ty: &Type) -> Result<()> {
+    match (ty.shape.iter().find_map(failure), size_fault(ty)) {
+        (Some(error), _) => Err(error.clone()),
+        (None, Some(fault)) => Err(report(ErrorKind::Shape, format!("{ty} {fault}")).into()),
+        (None, None) => Ok(()),
+    }
+}
+
+#[inline]
+pub(crate) fn size_fault(ty: &Type) -> Option<&'static str> {
+    if ty.rank() > MAX_RANK {
+        return Some("has more than 32 axes");
+    }
+    // Empty axes count as 1, so that strides cannot overflow either.
+    let mut bytes = Some(ty.dtype.size() as i64);
+    for dim in &ty.shape {
+        match number(dim) {
+            Some(..0) => return Some("has a negative size"),
+            Some(len) => bytes = bytes.and_then(|bytes| bytes.checked_mul(len.max(1))),
+            None if failure(dim).is_some() => bytes = None,
+            None => {}
+        }
+    }
+    bytes.is_none().then_some("has a size that overflows")
 }

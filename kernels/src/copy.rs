@@ -1,6 +1,5 @@
 //! Copies between any two strided layouts.
 
-use crate::Array;
 use crate::element::with_word;
 use crate::layout::{Axis, Nest, Tiling};
 use crate::pool::{self, Shared};
@@ -9,25 +8,6 @@ use crate::pool::{self, Shared};
 const AREA: usize = 4096;
 /// The side of a tile of a transposing copy, whose lines then stay in the first-level cache.
 const SIDE: usize = 32;
-
-/// Copies `source` to the same positions of `target`, which has these strides.
-///
-/// # Safety
-/// Those positions are distinct, writable and apart from `source`.
-pub(crate) unsafe fn strided(target: *mut u8, strides: &[isize], source: &Array) {
-    if source.count() == 0 {
-        return;
-    }
-    let size = source.dtype().size();
-    let axis = |k| Axis { len: source.len_of(k), strides: [strides[k], source.strides()[k]] };
-    // SAFETY: the loops cover the whole of both sides.
-    unsafe {
-        match strides.len() {
-            1 => plane(size, target, source.data(), Axis::UNIT, axis(0)),
-            rank => nested(size, target, source.data(), (0..rank).map(axis).collect()),
-        }
-    }
-}
 
 /// As [`block`], but on several threads if that pays.
 #[inline]
@@ -44,7 +24,7 @@ pub(crate) unsafe fn plane(size: usize, target: *mut u8, source: *const u8, rows
 
 /// # Safety
 /// As for [`block`], and no loop is empty.
-unsafe fn nested(size: usize, target: *mut u8, source: *const u8, mut nest: Nest<2>) {
+pub(crate) unsafe fn nested(size: usize, target: *mut u8, source: *const u8, mut nest: Nest<2>) {
     let transposes = bring_dense_axis_inward(&mut nest);
     let tiling =
         if transposes { Tiling::new(nest, SIDE * SIDE, SIDE) } else { Tiling::new(nest, AREA, AREA) };

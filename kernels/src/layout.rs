@@ -5,8 +5,6 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use wengert_ir::{Dim, dim};
 
-use crate::Array;
-
 /// The distance, in elements, between neighbours on each axis.
 pub(crate) type Strides = SmallVec<[isize; 3]>;
 
@@ -14,21 +12,6 @@ pub(crate) type Strides = SmallVec<[isize; 3]>;
 #[inline]
 pub(crate) fn length(dim: &Dim) -> usize {
     dim::number(dim).unwrap_or(0) as usize
-}
-
-/// The stride of `x` along an axis of a result of rank `rank` that it is broadcast to.
-#[inline]
-pub(crate) fn broadcast_stride(x: &Array, rank: usize, axis: usize) -> isize {
-    match (axis + x.ty().rank()).checked_sub(rank) {
-        Some(own) if x.len_of(own) != 1 => x.strides()[own],
-        _ => 0,
-    }
-}
-
-/// The number of elements before an axis, its length, and the number after it.
-pub(crate) fn sides(x: &Array, axis: usize) -> (usize, usize, usize) {
-    let count = |dims: &[Dim]| dims.iter().map(length).product();
-    (count(&x.ty().shape[..axis]), x.len_of(axis), count(&x.ty().shape[axis + 1..]))
 }
 
 /// One loop: its trip count, and how far each of `N` operands moves in a trip.

@@ -1,96 +1,18 @@
-//! The device itself: its components, and its eager ops.
+//! The replicas as a device: its transfers and its eager ops.
 
-use std::any::Any;
-use std::ops::Range;
 use std::sync::Arc;
 
-use wengert_ir::error::report;
-use wengert_ir::{Collective, ErrorKind, Exchange, Function, Op, Result, shape};
+use wengert_ir::{Collective, Exchange, Function, Op, Result, shape};
 use wengert_kernels::{Array, Device, Executable, Purpose, eval_borrowed};
 
 use crate::call::Spread;
-use crate::crew::Crew;
 use crate::meeting::{combine, rank, step};
-use crate::{Transport, fault};
+use crate::{Replicas, fault};
 
 /// An op on fewer elements than this is done before a thread could wake.
 const THREADED_ELEMENTS: usize = 1 << 15;
 
-/// Makes a function ready for the host, such that its loops can be cancelled.
-pub type HostCompiler = fn(&Function, Purpose) -> Result<Box<dyn Executable>>;
-
-/// A parallel device.
-pub struct Replicas {
-    name: String,
-    /// The device of each replica of this process, or `None` for the host.
-    pub(crate) homes: Vec<Option<Arc<dyn Device>>>,
-    /// The way to the other replicas, if this process has only one.
-    pub(crate) transport: Option<Box<dyn Transport>>,
-    pub(crate) crew: Crew,
-    pub(crate) compiler: HostCompiler,
-}
-
 impl Replicas {
-    /// A replica on each of `homes`.
-    pub fn on_threads(
-        name: String,
-        homes: Vec<Option<Arc<dyn Device>>>,
-        compiler: HostCompiler,
-    ) -> Result<Self> {
-        if homes.is_empty() {
-            return Err(report(ErrorKind::Attribute, "a parallel device needs a component").into());
-        }
-        Ok(Self { name, crew: Crew::new(homes.len())?, homes, transport: None, compiler })
-    }
-
-    /// One replica on `home`, with the others behind `transport`.
-    pub fn across(
-        name: String,
-        home: Option<Arc<dyn Device>>,
-        transport: Box<dyn Transport>,
-        compiler: HostCompiler,
-    ) -> Result<Self> {
-        Ok(Self { transport: Some(transport), ..Self::on_threads(name, vec![home], compiler)? })
-    }
-
-    /// The number of replicas, in all processes.
-    pub fn size(&self) -> usize {
-        self.transport.as_ref().map_or(self.homes.len(), |transport| transport.size())
-    }
-
-    /// The ranks of this process's replicas.
-    pub fn local_ranks(&self) -> Range<usize> {
-        let first = self.transport.as_ref().map_or(0, |transport| transport.rank());
-        first..first + self.homes.len()
-    }
-
-    /// The array of these components, each moved to its replica's device.
-    pub fn pack(self: &Arc<Self>, components: impl IntoIterator<Item = Array>) -> Result<Array> {
-        let moved = components.into_iter().zip(&self.homes).map(|(x, home)| x.moved(home.as_ref()));
-        Array::of_components(self.clone(), moved.collect::<Result<_>>()?)
-    }
-
-    /// Refuses a collective that is meant for another number of replicas, or that could not be told whom to join.
-    pub(crate) fn check(&self, op: &Collective) -> Result<()> {
-        let (name, own) = (op.name(), &self.name);
-        if op.replicas != self.size() {
-            let message = format!("`{name}` needs {} replicas, but {own} has {}", op.replicas, self.size());
-            return Err(fault(message).into());
-        }
-        Ok(())
-    }
-
-    /// Whether a component is itself parallel, so that a collective would belong to two devices.
-    pub(crate) fn refuse_nested(&self) -> Result<()> {
-        match self.homes.iter().flatten().any(|home| (&**home as &dyn Any).is::<Self>()) {
-            true => {
-                let message = format!("{} has a parallel component, and so no collectives", self.name);
-                Err(report(ErrorKind::Unsupported, message).into())
-            }
-            false => Ok(()),
-        }
-    }
-
     fn communicate(self: &Arc<Self>, op: &Collective, components: &[Array]) -> Result<Array> {
         self.check(op).and_then(|()| self.refuse_nested())?;
         if op.exchange == Exchange::Rank {

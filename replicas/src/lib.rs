@@ -12,13 +12,14 @@ mod device;
 mod meeting;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod replicas;
 mod transport;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use self::device::{HostCompiler, Replicas};
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
+pub use self::replicas::{HostCompiler, Replicas};
 pub use self::transport::Transport;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,15 +3,19 @@
 //! Invariant: no calculus lives here. The tape takes its slopes from the tensors' rules, and a recording
 //! is differentiated as any other function is.
 //! Invariant: whatever reveals something of a recorded value leaves a guard, or fails the derivative.
+#![deny(unsafe_code)]
 
 #[cfg(any(feature = "simba-0_9", feature = "simba-0_10"))]
+#[expect(unsafe_code, reason = "simba declares two methods so, and their bodies are safe")]
 mod field;
 mod maths;
 mod num;
 mod operators;
 mod outputs;
 mod pack;
+mod primitives;
 mod real;
+mod record;
 mod recording;
 mod roll;
 mod session;
@@ -20,6 +24,8 @@ mod writer;
 
 pub use outputs::Outputs;
 pub use pack::Guards;
-pub use real::{Mask, Real};
-pub use recording::{Recording, record};
+pub use primitives::Mask;
+pub use real::Real;
+pub use record::record;
+pub use recording::Recording;
 pub use tape::{check_len, check_one_output, gradient, jacobian, values};

@@ -1,15 +1,7 @@
-//! The scalar and its truth values: the few ops that all the others are made of.
+//! The scalar: a number, and the id that a run knows it by.
 
-use std::cmp::Ordering;
-use std::fmt;
-use std::ops::{BitAnd, BitOr, BitXor, Not};
-use std::panic::Location;
-
-use wengert_ir::{Binary, Unary};
-use wengert_tape::seam::{binary_slope, binary_value, unary_slope, unary_value};
-
-use crate::recording::Kind;
-use crate::session::{self, CONSTANT};
+/// The id of every constant.
+pub(crate) const CONSTANT: u64 = 0;
 
 /// An `f64` whose arithmetic can be differentiated and compiled.
 ///
@@ -22,10 +14,6 @@ pub struct Real {
     pub(crate) id: u64,
 }
 
-/// The result of a comparison that has not been looked at, and so needs no guard.
-#[derive(Clone, Copy, Debug)]
-pub struct Mask(Real);
-
 impl Real {
     /// A constant.
     #[inline]
@@ -33,209 +21,8 @@ impl Real {
         Self { number, id: CONSTANT }
     }
 
-    /// Its number.
-    ///
-    /// What is computed from the number has no derivative, so the derivative in progress fails if this
-    /// value has a part in it. To take the number all the same, call [`stop_gradient`](Self::stop_gradient)
-    /// first. Compiled code is then right for that number alone, and has a guard that says so.
-    #[inline]
-    #[track_caller]
-    pub fn value(self) -> f64 {
-        if self.is_constant() || session::refuse_if_active(self, Location::caller()) {
-            return self.number;
-        }
-        let same = if self.number.is_nan() { self.not_equal(self) } else { self.equal(self.number) };
-        same.decide();
-        if self.number == 0.0 {
-            self.is_sign_negative();
-        }
-        self.number
-    }
-
-    /// The same value, as a constant to derivatives.
-    #[inline]
-    #[track_caller]
-    pub fn stop_gradient(self) -> Self {
-        self.derived(Kind::StopGradient, Self::new(0.0), self.number, [None; 2])
-    }
-
     #[inline(always)]
     pub(crate) fn is_constant(self) -> bool {
         self.id == CONSTANT
     }
-
-    #[inline(always)]
-    #[track_caller]
-    pub(crate) fn unary(self, op: Unary) -> Self {
-        let z = unary_value(op, self.number);
-        if self.is_constant() {
-            return Self::new(z);
-        }
-        self.derived(Kind::Unary(op), Self::new(0.0), z, [unary_slope(op, self.number, z), None])
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    pub(crate) fn binary(self, op: Binary, other: Self) -> Self {
-        let numbers = [self.number, other.number];
-        let z = binary_value(op, self.number, other.number);
-        let dx = if self.is_constant() { None } else { binary_slope(op, 0, numbers, z) };
-        let dy = if other.is_constant() { None } else { binary_slope(op, 1, numbers, z) };
-        self.derived(Kind::Binary(op), other, z, [dx, dy])
-    }
-
-    /// The result of an op on this and `other`, given its number and its partials.
-    #[inline(always)]
-    #[track_caller]
-    fn derived(self, kind: Kind, other: Self, number: f64, slopes: [Option<f64>; 2]) -> Self {
-        if self.is_constant() && other.is_constant() {
-            return Self::new(number);
-        }
-        let id = match session::extend_tape([self.id, other.id], slopes) {
-            Some(id) => id,
-            None => session::off_tape(kind, self, other, Location::caller()),
-        };
-        Self { number, id }
-    }
 }
-
-macro_rules! comparisons {
-    ($($method:ident $op:ident $symbol:literal;)*) => {
-        impl Real {$(
-            #[doc = concat!("`self ", $symbol, " other`, as a mask to [`select`](Mask::select) with.")]
-            #[inline]
-            #[track_caller]
-            pub fn $method(self, other: impl Into<Self>) -> Mask {
-                Mask(self.binary(Binary::$op, other.into()))
-            }
-        )*}
-    };
-}
-
-comparisons! {
-    equal Eq "==";
-    not_equal Ne "!=";
-    less Lt "<";
-    less_equal Le "<=";
-    greater Gt ">";
-    greater_equal Ge ">=";
-}
-
-macro_rules! branches {
-    ($($left:ty, $right:ty;)*) => {$(
-        impl PartialEq<$right> for $left {
-            branches!(@each $right: eq equal);
-        }
-
-        impl PartialOrd<$right> for $left {
-            #[inline]
-            #[track_caller]
-            fn partial_cmp(&self, other: &$right) -> Option<Ordering> {
-                match () {
-                    () if self.lt(other) => Some(Ordering::Less),
-                    () if self.gt(other) => Some(Ordering::Greater),
-                    () => self.eq(other).then_some(Ordering::Equal),
-                }
-            }
-
-            branches!(@each $right: lt less, le less_equal, gt greater, ge greater_equal);
-        }
-    )*};
-    (@each $right:ty: $($operator:ident $method:ident),*) => {$(
-        #[inline]
-        #[track_caller]
-        fn $operator(&self, other: &$right) -> bool {
-            Real::from(*self).$method(*other).decide()
-        }
-    )*};
-}
-
-branches! {
-    Real, Real;
-    Real, f64;
-    f64, Real;
-}
-
-impl Mask {
-    /// `yes` if it is true, and otherwise `no`. The other adds nothing to any derivative.
-    #[inline]
-    #[track_caller]
-    pub fn select(self, yes: impl Into<Real>, no: impl Into<Real>) -> Real {
-        let (yes, no) = (yes.into(), no.into());
-        let picked = if self.0.number != 0.0 { yes } else { no };
-        if self.0.is_constant() {
-            return picked;
-        }
-        Real { id: session::record(Kind::Select, &[self.0, yes, no], Location::caller()), ..picked }
-    }
-
-    /// Whether it is true. In a recording, that leaves a guard.
-    #[inline]
-    #[track_caller]
-    pub fn decide(self) -> bool {
-        let holds = self.0.number != 0.0;
-        if !self.0.is_constant() {
-            session::off_tape(Kind::Guard, self.0, Real::new(self.0.number), Location::caller());
-        }
-        holds
-    }
-}
-
-impl From<bool> for Mask {
-    #[inline]
-    fn from(holds: bool) -> Self {
-        Self(Real::new(holds.into()))
-    }
-}
-
-impl Not for Mask {
-    type Output = Self;
-
-    #[inline]
-    #[track_caller]
-    fn not(self) -> Self {
-        Self(self.0.unary(Unary::Not))
-    }
-}
-
-macro_rules! logic {
-    ($($operator:ident $method:ident $op:ident),*) => {$(
-        impl $operator for Mask {
-            type Output = Self;
-
-            #[inline]
-            #[track_caller]
-            fn $method(self, other: Self) -> Self {
-                Self(self.0.binary(Binary::$op, other.0))
-            }
-        }
-    )*};
-}
-
-logic!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
-
-macro_rules! constants {
-    ($($number:ty)*) => {$(
-        impl From<$number> for Real {
-            #[inline]
-            fn from(number: $number) -> Self {
-                Self::new(number.into())
-            }
-        }
-    )*};
-}
-
-constants!(f64 i32);
-
-macro_rules! formats {
-    ($($format:ident)*) => {$(
-        /// Shows the number, and leaves no guard: a compiled closure prints only when it is recorded.
-        impl fmt::$format for Real {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::$format::fmt(&self.number, f)
-            }
-        }
-    )*};
-}
-
-formats!(Debug Display LowerExp UpperExp);

@@ -1,11 +1,9 @@
 //! The ops of one run of a closure, kept so that they can become a function.
 
-use wengert_ir::{Binary, Function, Op, Result, Site, Unary};
+use wengert_ir::{Binary, Op, Site, Unary};
 use wengert_tape::seam::is_flat;
 
-use crate::outputs::once;
-use crate::pack::{self, Guards};
-use crate::{Outputs, Real, roll, session};
+use crate::Real;
 
 /// What makes a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,7 +55,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    fn leaf(kind: Kind, number: f64, site: Site) -> Self {
+    pub fn leaf(kind: Kind, number: f64, site: Site) -> Self {
         Self { kind, operands: [0; 3], number, site, is_active: kind == Kind::Input }
     }
 
@@ -77,29 +75,8 @@ pub struct Recording {
     pub(crate) is_blind: bool,
 }
 
-/// Runs `f` at `x` and records it. With `is_blind`, a branch is an error and not a guard.
-pub fn record<O: Outputs>(
-    f: impl FnOnce(&[Real]) -> O,
-    x: &[f64],
-    is_blind: bool,
-    site: Site,
-) -> Result<Recording> {
-    let nodes = x.iter().map(|_| Node::leaf(Kind::Input, 0.0, site)).collect();
-    let empty = Recording { nodes, inputs: x.len(), outputs: Vec::new(), is_scalar: O::IS_SCALAR, is_blind };
-    session::run(&mut once(f), x, Some(Box::new(empty)), site, |workspace| {
-        let positions: Vec<_> = workspace.outputs.iter().map(|&y| workspace.session.position(y)).collect();
-        let mut recording = *workspace.session.close_recording();
-        for (output, position) in workspace.outputs.iter().zip(positions) {
-            let position =
-                position.unwrap_or_else(|| recording.add(Node::leaf(Kind::Number, output.number, site)));
-            recording.outputs.push(position);
-        }
-        Ok(recording)
-    })
-}
-
 impl Recording {
-    fn add(&mut self, node: Node) -> u32 {
+    pub(crate) fn add(&mut self, node: Node) -> u32 {
         self.nodes.push(node);
         (self.nodes.len() - 1) as u32
     }
@@ -119,10 +96,5 @@ impl Recording {
             && !kind.op().is_some_and(|op| is_flat(&op))
             && operands[..values.len()].iter().any(|&operand| self.nodes[operand as usize].is_active);
         self.add(Node { kind, operands, number: 0.0, site, is_active })
-    }
-
-    /// The function from an `f64` vector of the inputs to the outputs: a scalar, or a vector of them.
-    pub fn function(&self, name: &str, guards: Guards) -> Result<Function> {
-        roll::roll(pack::function(self, name, guards)?)
     }
 }

@@ -15,11 +15,8 @@ use wengert_ir::error::{locate, report};
 use wengert_ir::{Error, ErrorKind, Result, Site};
 
 use crate::Real;
+use crate::real::CONSTANT;
 use crate::recording::{Kind, Recording};
-use crate::tape::{Entry, Sweeps};
-
-/// The id of every constant.
-pub(crate) const CONSTANT: u64 = 0;
 
 /// The most values of one run, whose positions are `u32`s.
 const MAX_VALUES: u64 = u32::MAX as u64;
@@ -29,6 +26,13 @@ const BLOCK_BITS: u32 = u32::BITS + 1;
 
 /// A closure that appends its outputs.
 pub(crate) type Closure<'a> = &'a mut dyn FnMut(&[Real], &mut Vec<Real>) -> Result<()>;
+
+/// How one value depends on two earlier ones. In place of an operand that it lacks, it names itself.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Entry {
+    pub operands: [u32; 2],
+    pub slopes: [f64; 2],
+}
 
 /// What ops write to.
 pub(crate) struct Session {
@@ -188,6 +192,13 @@ pub(crate) fn refuse_if_active(value: Real, site: Site) -> bool {
         }
         is_active
     })
+}
+
+/// Room for a sum at each position of the tape, for either kind of sweep.
+#[derive(Default)]
+pub(crate) struct Sweeps {
+    pub quick: Vec<f64>,
+    pub careful: Vec<Option<f64>>,
 }
 
 /// The memory of a run, which the next run on the thread reuses.

@@ -11,13 +11,6 @@ use crate::outputs::once;
 use crate::session::{self, Session, Workspace};
 use crate::{Outputs, Real};
 
-/// How one value depends on two earlier ones. In place of an operand that it lacks, it names itself.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Entry {
-    pub operands: [u32; 2],
-    pub slopes: [f64; 2],
-}
-
 /// A tangent or cotangent that is being added up.
 trait Sum: Copy + Default {
     const ONE: Self;
@@ -51,13 +44,6 @@ impl Sum for Option<f64> {
     fn total(self) -> f64 {
         self.unwrap_or(0.0)
     }
-}
-
-/// Room for a sum at each position of the tape, for either kind of sweep.
-#[derive(Default)]
-pub(crate) struct Sweeps {
-    quick: Vec<f64>,
-    careful: Vec<Option<f64>>,
 }
 
 fn seed<S: Sum>(sums: &mut Vec<S>, len: usize, position: usize) -> &mut [S] {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::decode::{Formula, Type};
+use crate::code::{Formula, Type};
 
 /// The NaN that single-precision arithmetic gives, whatever its operands.
 const CANONICAL_NAN: u32 = 0x7fff_ffff;

@@ -13,9 +13,9 @@ use std::io::Write;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use crate::code::{Function, Module};
 use crate::machine::Machine;
 use crate::memory::{Region, address_of, find, number_of};
-use crate::module::{Function, Module};
 use crate::{Fault, Result, refuse};
 
 const OUT_OF_MEMORY: c_int = 2;

@@ -13,11 +13,13 @@
 
 mod arithmetic;
 mod blas;
+mod code;
 mod decode;
 mod driver;
 mod machine;
 mod memory;
 mod module;
+mod names;
 #[cfg(test)]
 mod tests;
 

@@ -1,9 +1,8 @@
 //! Runs a launch: block after block, and within a block each thread until it must wait for others.
 
 use crate::arithmetic::compute;
-use crate::decode::{Instruction, Op, Space};
+use crate::code::{BLOCK, Function, Instruction, Op, Space, THREAD};
 use crate::memory::{Region, Touch, Visitor, find};
-use crate::module::{BLOCK, Function, THREAD};
 use crate::{Fault, Result, refuse};
 
 const WARP: usize = 32;

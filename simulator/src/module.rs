@@ -3,56 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::decode::{self, Instruction, Op, Type};
-use crate::memory::{Region, address_of};
+use crate::code::{BLOCK, Function, Instruction, Module, Op, THREAD, Type};
+use crate::decode;
+use crate::memory::address_of;
+use crate::names::{Names, immediate, number};
 use crate::{Result, refuse};
 
 /// The most static shared memory that a block may have.
 const MOST_SHARED: usize = 48 << 10;
-/// The registers that hold `%tid.x` and `%ctaid.x`.
-pub const THREAD: usize = 0;
-pub const BLOCK: usize = 1;
-
-#[derive(Default)]
-pub struct Module {
-    pub functions: HashMap<String, Arc<Function>>,
-    /// The contents of each constant array.
-    constants: Vec<Vec<u8>>,
-    arrays: HashMap<String, u64>,
-}
-
-#[derive(Default)]
-pub struct Function {
-    pub name: String,
-    pub is_entry: bool,
-    pub code: Vec<Instruction>,
-    /// The text of each instruction.
-    pub lines: Vec<String>,
-    /// What each register starts with. Immediates, and the addresses of arrays, are registers too.
-    pub registers: Vec<Option<u64>>,
-    /// The registers of its parameters, and of its result.
-    pub params: Vec<usize>,
-    pub result: Option<usize>,
-    pub most_threads: Option<usize>,
-    /// The size of each shared array.
-    pub shared: Vec<usize>,
-    pub constants: Vec<Vec<u8>>,
-}
-
-/// The names within one function.
-pub struct Names<'a> {
-    pub module: &'a Module,
-    pub function: Function,
-    /// For each name or family of names: its first register, how many it has, and their type.
-    families: HashMap<&'a str, (usize, usize, Type)>,
-    pub params: HashMap<&'a str, usize>,
-    arrays: HashMap<&'a str, u64>,
-}
-
-fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
-    text.trim().parse().or_else(|_| refuse(format!("`{text}` is no number")))
-}
-
 /// The text before `open`, that up to `close`, and the rest.
 fn bracket(text: &str, open: char, close: char) -> Result<[&str; 3]> {
     let parts = text.split_once(open).and_then(|(before, rest)| Some((before, rest.split_once(close)?)));
@@ -101,10 +59,8 @@ impl Module {
     fn constant(&mut self, declaration: &str) -> Result<()> {
         let ([head, len, _], [_, values, _]) =
             (bracket(declaration, '[', ']')?, bracket(declaration, '{', '}')?);
-        let values = values
-            .split(',')
-            .map(|word| decode::immediate(word.trim(), Type::B64))
-            .collect::<Result<Vec<_>>>()?;
+        let values =
+            values.split(',').map(|word| immediate(word.trim(), Type::B64)).collect::<Result<Vec<_>>>()?;
         let ([".const", ".align", "8", ".b64", name], true) =
             (&words(head)[..], values.len() == number(len)?)
         else {
@@ -225,33 +181,5 @@ impl<'a> Names<'a> {
             _ => return refuse("unknown declaration"),
         }
         Ok(())
-    }
-
-    /// The register of this name, which must be able to hold a `ty`.
-    pub fn register(&self, name: &str, ty: Type) -> Result<usize> {
-        let family = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let position = if family == name { 0 } else { number(&name[family.len()..])? };
-        match self.families.get(family) {
-            Some(&(first, count, own)) if position < count && own.holds(ty) => Ok(first + position),
-            _ => refuse(format!("`{name}` is no register for a {ty:?}")),
-        }
-    }
-
-    /// A register, an immediate or the address of an array.
-    pub fn source(&mut self, text: &str, ty: Type) -> Result<usize> {
-        if text.starts_with('%') {
-            return self.register(text, ty);
-        }
-        let array = self.arrays.get(text).or(self.module.arrays.get(text)).filter(|_| ty == Type::U64);
-        self.function
-            .registers
-            .push(Some(array.map_or_else(|| decode::immediate(text, ty), |&address| Ok(address))?));
-        Ok(self.function.registers.len() - 1)
-    }
-}
-
-impl Function {
-    pub fn constant_regions(&self) -> Vec<Option<Region>> {
-        self.constants.iter().map(|bytes| Some(Region::holding(bytes))).collect()
     }
 }

@@ -1,9 +1,9 @@
 //! Each fault, in a small kernel that has it, beside the kernel that does not.
 
 use crate::Fault;
+use crate::code::Module;
 use crate::machine::Machine;
 use crate::memory::{Region, address_of};
-use crate::module::Module;
 
 /// Runs `body` on two blocks of 64 threads. `%in` has the words 0 to 127, `%out` has room for as many,
 /// `%t` and `%i` number the thread in its block and in the launch, and `%from` and `%to` point at its own words.

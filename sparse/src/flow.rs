@@ -5,28 +5,9 @@
 use wengert_ir::{Function, Op, Result, Scan, Span, Type, While};
 use wengert_kernels::{Array, eval_borrowed};
 
+use crate::fact::Fact;
 use crate::ops::{ids, spread};
 use crate::sets::{EMPTY, Id, Sets};
-
-/// What is known of a value.
-#[derive(Clone)]
-pub(crate) enum Fact {
-    Known(Array),
-    /// It depends on no column.
-    Unknown,
-    /// For each element, the set of columns that it depends on.
-    Depends(Array),
-}
-
-impl Fact {
-    pub fn sets(&self) -> Option<&Array> {
-        if let Self::Depends(sets) = self { Some(sets) } else { None }
-    }
-
-    pub fn known(&self) -> Option<&Array> {
-        if let Self::Known(array) = self { Some(array) } else { None }
-    }
-}
 
 impl Sets {
     pub fn run(&mut self, function: &Function, arguments: Vec<Fact>) -> Result<Vec<Fact>> {

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod colour;
+mod fact;
 mod flow;
 mod ops;
 mod pattern;

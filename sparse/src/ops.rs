@@ -6,7 +6,7 @@
 use wengert_ir::{Binary, Combine, DType, Dim, Op, Result, Scalar, Shape, Type};
 use wengert_kernels::{Array, eval_borrowed as eval};
 
-use crate::flow::Fact;
+use crate::fact::Fact;
 use crate::sets::{EMPTY, Id, Sets};
 
 pub(crate) fn ids(ids: Vec<Id>, shape: &[Dim]) -> Result<Array> {

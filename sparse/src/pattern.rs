@@ -5,7 +5,7 @@ use wengert_ir::error::report;
 use wengert_ir::{ErrorKind, Function, Result};
 use wengert_kernels::Array;
 
-use crate::flow::Fact;
+use crate::fact::Fact;
 use crate::ops::ids;
 use crate::sets::{EMPTY, Id, Sets};
 

@@ -4,8 +4,6 @@ use std::fmt;
 
 use wengert_ir as ir;
 
-use crate::ops::args::Literal;
-
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -61,3 +59,22 @@ impl fmt::Display for DType {
 pub trait Element: wengert_kernels::Element + Literal {}
 
 impl<T: wengert_kernels::Element + Literal> Element for T {}
+
+/// An element, as the IR holds it.
+pub trait Literal {
+    /// The element.
+    #[doc(hidden)]
+    fn scalar(self) -> ir::Scalar;
+}
+
+macro_rules! literals {
+    ($($rust:ty => $dtype:ident),*) => {$(
+        impl Literal for $rust {
+            fn scalar(self) -> ir::Scalar {
+                ir::Scalar::$dtype(self)
+            }
+        }
+    )*};
+}
+
+literals!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, bool => Bool);

@@ -6,12 +6,10 @@
 use std::cell::RefCell;
 
 use wengert_ir::error::report;
-use wengert_ir::{DType, ErrorKind, Function, Result, Scalar, Type};
+use wengert_ir::{DType, ErrorKind, Function, Result, Type};
 use wengert_kernels::{Array, Effects};
 use wengert_tape::seam::{from_array, into_array, show, type_of, variable_id, variable_type};
 use wengert_tape::{Tensor, Variable};
-
-use crate::record;
 
 /// Where a hidden parameter gets its argument.
 #[derive(Clone)]
@@ -32,19 +30,9 @@ impl Hidden {
             Self::Handle(_) => Ok(Type::scalar(DType::I64)),
         }
     }
-
-    /// Its argument for a call that begins now.
-    pub fn argument(&self) -> Result<Tensor> {
-        match (self, record::innermost()) {
-            (Self::Capture(tensor), _) => Ok(tensor.clone()),
-            (Self::Read(variable), _) => Ok(variable.read()),
-            (Self::Handle(variable), Some(recorder)) => recorder.handle(variable),
-            (Self::Handle(variable), None) => Ok(from_array(Array::scalar(Scalar::I64(handle(variable))))),
-        }
-    }
 }
 
-fn handle(variable: &Variable) -> i64 {
+pub(crate) fn handle(variable: &Variable) -> i64 {
     variable_id(variable).cast_signed()
 }
 
@@ -74,25 +62,6 @@ impl Environment {
         let _restore = Restore(ASSIGNABLE.with_borrow(Vec::len));
         ASSIGNABLE.with_borrow_mut(|variables| variables.extend(self.assigned.iter().cloned()));
         run()
-    }
-
-    /// Gives `run` the arguments and then the hidden ones, and takes the hidden results off what it returns.
-    pub fn call(
-        &self,
-        mut arguments: Vec<Tensor>,
-        run: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
-    ) -> Result<Vec<Tensor>> {
-        for hidden in &self.hidden {
-            arguments.push(hidden.argument()?);
-        }
-        let mut results = self.assigning(|| run(arguments))?;
-        let last_values = results.split_off(results.len() - self.assigned.len());
-        if let Some(recorder) = record::innermost() {
-            for (variable, value) in self.assigned.iter().zip(&last_values) {
-                recorder.note_assigned(variable, value)?;
-            }
-        }
-        Ok(results)
     }
 }
 

@@ -2,8 +2,10 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod call;
 pub mod derive;
 mod environment;
+mod expand;
 mod flow;
 mod graph;
 mod interpret;
@@ -17,6 +19,7 @@ pub mod sizes;
 mod transforms;
 
 pub use environment::{Closure, Environment, Hidden, Host};
+pub use expand::expand;
 pub use interpret::Interpreted;
 pub use record::{Body, Params, stage};
 pub use replay::{evaluate, replay};

@@ -4,7 +4,6 @@
 //! Invariant: a pass takes time linear in the function, with its calls inlined.
 
 mod algebra;
-mod expand;
 mod hoist;
 mod linalg;
 mod merge;
@@ -15,7 +14,6 @@ mod sizes;
 
 use wengert_ir::{Function, Op, Result};
 
-pub use self::expand::expand;
 pub use self::optional::{apply_real_identities, narrow_products, strip_debugging};
 pub use self::prune::first_results;
 pub(crate) use self::prune::{Effects, prune, without_effects};
@@ -96,11 +94,11 @@ impl Passes {
 
 /// Remembers what a pass made of each callee, so that a shared one is rewritten once.
 #[derive(Default)]
-struct Rewritten(hashbrown::HashMap<usize, (Function, Function)>);
+pub(crate) struct Rewritten(hashbrown::HashMap<usize, (Function, Function)>);
 
 impl Rewritten {
     /// `op` with `pass` applied to its callees.
-    fn callees(
+    pub fn callees(
         &mut self,
         op: &Op,
         mut pass: impl FnMut(&Function, &mut Self) -> Result<Function>,

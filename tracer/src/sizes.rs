@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 use wengert_ir::error::{locate, report};
-use wengert_ir::{Dim, Error, ErrorKind, Result, Type, dim, names, shape, verify};
+use wengert_ir::{Dim, Error, ErrorKind, Result, Type, check_size, dim, names, verify};
 use wengert_tape::seam::{self, TraceId, Traced};
 use wengert_tape::{DType, IntoShape, Tensor};
 
@@ -25,7 +25,7 @@ pub fn size(name: &str) -> Dim {
 #[track_caller]
 pub fn placeholder(shape: impl IntoShape, dtype: DType) -> Tensor {
     let ty = Type { dtype: seam::to_ir(dtype), shape: shape.into_shape() };
-    match shape::check_size(&ty) {
+    match check_size(&ty) {
         Ok(()) => seam::from_traced(Traced { trace: TraceId::fresh(), index: 0, ty }),
         Err(error) => seam::failed(locate(error, seam::site())),
     }

@@ -23,10 +23,7 @@ use crate::abi::{self, Patches};
 use crate::affine::Terms;
 use crate::loops::{Code, Inst, Stmt, Val};
 use crate::program::{Layout, Place};
-use crate::target::Machine;
-
-/// The bytes in a vector.
-pub(crate) const VECTOR: usize = 16;
+use crate::target::{Machine, VECTOR};
 
 /// A kind of generated function.
 #[derive(Clone, Copy, PartialEq)]

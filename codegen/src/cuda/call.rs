@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use wengert_ir::error::locate;
-use wengert_ir::{DType, Op, Result, Type};
-use wengert_kernels::{Array, Effects, cancel, eval_borrowed, run_collective};
+use wengert_ir::error::{locate, report};
+use wengert_ir::{DType, ErrorKind, Op, Result, Type};
+use wengert_kernels::{Array, Effects, Executable, Profile, cancel, eval_borrowed, run_collective};
 
 use super::loaded::Loaded;
 use super::memory::{Allocation, KEEPS};
@@ -22,7 +22,36 @@ use crate::program::Place;
 /// How many sets of addresses a run of tasks keeps a graph for.
 const MOST_REPLAYS: usize = 8;
 
-pub(super) struct Call<'a> {
+impl Executable for Loaded {
+    fn run(
+        &self,
+        inputs: &[&Array],
+        outputs: &mut SmallVec<[Array; 4]>,
+        effects: &mut dyn Effects,
+    ) -> Result<()> {
+        if !inputs.iter().map(|input| input.ty()).eq(&self.params) {
+            let message = format!("`{}` needs arguments of the types {:?}", self.name, self.params);
+            return Err(report(ErrorKind::Shape, message).into());
+        }
+        if let Some(input) = inputs.iter().find(|input| input.device().is_some() && !self.gpu.owns(input)) {
+            return Err(self.gpu.stranger(input));
+        }
+        // A variable has a lock, which a thread may hold while it waits for the GPU. So assignments come last.
+        let mut assignments = Vec::new();
+        let outcome = self
+            .gpu
+            .enter()
+            .and_then(|mut state| Call::run(self, &mut state, inputs, effects, &mut assignments));
+        assignments.into_iter().try_for_each(|(variable, value)| effects.assign(variable, value))?;
+        outcome.map(|results| outputs.extend(results))
+    }
+
+    fn take_profile(&self) -> Profile {
+        self.drain_timers()
+    }
+}
+
+struct Call<'a> {
     code: &'a Loaded,
     state: &'a mut State,
     inputs: &'a [&'a Array],
@@ -36,7 +65,7 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// Runs `code` on inputs of its types, each its GPU's or the host's.
-    pub fn run(
+    fn run(
         code: &'a Loaded,
         state: &'a mut State,
         inputs: &'a [&'a Array],

@@ -4,12 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use smallvec::SmallVec;
-use wengert_ir::error::report;
-use wengert_ir::{ErrorKind, Function, Op, Result, Type};
-use wengert_kernels::{Array, Effects, Executable, KernelProfile, Profile};
+use wengert_ir::{Function, Op, Result, Type};
+use wengert_kernels::{KernelProfile, Profile};
 
-use super::call::Call;
 use super::driver::{Entry, Graph, Module};
 use super::memory::Allocation;
 use super::{Gpu, lock};
@@ -21,8 +18,8 @@ pub(super) type Replay = (Vec<u64>, Option<Graph>);
 
 pub(super) struct Loaded {
     pub gpu: Arc<Gpu>,
-    name: String,
-    params: Vec<Type>,
+    pub name: String,
+    pub params: Vec<Type>,
     pub results: Vec<Type>,
     pub program: Program,
     module: Option<Module>,
@@ -67,43 +64,8 @@ impl Loaded {
             program,
         })
     }
-}
 
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        let graphs =
-            std::mem::take(&mut *lock(&self.replays)).into_values().flatten().filter_map(|replay| replay.1);
-        if let Ok(state) = self.gpu.enter() {
-            state.stream.unload(self.module.take(), graphs);
-        }
-    }
-}
-
-impl Executable for Loaded {
-    fn run(
-        &self,
-        inputs: &[&Array],
-        outputs: &mut SmallVec<[Array; 4]>,
-        effects: &mut dyn Effects,
-    ) -> Result<()> {
-        if !inputs.iter().map(|input| input.ty()).eq(&self.params) {
-            let message = format!("`{}` needs arguments of the types {:?}", self.name, self.params);
-            return Err(report(ErrorKind::Shape, message).into());
-        }
-        if let Some(input) = inputs.iter().find(|input| input.device().is_some() && !self.gpu.owns(input)) {
-            return Err(self.gpu.stranger(input));
-        }
-        // A variable has a lock, which a thread may hold while it waits for the GPU. So assignments come last.
-        let mut assignments = Vec::new();
-        let outcome = self
-            .gpu
-            .enter()
-            .and_then(|mut state| Call::run(self, &mut state, inputs, effects, &mut assignments));
-        assignments.into_iter().try_for_each(|(variable, value)| effects.assign(variable, value))?;
-        outcome.map(|results| outputs.extend(results))
-    }
-
-    fn take_profile(&self) -> Profile {
+    pub fn drain_timers(&self) -> Profile {
         let timers = self.timers.as_ref().map(|timers| lock(timers).iter_mut().map(std::mem::take).collect());
         let one = |(task, (runs, time)): (&gpu::Task, (u64, Duration))| {
             let (name, tasks) = match &task.action {
@@ -121,5 +83,15 @@ impl Executable for Loaded {
         };
         let kernels = self.program.tasks.iter().zip::<Vec<_>>(timers.unwrap_or_default()).map(one).collect();
         Profile { kernels, arena_bytes: self.program.arena }
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let graphs =
+            std::mem::take(&mut *lock(&self.replays)).into_values().flatten().filter_map(|replay| replay.1);
+        if let Ok(state) = self.gpu.enter() {
+            state.stream.unload(self.module.take(), graphs);
+        }
     }
 }

@@ -8,7 +8,7 @@ use crc32c::{crc32c, crc32c_append};
 
 use super::{VERSION, check_text_len, check_version};
 use crate::error::{self, Error, ErrorKind, Result, report};
-use crate::text::Source;
+use crate::text::parse_op::Source;
 use crate::{Constant, Type};
 
 /// As in PNG: a transfer that strips high bits or changes line ends changes it.

@@ -132,7 +132,7 @@ impl Rule<'_> {
         let xs = op.carries..op.carries.saturating_add(op.xs);
         let counted = xs.end <= self.operands.len() && op.carries <= op.body.results().len();
         self.need(counted, ErrorKind::Malformed, || format!("{} carries and {} xs", op.carries, op.xs))?;
-        super::check_size(&Type::new(DType::Bool, [&op.len]))?;
+        crate::check_size(&Type::new(DType::Bool, [&op.len]))?;
         let mut arguments: Vec<Type> = self.operands.iter().map(|&ty| ty.clone()).collect();
         for x in &mut arguments[xs] {
             let has_rows = x.shape.first() == Some(&op.len);

@@ -5,14 +5,14 @@ use std::str::FromStr;
 
 use crate::error::{Error, ErrorKind, Result, report};
 use crate::names::{is_identifier, is_word_byte};
-use crate::{DType, Dim, Scalar, Type, dim, shape};
+use crate::{DType, Dim, Scalar, Type, check_size, dim};
 
 /// The most numbers, names and quotients in one size. It bounds the depth and the work of each.
 const MAX_SIZE_FACTORS: usize = 32;
 
 /// A position in the text. Copying it is how the parser looks ahead.
 #[derive(Clone, Copy)]
-pub(super) struct Lexer<'a> {
+pub(crate) struct Lexer<'a> {
     text: &'a str,
     /// From the next token on.
     rest: &'a str,
@@ -206,7 +206,7 @@ impl<'a> Lexer<'a> {
         })?;
         let shape = if self.peek() == "[" { self.enclosed(["[", "]"], Self::dim)? } else { Vec::new() };
         let ty = Type::new(dtype, shape);
-        shape::check_size(&ty).map(|()| ty).map_err(|error| start.error(error))
+        check_size(&ty).map(|()| ty).map_err(|error| start.error(error))
     }
 }
 

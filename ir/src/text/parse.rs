@@ -22,7 +22,7 @@ impl FromStr for Function {
 }
 
 /// Reads one or more functions, and returns the last, verified.
-pub(super) fn functions<'a>(lexer: &mut Lexer<'a>, library: &mut Library<'a>) -> Result<Function> {
+pub(crate) fn functions<'a>(lexer: &mut Lexer<'a>, library: &mut Library<'a>) -> Result<Function> {
     loop {
         lexer.expect("fn")?;
         if library.functions.contains_key(lexer.peek()) {
@@ -125,7 +125,7 @@ fn value_name<'a>(lexer: &mut Lexer<'a>) -> Result<Lexer<'a>> {
 }
 
 /// The types that end a statement. Its attributes, which come first, are read in their light.
-pub(super) fn types_ahead(mut lexer: Lexer<'_>) -> Result<Vec<Type>> {
+pub(crate) fn types_ahead(mut lexer: Lexer<'_>) -> Result<Vec<Type>> {
     while !lexer.eat(":") {
         let within = |token: &str| !matches!(token, "" | "return" | "}") && !token.starts_with('%');
         lexer.take("`:` and a type", |token| within(token).then_some(()))?;

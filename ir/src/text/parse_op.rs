@@ -13,7 +13,7 @@ use crate::{
 pub(crate) type Source<'a> = &'a mut dyn FnMut(&Type) -> Result<Constant>;
 
 /// What a statement can refer to outside its own function.
-pub(super) struct Library<'a> {
+pub(crate) struct Library<'a> {
     /// The functions defined so far, by name.
     pub functions: HashMap<&'a str, Function>,
     pub data: Option<Source<'a>>,
@@ -33,7 +33,7 @@ impl Library<'_> {
     }
 }
 
-pub(super) struct OpParser<'a, 'p> {
+pub(crate) struct OpParser<'a, 'p> {
     /// At the op's name.
     pub start: Lexer<'a>,
     /// At its attributes.

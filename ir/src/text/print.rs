@@ -9,7 +9,7 @@ use super::ERROR_KINDS;
 use crate::{DType, Function, Linalg, Node, Op, Scalar, Span, Value, Window};
 
 /// Where the text goes. A digest takes no names, and takes constants as bytes.
-pub(super) trait Sink<'a>: Write {
+pub(crate) trait Sink<'a>: Write {
     fn function_name(&mut self, function: &Function) -> fmt::Result {
         self.write_str(&function.name())
     }
@@ -21,7 +21,7 @@ pub(super) trait Sink<'a>: Write {
 
 impl Sink<'_> for fmt::Formatter<'_> {}
 
-pub(super) fn elements(dtype: DType, bytes: &[u8]) -> impl Display {
+pub(crate) fn elements(dtype: DType, bytes: &[u8]) -> impl Display {
     let each = bytes.chunks(dtype.size()).map(move |bytes| literal(Scalar::from_bytes(dtype, bytes)));
     fmt::from_fn(move |f| write!(f, "[{}]", list(each.clone())))
 }
@@ -61,7 +61,7 @@ impl Display for Function {
     }
 }
 
-pub(super) fn with_callees<'a>(
+pub(crate) fn with_callees<'a>(
     function: &'a Function,
     shown: &mut HashSet<String>,
     f: &mut impl Sink<'a>,
@@ -95,7 +95,7 @@ fn literal(scalar: Scalar) -> impl Display {
 }
 
 /// Escapes all but printable ASCII, so that the digest does not depend on a version of Unicode.
-pub(super) fn quoted(text: &str) -> impl Display {
+pub(crate) fn quoted(text: &str) -> impl Display {
     fmt::from_fn(move |f| write!(f, "\"{}\"", text.escape_default()))
 }
 

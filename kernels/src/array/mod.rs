@@ -16,8 +16,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use wengert_ir::check_size;
 use wengert_ir::error::report;
-use wengert_ir::shape::check_size;
 use wengert_ir::{DType, Dim, Error, ErrorKind, MAX_RANK, Result, Scalar, Type, dim};
 
 use crate::blocks;

@@ -7,9 +7,29 @@ use wengert_ir::{ErrorKind, Result, Scalar};
 
 use super::{Array, out_of_memory, row_major};
 use crate::element::with_word;
+use crate::layout::Axis;
 use crate::{Element, copy};
 
 impl Array {
+    /// Copies the elements to the same positions of `target`, which has these strides.
+    ///
+    /// # Safety
+    /// Those positions are distinct, writable and apart from this array.
+    pub(crate) unsafe fn copy_to(&self, target: *mut u8, strides: &[isize]) {
+        if self.count() == 0 {
+            return;
+        }
+        let size = self.dtype().size();
+        let axis = |k| Axis { len: self.len_of(k), strides: [strides[k], self.strides()[k]] };
+        // SAFETY: the loops cover the whole of both sides.
+        unsafe {
+            match strides.len() {
+                1 => copy::plane(size, target, self.data(), Axis::UNIT, axis(0)),
+                rank => copy::nested(size, target, self.data(), (0..rank).map(axis).collect()),
+            }
+        }
+    }
+
     /// The elements, if they are contiguous and of type `T`.
     #[inline]
     pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
@@ -39,7 +59,7 @@ impl Array {
         elements.try_reserve_exact(self.count()).map_err(|_| out_of_memory(self.ty()))?;
         // SAFETY: there is room for every element, and the copy writes them all.
         unsafe {
-            copy::strided(elements.as_mut_ptr().cast(), &row_major(self.ty()), self);
+            self.copy_to(elements.as_mut_ptr().cast(), &row_major(self.ty()));
             elements.set_len(self.count());
         }
         Ok(elements)
@@ -59,7 +79,7 @@ impl Array {
         // SAFETY: the copy writes every element of the fresh array.
         unsafe {
             let fresh = self.uninit_like(self.dtype())?;
-            copy::strided(fresh.data(), fresh.strides(), self);
+            self.copy_to(fresh.data(), fresh.strides());
             Ok(fresh)
         }
     }

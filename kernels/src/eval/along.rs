@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use wengert_ir::{DType, Result, Scalar};
 
+use super::sides;
 use crate::array::out_of_memory;
-use crate::layout::sides;
 use crate::seams::integer;
 use crate::{Array, pool};
 

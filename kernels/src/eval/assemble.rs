@@ -2,8 +2,9 @@
 
 use wengert_ir::{DType, Result, Scalar, Span, Type, Window};
 
+use super::sides;
 use super::{elementwise, views};
-use crate::layout::{Axis, Strides, length, sides};
+use crate::layout::{Axis, Strides, length};
 use crate::{Array, copy};
 
 /// A fresh, contiguous array of one value.
@@ -52,7 +53,7 @@ pub(super) fn pad(x: &Array, span: &Span, fill: Scalar, ty: &Type) -> Result<Arr
         }
         let mut strides = Strides::from_slice(result.strides());
         strides[axis] *= step;
-        copy::strided(result.data().add(start * inner * size), &strides, x);
+        x.copy_to(result.data().add(start * inner * size), &strides);
         Ok(result)
     }
 }
@@ -63,7 +64,7 @@ pub(super) fn concat(operands: &[&Array], axis: usize, ty: &Type) -> Result<Arra
         let result = Array::uninit(ty)?;
         let mut target = result.data();
         for x in operands {
-            copy::strided(target, result.strides(), x);
+            x.copy_to(target, result.strides());
             target = target.wrapping_add(x.len_of(axis) * result.strides()[axis] as usize * ty.dtype.size());
         }
         Ok(result)

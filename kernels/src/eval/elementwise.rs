@@ -6,10 +6,11 @@ use std::sync::LazyLock;
 use smallvec::SmallVec;
 use wengert_ir::{Binary, DType, Op, Result, Scalar, Type, Unary};
 
+use super::broadcast_stride;
 use super::loops::{self, CHUNK, Loop, Stream};
 use super::{Spent, views};
 use crate::element::with_word;
-use crate::layout::{Axis, Nest, Tiling, broadcast_stride, length};
+use crate::layout::{Axis, Nest, Tiling, length};
 use crate::pool::{self, Shared};
 use crate::{Array, copy};
 

@@ -2,12 +2,13 @@
 
 use wengert_ir::{Combine, DType, Result, Scalar, Type};
 
+use super::broadcast_stride;
 use super::{assemble, elementwise, views};
+use crate::Array;
 use crate::element::with_word;
-use crate::layout::{Axis, Nest, Tiling, broadcast_stride, length};
+use crate::layout::{Axis, Nest, Tiling, length};
 use crate::pool::{self, Shared};
 use crate::seams::integer;
-use crate::{Array, copy};
 
 /// The elements in a tile.
 const AREA: usize = 4096;
@@ -48,7 +49,7 @@ pub(super) fn dynamic_update(
     unsafe {
         match combine {
             Combine::Add => elementwise::add_into(&target, update)?,
-            Combine::Replace => copy::strided(target.data(), target.strides(), update),
+            Combine::Replace => update.copy_to(target.data(), target.strides()),
         }
     }
     Ok(result)

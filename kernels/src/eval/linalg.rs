@@ -12,9 +12,10 @@ use faer::{MatMut, MatRef, Par};
 use smallvec::SmallVec;
 use wengert_ir::{DType, Linalg, Result, Scalar, Type, Unary};
 
+use super::broadcast_stride;
 use super::{assemble, elementwise};
 use crate::array::out_of_memory;
-use crate::layout::{Axis, Nest, broadcast_stride, length};
+use crate::layout::{Axis, Nest, length};
 use crate::matmul::{self, Batch, Matrix, Sizes};
 use crate::{Array, pool};
 

@@ -16,7 +16,7 @@ mod views;
 
 use elementwise::{Kernel, Placed};
 use smallvec::SmallVec;
-use wengert_ir::{Binary, Op, Result, Scalar, Type, Unary, dim, shape};
+use wengert_ir::{Binary, Dim, Op, Result, Scalar, Type, Unary, dim, shape};
 
 use crate::Array;
 use crate::layout::length;
@@ -176,4 +176,19 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         | Op::Print(_)
         | Op::Assign => unreachable!("the shape rule for one result refuses `{}`", op.name()),
     }
+}
+
+/// The stride of `x` along an axis of a result of rank `rank` that it is broadcast to.
+#[inline]
+fn broadcast_stride(x: &Array, rank: usize, axis: usize) -> isize {
+    match (axis + x.ty().rank()).checked_sub(rank) {
+        Some(own) if x.len_of(own) != 1 => x.strides()[own],
+        _ => 0,
+    }
+}
+
+/// The number of elements before an axis, its length, and the number after it.
+fn sides(x: &Array, axis: usize) -> (usize, usize, usize) {
+    let count = |dims: &[Dim]| dims.iter().map(length).product();
+    (count(&x.ty().shape[..axis]), x.len_of(axis), count(&x.ty().shape[axis + 1..]))
 }

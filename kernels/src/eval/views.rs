@@ -3,8 +3,9 @@
 use smallvec::SmallVec;
 use wengert_ir::{Result, Type, Window};
 
+use super::broadcast_stride;
 use crate::Array;
-use crate::layout::{Axis, Nest, Strides, broadcast_stride, length};
+use crate::layout::{Axis, Nest, Strides, length};
 
 pub(super) fn broadcast(x: &Array, ty: &Type) -> Result<Array> {
     if x.ty() == ty {

@@ -6,7 +6,6 @@ use std::f64::consts::{self, LOG2_E};
 
 use super::Lanes;
 use super::coefficients::{self as fitted, LN_2};
-use super::logarithm::ln_1p_up_to_1;
 use super::real::{ByWidth, Real, two_to};
 
 /// Below this, eˣ rounds to 0.
@@ -128,11 +127,4 @@ pub fn sigmoid<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
     let split = Split::new(x.at_least(UNDERFLOW).at_most(40.0), x.bias() + HEADROOM as f64);
     let power = split.shifted.low_bits_as_exponent() * two_to(-HEADROOM);
     power / (power + small_exp_m1(-split.r()) + 1.0)
-}
-
-#[inline(always)]
-pub fn softplus<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
-    let split = Split::new((-x.abs()).at_least(UNDERFLOW), x.bias() + HEADROOM as f64);
-    let power = split.shifted.low_bits_as_exponent();
-    x.at_least(0.0) + ln_1p_up_to_1(small_exp_m1(split.r()).mul_add(power, power) * two_to(-HEADROOM))
 }

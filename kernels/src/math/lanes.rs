@@ -4,8 +4,6 @@
 //! operation is exactly specified, so all implementations that agree on [`Lanes::fuses`] give the
 //! same bits, NaN payloads aside. The set is what SSE, AVX2, NEON and PTX all do in one instruction.
 
-use super::Routine;
-
 /// Lanes of one float type, with integers of the same width.
 #[allow(missing_docs, reason = "the undocumented methods are the IEEE or wrapping operation of that name")]
 pub trait Lanes {
@@ -73,4 +71,15 @@ pub trait Lanes {
         b: Self::Float,
         usual: Self::Float,
     ) -> Self::Float;
+}
+
+/// A rarely needed computation, which [`Lanes::patch`] runs out of line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Routine {
+    /// The remainder of `a / b` with the sign of `a`.
+    Fmod,
+    /// sin(`a` + `b` π / 2), for `|a|` ≥ 1 and a `b` of 0 or 1.
+    Sine,
+    /// ψ⁽ᵃ⁾(`b`), for a whole `a` up to 170. The order −1 is ln |Γ(`b`)|.
+    Polygamma,
 }

@@ -7,7 +7,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::Lanes;
 use super::coefficients::{self as fitted, LN_2, TWO_THIRDS};
-use super::exponential::{OVERFLOW, Split, UNDERFLOW};
+use super::exponential::{HEADROOM, OVERFLOW, Split, UNDERFLOW, small_exp_m1};
 use super::real::{Bits, ByWidth, Real, two_to};
 
 /// The bits of a positive normal `x`, moved so that the exponent field steps at √2 rather than at 2.
@@ -98,7 +98,7 @@ pub fn ln_1p<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
 
 /// ln(1 + x), for `x` from 0 to 1.
 #[inline(always)]
-pub fn ln_1p_up_to_1<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
+fn ln_1p_up_to_1<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
     let minus_s = x / (-2.0 - x);
     let z = minus_s * minus_s;
     minus_s.mul_add(z.mul_add(fitted::atanh_wide(z), x), x)
@@ -151,4 +151,11 @@ pub fn pow<'l, L: Lanes>(x: Real<'l, L>, y: Real<'l, L>) -> Real<'l, L> {
     let is_odd = y.floor().eq(y) & half.floor().ne(half);
     let is_complex = y.floor().ne(y) & x.lt(0.0) & x.gt(f64::NEG_INFINITY);
     is_complex.select(f64::NAN, magnitude.signed_by(is_odd.select(x, 0.0)))
+}
+
+#[inline(always)]
+pub fn softplus<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
+    let split = Split::new((-x.abs()).at_least(UNDERFLOW), x.bias() + HEADROOM as f64);
+    let power = split.shifted.low_bits_as_exponent();
+    x.at_least(0.0) + ln_1p_up_to_1(small_exp_m1(split.r()).mul_add(power, power) * two_to(-HEADROOM))
 }

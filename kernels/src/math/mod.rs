@@ -16,9 +16,9 @@ mod tests;
 mod threefry;
 
 pub use coefficients::TWO_OVER_PI_BITS;
-pub use lanes::Lanes;
+pub use lanes::{Lanes, Routine};
 use real::Real;
-pub use routine::{BERNOULLI, Routine};
+pub use routine::BERNOULLI;
 pub use threefry::{THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry};
 use wengert_ir::{Binary, Unary};
 
@@ -106,7 +106,7 @@ functions! {
         Erf 12 => special::erf(x),
         Erfc 15 => special::erfc(x),
         Sigmoid 5 => exponential::sigmoid(x),
-        Softplus 8 => exponential::softplus(x),
+        Softplus 8 => logarithm::softplus(x),
         LnGamma 25 => special::ln_gamma(x),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: they use only IEEE arithmetic, so they give the same bits on every machine.
 
+use super::Routine;
 use super::coefficients::{self as fitted, HALF_PI_BITS, TWO_OVER_PI_BITS};
 use super::real::{Real, two_to};
 use super::special::{positive_digamma, positive_ln_gamma};
@@ -18,17 +19,6 @@ pub const BERNOULLI: [f64; 8] = [
     7.0 / 6.0,
     -3617.0 / 510.0,
 ];
-
-/// A rarely needed computation, which [`Lanes::patch`](super::Lanes::patch) runs out of line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Routine {
-    /// The remainder of `a / b` with the sign of `a`.
-    Fmod,
-    /// sin(`a` + `b` π / 2), for `|a|` ≥ 1 and a `b` of 0 or 1.
-    Sine,
-    /// ψ⁽ᵃ⁾(`b`), for a whole `a` up to 170. The order −1 is ln |Γ(`b`)|.
-    Polygamma,
-}
 
 impl Routine {
     /// Its value in one lane of `f64`.

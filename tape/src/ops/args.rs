@@ -82,20 +82,7 @@ macro_rules! literals {
                 literal(Scalar::$dtype(self), dtype)
             }
         }
-
-        impl Literal for $rust {
-            fn scalar(self) -> Scalar {
-                Scalar::$dtype(self)
-            }
-        }
     )*};
-}
-
-/// An element, as the IR holds it.
-pub trait Literal {
-    /// The element.
-    #[doc(hidden)]
-    fn scalar(self) -> Scalar;
 }
 
 literals!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, bool => Bool);

@@ -1,9 +1,9 @@
 //! Tensors from data and from rules. Inside a trace they are constants of the function.
 
 use smallvec::SmallVec;
+use wengert_ir::check_size;
 use wengert_ir::dim::number;
 use wengert_ir::error::report;
-use wengert_ir::shape::check_size;
 use wengert_ir::{self as ir, Constant, Dim, ErrorKind, Op, Result, Scalar, Shape, Type};
 use wengert_kernels::Array;
 

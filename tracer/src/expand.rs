@@ -7,8 +7,8 @@ use wengert_ir::{Binary, Function, Linalg, Op, Result, Type};
 use wengert_tape::seam::{self, apply};
 use wengert_tape::{DType, Tensor, arange, concat, eye, keep, tensor};
 
-use super::Rewritten;
 use crate::graph::rebuild;
+use crate::passes::Rewritten;
 use crate::record::stage_closed;
 use crate::{Scan, for_loop, scan};
 

@@ -18,14 +18,12 @@ use std::fmt::{self, Write};
 
 use hashbrown::{HashMap, HashSet};
 
-use super::lexer::Lexer;
-use super::parse::{functions, types_ahead};
-use super::parse_op::{Library, Source};
-use super::print::{Sink, elements, quoted, with_callees};
-use crate::artifact::{
-    Artifact, Elements, Entry, Hidden, Part, VERSION, Variable, check_text_len, check_version,
-};
+use super::{Artifact, Elements, Entry, Hidden, Part, VERSION, Variable, check_text_len, check_version};
 use crate::error::{ErrorKind, Result, report};
+use crate::text::lexer::Lexer;
+use crate::text::parse::{functions, types_ahead};
+use crate::text::parse_op::{Library, Source};
+use crate::text::print::{Sink, elements, quoted, with_callees};
 use crate::{Constant, DType, Dim, Function, Op, Type, dim, names};
 
 /// The greatest count in a tree. The items of a collection need not take any room in the file.
@@ -55,7 +53,7 @@ impl<'a> Sink<'a> for Text<'a, '_> {
 }
 
 /// The text of `artifact`. If there is a list for `data`, all elements go there.
-pub(crate) fn print_artifact<'a>(
+pub(super) fn print_artifact<'a>(
     artifact: &'a Artifact<Elements<'a>>,
     data: Option<&mut Vec<&'a [u8]>>,
 ) -> Result<String> {
@@ -141,7 +139,7 @@ fn print<'a>(artifact: &'a Artifact<Elements<'a>>, out: &mut Text<'a, '_>) -> fm
 }
 
 /// Reads and verifies the text of a file, whose version is 1 unless it says otherwise.
-pub(crate) fn parse_artifact(text: &str, data: Option<Source<'_>>) -> Result<Artifact> {
+pub(super) fn parse_artifact(text: &str, data: Option<Source<'_>>) -> Result<Artifact> {
     let mut lexer = Lexer::new(text);
     if lexer.eat("wir") {
         check_version(lexer.integer()?)?;

@@ -1,0 +1,36 @@
+//! From a closure to a recording, and from that to a function.
+
+use wengert_ir::{Function, Result, Site};
+
+use crate::outputs::once;
+use crate::pack::{self, Guards};
+use crate::recording::{Kind, Node, Recording};
+use crate::{Outputs, Real, roll, session};
+
+/// Runs `f` at `x` and records it. With `is_blind`, a branch is an error and not a guard.
+pub fn record<O: Outputs>(
+    f: impl FnOnce(&[Real]) -> O,
+    x: &[f64],
+    is_blind: bool,
+    site: Site,
+) -> Result<Recording> {
+    let nodes = x.iter().map(|_| Node::leaf(Kind::Input, 0.0, site)).collect();
+    let empty = Recording { nodes, inputs: x.len(), outputs: Vec::new(), is_scalar: O::IS_SCALAR, is_blind };
+    session::run(&mut once(f), x, Some(Box::new(empty)), site, |workspace| {
+        let positions: Vec<_> = workspace.outputs.iter().map(|&y| workspace.session.position(y)).collect();
+        let mut recording = *workspace.session.close_recording();
+        for (output, position) in workspace.outputs.iter().zip(positions) {
+            let position =
+                position.unwrap_or_else(|| recording.add(Node::leaf(Kind::Number, output.number, site)));
+            recording.outputs.push(position);
+        }
+        Ok(recording)
+    })
+}
+
+impl Recording {
+    /// The function from an `f64` vector of the inputs to the outputs: a scalar, or a vector of them.
+    pub fn function(&self, name: &str, guards: Guards) -> Result<Function> {
+        roll::roll(pack::function(self, name, guards)?)
+    }
+}
