@@ -3,6 +3,9 @@
 //! With `WENGERT_CASE=TEXT`, it runs only those whose names contain the text.
 
 mod exports;
+#[cfg(unix)]
+#[path = "../codegen/tests/backends/guarded.rs"]
+mod guarded;
 mod support;
 
 use std::env;
@@ -46,6 +49,25 @@ fn compiled_without_avx2() {
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "only x86-64 has AVX-512 to switch off")]
 fn compiled_without_avx512() {
     compiled_without("WENGERT_AVX512");
+}
+
+#[test]
+#[cfg(unix)]
+fn between_guard_pages() {
+    use wengert_tape::seam::{from_array, into_array};
+    use wengert_tracer::{Params, passes::Passes, stage};
+
+    support::run_sample("between guard pages", 5, 12, |job, args| {
+        let closure = stage("job", Params::like(args), &mut |args| job(&args))?;
+        let function = Passes::ALL.run(&closure.function)?;
+        let run = |vector_bits| {
+            closure.environment.call(args.clone(), |args| {
+                let arrays = args.into_iter().map(into_array).collect::<Result<Vec<_>>>()?;
+                Ok(guarded::run(&function, vector_bits, &arrays)?.into_iter().map(from_array).collect())
+            })
+        };
+        [128, 256, 512].into_iter().map(run).collect()
+    });
 }
 
 /// Each format is written from what the other gave, and the result of both is run.

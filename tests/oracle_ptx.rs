@@ -22,14 +22,14 @@ mod simulated;
 mod support;
 
 use harness::{CHECKED, moved, on_gpu};
-use support::run_oracle;
+use support::run_sample;
 use wengert::prelude::*;
 
 /// Products take our own kernel, and every allocation is fresh and exact.
 #[test]
 fn compiled() {
     on_gpu(CHECKED, |_| {
-        run_oracle("compiled for a GPU", |job, args| {
+        run_sample("compiled for a GPU", 1, 3, |job, args| {
             // One more argument takes even a case without inputs to the GPU.
             let device = wengert::gpu(0)?;
             let results = jit(|(args, _): &(Vec<Tensor>, Tensor)| job(args))
@@ -44,6 +44,6 @@ fn compiled() {
 #[test]
 fn eager() {
     on_gpu(&[], |_| {
-        run_oracle("eager on a GPU", |job, args| Ok(vec![job(&moved(args, &wengert::gpu(0)?))?]))
+        run_sample("eager on a GPU", 1, 3, |job, args| Ok(vec![job(&moved(args, &wengert::gpu(0)?))?]))
     });
 }

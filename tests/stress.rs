@@ -17,7 +17,6 @@ use std::{env, fs, thread};
 use rayon::prelude::*;
 use wengert::prelude::*;
 use wengert::{ErrorKind, Function, Result, placeholder, size};
-use wengert_codegen::Options;
 use wengert_tape::seam::{from_array, into_array};
 use wengert_tracer::Params;
 use wengert_tracer::passes::Passes;
@@ -72,9 +71,7 @@ fn random_programs_and_gradients_agree_on_every_back_end() {
         let function = Passes::ALL.run(&traced.unwrap().function).unwrap();
         let arrays: Vec<_> = arguments.into_iter().map(|x| into_array(x).unwrap()).collect();
         [128, 256, 512].into_iter().find_map(|vector_bits| {
-            let compiled =
-                wengert_codegen::compile(&function, &Options { vector_bits, ..Options::default() });
-            let got = guarded::run(&function, &compiled.unwrap(), &arrays).into_iter().map(from_array);
+            let got = guarded::run(&function, vector_bits, &arrays).unwrap().into_iter().map(from_array);
             let is_close = |(got, want): (Tensor, &Tensor)| {
                 (got - want).abs().max().less(1e-8 * (want.abs().max() + 1.0))
             };

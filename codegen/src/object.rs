@@ -17,7 +17,7 @@ use wengert_kernels::math::Routine;
 
 use crate::graph::{legalise, unsupported};
 use crate::link::{Emitted, Sink, link, refused};
-use crate::lower::lower;
+use crate::lower::{Manner, lower};
 use crate::program::{Action, Layout, Stage};
 use crate::target::{Machine, Target};
 
@@ -119,7 +119,8 @@ impl Sink for Assembly {
 impl Assembly {
     fn program(&mut self, function: &Function, name: &str) -> Result<Placed> {
         let machine = self.machine.clone();
-        let mut program = lower(&legalise(function)?, function.params().len(), machine.fuses)?;
+        let mut program =
+            lower(&legalise(function)?, function.params().len(), machine.fuses, Manner::default())?;
         if program.layout.spill_offset() > isize::MAX as usize / 2 {
             return Err(unsupported(format!(
                 "`{}`: no memory could hold its intermediates",

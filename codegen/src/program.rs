@@ -12,7 +12,6 @@ use wengert_kernels::matmul::{Batch, Sizes};
 use crate::affine::Affine;
 use crate::graph::Host;
 use crate::loops::{Access, Buffer, Code, Val};
-pub(crate) use crate::lower::{Partition, Place};
 
 pub(crate) struct Program {
     pub entry: Code,
@@ -29,9 +28,22 @@ pub(crate) struct Layout {
     pub constants: Vec<(usize, Constant)>,
     /// The slots that point at growing stacks, and so change while the entry runs.
     pub stacks: Vec<usize>,
+    /// The bytes of each temporary that the caller supplies. Their slots follow the results'.
+    pub exposed: Vec<usize>,
     pub arena: usize,
     /// The size of a bay. The arena ends with the first, and has yet to grow by one for each other thread.
     pub bay: usize,
+}
+
+/// Where a buffer's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    /// At this offset in the arena.
+    Arena(usize),
+    /// At the address in this slot of the frame: an input, a result, a constant or a growing stack.
+    Slot(usize),
+    /// At this offset on the stack of the thread that runs a kernel.
+    Scratch(usize),
 }
 
 /// A routine of the frame and the number of a task.
@@ -66,6 +78,14 @@ pub(crate) enum Action {
     Poll,
     /// Points a slot at as many rows of this size as the argument says.
     Reserve { slot: usize, row_bytes: usize },
+}
+
+/// How an outermost loop is cut into tasks.
+#[derive(Clone, Copy)]
+pub(crate) struct Partition {
+    pub tasks: usize,
+    /// The positions in each task but the last.
+    pub block: usize,
 }
 
 pub(crate) struct Bays {

@@ -38,7 +38,8 @@ pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<Str
         return Ok(ptx::module(function.base(), &gpu::lower(&region, function.params().len(), false)?));
     }
     let mut machine = Machine::of(target)?;
-    let mut program = lower::lower(&region, function.params().len(), machine.fuses)?;
+    let mut program =
+        lower::lower(&region, function.params().len(), machine.fuses, lower::Manner::default())?;
     if stage == Stage::Loops {
         return Ok(loops(&program, &machine));
     }

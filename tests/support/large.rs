@@ -37,7 +37,7 @@ impl Large {
             ones(shape, if bound.is_some() { DType::I64 } else { dtype })
         };
         // Tracing computes nothing.
-        trace("large", |()| large.make(&note), &()).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        trace("large", |()| large.make(&note), ()).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         large.wanted = wanted.into_inner();
         large
     }
@@ -173,7 +173,7 @@ impl Maker<'_> {
             self.earlier.push(x.clone());
             if shape(&x).is_empty() || (count(&x) * 30 < self.room && self.random.one_in(2)) {
                 let longer = [vec![self.length(count(&x))], shape(&x)].concat();
-                x = x + self.operand(&longer);
+                x = self.operand(&longer) + x;
             }
             x = with_rank(&x, shape(&x).len().min(5));
             x = match self.random.below(if self.depth < 2 { 16 } else { 14 }) {

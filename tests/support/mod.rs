@@ -17,29 +17,27 @@ use wengert::{Result, Tensor, jvp, vjp};
 
 use self::case::{Case, Expected};
 
-/// The seeded programs on large shapes that follow the oracle's cases.
-const LARGE_CASES: u64 = 12;
-
 /// A function whose results a case knows: its program, or one of that program's derivatives.
 pub type Job<'a> = dyn Fn(&Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync + 'a;
 
 /// A way to run a job. It may give the results more than once, such as for each lane of a batch.
 pub type Mode = fn(&Job, &Vec<Tensor>) -> Result<Vec<Vec<Tensor>>>;
 
-/// Runs every case in `mode`, prints each failure and the counts, and panics if any case failed.
+/// Runs every case and some programs on large shapes in `mode`. It prints each failure and the counts, and panics
+/// if any case failed.
+#[allow(dead_code, reason = "the simulator is too slow for so many large shapes")]
 pub fn run_oracle(name: &str, mode: Mode) {
-    run_sample(name, 1, mode);
+    run_sample(name, 1, 12, mode);
 }
 
-/// As [`run_oracle`], on one in `every` of the cases, unless some are asked for.
-pub fn run_sample(name: &str, every: usize, mode: Mode) {
+/// As [`run_oracle`], on one in `every` of the cases and on so many `large` programs, unless some are asked for.
+pub fn run_sample(name: &str, every: usize, large: u64, mode: Mode) {
     let (mut report, mut passed, mut failed, mut skipped) = (String::new(), 0, 0, 0);
     let wanted = env::var("WENGERT_CASE").unwrap_or_default();
     let cases: Box<dyn Iterator<Item = Case>> = match seeded::range_in("WENGERT_LARGE") {
         Some(seeds) => Box::new(seeds.map(case::large)),
         None if wanted.is_empty() => {
-            let large = (0..LARGE_CASES).step_by(every).map(case::large);
-            Box::new(case::load_all().into_iter().step_by(every).chain(large))
+            Box::new(case::load_all().into_iter().step_by(every).chain((0..large).map(case::large)))
         }
         None => Box::new(case::load_all().into_iter().filter(|case| case.name.contains(&wanted))),
     };

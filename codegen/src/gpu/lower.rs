@@ -13,7 +13,8 @@ use super::{Action, Command, Kernel, Program, SMALL_INPUT, Task, groups, matmul,
 use crate::fusion::{self, Step, Work, in_registers, plan, reads_from};
 use crate::graph::{Id, Kind, Node, Region, count, unsupported};
 use crate::loops::Buffer;
-use crate::lower::{Memory, Place, product, sites};
+use crate::lower::{Memory, product, sites};
+use crate::program::Place;
 
 /// The driver's compiler takes more than linear time in the length of a kernel.
 const LONGEST_RUN: usize = 1000;

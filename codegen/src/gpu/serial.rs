@@ -9,7 +9,8 @@ use super::thread::{self, Spread};
 use super::{Action, Task};
 use crate::graph::{Id, Kind, Need, Node, Region, one_lane, own, part};
 use crate::loops::Buffer;
-use crate::lower::{Boundary, Place, lower_within, sites};
+use crate::lower::{Boundary, Manner, lower_within, sites};
+use crate::program::Place;
 
 /// A thread works on no tensor larger than this, unless so many lanes keep the GPU busy.
 const LIGHT: usize = 64;
@@ -170,9 +171,8 @@ impl Lowerer {
         let boundary = Boundary {
             is_owned: params.iter().zip(&lanes.params).map(is_owned).chain([false]).collect(),
             is_private: lanes.results.iter().map(is_private).collect(),
-            polls: false,
         };
-        let (program, in_place) = lower_within(&lanes.lane, &boundary, true)?;
+        let (program, in_place) = lower_within(&lanes.lane, &boundary, true, Manner::default())?;
 
         let mut counts = vec![0; params.len() + 1];
         for node in &lanes.lane.nodes {

@@ -5,11 +5,11 @@
 use wengert_ir::DType;
 
 use super::memory::{LINE, Memory};
-use super::tasks::Partition;
 use crate::affine::Affine;
 use crate::graph::Node;
 use crate::loops::{Access, Buffer, Code, Definition, Inst, Stmt, Ty, Val};
 use crate::program::Bays;
+use crate::program::Partition;
 
 impl Bays {
     pub(super) fn new(memory: &mut Memory, partition: Partition) -> Self {

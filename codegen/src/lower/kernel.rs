@@ -9,12 +9,12 @@ use smallvec::SmallVec;
 use wengert_ir::{AxisSet, Combine, DType, Reduction};
 
 use super::expression::{Evaluator, Sources};
-use super::memory::{Memory, Place};
-use super::tasks::Partition;
+use super::memory::Memory;
 use crate::affine::{Affine, Index, each_position, origin, row_major};
 use crate::fusion::{Item, Kernel, Member};
 use crate::graph::{Id, Kind, Region, flat};
 use crate::loops::{Access, Bin, Buffer, Builder, Carry, Code, For, Inst, Share, Stmt, Ty, Val, ops, prune};
+use crate::program::{Partition, Place};
 
 /// The most scratch that a kernel keeps on the stack of its thread.
 const MOST_SCRATCH: usize = 96 * 1024;

@@ -3,11 +3,11 @@
 use hashbrown::HashSet;
 use wengert_kernels::matmul::{Batch, Sizes};
 
-use super::{Home, Lowerer, Partition, Scope, kernel};
-use crate::fusion::{Step, Work};
+use super::{Home, Lowerer, Scope, kernel};
+use crate::fusion::{Member, Step, Work};
 use crate::graph::{Id, Kind, Node, Region, flat, identity};
 use crate::loops::{Buffer, Code};
-use crate::program::{Action, Bays, Kernel, Product, Stage, Strided};
+use crate::program::{Action, Bays, Kernel, Partition, Product, Stage, Strided};
 
 /// A smaller result shares the cache with its operand at no cost.
 const WORTH_REUSING: usize = 16 << 10;
@@ -78,25 +78,9 @@ impl Lowerer {
     pub(super) fn launch(&mut self, scope: &mut Scope<'_>, step: &Step) {
         let region = scope.region;
         let steps = if let Work::Pipeline(stages) = &step.work { stages } else { std::slice::from_ref(step) };
-        let (mut computed, mut written) = (Vec::new(), Vec::new());
-        for step in steps {
-            match &step.work {
-                Work::Kernel(kernel) => {
-                    computed.extend(kernel.members.iter().map(|member| member.node));
-                    written.extend(
-                        kernel.members.iter().filter(|m| m.private.is_none()).map(|member| member.node),
-                    );
-                }
-                Work::Single(product) => written.push(*product),
-                Work::Pipeline(_) => unreachable!("pipelines do not nest"),
-            }
-        }
+        let members = || steps.iter().flat_map(members_of);
+        let written: Vec<Id> = steps.iter().flat_map(written_by).collect();
         step.reads.iter().for_each(|&source| _ = self.buffer(scope, source));
-        let members = || {
-            steps.iter().flat_map(|step| {
-                if let Work::Kernel(kernel) = &step.work { &kernel.members[..] } else { &[] }
-            })
-        };
         let partition = match &step.work {
             Work::Kernel(kernel) => Partition::of_kernel(region, kernel),
             _ => {
@@ -137,15 +121,13 @@ impl Lowerer {
                 self.b.fuses,
             );
             bays.iter().for_each(|bays| bays.redirect(&mut lowered.code));
-            let mut seen = HashSet::new();
-            let names = fused
-                .members
-                .iter()
-                .map(|member| region[member.node].name())
-                .filter(|&name| seen.insert(name));
-            let name = names.take(4).collect::<Vec<_>>().join("_");
             let has_vectors = steps.len() == 1 || partition.respects_vectors(fused);
-            stages.push(Stage::Kernel(self.kernel(&name, lowered.code, lowered.scratch, has_vectors)));
+            stages.push(Stage::Kernel(self.kernel(
+                &name_of(region, stage),
+                lowered.code,
+                lowered.scratch,
+                has_vectors,
+            )));
             finish.extend(lowered.finish.map(|code| self.kernel("combine", code, 0, true)));
         }
 
@@ -156,9 +138,26 @@ impl Lowerer {
         };
         let bytes =
             step.reads.iter().chain(&kept).map(|&id| region[id].bytes()).fold(0, usize::saturating_add);
-        computed.extend(written);
+        let computed = members().map(|member| member.node).chain(written).collect();
         self.call(action, sites(region, &scope.stored, computed), bytes, None, None);
     }
+}
+
+fn members_of(step: &Step) -> &[Member] {
+    if let Work::Kernel(kernel) = &step.work { &kernel.members } else { &[] }
+}
+
+/// The nodes that a kernel or a product leaves in memory.
+fn written_by(step: &Step) -> impl Iterator<Item = Id> {
+    let product = if let Work::Single(product) = step.work { Some(product) } else { None };
+    members_of(step).iter().filter(|member| member.private.is_none()).map(|member| member.node).chain(product)
+}
+
+/// The first few kinds of node in a kernel.
+fn name_of(region: &Region, step: &Step) -> String {
+    let mut seen = HashSet::new();
+    let names = members_of(step).iter().map(|member| region[member.node].name());
+    names.filter(|&name| seen.insert(name)).take(4).collect::<Vec<_>>().join("_")
 }
 
 pub(crate) fn product(

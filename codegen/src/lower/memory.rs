@@ -6,20 +6,10 @@
 use std::collections::BTreeMap;
 
 use crate::loops::Buffer;
+use crate::program::Place;
 
 /// The alignment of every buffer that fills a cache line.
 pub(super) const LINE: usize = 64;
-
-/// Where a buffer's bytes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
-    /// At this offset in the arena.
-    Arena(usize),
-    /// At the address in this slot of the frame: an input, a result, a constant or a growing stack.
-    Slot(usize),
-    /// At this offset on the stack of the thread that runs a kernel.
-    Scratch(usize),
-}
 
 #[derive(Clone, Copy)]
 enum State {
@@ -109,6 +99,23 @@ impl Memory {
             self.touch(target);
         }
         can
+    }
+
+    /// Gives each temporary a slot, from `first` on, and moves the later slots up. Returns their sizes.
+    pub fn expose(&mut self, first: usize) -> Vec<usize> {
+        let count = self.entries.iter().filter(|entry| matches!(entry.state, State::Unplaced)).count();
+        let mut sizes = Vec::new();
+        for entry in &mut self.entries {
+            match &mut entry.state {
+                State::Placed(Place::Slot(slot)) if *slot >= first => *slot += count,
+                State::Unplaced => {
+                    entry.state = State::Placed(Place::Slot(first + sizes.len()));
+                    sizes.push(entry.bytes);
+                }
+                _ => {}
+            }
+        }
+        sizes
     }
 
     /// The place of each buffer, and the size of the arena.

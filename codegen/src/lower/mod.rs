@@ -21,17 +21,26 @@ pub(crate) use self::control::origin as updated_param;
 pub(crate) use self::expression::apply;
 use self::expression::{Evaluator, Sources};
 pub(crate) use self::launch::{product, sites};
-pub(crate) use self::memory::{Memory, Place};
-pub(crate) use self::tasks::Partition;
+pub(crate) use self::memory::Memory;
 use crate::affine::{Affine, each_position, origin};
 use crate::fusion::{Step, Work, in_registers, plan_for_threads};
 use crate::graph::{Id, Kind, Node, Region};
 use crate::loops::{Access, Buffer, Builder, Stmt, Val, prune};
-use crate::program::{Action, Call, Kernel, Layout, Program};
+use crate::program::{Action, Call, Kernel, Layout, Place, Program};
 
 /// Lowers the graph of a function with `inputs` parameters.
-pub(crate) fn lower(region: &Region, inputs: usize, fuses: bool) -> Result<Program> {
-    Ok(lower_within(region, &Boundary::whole(inputs, region.results.len()), fuses)?.0)
+pub(crate) fn lower(region: &Region, inputs: usize, fuses: bool, manner: Manner) -> Result<Program> {
+    let boundary = Boundary { is_owned: vec![false; inputs], is_private: vec![true; region.results.len()] };
+    Ok(lower_within(region, &boundary, fuses, manner)?.0)
+}
+
+/// What is asked of a program besides its results.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Manner {
+    /// Whether its loops look for a cancellation.
+    pub polls: bool,
+    /// Whether its temporaries are further results, and not in the arena.
+    pub is_exposed: bool,
 }
 
 /// What a region may do with the memory of its slots, and what it owes its caller.
@@ -40,15 +49,6 @@ pub(crate) struct Boundary {
     pub is_owned: Vec<bool>,
     /// For each result, whether it may be read and written before the end.
     pub is_private: Vec<bool>,
-    /// Whether its loops look for a cancellation.
-    pub polls: bool,
-}
-
-impl Boundary {
-    /// That of a whole function.
-    pub fn whole(inputs: usize, results: usize) -> Self {
-        Self { is_owned: vec![false; inputs], is_private: vec![true; results], polls: false }
-    }
 }
 
 /// As [`lower`]. It also gives, for each result, the parameter in whose memory it is left, if any.
@@ -56,6 +56,7 @@ pub(crate) fn lower_within(
     region: &Region,
     boundary: &Boundary,
     fuses: bool,
+    manner: Manner,
 ) -> Result<(Program, Vec<Option<usize>>)> {
     let inputs = boundary.is_owned.len();
     let mut lowerer = Lowerer {
@@ -65,7 +66,7 @@ pub(crate) fn lower_within(
         calls: Vec::new(),
         constants: Vec::new(),
         slots: inputs + region.results.len(),
-        polls: boundary.polls,
+        polls: manner.polls,
     };
     let param = |(slot, &is_owned)| Home { is_owned, ..Home::lent(lowerer.memory.at(Place::Slot(slot))) };
     let params: Vec<Home> = boundary.is_owned.iter().enumerate().map(param).collect();
@@ -88,12 +89,14 @@ pub(crate) fn lower_within(
         }
     }
 
+    let exposed = if manner.is_exposed { lowerer.expose(inputs + region.results.len()) } else { Vec::new() };
     let mut entry = lowerer.b.finish(1);
     prune(&mut entry, &[]);
     let (bay, (places, arena)) = (lowerer.memory.bay, lowerer.memory.plan());
     let stack = |call: &Call| if let Action::Reserve { slot, .. } = call.action { Some(slot) } else { None };
     let stacks = lowerer.calls.iter().filter_map(stack).collect();
-    let layout = Layout { places, slots: lowerer.slots, constants: lowerer.constants, stacks, arena, bay };
+    let layout =
+        Layout { places, slots: lowerer.slots, constants: lowerer.constants, stacks, exposed, arena, bay };
     Ok((Program { entry, kernels: lowerer.kernels, calls: lowerer.calls, layout }, in_place))
 }
 
@@ -294,6 +297,18 @@ impl Lowerer {
     fn slot(&mut self) -> (usize, Buffer) {
         self.slots += 1;
         (self.slots - 1, self.memory.at(Place::Slot(self.slots - 1)))
+    }
+
+    /// Gives each temporary a slot, from `first` on, and returns their sizes.
+    fn expose(&mut self, first: usize) -> Vec<usize> {
+        let sizes = self.memory.expose(first);
+        let stacks = self.calls.iter_mut().filter_map(|call| match &mut call.action {
+            Action::Reserve { slot, .. } => Some(slot),
+            _ => None,
+        });
+        let constants = self.constants.iter_mut().map(|(slot, _)| slot);
+        stacks.chain(constants).chain([&mut self.slots]).for_each(|slot| *slot += sizes.len());
+        sizes
     }
 
     fn single(&mut self, scope: &mut Scope<'_>, id: Id, step: &Step, params: &[Home]) -> Result<Home> {

@@ -6,6 +6,7 @@
 use crate::fusion::{BLOCK_ROWS, Item, Kernel};
 use crate::graph::{Kind, Node, Region, count};
 use crate::loops::BLOCK_MULTIPLE;
+use crate::program::Partition;
 
 /// The work of the smallest task that repays waking a thread, in additions times bytes: about 4 µs.
 const GRAIN: usize = 600_000;
@@ -14,13 +15,6 @@ const MOST_TASKS: usize = 64;
 const CACHED_BLOCK: usize = 128 << 10;
 /// A task that sums columns has a row of totals to clear and to combine, so it takes many rows.
 const ROWS_FOR_TOTALS: usize = 32;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Partition {
-    pub tasks: usize,
-    /// The positions in each task but the last.
-    pub block: usize,
-}
 
 impl Partition {
     /// At most `most` tasks, whose blocks are multiples of `multiple`.

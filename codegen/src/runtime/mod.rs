@@ -1,4 +1,4 @@
-//! Runs compiled code. This module and `cuda` hold all the crate's `unsafe`.
+//! Runs compiled code.
 //!
 //! Invariant: a frame belongs to one call, so any number of threads can run one function.
 //! Invariant: code runs only with each slot pointing at memory of the type that it was compiled for.
@@ -69,8 +69,13 @@ impl Compiled {
             )
             .into());
         }
+        // The elements are as wide as any that could fill the temporary, so it is aligned for its own.
+        let exposed = program.layout.exposed.iter().map(|&bytes| {
+            let dtype = if bytes.is_multiple_of(8) { DType::I64 } else { DType::I32 };
+            Type::new(dtype, [bytes.div_ceil(dtype.size())])
+        });
         let (params, results): (Vec<_>, Vec<_>) =
-            (function.param_types().into(), function.result_types().cloned().collect());
+            (function.param_types().into(), function.result_types().cloned().chain(exposed).collect());
         let extents = params
             .iter()
             .chain(&results)
@@ -206,6 +211,26 @@ impl Executable for Compiled {
 
     fn take_profile(&self) -> Profile {
         self.profile()
+    }
+}
+
+/// Compiled code whose caller supplies each temporary, as a further output.
+pub struct Exposed(pub(crate) Compiled);
+
+impl Exposed {
+    /// The types of the results, and then of the temporaries.
+    pub fn outputs(&self) -> &[Type] {
+        &self.0.results
+    }
+
+    /// As [`Compiled::run_into`].
+    pub fn run_into(
+        &self,
+        inputs: &[Input<'_>],
+        outputs: &mut [Output<'_>],
+        effects: &mut dyn Effects,
+    ) -> Result<()> {
+        self.0.run_into(inputs, outputs, effects)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Runs compiled code on buffers that end, and then begin, at a page that may not be touched.
 
-use wengert_codegen::{Compiled, Input, Output};
-use wengert_ir::{DType, Function, Type};
+use wengert_codegen::{Input, Options, Output, compile, compile_exposed};
+use wengert_ir::{DType, Function, Result, Type};
 use wengert_kernels::Array;
 use wengert_tracer::Host;
 
@@ -55,26 +55,44 @@ macro_rules! as_slices {
 }
 
 /// The results of `function`. A stray access kills the process, and a changed input or result fails the test.
-pub fn run(function: &Function, compiled: &Compiled, arguments: &[Array]) -> Vec<Array> {
+///
+/// From one width to the next, the temporaries take turns: in the arena, as users have them, and each between
+/// guards of its own.
+pub fn run(function: &Function, vector_bits: usize, arguments: &[Array]) -> Result<Vec<Array>> {
+    let (options, results) = (Options { vector_bits, ..Options::default() }, function.results().len());
+    if (function.nodes().len() + vector_bits.ilog2() as usize).is_multiple_of(2) {
+        let (code, types) = (compile(function, &options)?, Vec::from_iter(function.result_types().cloned()));
+        return at_both_ends(arguments, &types, results, &|xs, ys| code.run_into(xs, ys, &mut Host));
+    }
+    let code = compile_exposed(function, &options)?;
+    at_both_ends(arguments, code.outputs(), results, &|xs, ys| code.run_into(xs, ys, &mut Host))
+}
+
+type Code<'a> = &'a dyn Fn(&[Input<'_>], &mut [Output<'_>]) -> Result<()>;
+
+/// The first `results` of the outputs of `code`.
+fn at_both_ends(arguments: &[Array], outputs: &[Type], results: usize, code: Code) -> Result<Vec<Array>> {
     let arguments: Vec<_> = arguments.iter().map(|x| x.contiguous().unwrap()).collect();
-    let [first, second] = [true, false].map(|is_at_end| {
+    let run = |is_at_end| -> Result<Vec<Array>> {
         let mut inputs: Vec<_> = arguments.iter().map(|x| Guarded::new(x.ty(), is_at_end)).collect();
         inputs
             .iter_mut()
             .zip(&arguments)
             .for_each(|(input, x)| input.elements().copy_from_slice(x.bytes().unwrap()));
-        let mut outputs: Vec<_> = function.result_types().map(|ty| Guarded::new(ty, is_at_end)).collect();
-        compiled
-            .run_into(&as_slices!(inputs, Input, &), &mut as_slices!(outputs, Output, &mut), &mut Host)
-            .unwrap();
+        let mut outputs: Vec<_> = outputs.iter().map(|ty| Guarded::new(ty, is_at_end)).collect();
+        // What is read before it is written differs between the two runs.
+        let written = outputs.iter_mut().filter(|y| is_at_end && y.ty.dtype != DType::Bool);
+        written.for_each(|y| y.elements().fill(u8::MAX));
+        code(&as_slices!(inputs, Input, &), &mut as_slices!(outputs, Output, &mut))?;
         assert!(
             inputs.iter_mut().zip(&arguments).all(|(input, x)| input.elements::<u8>() == x.bytes().unwrap())
         );
-        Vec::from_iter(outputs.iter_mut().map(|y| Array::from_bytes(y.ty.clone(), y.elements()).unwrap()))
-    });
+        outputs[..results].iter_mut().map(|y| Array::from_bytes(y.ty.clone(), y.elements())).collect()
+    };
+    let (first, second) = (run(true)?, run(false)?);
     assert!(
         first.iter().map(Array::bytes).eq(second.iter().map(Array::bytes)),
-        "alignment has changed a result"
+        "alignment, or what a buffer held before, has changed a result"
     );
-    first
+    Ok(first)
 }

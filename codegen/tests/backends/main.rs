@@ -10,7 +10,6 @@ mod random;
 mod seeded;
 
 use smallvec::SmallVec;
-use wengert_codegen::{Options, compile};
 use wengert_ir::{Function, Result};
 use wengert_kernels::{Array, Effects, Executable};
 use wengert_tracer::Interpreted;
@@ -40,11 +39,13 @@ fn run(executable: &dyn Executable, inputs: &[Array]) -> SmallVec<[Array; 4]> {
 fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
     let expected = run(&Interpreted(function.clone()), inputs);
     for vector_bits in WIDTHS {
-        let compiled = compile(function, &Options { vector_bits, ..Options::default() }).unwrap();
         #[cfg(unix)]
-        let results = guarded::run(function, &compiled, inputs);
+        let results = guarded::run(function, vector_bits, inputs).unwrap();
         #[cfg(not(unix))]
-        let results = run(&compiled, inputs);
+        let results = {
+            let options = wengert_codegen::Options { vector_bits, ..Default::default() };
+            run(&wengert_codegen::compile(function, &options).unwrap(), inputs)
+        };
         for (result, (got, expected)) in results.iter().zip(&expected).enumerate() {
             assert_eq!(got.ty(), expected.ty());
             for position in 0..got.count() {
