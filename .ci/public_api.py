@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES, SNAPSHOT = ROOT / "target/doc/wengert", ROOT / "snapshots/public_api.txt"
 
 DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
+SUMMARY = re.compile(r'<meta name="description" content="(.*?)">', re.DOTALL)
 HEADER = re.compile(r'<h([34]) class="code-header">(.*?)</h\1>', re.DOTALL)
 # Programs can depend on these auto traits. The others, and blanket implementations, follow from them.
 AUTO_TRAITS = re.compile(r" !?(Send|Sync|Unpin|UnwindSafe|RefUnwindSafe) for ")
@@ -24,9 +25,18 @@ def text(markup: str) -> str:
     return re.sub(r",? \)", ")", line.replace("( ", "(")).rstrip(",")
 
 
+def original(page: Path) -> Path:
+    """A function's page in the crate that defines it. On that of a re-export, rustdoc loses parts of `impl Trait`."""
+    summary = SUMMARY.findall(page.read_text(encoding="utf-8"))
+    namesakes = sorted(PAGES.parent.glob(f"wengert_*/**/{page.name}")) if page.name.startswith("fn.") else []
+    return next((own for own in namesakes if SUMMARY.findall(own.read_text(encoding="utf-8")) == summary), page)
+
+
 def listing(page: Path) -> list[str]:
     """The declaration, the inherent methods, and the traits that are implemented."""
-    markup = page.read_text(encoding="utf-8")
+    markup = original(page).read_text(encoding="utf-8")
+    if not DECLARATION.search(markup):
+        return []
     own, _, auto = markup.split('id="blanket-implementations"')[0].partition('id="synthetic-implementations"')
     inherent = re.split(r'id="(?:trait-implementations|implementors|foreign-impls)"', own)[0]
     methods = [] if page.name.startswith("trait.") else HEADER.findall(inherent)
@@ -36,7 +46,7 @@ def listing(page: Path) -> list[str]:
     items = [text(found) for found in DECLARATION.findall(markup)]
     items += sorted(text(header) for _, header in methods if "pub " in header) + sorted(traits)
     path = "::".join([*page.relative_to(PAGES.parent).parent.parts, page.stem.split(".", 1)[1]])
-    return [path, *(f"    {item}" for item in items)] if items else []
+    return [path, *(f"    {item}" for item in items)]
 
 
 def main() -> None:
