@@ -71,6 +71,9 @@ impl Program {
     #[cold]
     fn cancellable(&self) -> Result<&Compiled> {
         cancel::check()?;
+        if !self.0.function.has_loops() {
+            return self.compiled();
+        }
         let compile = || self.compile(&Options { polls: true, ..Options::default() });
         self.0.cancellable.get_or_init(compile).as_ref().map_err(Clone::clone)
     }

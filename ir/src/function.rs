@@ -59,6 +59,7 @@ struct Definition {
     body: Builder,
     results: Vec<Value>,
     has_effects: bool,
+    has_loops: bool,
     waits_for: Option<usize>,
     depth: usize,
     digest: OnceLock<[u8; 32]>,
@@ -168,6 +169,7 @@ impl Builder {
         }
         self.types[..self.params].iter().try_for_each(crate::check_size)?;
         let has_effects = self.nodes.iter().any(|node| node.op.has_effects());
+        let has_loops = self.nodes.iter().any(|node| node.op.has_loops());
         let within = self.nodes.iter().flat_map(|node| node.op.functions());
         let depth = 1 + within.map(|function| function.0.depth).max().unwrap_or(0);
         if depth > MAX_NESTING {
@@ -182,6 +184,7 @@ impl Builder {
             body: self,
             results,
             has_effects,
+            has_loops,
             waits_for,
             depth,
             digest,
@@ -244,18 +247,10 @@ impl Function {
 
     /// The same function with these names for its first parameters.
     pub fn with_param_names(&self, names: Vec<String>) -> Self {
-        let Definition { base, body, results, has_effects, waits_for, depth, digest } = &*self.0;
+        let Definition { base, body, results, digest, .. } = &*self.0;
         let body = Builder { param_names: names.into(), ..body.clone() };
         let (base, results, digest) = (base.clone(), results.clone(), digest.clone());
-        Self(Arc::new(Definition {
-            base,
-            body,
-            results,
-            has_effects: *has_effects,
-            waits_for: *waits_for,
-            depth: *depth,
-            digest,
-        }))
+        Self(Arc::new(Definition { base, body, results, digest, ..*self.0 }))
     }
 
     /// The parameters.
@@ -300,6 +295,11 @@ impl Function {
     /// Whether it has control outputs.
     pub fn has_effects(&self) -> bool {
         self.0.has_effects
+    }
+
+    /// Whether it, or a callee, has a loop.
+    pub fn has_loops(&self) -> bool {
+        self.0.has_loops
     }
 
     /// The number of replicas that its collectives wait for, if it has any.

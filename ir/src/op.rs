@@ -386,6 +386,12 @@ impl Op {
             || self.callees().iter().any(|callee| callee.has_effects())
     }
 
+    /// Whether it is a loop, or may run one.
+    pub fn has_loops(&self) -> bool {
+        matches!(self, Self::While(_) | Self::Scan(_))
+            || self.callees().iter().any(|callee| callee.has_loops())
+    }
+
     /// The number of replicas that it waits for, itself or in a callee.
     pub fn waits_for(&self) -> Option<usize> {
         match self {

@@ -34,6 +34,8 @@ fn a_deadline_stops_every_kind_of_loop_and_the_function_works_again() {
         assert_cancelled(soon(|| f.call(&x)));
         assert_eq!(values(&f.call(-&x).unwrap()), values(&-&x));
         assert_cancelled(soon(|| jit(nested).call(&x)));
+        let in_a_branch = |x: &Tensor| cond(&x.min().greater(0.0), || halving(x), || x.clone());
+        assert_cancelled(soon(|| jit(in_a_branch).call(&x)));
         assert_cancelled(soon(|| jit(grad(|x: &Tensor| halving(x).sum())).call(&x)));
         assert_eq!(
             [soon(|| halving(&x)), soon(|| nested(&x))].map(|y| failure(&y)),
@@ -54,6 +56,17 @@ fn another_thread_cancels_a_running_call() {
         token.cancel();
         assert_cancelled(call.join().unwrap());
     });
+}
+
+#[test]
+fn a_function_without_loops_is_not_compiled_again_under_a_token() {
+    let (f, x, token) = (jit(Tensor::exp), tensor(1.0), CancelToken::new());
+    let mut is_first = true;
+    let allocations = crate::bound::warm_allocations(|| match std::mem::take(&mut is_first) {
+        true => drop((f.call(&x).unwrap(), token.scope(|| ()))),
+        false => drop(token.scope(|| f.call(&x)).unwrap()),
+    });
+    assert_eq!(allocations, crate::bound::warm_allocations(|| drop(token.scope(|| f.call(&x)).unwrap())));
 }
 
 #[test]
