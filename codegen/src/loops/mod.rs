@@ -8,6 +8,7 @@
 //! instruction, and all back ends compute the same bits.
 
 mod builder;
+mod emulate;
 pub(crate) mod ops;
 mod outline;
 mod print;

@@ -9,7 +9,7 @@ use hashbrown::HashSet;
 use smallvec::SmallVec;
 use wengert_ir::DType;
 
-use super::{Access, Bin, Builder, Carry, Code, For, Inst, Share, Stmt, Ty, Un, Val, ops, walk};
+use super::{Access, Bin, Builder, Carry, Code, For, Inst, Share, Stmt, Ty, Un, Val, emulate, ops, walk};
 use crate::affine::Affine;
 
 /// The step of every vectorised loop divides this.
@@ -32,7 +32,7 @@ pub(crate) struct Vectors {
 pub(crate) fn vectorise(scalar: &Code, vectors: Vectors, fuses: bool) -> Option<Code> {
     let (mut is_possible, mut is_wide) = (true, false);
     walk(&scalar.body, &mut |stmt| match stmt {
-        Stmt::Let(value) => is_possible &= has_vector_form(scalar, *value),
+        Stmt::Let(value) => is_possible &= !matches!(scalar[*value].inst, Inst::Bin(Bin::Shl | Bin::Shr, ..)),
         Stmt::For(repeat) if repeat.is_innermost() => {
             is_possible &= stores_apart(scalar, repeat);
             is_wide |= needs_wide_lanes(scalar, repeat);
@@ -56,15 +56,6 @@ pub(crate) fn vectorise(scalar: &Code, vectors: Vectors, fuses: bool) -> Option<
         super::prune(&mut code, &[]);
         code
     })
-}
-
-fn has_vector_form(code: &Code, value: Val) -> bool {
-    match code[value].inst {
-        Inst::Bin(Bin::Shl | Bin::Shr, ..) => false,
-        Inst::Bin(Bin::Div, ..) => code[value].ty.is_float(),
-        Inst::Un(Un::Convert, from) => code[value].ty.is_float() || !code[from].ty.is_float(),
-        _ => true,
-    }
 }
 
 /// Whether the steps of a loop are certain to store to different elements.
@@ -101,6 +92,11 @@ fn needs_wide_lanes(code: &Code, repeat: &For) -> bool {
     repeat.body.iter().any(|stmt| match stmt {
         Stmt::Let(value) if stmt.access(&code.values).is_some() => is_wide(value),
         Stmt::Let(value) if matches!(code[*value].inst, Inst::Position(..)) => is_wide(value),
+        Stmt::Let(value)
+            if matches!(code[*value].inst, Inst::Bin(Bin::Div, ..)) && !code[*value].ty.is_float() =>
+        {
+            true
+        }
         Stmt::Let(value) => is_wide(value) || code[*value].inst.operands().iter().any(is_wide),
         Stmt::Store(_, value) => is_wide(value),
         _ => false,
@@ -197,14 +193,16 @@ impl Vectoriser<'_> {
             }
             Inst::Const(_) | Inst::Bound | Inst::Counter => unreachable!("these have no statement"),
         }
-        let Inst::Un(Un::Convert, from) = inst else { return self.b.pure(ty, inst) };
-        let converted = match self.b[from].ty {
-            Ty::I64 if ty.is_float() => integer_to_float(&mut self.b, from, ty),
-            _ => self.b.convert(from, ty),
+        let (result, was_wide) = match inst {
+            Inst::Un(Un::Convert, from) => {
+                (emulate::convert(&mut self.b, from, ty), self.b[from].ty.is_wide())
+            }
+            Inst::Bin(Bin::Div, x, y) if !ty.is_float() => (emulate::divide(&mut self.b, x, y), true),
+            _ => return self.b.pure(ty, inst),
         };
         // Among narrow lanes, a wide value is uniform but fills only half of them.
-        let is_half_filled = !self.is_wide && self.b[from].ty.is_wide() && !ty.is_wide();
-        if is_half_filled { self.b.un(Un::Spread, converted) } else { converted }
+        let is_half_filled = !self.is_wide && was_wide && !ty.is_wide();
+        if is_half_filled { self.b.un(Un::Spread, result) } else { result }
     }
 
     fn share(&mut self, repeat: &For) -> Option<Share> {
@@ -348,28 +346,4 @@ fn dtype_of(ty: Ty) -> DType {
         Ty::I64 => DType::I64,
         Ty::Mask32 | Ty::Mask64 => DType::Bool,
     }
-}
-
-/// Converts an `I64` with one rounding, from its two halves, since no vector instruction does.
-fn integer_to_float(b: &mut Builder, mut x: Val, ty: Ty) -> Val {
-    if ty == Ty::F32 {
-        // Folding what an f64 would round away into one sticky bit avoids rounding twice.
-        let [low_bits, high_bits, bias] = [0x7ff, !0x7ff, 1 << 53].map(|bits| b.integer(Ty::I64, bits));
-        let (low, biased) = (b.bin(Bin::And, x, low_bits), b.bin(Bin::Add, x, bias));
-        let (carried, excess) = (b.bin(Bin::Add, low, low_bits), b.un(Un::ShiftRight(54), biased));
-        let (marked, zero) = (b.bin(Bin::Or, x, carried), b.integer(Ty::I64, 0));
-        let (sticky, is_exact) = (b.bin(Bin::And, marked, high_bits), b.bin(Bin::Eq, excess, zero));
-        x = b.select(is_exact, x, sticky);
-    }
-    // Each half is planted in the fraction of a float, the high one biased to be positive.
-    let two = |power: i32| 2f64.powi(power);
-    let [half, low_seed, high_seed] =
-        [0xffff_ffff, two(52).to_bits(), (two(84) + two(63)).to_bits()].map(|bits| b.bits(Ty::I64, bits));
-    let (low, high) = (b.bin(Bin::And, x, half), b.un(Un::ShiftRight(32), x));
-    let (low, high) = (b.bin(Bin::Or, low, low_seed), b.bin(Bin::Xor, high, high_seed));
-    let (low, high, seeds) =
-        (b.bitcast(low, Ty::F64), b.bitcast(high, Ty::F64), b.float(Ty::F64, two(84) + two(63) + two(52)));
-    let high = b.bin(Bin::Sub, high, seeds);
-    let sum = b.bin(Bin::Add, high, low);
-    b.convert(sum, ty)
 }

@@ -3,6 +3,7 @@
 
 use wengert_codegen::{Options, compile};
 use wengert_ir::{Binary, Builder, DType, Function, Op, Reduction, Scalar, Type, Unary};
+use wengert_kernels::Array;
 
 use crate::random::Random;
 use crate::{NoEffects, WIDTHS, disagreement};
@@ -48,6 +49,48 @@ fn every_op_matches_its_eager_kernel() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// A number of any size, often beside a power of two.
+fn of_any_size(random: &mut Random) -> i64 {
+    let size = if random.one_in(2) { 1 << 63 } else { random.bits() } >> random.below(64);
+    size.cast_signed().wrapping_add(random.pick(&[-1, 0, 0, 1])).wrapping_mul(random.pick(&[-1, 1]))
+}
+
+/// Vectors do these by way of floats. Each is tried with a second operand in each lane, and with one for a row.
+#[test]
+fn divisions_and_truncations_are_exact_at_every_size() {
+    const ROWS: usize = 400;
+    let mut random = Random(2);
+    for dtype in [DType::I32, DType::I64] {
+        let divisors: Vec<i64> = (0..ROWS).map(|_| of_any_size(&mut random)).collect();
+        let mut each = (0..).map(|k| divisors[k / 40]);
+        let dividends = random.array(&Type::new(dtype, [ROWS, 40]), |random| {
+            let (any, divisor) = (of_any_size(random), each.next().unwrap());
+            let multiple = any.wrapping_sub(any.checked_rem(divisor).unwrap_or(0));
+            Scalar::I64(random.pick(&[any, multiple, multiple.wrapping_sub(1), multiple.wrapping_add(1)]))
+        });
+        for (op, width) in [(Binary::FloorDiv, 40), (Binary::Rem, 40), (Binary::FloorDiv, 1)] {
+            let mut each = (0..).map(|k| Scalar::I64(divisors[k / width]));
+            let inputs =
+                [dividends.clone(), random.array(&Type::new(dtype, [ROWS, width]), |_| each.next().unwrap())];
+            assert_eq!(disagreement(&of_one_op(Op::Binary(op), &inputs), &inputs), None);
+        }
+        for float in [DType::F32, DType::F64] {
+            let inputs = [random.array(&Type::new(float, [ROWS * 10]), |random| {
+                Scalar::F64(
+                    of_any_size(random) as f64 * random.pick(&[1.0, 1.0, 0.25, 1.0 - f64::EPSILON, 2.0]),
+                )
+            })];
+            assert_eq!(disagreement(&of_one_op(Op::Cast(dtype), &inputs), &inputs), None);
+        }
+    }
+}
+
+fn of_one_op(op: Op, inputs: &[Array]) -> Function {
+    let mut b = Builder::new(inputs.iter().map(|x| x.ty().clone()));
+    let results = b.push(op, &b.params().collect::<Vec<_>>(), None).unwrap();
+    b.finish("f", results.to_vec()).unwrap()
 }
 
 /// `(max(x * y, x), sum(x))`.
