@@ -28,6 +28,6 @@ pub use counted::{Counted, Watcher};
 pub use device::{Device, Purpose, placement};
 pub use either::ArrayOr;
 pub use element::Element;
-pub use eval::{eval, eval_borrowed, eval_in_place};
+pub use eval::{eval, eval_borrowed, eval_in_place, eval_into};
 pub use seams::{Effects, Executable, KernelProfile, Profile, check_assertion, run_collective};
 pub use softmax::{RowOp, along_rows};

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use wengert_ir::error::locate;
 use wengert_ir::{DType, Error, Op, Result, Type};
 use wengert_kernels::matmul::{self, Matrix, Sizes};
-use wengert_kernels::{Array, Effects, cancel, eval_borrowed, pool, run_collective};
+use wengert_kernels::{Array, Effects, cancel, eval_into, pool, run_collective};
 
 use super::Compiled;
 use super::bays::Claims;
@@ -233,18 +233,16 @@ impl Frame<'_> {
                 effects.print(label, &arrays.iter().map(copy).collect::<Result<Vec<_>>>()?)
             }
             (_, None) => effects.assign(arrays[0].element(0).to_bits().cast_signed(), copy(&arrays[1])?),
-            (op, Some(result)) => {
-                let value = match op {
-                    Op::Collective(op) => run_collective(effects, op, copy(&arrays[0])?)?,
-                    _ => {
-                        eval_borrowed(op, &arrays.iter().collect::<SmallVec<[&Array; 2]>>())?.contiguous()?
-                    }
-                };
-                let bytes = value.bytes().unwrap_or_default();
-                // SAFETY: the buffer was planned for the op's result, apart from its operands.
-                unsafe { self.address(result).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-                Ok(())
-            }
+            // SAFETY: the buffer was planned for the op's result, apart from its operands.
+            (op, Some(result)) => unsafe {
+                let out = self.address(result);
+                match op {
+                    Op::Collective(op) => run_collective(effects, op, copy(&arrays[0])?)?
+                        .to_host()
+                        .map(|value| value.write_to(out)),
+                    _ => eval_into(op, &arrays.iter().collect::<SmallVec<[&Array; 2]>>(), out),
+                }
+            },
         }
     }
 

@@ -11,6 +11,15 @@ use crate::layout::Axis;
 use crate::{Element, copy};
 
 impl Array {
+    /// Copies the elements, row-major, to `target`.
+    ///
+    /// # Safety
+    /// The array is on the host. `target` has room for it, and is apart from it.
+    pub unsafe fn write_to(&self, target: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_to(target, &row_major(self.ty())) }
+    }
+
     /// Copies the elements to the same positions of `target`, which has these strides.
     ///
     /// # Safety
@@ -59,7 +68,7 @@ impl Array {
         elements.try_reserve_exact(self.count()).map_err(|_| out_of_memory(self.ty()))?;
         // SAFETY: there is room for every element, and the copy writes them all.
         unsafe {
-            self.copy_to(elements.as_mut_ptr().cast(), &row_major(self.ty()));
+            self.write_to(elements.as_mut_ptr().cast());
             elements.set_len(self.count());
         }
         Ok(elements)

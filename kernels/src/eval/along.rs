@@ -2,38 +2,59 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use wengert_ir::{DType, Result, Scalar};
+use wengert_ir::{DType, Op, Result, Scalar};
 
 use super::sides;
+use crate::Array;
 use crate::array::out_of_memory;
+use crate::pool::{self, Shared};
 use crate::seams::integer;
-use crate::{Array, pool};
 
 /// The most lines that are scanned side by side.
 const BAND: usize = 64;
+
+/// Writes the result of `op`, row-major, to `out`.
+///
+/// # Safety
+/// `out` has room for it, and is apart from the operands.
+pub(super) unsafe fn write(op: &Op, operands: &[&Array], out: *mut u8) -> Result<()> {
+    if operands[0].count() == 0 {
+        return Ok(());
+    }
+    let (x, out) = (operands[0].contiguous()?, Shared::new(out));
+    // SAFETY: the caller's promise.
+    unsafe {
+        match *op {
+            Op::CumSum { axis, reverse } => cumulative_sum(&x, (axis, reverse), out),
+            Op::Recurrence { axis, reverse } => {
+                recurrence([&x, &operands[1].contiguous()?], (axis, reverse), out)
+            }
+            Op::ArgSort { axis } => argsort(&x, axis, out)?,
+            _ => unreachable!("`{}` works along no axis", op.name()),
+        }
+    }
+    Ok(())
+}
+
+/// An axis, and whether to go backwards along it.
+type Way = (usize, bool);
 
 /// Scans two arrays of one type. The state starts as `begin(b)`, moves on by `step(state, a, b)`, and
 /// is shown as `show(state)`.
 ///
 /// # Safety
-/// `T` is the type of the elements.
+/// As for [`write`]. The arrays are contiguous and not empty, and `T` is the type of their elements.
 unsafe fn scan<T: Copy, S: Copy + Default>(
     [a, b]: [&Array; 2],
-    (axis, reverse): (usize, bool),
+    ((axis, reverse), out): (Way, Shared<u8>),
     begin: impl Fn(T) -> S + Sync,
     step: impl Fn(S, T, T) -> S + Sync,
     show: impl Fn(S) -> T + Sync,
-) -> Result<Array> {
-    if b.count() == 0 {
-        return Ok(b.clone());
-    }
-    let (a, b) = (a.contiguous()?, b.contiguous()?);
-    // SAFETY: every line is written.
-    let result = unsafe { b.uninit_like(b.dtype())? };
-    let (outer, len, inner) = sides(&b, axis);
+) {
+    let (outer, len, inner) = sides(b, axis);
     let bands = inner.div_ceil(BAND);
     pool::split(outer * bands, len * inner.min(BAND) * 4 * size_of::<T>(), &|items| {
-        let (a, b, out) = (a.as_ptr().cast::<T>(), b.as_ptr().cast::<T>(), result.data().cast::<T>());
+        let (a, b, out) = (a.as_ptr().cast::<T>(), b.as_ptr().cast::<T>(), out.offset(0).cast::<T>());
         let mut states = [S::default(); BAND];
         for item in items {
             let (plane, column) = (item / bands, item % bands * BAND);
@@ -54,28 +75,29 @@ unsafe fn scan<T: Copy, S: Copy + Default>(
             }
         }
     });
-    Ok(result)
 }
 
-pub(super) fn cumulative_sum(x: &Array, axis: usize, reverse: bool) -> Result<Array> {
-    let (x, way) = (x.contiguous()?, (axis, reverse));
+/// # Safety
+/// As for [`scan`].
+unsafe fn cumulative_sum(x: &Array, way: Way, out: Shared<u8>) {
+    let way = (way, out);
     // SAFETY: each type is that of the elements.
     unsafe {
         match x.dtype() {
             // A running total in `f32` would drift.
-            DType::F32 => {
-                scan([&x; 2], way, f64::from, |sum, _, x: f32| sum + f64::from(x), |sum| sum as f32)
-            }
-            DType::F64 => scan([&x; 2], way, |x| x, |sum, _, x: f64| sum + x, |sum| sum),
-            DType::I32 => scan([&x; 2], way, |x| x, |sum, _, x: i32| x.wrapping_add(sum), |sum| sum),
-            DType::I64 => scan([&x; 2], way, |x| x, |sum, _, x: i64| x.wrapping_add(sum), |sum| sum),
+            DType::F32 => scan([x; 2], way, f64::from, |sum, _, x: f32| sum + f64::from(x), |sum| sum as f32),
+            DType::F64 => scan([x; 2], way, |x| x, |sum, _, x: f64| sum + x, |sum| sum),
+            DType::I32 => scan([x; 2], way, |x| x, |sum, _, x: i32| x.wrapping_add(sum), |sum| sum),
+            DType::I64 => scan([x; 2], way, |x| x, |sum, _, x: i64| x.wrapping_add(sum), |sum| sum),
             DType::Bool => unreachable!("`cumsum` takes numbers"),
         }
     }
 }
 
-pub(super) fn recurrence(operands: [&Array; 2], axis: usize, reverse: bool) -> Result<Array> {
-    let way = (axis, reverse);
+/// # Safety
+/// As for [`scan`].
+unsafe fn recurrence(operands: [&Array; 2], way: Way, out: Shared<u8>) {
+    let way = (way, out);
     // SAFETY: each type is that of the elements.
     unsafe {
         match operands[0].dtype() {
@@ -103,14 +125,10 @@ fn sort_key(element: Scalar) -> i64 {
     }
 }
 
-pub(super) fn argsort(x: &Array, axis: usize) -> Result<Array> {
-    let x = x.contiguous()?;
-    // SAFETY: every line is written, or the result is dropped.
-    let result = unsafe { x.uninit_like(DType::I64)? };
-    if x.count() == 0 {
-        return Ok(result);
-    }
-    let (outer, len, inner) = sides(&x, axis);
+/// # Safety
+/// As for [`write`]. The array is contiguous and not empty.
+unsafe fn argsort(x: &Array, axis: usize, out: Shared<u8>) -> Result<()> {
+    let (outer, len, inner) = sides(x, axis);
     let refused = AtomicBool::new(false);
     pool::split(outer * inner, len * 256, &|lines| {
         let mut keyed: Vec<i128> = Vec::new();
@@ -124,9 +142,9 @@ pub(super) fn argsort(x: &Array, axis: usize) -> Result<Array> {
             keyed.sort_unstable();
             for (k, key) in keyed.drain(..).enumerate() {
                 // SAFETY: the position is in this task's line.
-                unsafe { result.data().cast::<i64>().add(at(k)).write(key as i64) };
+                unsafe { out.offset(0).cast::<i64>().add(at(k)).write(key as i64) };
             }
         }
     });
-    if refused.into_inner() { Err(out_of_memory(result.ty())) } else { Ok(result) }
+    if refused.into_inner() { Err(out_of_memory(&x.ty().with_dtype(DType::I64))) } else { Ok(()) }
 }

@@ -2,8 +2,7 @@
 
 use wengert_ir::{DType, Result, Scalar, Span, Type, Window};
 
-use super::sides;
-use super::{elementwise, views};
+use super::{elementwise, sides, views};
 use crate::layout::{Axis, Strides, length};
 use crate::{Array, copy};
 

@@ -6,9 +6,8 @@ use std::sync::LazyLock;
 use smallvec::SmallVec;
 use wengert_ir::{Binary, DType, Op, Result, Scalar, Type, Unary};
 
-use super::broadcast_stride;
 use super::loops::{self, CHUNK, Loop, Stream};
-use super::{Spent, views};
+use super::{Spent, broadcast_stride, views};
 use crate::element::with_word;
 use crate::layout::{Axis, Nest, Tiling, length};
 use crate::pool::{self, Shared};

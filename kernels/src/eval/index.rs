@@ -2,8 +2,7 @@
 
 use wengert_ir::{Combine, DType, Result, Scalar, Type};
 
-use super::broadcast_stride;
-use super::{assemble, elementwise, views};
+use super::{assemble, broadcast_stride, elementwise, views};
 use crate::Array;
 use crate::element::with_word;
 use crate::layout::{Axis, Nest, Tiling, length};

@@ -1,23 +1,31 @@
 //! Products, factorisations and solves on the last two axes. Their operands have passed the shape rule.
 //!
-//! Factorisations are computed in `f64`, one matrix to a thread, whatever the dtype.
+//! Factorisations are computed in `f64` whatever the dtype, one matrix to a thread. Threads also share the sides of a solve.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratch};
-use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
+use faer::linalg::triangular_solve::{
+    solve_lower_triangular_in_place, solve_unit_lower_triangular_in_place,
+    solve_unit_upper_triangular_in_place, solve_upper_triangular_in_place,
+};
 use faer::{MatMut, MatRef, Par};
 use smallvec::SmallVec;
 use wengert_ir::{DType, Linalg, Result, Scalar, Type, Unary};
 
-use super::broadcast_stride;
-use super::{assemble, elementwise};
+use super::{assemble, broadcast_stride, elementwise};
 use crate::array::out_of_memory;
 use crate::layout::{Axis, Nest, length};
 use crate::matmul::{self, Batch, Matrix, Sizes};
-use crate::{Array, pool};
+use crate::pool::{self, Shared};
+use crate::{Array, copy};
+
+/// The right-hand sides of one solve are shared out in bands of at least so many columns and multiply-adds.
+const LEAST_BAND: usize = 32;
+const BAND_WORK: usize = 1 << 18;
+const MOST_BANDS: usize = 8;
 
 fn last_two(x: &Array) -> Matrix {
     let &[.., row_stride, column_stride] = x.strides() else {
@@ -112,8 +120,9 @@ impl Workspace {
     /// Writes the row-major result over zeros, or gives `None` if it is all NaN.
     fn run(&mut self, op: Linalg, a: MatRef<'_, f64>, b: MatRef<'_, f64>, out: &mut [f64]) -> Option<()> {
         let n = self.n;
-        self.factors.clear();
-        (0..n).for_each(|j| self.factors.extend((0..n).map(|i| a[(i, j)])));
+        if !matches!(op, Linalg::SolveTriangular { .. }) {
+            self.load(a);
+        }
         match op {
             Linalg::Cholesky => {
                 let matrix = MatMut::from_column_major_slice_mut(&mut self.factors, n, n);
@@ -125,12 +134,12 @@ impl Workspace {
             Linalg::Solve => {
                 self.factorise();
                 copy_rows(out, b, |i| self.rows[i]);
-                self.substitute(true, true, out)?;
-                self.substitute(false, false, out)?;
+                substitute(self.matrix(), true, true, out)?;
+                substitute(self.matrix(), false, false, out)?;
             }
             Linalg::SolveTriangular { lower, unit_diagonal } => {
                 copy_rows(out, b, |i| i);
-                self.substitute(lower, unit_diagonal, out)?;
+                substitute(a, lower, unit_diagonal, out)?;
             }
             Linalg::Det => out[0] = self.determinant()?.value(),
             Linalg::SignDet => out[0] = scalar(Unary::Sign, self.determinant()?.fraction),
@@ -138,6 +147,22 @@ impl Workspace {
             Linalg::Cofactor => self.cofactors(out)?,
         }
         Some(())
+    }
+
+    fn load(&mut self, a: MatRef<'_, f64>) {
+        let n = self.n;
+        let [rows, columns] =
+            [[n as isize, a.col_stride()], [1, a.row_stride()]].map(|strides| Axis { len: n, strides });
+        self.factors.clear();
+        // SAFETY: the room for a matrix was reserved, and all of it is written.
+        unsafe {
+            copy::plane(size_of::<f64>(), self.factors.as_mut_ptr().cast(), a.as_ptr().cast(), rows, columns);
+            self.factors.set_len(n * n);
+        }
+    }
+
+    fn matrix(&self) -> MatRef<'_, f64> {
+        MatRef::from_column_major_slice(&self.factors, self.n, self.n)
     }
 
     fn diagonal(&self) -> impl Iterator<Item = f64> {
@@ -151,24 +176,6 @@ impl Workspace {
         let (info, _) =
             lu_in_place(matrix, &mut self.rows, &mut self.columns, Par::Seq, stack, Default::default());
         if info.transposition_count % 2 == 0 { 1.0 } else { -1.0 }
-    }
-
-    /// Solves with one triangle of the factors, in place, unless it has a zero on its diagonal.
-    fn substitute(&self, lower: bool, unit_diagonal: bool, sides: &mut [f64]) -> Option<()> {
-        use faer::linalg::triangular_solve::{
-            solve_unit_lower_triangular_in_place, solve_unit_upper_triangular_in_place,
-        };
-        (unit_diagonal || self.diagonal().all(|pivot| pivot != 0.0)).then_some(())?;
-        let triangle = MatRef::from_column_major_slice(&self.factors, self.n, self.n);
-        let columns = sides.len() / self.n;
-        let sides = MatMut::from_row_major_slice_mut(sides, self.n, columns);
-        match (lower, unit_diagonal) {
-            (true, true) => solve_unit_lower_triangular_in_place(triangle, sides, Par::Seq),
-            (true, false) => solve_lower_triangular_in_place(triangle, sides, Par::Seq),
-            (false, true) => solve_unit_upper_triangular_in_place(triangle, sides, Par::Seq),
-            (false, false) => solve_upper_triangular_in_place(triangle, sides, Par::Seq),
-        }
-        Some(())
     }
 
     fn determinant(&mut self) -> Option<Product> {
@@ -228,16 +235,44 @@ impl Workspace {
             return Some(());
         }
         (0..n).for_each(|i| out[i * n + self.rows[i]] = 1.0);
-        self.substitute(true, true, out)?;
+        substitute(self.matrix(), true, true, out)?;
         let last_pivot = std::mem::replace(&mut self.factors[n * n - 1], 1.0);
         out[..n * (n - 1)].iter_mut().for_each(|x| *x *= last_pivot);
-        self.substitute(false, false, out)?;
+        substitute(self.matrix(), false, false, out)?;
         self.factors.copy_from_slice(out);
         for (adjugate_row, &column) in self.factors.chunks_exact(n).zip(&self.columns) {
             adjugate_row.iter().enumerate().for_each(|(i, &x)| out[i * n + column] = minor.times(x).value());
         }
         Some(())
     }
+}
+
+/// Solves with one triangle of a matrix, in place, unless it has a zero on its diagonal.
+fn substitute(triangle: MatRef<'_, f64>, lower: bool, unit_diagonal: bool, sides: &mut [f64]) -> Option<()> {
+    let n = triangle.nrows();
+    (unit_diagonal || (0..n).all(|k| triangle[(k, k)] != 0.0)).then_some(())?;
+    let (columns, sides) = (sides.len() / n, Shared::new(sides.as_mut_ptr()));
+    let width = columns.div_ceil(MOST_BANDS).max(LEAST_BAND.max(BAND_WORK / (n * n))).next_multiple_of(16);
+    pool::run(columns.div_ceil(width), &|band| {
+        let first = band * width;
+        // SAFETY: the band is inside the sides, and no other task has it.
+        let band = unsafe {
+            MatMut::from_raw_parts_mut(
+                sides.offset(first as isize),
+                n,
+                width.min(columns - first),
+                columns as isize,
+                1,
+            )
+        };
+        match (lower, unit_diagonal) {
+            (true, true) => solve_unit_lower_triangular_in_place(triangle, band, Par::Seq),
+            (true, false) => solve_lower_triangular_in_place(triangle, band, Par::Seq),
+            (false, true) => solve_unit_upper_triangular_in_place(triangle, band, Par::Seq),
+            (false, false) => solve_upper_triangular_in_place(triangle, band, Par::Seq),
+        }
+    });
+    Some(())
 }
 
 fn copy_rows(out: &mut [f64], from: MatRef<'_, f64>, source_of: impl Fn(usize) -> usize) {

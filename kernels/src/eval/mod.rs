@@ -114,6 +114,20 @@ pub fn eval_borrowed(op: &Op, operands: &[&Array]) -> Result<Array> {
     by_rule(op, operands, Spent(0))
 }
 
+/// As [`eval_borrowed`], but the result is written to `out`, row-major.
+///
+/// # Safety
+/// The operands are on the host and pass the op's shape rule. `out` has room for the result, and is apart from them.
+pub unsafe fn eval_into(op: &Op, operands: &[&Array], out: *mut u8) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match op {
+            Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. } => along::write(op, operands, out),
+            _ => eval_borrowed(op, operands).map(|result| result.write_to(out)),
+        }
+    }
+}
+
 #[inline(never)]
 fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
     if let Some(device) = crate::placement(|| op.name(), operands)? {
@@ -143,9 +157,11 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
             elementwise::apply(op, operands, spent, ty)
         }
         Op::Reduce { kind, axes } => reduce::reduce(operands[0], kind, axes, ty),
-        Op::CumSum { axis, reverse } => along::cumulative_sum(operands[0], axis, reverse),
-        Op::Recurrence { axis, reverse } => along::recurrence([operands[0], operands[1]], axis, reverse),
-        Op::ArgSort { axis } => along::argsort(operands[0], axis),
+        // SAFETY: the result is fresh, and is dropped unless all of it is written.
+        Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. } => unsafe {
+            let result = Array::uninit(ty)?;
+            along::write(op, operands, result.data()).map(|()| result)
+        },
         Op::Reshape(_) => views::reshape(operands[0], ty),
         Op::Transpose(ref axes) => views::transpose(operands[0], axes, ty),
         Op::Broadcast(_) => views::broadcast(operands[0], ty),

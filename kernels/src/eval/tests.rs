@@ -311,6 +311,19 @@ fn products_take_any_strides_and_broadcast_batches() {
     }
 }
 
+#[test]
+fn long_sums_of_few_results_lose_no_term() {
+    let mut random = Random::default();
+    for [m, k, n] in [[2, 20_001, 3], [20, 4099, 17], [32, 1031, 32]] {
+        for dtype in [DType::F32, DType::F64].repeat(4) {
+            let (a, b) = (random.array(dtype, &[m, k]), random.array(dtype, &[k, n]));
+            let (left, right) = (reader(&a), reader(&b));
+            let want = table(&[m, n], |at| (0..k).map(|p| left(&[at[0], p]) * right(&[p, at[1]])).sum());
+            check(&Op::MatMul, &[&a, &b], &want);
+        }
+    }
+}
+
 fn linalg(op: Linalg, operands: &[&Array]) -> Array {
     run(Op::Linalg(op), operands)
 }
@@ -335,7 +348,8 @@ fn factorisations_multiply_back() {
         assert_near(&run(Op::MatMul, &[&lower, &transposed(&lower)]), &values(&positive));
 
         let general = Array::from_vec(table(&[3, n, n], |_| random.unit() - 0.5), [3, n, n]).unwrap();
-        let sides = random.array(DType::F64, &[3, n, 2]);
+        // The most sides are cut into bands, of which the last is narrower.
+        let sides = random.array(DType::F64, &[3, n, if n < 70 { 2 } else { 150 }]);
         let triangular = |lower| Linalg::SolveTriangular { lower, unit_diagonal: false };
         for (op, a) in
             [(Linalg::Solve, &general), (triangular(true), &lower), (triangular(false), &transposed(&lower))]
@@ -386,7 +400,11 @@ fn digest() -> u64 {
     let mut noise = |shape: [usize; 2]| {
         Array::from_vec((0..shape[0] * shape[1]).map(|_| random.unit() as f32).collect(), shape).unwrap()
     };
-    for [m, k, n] in [[300, 700, 200], [1, 300_000, 1], [3000, 130, 1], [1, 3000, 130], [70_000, 3, 3]] {
+    let solve = Linalg::SolveTriangular { lower: true, unit_diagonal: true };
+    linalg(solve, &[&noise([100, 100]), &noise([100, 300])]).bytes().hash(&mut hasher);
+    for [m, k, n] in
+        [[300, 700, 200], [1, 300_000, 1], [3000, 130, 1], [1, 3000, 130], [70_000, 3, 3], [5, 70_000, 9]]
+    {
         let (a, b) = (noise([m, k]), noise([k, n]));
         run(Op::MatMul, &[&a, &b]).bytes().hash(&mut hasher);
         for axes in [&[0][..], &[1], &[0, 1]] {

@@ -2,6 +2,7 @@
 //!
 //! Invariant: tiles depend on the shape alone, and each sum has one order whatever the number of threads.
 
+mod deep;
 mod vector;
 
 use faer::{Accum, MatMut, MatRef, Par};
@@ -84,6 +85,10 @@ pub unsafe fn batched(dtype: DType, out: *mut u8, batch: &[Batch], sizes: Sizes,
     }
     let sizes = Sizes { m, k, n };
     let is_thin = vector::Product::of(dtype, sizes, a, b).is_some();
+    if count == 1 && !is_thin && deep::is_deep(dtype, sizes) {
+        // SAFETY: the caller's promise.
+        return unsafe { deep::write(dtype, out, sizes, a, b) };
+    }
     let (height, width) = if is_thin { (m, n) } else { tile(count, sizes) };
     let (down, across) = (m.div_ceil(height), n.div_ceil(width));
     let out = Shared::new(out);

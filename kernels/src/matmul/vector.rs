@@ -19,15 +19,15 @@ const TERMS: usize = 128;
 /// The most in a sum whose lanes each keep a total.
 const TERMS_IN_LANES: usize = 1024;
 /// The pieces of a sum that threads share.
-const PIECES: usize = 8;
+pub(super) const PIECES: usize = 8;
 /// The independent sums that a kernel keeps going, to hide the latency of an addition.
 const CHAINS: usize = 4;
 
 #[repr(align(64))]
-struct Room<const N: usize>(MaybeUninit<[u64; N]>);
+pub(super) struct Room<const N: usize>(MaybeUninit<[u64; N]>);
 
 impl<const N: usize> Room<N> {
-    const EMPTY: Self = Self(MaybeUninit::uninit());
+    pub const EMPTY: Self = Self(MaybeUninit::uninit());
 
     fn start(&mut self) -> *mut u8 {
         self.0.as_mut_ptr().cast()
@@ -144,7 +144,7 @@ impl Product {
 }
 
 /// Adds as many contiguous elements to the results.
-struct Accumulate;
+pub(super) struct Accumulate;
 
 impl Vectorised for Accumulate {
     type Operands = *mut u8;
