@@ -138,3 +138,40 @@ fn a_product_takes_a_matrix_that_is_one_literal() {
     let slope = grad(|x: &Tensor| x.matmul(&x.exp()).sum());
     crate::common::both_ways(&slope, &x, &crate::common::values(&slope(&x)));
 }
+
+/// Checks the compiled `f` against the eager one, and gives the fewest tasks of a kernel with `op` in its name.
+fn tasks_of(op: &str, f: impl Fn(&Tensor) -> Tensor + Sync, shape: [usize; 2]) -> usize {
+    let x = arange(shape[0] * shape[1], DType::F64).sin().reshape(shape);
+    crate::common::both_ways(&f, &x, &crate::common::values(&f(&x)));
+    let table = jit(&f).profile(&x, 1).unwrap().to_string();
+    let rows = table.lines().skip(2).map(|row| row.split_whitespace().collect::<Vec<_>>());
+    rows.filter(|row| row[5].contains(op)).map(|row| row[4].parse().unwrap()).min().expect(&table)
+}
+
+#[test]
+fn threads_share_a_few_dear_rows_with_totals() {
+    assert!(tasks_of("sum", |x| x.tanh().erf().sum_over(0), [32, 4096]) > 1);
+}
+
+#[test]
+fn threads_share_a_narrow_product_with_a_dear_activation() {
+    let weights = linspace(-1.0, 1.0, 64, DType::F64).reshape([8, 8]);
+    assert!(tasks_of("matmul", |x| x.matmul(&weights).tanh().erf(), [4096, 8]) > 1);
+}
+
+#[test]
+fn threads_share_a_scatter_only_if_their_rows_never_meet() {
+    let picks = arange(500 * 500, DType::I64).square().remainder(500).reshape([500, 500]);
+    let along = |axis| {
+        tasks_of("update", grad(|x: &Tensor| x.take_along_axis(&picks, axis).square().sum()), [500, 500])
+    };
+    assert!(along(1) > 1);
+    assert_eq!(along(0), 1);
+}
+
+#[test]
+fn integer_divisions_and_truncations_leave_their_kernel_vectorised() {
+    let f = |x: &Vec<Tensor>| vec![x[0].cast(DType::I64).remainder(x[1].cast(DType::I64))];
+    let loops = traced(f, DType::F64, &[&[64], &[64]]).emit(Stage::Loops, Target::X86_64V3).unwrap();
+    assert!(loops.contains("; 4]"), "{loops}");
+}

@@ -15,6 +15,8 @@ pub(super) const MOST_UNROLLED: usize = 16;
 const FEW_ELEMENTS: usize = 9;
 /// A value that costs no more than this, in additions, is cheaper to recompute than to reload.
 const CHEAP: usize = 6;
+/// One that costs this much repays a trip through memory, if that lets it be vectorised.
+const DEAR: usize = 16;
 /// Bounds the recursion over, and the code of, one inlined expression.
 const LARGEST_EXPRESSION: usize = 96;
 /// Bounds the copies of an expression that cutting its loops at seams may make.
@@ -70,11 +72,18 @@ pub(super) fn choose(region: &Region) -> Result<Storage> {
         if pieces(&expression.seams) > MOST_PIECES || storage.hides_seams(region, id) {
             for &operand in &node.operands {
                 if !storage.inlined(operand).seams.is_empty() {
-                    storage.stored[region.base(operand).index()] = true;
-                    storage.expressions[operand.index()] = storage.expression(region, operand);
+                    storage.keep(region, operand);
                 }
             }
             expression = storage.expression(region, id);
+        }
+        // A scatter runs one element at a time, and often on one thread, so what is dear is made beforehand.
+        if matches!(&node.kind, Kind::Update(update) if !update.disjoint) {
+            for &part in &node.operands[1..] {
+                if storage.inlined(part).cost >= DEAR {
+                    storage.keep(region, part);
+                }
+            }
         }
         let worth_keeping = match node.kind {
             Kind::Scalar(_) | Kind::Iota | Kind::View(_) | Kind::Reshape | Kind::Dead => false,
@@ -120,6 +129,12 @@ impl Storage {
     /// What computing `id` itself takes.
     pub fn definition(&self, id: Id) -> &Expression {
         &self.expressions[id.index()]
+    }
+
+    /// Stores `id`, or what it is a view of, after all.
+    fn keep(&mut self, region: &Region, id: Id) {
+        self.stored[region.base(id).index()] = true;
+        self.expressions[id.index()] = self.expression(region, id);
     }
 
     /// Marks the operands that their users need in memory.

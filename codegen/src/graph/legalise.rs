@@ -9,13 +9,17 @@ use wengert_ir::{
 };
 
 use super::build::Graph;
-use super::{DYNAMIC, Extents, Host, Id, Kind, Map, Region, Update, View, Window, count, identity};
+use super::{
+    DYNAMIC, Extents, Host, Id, Kind, Map, Region, SHORT_AXIS, Update, View, Window, count, identity,
+};
 use crate::affine::Affine;
 
 /// Products with no side longer than this are generated: a library call costs more than they do.
 const TINY_SIDE: usize = 8;
 /// So are products that add this few terms, which are bound by writing their result.
 const FEW_TERMS: usize = 4;
+/// Adjacent windows no longer than this are folded as a sum of shifted slices, which fuses and needs no zeros.
+const FEW_TAPS: usize = 7;
 
 /// The graph of `function`, whose sizes must be numbers.
 pub(crate) fn legalise(function: &Function) -> Result<Region> {
@@ -144,11 +148,7 @@ impl Legaliser {
             Op::Pad { span, fill } => self.pad(x, span, *fill, shape)?,
             Op::Concat { axis } => graph.join(operands, *axis, shape),
             Op::Unfold { window, .. } => graph.view(x, &windows(window, shape.len()), shape),
-            Op::Fold { window, .. } => {
-                let zeros = graph.filled(Scalar::zero(dtype), shape);
-                let window = Window { view: windows(window, shape.len() + 1), axis: window.axis };
-                graph.update(zeros, x, None, Update { window, combine: Combine::Add, disjoint: false })
-            }
+            Op::Fold { window, .. } => self.fold(x, window, shape)?,
             Op::Gather { axis } | Op::Scatter { axis, .. } => {
                 let len = graph[x].shape[*axis];
                 if len == 0 {
@@ -234,6 +234,27 @@ impl Legaliser {
         Ok(graph.join(&[front, middle, back], axis, shape))
     }
 
+    fn fold(&mut self, x: Id, window: &wengert_ir::Window, shape: &[usize]) -> Result<Id> {
+        let (axis, mut each, zero) = (window.axis, self.graph.shape(x), Scalar::zero(self.graph[x].dtype));
+        let taps = each.remove(axis + 1);
+        if window.step > 1 || !(1..=FEW_TAPS).contains(&taps) {
+            let disjoint = taps.saturating_sub(1) * window.dilation < window.step;
+            let (zeros, window) =
+                (self.graph.filled(zero, shape), Window { view: windows(window, shape.len() + 1), axis });
+            return Ok(self.graph.update(zeros, x, None, Update { window, combine: Combine::Add, disjoint }));
+        }
+        let mut sum = None;
+        for tap in 0..taps {
+            let mut view: View = (0..shape.len()).map(Affine::symbol).collect();
+            view.insert(axis + 1, Affine::constant(tap as i64));
+            let span = Span { axis, start: (tap * window.dilation).into(), step: 1, len: shape[axis].into() };
+            let own = self.graph.view(x, &view, &each);
+            let shifted = self.pad(own, &span, zero, shape)?;
+            sum = Some(sum.map_or(shifted, |sum| self.graph.binary(Binary::Add, sum, shifted)));
+        }
+        Ok(sum.expect("there is a tap"))
+    }
+
     /// `a b`, as a view of `bᵀ aᵀ`, so that transposing it moves nothing.
     fn turned_product(&mut self, a: Id, b: Id, mut shape: Extents) -> Id {
         let (a, b, rank) = (self.graph.turn(a), self.graph.turn(b), shape.len());
@@ -245,7 +266,12 @@ impl Legaliser {
     fn product(&mut self, a: Id, b: Id, shape: &[usize]) -> Id {
         let (graph, batch) = (&mut self.graph, shape.len() - 2);
         let (m, k, n, dtype) = (shape[batch], graph[a].shape[batch + 1], shape[batch + 1], graph[a].dtype);
-        if dtype.is_float() && m.min(n) > 1 && k > FEW_TERMS && m.max(k).max(n) > TINY_SIDE {
+        if dtype.is_float()
+            && m.min(n) > 1
+            && k > FEW_TERMS
+            && m.max(k).max(n) > TINY_SIDE
+            && m.max(n) > SHORT_AXIS
+        {
             let [a, b] = [(a, [m, k]), (b, [k, n])].map(|(x, own)| {
                 // A literal is written into the code that uses it, but the library reads only memory.
                 let base = graph.region.base(x);

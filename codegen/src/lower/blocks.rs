@@ -8,8 +8,7 @@ use super::memory::{LINE, Memory};
 use crate::affine::Affine;
 use crate::graph::Node;
 use crate::loops::{Access, Buffer, Code, Definition, Inst, Stmt, Ty, Val};
-use crate::program::Bays;
-use crate::program::Partition;
+use crate::program::{Bays, Partition};
 
 impl Bays {
     pub(super) fn new(memory: &mut Memory, partition: Partition) -> Self {

@@ -86,9 +86,7 @@ impl Lowerer {
             _ => {
                 let products =
                     written.iter().map(|&id| &region[id]).filter(|node| matches!(node.kind, Kind::Product));
-                let products =
-                    products.map(|node| (node, region[node.operands[0]].shape[node.shape.len() - 1]));
-                Partition::of_products(products, members().any(|member| member.first_reduced() == Some(0)))
+                Partition::of_pipeline(region, products, members())
             }
         };
         let is_passing = |id: &Id| {
