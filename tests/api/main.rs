@@ -1,11 +1,15 @@
 //! Tests through the public API, in one binary because each binary costs a link.
 
+mod absence;
+mod accuracy;
 mod bad_input;
 mod bound;
 mod checkpoints;
 mod collectives;
 mod common;
 mod compiler;
+mod composed;
+mod contraction;
 mod control;
 mod custom;
 mod devices;
@@ -24,11 +28,13 @@ mod nesting;
 mod ops;
 mod parallel;
 mod passes;
+mod paths;
 mod printing;
 mod properties;
 mod queue;
 mod random;
 mod scalar;
+mod scalar_paths;
 mod scalar_properties;
 #[path = "../support/seeded.rs"]
 mod seeded;

@@ -6,8 +6,8 @@ use wengert_ir::{Binary, Op, Result, Type, Unary};
 use wengert_kernels::Counted;
 
 use super::linear::sum_to;
-use super::partials::{self, Factor, Number, Operands};
-use super::{NOTHING, Saves, X, Y, Z};
+use super::partials::{self, Factor, Number, Operands, saves};
+use super::{NOTHING, Saves};
 use crate::Tensor;
 use crate::context::open_trace;
 use crate::diff::delta::Delta;
@@ -15,25 +15,6 @@ use crate::diff::link::Link;
 use crate::diff::record::{Operand, Saved, Step};
 use crate::dispatch::{Operation, primitive};
 use crate::ops::elementwise::{binary, unary};
-
-#[inline(always)]
-pub(super) fn saves(op: &Op, k: usize) -> Option<Saves> {
-    use {Binary as B, Unary as U};
-    Some(match op {
-        Op::Unary(U::Neg) | Op::Binary(B::Add | B::Sub) | Op::Cast(_) | Op::Barrier => NOTHING,
-        Op::Unary(U::Sqrt | U::Rsqrt | U::Exp | U::Tan | U::Tanh) => Z,
-        Op::Unary(U::Sigmoid) => X | Z,
-        Op::Unary(_) | Op::Select => X,
-        Op::Binary(B::Mul | B::MulMasked) => [Y, X][k],
-        Op::Binary(B::Div) => [Y, Y | Z][k],
-        Op::Binary(B::Rem) => [NOTHING, X | Y][k],
-        Op::Binary(B::Pow) => [X | Y, X | Z][k],
-        Op::Binary(B::Hypot) => [X | Z, Y | Z][k],
-        Op::Binary(B::Polygamma) | Op::Redirect if k == 0 => return None,
-        Op::Redirect => NOTHING,
-        _ => X | Y,
-    })
-}
 
 pub(super) fn forward(op: &Op, step: &Step, k: usize, d: Delta) -> Delta {
     match op {

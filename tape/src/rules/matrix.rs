@@ -3,12 +3,12 @@
 use wengert_ir::{Linalg, Op, Result};
 
 use super::linear::sum_to;
+use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;
 use crate::dispatch::primitive;
-use crate::{Tensor, keep};
 
-fn product(a: Tensor, b: Tensor) -> Tensor {
+pub(super) fn product(a: Tensor, b: Tensor) -> Tensor {
     primitive(Op::MatMul, [a, b])
 }
 
@@ -85,11 +85,4 @@ pub(super) fn cholesky_reverse(l: &Tensor, d: Delta) -> Delta {
         let full = whiten(&l.t(), false, half_lower(&product(l.t(), d.tril(0))));
         full.tril(0) + full.t().tril(-1)
     })
-}
-
-/// For `c = det(a) a⁻ᵀ`: `dc = ⟨a⁻ᵀ, da⟩ c − c daᵀ a⁻ᵀ`. It is the Hessian of the determinant, and so
-/// serves both directions.
-pub(super) fn cofactor(step: &Step, d: Delta) -> Delta {
-    let (c, inverse) = (step.result(), step.operand(0).inv().t());
-    d.map(|d| (&inverse * &d).sum_over(keep([-2, -1])) * c - product(product(c.clone(), d.t()), inverse))
 }

@@ -4,11 +4,13 @@
 //!
 //! Invariant: [`family`] and [`saves`] name everything that a rule reads.
 
+mod determinant;
 mod elementwise;
 mod linear;
 mod matrix;
 pub(crate) mod partials;
 pub(crate) mod plain;
+mod product;
 mod reduction;
 
 use smallvec::SmallVec;
@@ -153,7 +155,7 @@ impl Saves {
 pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
     Some(match family(op) {
         Family::Flat => return None,
-        Family::Elementwise(op) => return elementwise::saves(op, k),
+        Family::Elementwise(op) => return partials::saves(op, k),
         Family::Linear(op) if linear::is_indexed(op) => Y,
         Family::Linear(_) => NOTHING,
         Family::Weighted(Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }) => X | Z,
@@ -209,7 +211,9 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
             Ok(residual.map(|r| matrix::solve(solve, step.operand(0).clone(), r)))
         }
         Family::Cholesky => sum_of(&|_, d| Ok(matrix::cholesky_forward(step.result(), d))),
-        Family::Cofactor => sum_of(&|_, d| Ok(matrix::cofactor(step, d))),
+        Family::Cofactor => {
+            sum_of(&|_, d| Ok(d.map(|d| determinant::curvature(step.operand(0), step.result(), d))))
+        }
     }
 }
 
@@ -250,7 +254,7 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
             }
         }
         Family::Cholesky => dense(0, matrix::cholesky_reverse(step.result(), d)),
-        Family::Cofactor => dense(0, matrix::cofactor(step, d)),
+        Family::Cofactor => dense(0, d.map(|d| determinant::curvature(step.operand(0), step.result(), d))),
     }
     Ok(())
 }

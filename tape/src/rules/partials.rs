@@ -8,6 +8,8 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use wengert_ir::{Binary, Op, Unary};
 
+use super::{NOTHING, Saves, X, Y, Z};
+
 /// What a rule computes with.
 pub(super) trait Number:
     Clone
@@ -66,6 +68,26 @@ pub fn is_flat(op: &Op) -> bool {
         }
         _ => false,
     }
+}
+
+/// What the partial with respect to operand `k` reads, or `None` if there is no such partial.
+#[inline(always)]
+pub(super) fn saves(op: &Op, k: usize) -> Option<Saves> {
+    use {Binary as B, Unary as U};
+    Some(match op {
+        Op::Unary(U::Neg) | Op::Binary(B::Add | B::Sub) | Op::Cast(_) | Op::Barrier => NOTHING,
+        Op::Unary(U::Sqrt | U::Rsqrt | U::Exp | U::Tan | U::Tanh) => Z,
+        Op::Unary(U::Sigmoid) => X | Z,
+        Op::Unary(_) | Op::Select => X,
+        Op::Binary(B::Mul | B::MulMasked) => [Y, X][k],
+        Op::Binary(B::Div) => [Y, Y | Z][k],
+        Op::Binary(B::Rem) => [NOTHING, X | Y][k],
+        Op::Binary(B::Pow) => [X | Y, X | Z][k],
+        Op::Binary(B::Hypot) => [X | Z, Y | Z][k],
+        Op::Binary(B::Polygamma) | Op::Redirect if k == 0 => return None,
+        Op::Redirect => NOTHING,
+        _ => X | Y,
+    })
 }
 
 /// Whether the partial with respect to operand `k` has a minus sign, which its rule leaves out.

@@ -1,14 +1,16 @@
 //! Rules for the ops that work along axes and are not linear.
 
-use wengert_ir::{AxisSet, Dim, Linalg, Op, Reduction, Result, Scalar, Span};
+use wengert_ir::{AxisSet, Linalg, Op, Reduction, Result, Scalar, Span};
 use wengert_kernels::RowOp;
 
+use super::determinant;
+use super::product::product_of_others;
 use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;
 use crate::dispatch::{primitive, shortcut};
-use crate::ops::reduce::{cumprod, reduce, reduce_keeping};
-use crate::ops::shape::{narrow, permute, reshape, restore_axes};
+use crate::ops::reduce::{reduce, reduce_keeping};
+use crate::ops::shape::{narrow, restore_axes};
 
 pub(super) fn forward(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
     let axes = reduced_axes(op, step)?;
@@ -39,30 +41,13 @@ fn weigh(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
             let ties = reduce_keeping(Reduction::Sum, loses.select(x.literal(0.0), 1.0), axes);
             d.over(ties).only_where(&loses, false)
         }
-        Op::Linalg(Linalg::Det) => d.times(primitive(Op::Linalg(Linalg::Cofactor), [x.clone()])),
-        _ => d.times(x.inv().t()),
+        Op::Linalg(Linalg::Det) => d.times(determinant::slope(x)),
+        _ => d.times(determinant::slope_of_logarithm(x)),
     })
 }
 
-/// For each element, the product of those before it times that of those after. Nothing is divided, so
-/// zeros are no obstacle.
-fn product_of_others(x: &Tensor, axes: AxisSet) -> Result<Tensor> {
-    let shape = &x.ty()?.shape;
-    let kept = (0..shape.len()).filter(|&k| !axes.contains(k));
-    let order: Vec<usize> = kept.clone().chain(axes.iter()).collect();
-    let count = axes.iter().fold(Dim::from(1), |count, k| count * &shape[k]);
-    let axis = kept.clone().count();
-    let rows = reshape(
-        permute(x.clone(), order.iter().copied()),
-        kept.map(|k| shape[k].clone()).chain([count]).collect(),
-    );
-    let partial = |reverse| cumprod(shift(&rows, axis, reverse, 1.0)?, axis, reverse);
-    let others = reshape(partial(false)? * partial(true)?, order.iter().map(|&k| shape[k].clone()).collect());
-    Ok(permute(others, (0..shape.len()).filter_map(|k| order.iter().position(|&from| from == k))))
-}
-
 /// Moves each element one place along `axis`, towards its start if `reverse`, and fills the gap.
-fn shift(x: &Tensor, axis: usize, reverse: bool, fill: f64) -> Result<Tensor> {
+pub(super) fn shift(x: &Tensor, axis: usize, reverse: bool, fill: f64) -> Result<Tensor> {
     let ty = x.ty()?;
     let len = ty.shape[axis].clone();
     if len == 0 {

@@ -1,0 +1,1 @@
+//! What no path reaches adds nothing to a derivative.

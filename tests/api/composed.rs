@@ -1,0 +1,1 @@
+//! Random compositions of ops, sizes and nested functions.

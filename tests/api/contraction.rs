@@ -1,0 +1,1 @@
+//! Which multiply-adds are fused.

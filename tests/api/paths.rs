@@ -1,0 +1,1 @@
+//! Random programs at singular points, held to a reference that knows which paths exist.

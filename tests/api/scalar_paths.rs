@@ -1,0 +1,1 @@
+//! Random scalar programs at singular points, held to a reference that knows which paths exist.
