@@ -8,6 +8,7 @@ mod blocks;
 mod branch;
 pub(crate) mod collective;
 pub(crate) mod custom;
+mod levels;
 mod linearity;
 mod reads;
 mod repeat;

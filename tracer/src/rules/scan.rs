@@ -95,6 +95,9 @@ pub(super) fn transpose(
     // The step takes the body's parameters, then the cotangents of its carries and rows, then the sums.
     let step = derived.returning(&derived.flows)?;
     let Split { residuals, step, fixed } = residuals::split(op, &step)?;
+    if let Some(levels) = super::levels::in_levels(op, residuals.as_ref(), &step, operands)? {
+        return super::branch::transpose(&Op::Call(levels), operands, wanted, cotangents, sums);
+    }
     let stacks = residuals.map(|body| super::apply(scan_of(op, body), operands.to_vec())).transpose()?;
     let stacks = stacks.map_or(Vec::new(), |mut results| results.split_off(carries));
 
