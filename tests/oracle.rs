@@ -12,14 +12,33 @@ use std::env;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use support::{Job, run_oracle};
+use support::{Job, run_eager_oracle, run_oracle};
 use wengert::device::{Custom, Logging};
 use wengert::prelude::*;
 use wengert::{Parallel, Result};
 
 #[test]
 fn eager() {
-    run_oracle("eager", |job, args| Ok(vec![job(args)?]));
+    run_eager_oracle("eager", |job, args| Ok(vec![job(args)?]));
+}
+
+#[test]
+fn an_unknown_op_fails_the_run() {
+    let one = r#"{"dtype": "f64", "shape": [], "data": [1.0]}"#;
+    let case = |op: &str| {
+        let program = format!(r#"[{{"op": "{op}", "args": [0], "attrs": {{}}}}]"#);
+        format!(
+            r#"{{"name": "{op}", "inputs": [{one}], "program": {program}, "output": {one}, "rtol": 0, "atol": 0}}"#
+        )
+    };
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("two.jsonl"), case("sqrt") + &case("no_such_op")).unwrap();
+    let mut again = Command::new(env::current_exe().unwrap());
+    again.args(["--exact", "eager"]).env("WENGERT_ORACLE", folder.path()).env("WENGERT_CASE", "two/");
+    let output = again.env_remove("WENGERT_LARGE").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stderr);
+    assert!(report.contains("FAILED two/no_such_op: there is no op `no_such_op`"), "{report}");
+    assert!(report.contains("1 passed, 1 failed") && !output.status.success(), "{report}");
 }
 
 #[test]
@@ -94,7 +113,7 @@ fn on_a_parallel_device() {
         let log = Custom::new("log:0", Logging::new(Device::cpu(), |_| {})).unwrap();
         Parallel::new([Device::cpu(), log.device()]).unwrap()
     });
-    run_oracle("eager on a parallel device", |job, args| {
+    run_eager_oracle("eager on a parallel device", |job, args| {
         let results = WORLD.unpack(&job(&WORLD.replicate(args)?)?)?;
         Ok(results.map_leaves(|x| x.to(&Device::cpu())))
     });

@@ -75,7 +75,7 @@ fn random_programs_and_gradients_agree_on_every_back_end() {
             let is_close = |(got, want): (Tensor, &Tensor)| {
                 (got - want).abs().max().less(1e-8 * (want.abs().max() + 1.0))
             };
-            let agree = got.zip(&want).all(|pair| is_close(pair).item().unwrap());
+            let agree = got.len() == want.len() && got.zip(&want).all(|pair| is_close(pair).item().unwrap());
             (!agree).then_some(seed).inspect(|seed| eprintln!("seed {seed} disagrees in {vector_bits} bits"))
         })
     };

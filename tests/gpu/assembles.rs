@@ -10,7 +10,7 @@ use wengert::{Stage, Target};
 use wengert_bench::workloads::{Mode, WORKLOADS};
 
 use crate::harness::Folder;
-use crate::support::run_oracle;
+use crate::support::run_eager_oracle;
 
 const ARCHITECTURES: [&str; 2] = ["sm_75", "sm_90"];
 
@@ -53,7 +53,7 @@ static PIECES: Mutex<(BTreeMap<usize, String>, BTreeSet<String>)> =
 #[test]
 #[ignore = "needs ptxas"]
 fn every_kernel_of_the_oracle() {
-    run_oracle("to PTX", |job, args| {
+    run_eager_oracle("to PTX", |job, args| {
         let module = trace("case", job, args)?.emit(Stage::Ptx, Target::X86_64V3)?;
         let (shared, kernels) = &mut *PIECES.lock().unwrap();
         for piece in module.split("\n\n").skip(1) {

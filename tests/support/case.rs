@@ -27,7 +27,7 @@ pub struct Answers {
     /// The input itself stands in where it is no float.
     pub tangents: Vec<Tensor>,
     pub cotangent: Option<Tensor>,
-    /// Without these, the answers are those of eager ops.
+    /// Without these, the answers are those of another mode.
     pub known: Option<Known>,
     pub tolerance: Tolerance,
 }

@@ -122,8 +122,11 @@ impl Block {
     }
 
     fn fill(&mut self) {
-        for _ in 0..1 + self.random.below([6, 3, 2, 2][self.depth]) {
-            let nests = self.random.below(5) < [3, 2, 1, 0][self.depth];
+        // A program that nests nothing runs the same ops under both kinds of control, and so tests neither.
+        let mut must_nest = self.depth == 0;
+        for steps_left in (0..1 + self.random.below([6, 3, 2, 2][self.depth])).rev() {
+            let nests = self.random.below(5) < [3, 2, 1, 0][self.depth] || (must_nest && steps_left == 0);
+            must_nest &= !nests;
             let made = if nests { self.nested() } else { vec![self.plain()] };
             self.values.extend(made);
         }
@@ -160,6 +163,7 @@ impl Block {
             9 => concat([self.pick(1).slice(1..), self.pick(1).slice(..1)], 0),
             10 => self.pick(2).softmax(-1),
             11 => self.pick(1).cumsum(0).sin(),
+            12 if self.control == Control::Host => x.sin(),
             12 => custom_jvp(Tensor::sin, |x, _, t| x.cos() * t)(&x),
             _ => tensor(number),
         }

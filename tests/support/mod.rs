@@ -1,6 +1,7 @@
 //! The oracle's harness, for any test binary that has a way to run a function.
 //!
 //! Invariant: a case passes only if every field that it has was computed and compared.
+//! Invariant: no mode is held to its own results.
 
 pub mod case;
 pub mod compare;
@@ -13,7 +14,7 @@ use std::env;
 use std::io::{Write, stderr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use wengert::{Result, Tensor, jvp, vjp};
+use wengert::{Result, Tensor, jit, jvp, vjp};
 
 use self::case::{Case, Expected};
 
@@ -23,16 +24,28 @@ pub type Job<'a> = dyn Fn(&Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync + '
 /// A way to run a job. It may give the results more than once, such as for each lane of a batch.
 pub type Mode = fn(&Job, &Vec<Tensor>) -> Result<Vec<Vec<Tensor>>>;
 
+/// The way to run a large program, whose answers nobody knows, that a mode is held to.
+type Peer = fn(&Job, &Vec<Tensor>) -> Result<Vec<Tensor>>;
+
 /// Runs every case and some programs on large shapes in `mode`. It prints each failure and the counts, and panics
-/// if any case failed.
+/// if any case failed. The large programs are held to the eager results.
 #[allow(dead_code, reason = "the simulator is too slow for so many large shapes")]
 pub fn run_oracle(name: &str, mode: Mode) {
     run_sample(name, 1, 12, mode);
 }
 
+/// As [`run_oracle`], for a mode that runs the CPU's eager ops. The large programs are held to compiled code.
+pub fn run_eager_oracle(name: &str, mode: Mode) {
+    run_cases(name, 1, 12, mode, |job, args| jit(job).call(args));
+}
+
 /// As [`run_oracle`], on one in `every` of the cases and on so many `large` programs, unless some are asked for.
 pub fn run_sample(name: &str, every: usize, large: u64, mode: Mode) {
-    let (mut report, mut passed, mut failed, mut skipped) = (String::new(), 0, 0, 0);
+    run_cases(name, every, large, mode, |job, args| job(args));
+}
+
+fn run_cases(name: &str, every: usize, large: u64, mode: Mode, peer: Peer) {
+    let (mut report, mut passed, mut failed) = (String::new(), 0, 0);
     let wanted = env::var("WENGERT_CASE").unwrap_or_default();
     let cases: Box<dyn Iterator<Item = Case>> = match seeded::range_in("WENGERT_LARGE") {
         Some(seeds) => Box::new(seeds.map(case::large)),
@@ -42,12 +55,8 @@ pub fn run_sample(name: &str, every: usize, large: u64, mode: Mode) {
         None => Box::new(case::load_all().into_iter().filter(|case| case.name.contains(&wanted))),
     };
     for case in cases {
-        if let Some(op) = case.program.unknown_op() {
-            report += &format!("skipped {}: there is no op `{op}`\n", case.name);
-            skipped += 1;
-            continue;
-        }
-        match catch_unwind(AssertUnwindSafe(|| check(&case, mode))).unwrap_or(Err("it panicked".into())) {
+        match catch_unwind(AssertUnwindSafe(|| check(&case, mode, peer))).unwrap_or(Err("it panicked".into()))
+        {
             Ok(()) => passed += 1,
             Err(fault) => {
                 report += &format!("FAILED {}: {fault}\n", case.name);
@@ -55,13 +64,16 @@ pub fn run_sample(name: &str, every: usize, large: u64, mode: Mode) {
             }
         }
     }
-    report += &format!("oracle, {name}: {passed} passed, {failed} failed, {skipped} skipped\n");
+    report += &format!("oracle, {name}: {passed} passed, {failed} failed\n");
     // Written past the test runner's capture, so that the counts show for a pass too.
     stderr().write_all(report.as_bytes()).unwrap();
     assert!(failed == 0 && passed > 0, "{failed} cases failed and {passed} passed");
 }
 
-fn check(case: &Case, mode: Mode) -> Result<(), String> {
+fn check(case: &Case, mode: Mode, peer: Peer) -> Result<(), String> {
+    if let Some(op) = case.program.unknown_op() {
+        return Err(format!("there is no op `{op}`; add it to `lookup` in tests/support/program.rs"));
+    }
     let f = |inputs: &Vec<Tensor>| case.program.run(inputs);
     let value: &Job = &|inputs| Ok(vec![f(inputs)]);
     let answers = match &case.expected {
@@ -102,8 +114,8 @@ fn check(case: &Case, mode: Mode) -> Result<(), String> {
             Some(known) => known.clone(),
             // Both ways to a Hessian-vector product are held to the first.
             None => {
-                let eager = if field.starts_with("hvp") { second } else { job }(&args).map_err(named)?;
-                eager.into_iter().map(Some).collect()
+                let job = if field.starts_with("hvp") { second } else { job };
+                peer(job, &args).map_err(named)?.into_iter().map(Some).collect()
             }
         };
         for results in mode(job, &args).map_err(named)? {

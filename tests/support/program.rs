@@ -40,7 +40,7 @@ impl Program {
         let mut values = inputs.to_vec();
         for Step { op, args, attrs } in steps {
             let args: Vec<&Tensor> = args.iter().map(|&k| &values[k]).collect();
-            values.push(lookup(op).expect("unknown ops are skipped")(&args, attrs));
+            values.push(lookup(op).expect("a case with an unknown op fails before it runs")(&args, attrs));
         }
         values.pop().expect("a program has a step")
     }
