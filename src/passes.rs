@@ -22,6 +22,9 @@ const EXACT: [(&str, Exact); 8] = [
     ("prune", Exact::Prune),
 ];
 
+/// The back ends fuse multiply-adds unless this is turned off.
+const CONTRACT: &str = "fuse_multiply_add";
+
 type Rewrite = fn(&Function) -> Result<Function>;
 
 /// The passes that run only if the user turns them on.
@@ -88,7 +91,7 @@ impl Passes {
 
     /// The name of every pass, those that were added last.
     pub fn names(&self) -> Vec<&str> {
-        let built_in = EXACT.iter().map(|pass| pass.0).chain(OPTIONAL.iter().map(|pass| pass.0));
+        let built_in = on_by_default().chain(OPTIONAL.iter().map(|pass| pass.0));
         built_in.chain(self.own.iter().map(|pass| pass.name())).collect()
     }
 
@@ -119,7 +122,7 @@ impl Passes {
         let wish =
             self.toggles.iter().rfind(|toggle| toggle.0 == name).map_or(Toggle::Default, |toggle| toggle.1);
         let by_default =
-            EXACT.iter().any(|pass| pass.0 == name) || self.own.iter().any(|pass| pass.name() == name);
+            on_by_default().any(|pass| pass == name) || self.own.iter().any(|pass| pass.name() == name);
         let vetoed = self.own.iter().any(|pass| pass.toggles().contains(&(name, Toggle::Off)));
         !vetoed && (wish == Toggle::On || (wish == Toggle::Default && by_default))
     }
@@ -149,8 +152,13 @@ impl Passes {
         if optional.peek().is_some() {
             function = optional.try_fold(exact.run(&function)?, |function, pass| pass.1(&function))?;
         }
-        exact.run(&function)
+        function = exact.run(&function)?;
+        if self.is_on(CONTRACT) { Ok(function) } else { builtin::round_products(&function) }
     }
+}
+
+fn on_by_default<'a>() -> impl Iterator<Item = &'a str> {
+    EXACT.iter().map(|pass| pass.0).chain([CONTRACT])
 }
 
 fn run_checked(pass: &dyn Pass, old: &Function) -> Result<Function> {

@@ -9,8 +9,17 @@ use wengert::{Error, ErrorKind, Output, Result, ensure, print};
 
 use crate::common::{assert_close, check, value, values};
 
-const DEFAULT: [&str; 8] =
-    ["inline", "fold", "cse", "algebra", "small_linalg", "merge_loops", "hoist", "prune"];
+const DEFAULT: [&str; 9] = [
+    "inline",
+    "fold",
+    "cse",
+    "algebra",
+    "small_linalg",
+    "merge_loops",
+    "hoist",
+    "prune",
+    "fuse_multiply_add",
+];
 const OPTIONAL: [&str; 3] = ["strip_debug", "mixed_precision", "fast_math"];
 
 fn only(names: &[&str]) -> Passes {
@@ -25,7 +34,8 @@ fn only(names: &[&str]) -> Passes {
 #[track_caller]
 fn check_pass<O: Output>(names: &[&str], f: impl FnOnce(&Tensor) -> O, x: Tensor) {
     let before = trace("f", f, x).unwrap();
-    let after = before.with_passes(only(&[names, &["prune"]].concat())).optimised().unwrap();
+    let after =
+        before.with_passes(only(&[names, &["prune", "fuse_multiply_add"]].concat())).optimised().unwrap();
     check(&format!("pass_{}", names[0]), format!("{before}\n\n// becomes\n\n{after}"));
 }
 

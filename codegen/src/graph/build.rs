@@ -28,7 +28,8 @@ impl std::ops::Index<Id> for Graph {
 
 impl Graph {
     pub fn add(&mut self, kind: Kind, operands: &[Id], dtype: DType, shape: &[usize]) -> Id {
-        let node = Node { kind, operands: operands.into(), dtype, shape: shape.into(), site: self.site };
+        let (site, rounding) = (self.site, Default::default());
+        let node = Node { kind, operands: operands.into(), dtype, shape: shape.into(), site, rounding };
         self.region.nodes.push(node);
         Id(self.region.nodes.len() as u32 - 1)
     }

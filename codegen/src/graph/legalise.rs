@@ -30,7 +30,9 @@ pub(crate) fn legalise(function: &Function) -> Result<Region> {
         inputs.push(legaliser.graph.add(Kind::Param(position), &[], ty.dtype, &shape));
     }
     let results = legaliser.inline(function, &inputs)?;
-    Ok(legaliser.finish(&results))
+    let mut region = legaliser.finish(&results);
+    super::contract::contract(&mut region);
+    Ok(region)
 }
 
 #[derive(Default)]
@@ -136,8 +138,8 @@ impl Legaliser {
             Op::Constant(constant) => graph.add(Kind::Data(constant.clone()), &[], dtype, shape),
             Op::Size(size) => self.size(size)?,
             Op::Iota { .. } => graph.add(Kind::Iota, &[], dtype, shape),
-            Op::Unary(op) => graph.map(Map::Unary(*op), operands, dtype, shape),
-            Op::Binary(op) => graph.map(Map::Binary(*op), operands, dtype, shape),
+            Op::Unary(op) => graph.fusible(Map::Unary(*op), operands, dtype, shape),
+            Op::Binary(op) => graph.fusible(Map::Binary(*op), operands, dtype, shape),
             Op::Select => graph.map(Map::Select, operands, dtype, shape),
             Op::Cast(_) => graph.cast(x, dtype),
             Op::Reduce { kind, axes } => graph.reduce(*kind, x, *axes),
@@ -182,7 +184,8 @@ impl Legaliser {
             Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. } | Op::Linalg(_) => {
                 self.host(op, operands, dtype, shape)
             }
-            Op::StopGradient | Op::Redirect | Op::Barrier => x,
+            Op::StopGradient | Op::Redirect => x,
+            Op::Barrier => graph.rounded(x),
             Op::Collective(_) => self.host(op, operands, dtype, shape),
             Op::Call(_)
             | Op::Checkpoint(_)
@@ -291,6 +294,9 @@ impl Legaliser {
             graph.view(x, &view, &terms)
         });
         let products = graph.binary(Binary::Mul, left, right);
+        if k > TINY_SIDE {
+            graph.fuse_with_sum(products);
+        }
         graph.reduce(Reduction::Sum, products, [batch + 1].into_iter().collect())
     }
 }

@@ -6,6 +6,7 @@
 //! Invariant: where an operand is *whole* it stands for its row-major bytes, whatever its shape.
 
 mod build;
+mod contract;
 mod control;
 mod gathers;
 mod lanes;
@@ -62,6 +63,7 @@ pub(crate) struct Node {
     pub dtype: DType,
     pub shape: Extents,
     pub site: Option<Site>,
+    pub rounding: contract::Rounding,
 }
 
 #[derive(Clone)]
