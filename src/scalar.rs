@@ -19,6 +19,7 @@
 //! # Ok::<(), wengert::Error>(())
 //! ```
 
+mod branches;
 mod compiled;
 mod versions;
 
@@ -30,6 +31,7 @@ use wengert_tape::seam::{self, Content, Structure};
 use wengert_tape::{Result, Tensor};
 use wengert_tracer::{Closure, replay};
 
+pub use self::branches::{check_branches, check_hessian_branches};
 pub use self::compiled::{Compiled, compile};
 use crate::Function;
 use crate::function::Definition;

@@ -8,6 +8,7 @@
 #[cfg(any(feature = "simba-0_9", feature = "simba-0_10"))]
 #[expect(unsafe_code, reason = "simba declares two methods so, and their bodies are safe")]
 mod field;
+mod margins;
 mod maths;
 mod num;
 mod operators;

@@ -17,15 +17,15 @@ macro_rules! primitives {
     )*};
 }
 
-/// Methods that are made of primitives. On a constant they are `f64`'s own, to the last bit.
+/// Methods that are made of primitives. Their numbers are `f64`'s own, except in compiled code.
 macro_rules! composed {
     ($($(#[$doc:meta])* $method:ident |$x:ident| $body:expr;)*) => {$(
         $(#[$doc])*
         #[inline]
         #[track_caller]
         pub fn $method(self) -> Self {
-            let $x = self;
-            if self.is_constant() { Self::new(self.number.$method()) } else { $body }
+            let ($x, number) = (self, self.number.$method());
+            if self.is_constant() { Self::new(number) } else { Self { number, ..$body } }
         }
     )*};
 }
@@ -70,8 +70,6 @@ impl Real {
         exp Exp;
         /// eˣ − 1, accurate near 0.
         exp_m1 ExpM1;
-        /// The natural logarithm.
-        ln Ln;
         /// ln(1 + x), accurate near 0.
         ln_1p Ln1p;
         /// The sine.
@@ -118,10 +116,6 @@ impl Real {
         signum |x| x.not_equal(x).select(f64::NAN, x.sign_bit().select(-1.0, 1.0));
         /// 2ˣ.
         exp2 |x| Self::new(2.0).powf(x);
-        /// The logarithm to base 2.
-        log2 |x| x.ln() / LN_2;
-        /// The logarithm to base 10.
-        log10 |x| x.ln() / LN_10;
         /// The cube root.
         cbrt |x| x.odd(|x| {
             // A third is inexact, so the power needs one step of Newton's method.
@@ -184,17 +178,72 @@ impl Real {
     #[track_caller]
     pub fn powi(self, n: i32) -> Self {
         let factors = n.unsigned_abs();
-        let Some(highest) = factors.checked_ilog2() else { return Self::new(1.0) };
-        // Inverting last could overflow in the derivative.
-        let base = if n < 0 { self.recip() } else { self };
-        let mut power = base;
-        for bit in (0..highest).rev() {
-            power = power.unary(Unary::Square);
-            if factors >> bit & 1 == 1 {
-                power *= base;
+        match n {
+            0.. => self.power(factors),
+            -1 => self.recip(),
+            // Inverting last is exact more often, but could overflow in the derivative.
+            _ => {
+                let inverted = |x: Self| x.power(factors).recip();
+                let number = inverted(Self::new(self.number)).number;
+                self.recip().power(factors).revalued(number, || inverted(self.stop_gradient()))
             }
         }
-        power
+    }
+
+    /// Multiplies in the order that `f64::powi` does.
+    #[inline]
+    #[track_caller]
+    fn power(self, mut factors: u32) -> Self {
+        let (mut square, mut product) = (self, None);
+        while factors > 0 {
+            if factors & 1 == 1 {
+                product = Some(match product {
+                    Some(product) => product * square,
+                    None => square,
+                });
+            }
+            factors >>= 1;
+            if factors > 0 {
+                square = square.unary(Unary::Square);
+            }
+        }
+        product.unwrap_or(Self::new(1.0))
+    }
+
+    /// The natural logarithm.
+    #[inline]
+    #[track_caller]
+    pub fn ln(self) -> Self {
+        // The slope at a subnormal number may overflow, so the tape takes it as two factors.
+        if self.number.is_subnormal() && self.is_eager() {
+            return Self { number: self.number.ln(), ..(self / f64::MIN_POSITIVE).unary(Unary::Ln) };
+        }
+        self.unary(Unary::Ln)
+    }
+
+    /// The logarithm to base 2. It is exact at the powers of 2.
+    #[inline]
+    #[track_caller]
+    pub fn log2(self) -> Self {
+        self.logarithm(self.number.log2(), 2.0, LN_2, [-1074.0, 1023.0])
+    }
+
+    /// The logarithm to base 10. It is exact at the powers of 10.
+    #[inline]
+    #[track_caller]
+    pub fn log10(self) -> Self {
+        self.logarithm(self.number.log10(), 10.0, LN_10, [-307.0, 308.0])
+    }
+
+    /// Compiled, it is the nearest of the `exponents`, plus the logarithm of what that power leaves.
+    #[inline]
+    #[track_caller]
+    fn logarithm(self, number: f64, base: f64, ln_base: f64, exponents: [f64; 2]) -> Self {
+        let rough = self.ln() / ln_base;
+        rough.revalued(number, || {
+            let whole = rough.stop_gradient().round_ties_even().clamp(exponents[0], exponents[1]);
+            whole + (self.stop_gradient() / Self::new(base).powf(whole)).ln() / ln_base
+        })
     }
 
     /// `self * factor + term`, which may be rounded once or twice.

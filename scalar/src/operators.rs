@@ -51,7 +51,7 @@ arithmetic! {
     Add add AddAssign add_assign |x, y| x.binary(Binary::Add, y);
     Sub sub SubAssign sub_assign |x, y| x.binary(Binary::Sub, y);
     Mul mul MulAssign mul_assign |x, y| x.binary(Binary::Mul, y);
-    Div div DivAssign div_assign |x, y| x.binary(Binary::Div, y);
+    Div div DivAssign div_assign |x, y| x.divide(y);
     // Rust's remainder has the dividend's sign, and the primitive's has the divisor's.
     Rem rem RemAssign rem_assign |x, y| x.odd(|x| x.binary(Binary::Rem, y.copysign(1.0)));
 }

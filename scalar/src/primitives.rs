@@ -62,6 +62,44 @@ impl Real {
         self.derived(Kind::Binary(op), other, z, [dx, dy])
     }
 
+    /// `self / divisor`.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn divide(self, divisor: Self) -> Self {
+        let slope = 1.0 / divisor.number * (self.number / divisor.number);
+        if slope.is_normal() { self.binary(Binary::Div, divisor) } else { self.divide_rescaled(divisor) }
+    }
+
+    /// The tape multiplies by slopes. One that is beyond the range of `f64` goes in as two factors.
+    #[cold]
+    #[track_caller]
+    fn divide_rescaled(self, divisor: Self) -> Self {
+        let (number, size) = (self.number / divisor.number, divisor.number.abs());
+        let is_regular = size > 0.0 && size.is_finite() && number.is_finite();
+        let is_in_range = number == 0.0 && size.is_normal();
+        if !is_regular || is_in_range || !(self.is_eager() && divisor.is_eager()) {
+            return self.binary(Binary::Div, divisor);
+        }
+        let scale = (-size.log2().round()).clamp(-1022.0, 1022.0).exp2();
+        Self { number, ..(self * scale).binary(Binary::Div, divisor * scale) }
+    }
+
+    /// Whether ops on it are not recorded.
+    #[inline]
+    pub(crate) fn is_eager(self) -> bool {
+        self.is_constant() || session::is_on_tape(self.id)
+    }
+
+    /// `number` with the derivative of `self`. A recording computes the number by `formula`.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn revalued(self, number: f64, formula: impl FnOnce() -> Self) -> Self {
+        if self.is_eager() {
+            return Self { number, ..self };
+        }
+        Self { number, id: session::off_tape(Kind::Redirect, formula(), self, Location::caller()) }
+    }
+
     /// The result of an op on this and `other`, given its number and its partials.
     #[inline(always)]
     #[track_caller]
@@ -101,8 +139,10 @@ comparisons! {
 
 macro_rules! branches {
     ($($left:ty, $right:ty;)*) => {$(
+        #[allow(clippy::partialeq_ne_impl)]
         impl PartialEq<$right> for $left {
-            branches!(@each $right: eq equal);
+            // The default `ne` would give its own line for the guard.
+            branches!(@each $right: eq equal, ne not_equal);
         }
 
         impl PartialOrd<$right> for $left {

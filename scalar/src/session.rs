@@ -24,6 +24,9 @@ const MAX_VALUES: u64 = u32::MAX as u64;
 /// A block has room for the longest run until half of it is used.
 const BLOCK_BITS: u32 = u32::BITS + 1;
 
+/// The most memory that a thread keeps from one run for the next: the tape of a million ops.
+const MOST_BYTES_KEPT: usize = 64 << 20;
+
 /// A closure that appends its outputs.
 pub(crate) type Closure<'a> = &'a mut dyn FnMut(&[Real], &mut Vec<Real>) -> Result<()>;
 
@@ -129,7 +132,7 @@ pub(crate) fn extend_tape([x, y]: [u64; 2], slopes: [Option<f64>; 2]) -> Option<
 
 // These two use `try_with` because it is inlined. `with` is not, and passes its captures through memory.
 #[inline]
-fn is_on_tape(id: u64) -> bool {
+pub(crate) fn is_on_tape(id: u64) -> bool {
     let owns = |session: &Session| id.wrapping_sub(session.first) < session.tape.len() as u64;
     CURRENT.try_with(|current| owns(&current.borrow())) == Ok(true)
 }
@@ -253,6 +256,13 @@ impl Workspace {
         self.session.fault.take().unwrap_or(Ok(())).and(returned)
     }
 
+    fn bytes(&self) -> usize {
+        self.session.tape.capacity() * size_of::<Entry>()
+            + (self.inputs.capacity() + self.outputs.capacity()) * size_of::<Real>()
+            + self.sweeps.quick.capacity() * size_of::<f64>()
+            + self.sweeps.careful.capacity() * size_of::<Option<f64>>()
+    }
+
     /// Readies it for another run, if its block has room for one.
     fn recycled(mut self) -> Option<Self> {
         let used = self.session.len() + mem::take(&mut self.session.spent);
@@ -261,6 +271,9 @@ impl Workspace {
             return None;
         }
         (self.session.first, self.session.recording) = (next, None);
+        if self.bytes() > MOST_BYTES_KEPT {
+            (self.session.tape, self.inputs, self.outputs, self.sweeps) = Default::default();
+        }
         self.session.tape.clear();
         self.inputs.clear();
         self.outputs.clear();

@@ -108,6 +108,7 @@ pub fn check_len(what: &str, need: usize, got: usize) -> Result<()> {
 /// The value of `f` at `x`. Its gradient is written to `slopes`.
 ///
 /// `f` may branch, loop and recurse as it likes. Once the thread's tape has grown, this allocates nothing.
+/// A tape of more than 64 MiB, some one to two million ops, is freed after each call.
 #[track_caller]
 pub fn gradient<O: Outputs>(f: impl FnOnce(&[Real]) -> O, x: &[f64], slopes: &mut [f64]) -> Result<f64> {
     session::run(&mut once(f), x, None, site(), |workspace| {

@@ -1,6 +1,8 @@
 //! Writes nodes, and takes given positions from a vector by the cheapest op that can: a view if they are regular.
 
-use wengert_ir::{Builder, Constant, DType, Dim, Op, Result, Scalar, Site, Span, Type, Value, Window};
+use wengert_ir::{
+    Builder, Constant, DType, Dim, Op, Reduction, Result, Scalar, Site, Span, Type, Value, Window,
+};
 
 /// A function under construction. A vector whose elements are all one value may be held as a scalar.
 pub(crate) struct Writer {
@@ -50,6 +52,14 @@ impl Writer {
             (false, _) => Ok(x),
             (true, 1) => self.reshape(x, [1]),
             (true, _) => self.broadcast(x, [len]),
+        }
+    }
+
+    /// Whether all of `mask` is true.
+    pub fn all(&mut self, mask: Value) -> Result<Value> {
+        match self.is_scalar(mask) {
+            true => Ok(mask),
+            false => self.op(Op::Reduce { kind: Reduction::All, axes: [0].into_iter().collect() }, &[mask]),
         }
     }
 

@@ -140,7 +140,7 @@ impl Compiled<'_> {
         self.versions.iter().map(|versions| versions.compilations).sum()
     }
 
-    /// How many calls have run eagerly, because the path kept changing.
+    /// How many calls have run eagerly, because the path kept changing or a branch was too close to call.
     pub fn eager_calls(&self) -> u64 {
         self.versions.iter().map(|versions| versions.eager_calls).sum()
     }

@@ -1,6 +1,6 @@
 //! The machine code for one derivative of a scalar closure: a version for each path, and when to stop.
 //!
-//! Invariant: a version's results are used only if its guards hold, or it was recorded at this very point.
+//! Invariant: a version's results are used only if its guards hold.
 //! Invariant: the number of compilations grows as the logarithm of the number of calls.
 
 use wengert_ir::{self as ir, Result};
@@ -128,6 +128,8 @@ pub(super) struct Versions {
     eager: Matrix,
     calls: u64,
     misses_in_a_row: u64,
+    /// The compilations, and the recordings that turned out to have a version already.
+    recordings: usize,
     pub compilations: usize,
     pub eager_calls: u64,
 }
@@ -137,7 +139,16 @@ type Record<'a> = &'a dyn Fn() -> Result<Recording>;
 impl Versions {
     pub fn new(request: Request) -> Self {
         let (kept, eager) = Default::default();
-        Self { request, kept, eager, calls: 0, misses_in_a_row: 0, compilations: 0, eager_calls: 0 }
+        Self {
+            request,
+            kept,
+            eager,
+            calls: 0,
+            misses_in_a_row: 0,
+            recordings: 0,
+            compilations: 0,
+            eager_calls: 0,
+        }
     }
 
     /// Runs the version for the path at `x`, or returns `None` if this call should run eagerly.
@@ -162,14 +173,17 @@ impl Versions {
             return Ok(None);
         }
         let position = seam::outside_traces(|| self.add(record()?, x.len()))?;
-        // Rounding can tip a guard that is on its very edge, but this is the path that the closure took.
-        self.kept[position].run(x, slopes)?;
+        if !self.kept[position].run(x, slopes)? {
+            // A branch is too close to call here, so only Rust's own numbers fit the path that it takes.
+            self.eager_calls += 1;
+            return Ok(None);
+        }
         Ok(Some(self.promote(position)))
     }
 
     fn may_compile(&self) -> bool {
         let earned = (self.calls / CALLS_TO_EARN_ONE).checked_ilog2().map_or(0, |doublings| doublings + 1);
-        self.compilations < MOST_VERSIONS + earned as usize
+        self.recordings < MOST_VERSIONS + earned as usize
     }
 
     #[inline]
@@ -184,13 +198,13 @@ impl Versions {
     /// The position of the version for a recording, which is compiled unless it is kept already.
     #[cold]
     fn add(&mut self, recording: Recording, inputs: usize) -> Result<usize> {
-        let path = recording.function("path", Guards::Flag)?;
-        drop(recording);
+        let path = recording.with_margins().function("path", Guards::Flag)?;
         if let Some(position) = self.kept.iter().position(|version| version.path == path) {
+            self.recordings += 1;
             return Ok(position);
         }
         let version = Version::compile(self.request, path, inputs)?;
-        self.compilations += 1;
+        (self.recordings, self.compilations) = (self.recordings + 1, self.compilations + 1);
         self.kept.truncate(MOST_VERSIONS - 1);
         self.kept.push(version);
         Ok(self.kept.len() - 1)

@@ -1,5 +1,8 @@
 //! The `Real` scalar: eagerly, recorded and compiled.
 
+mod rounding;
+mod singular;
+
 use std::cell::Cell;
 use std::panic::catch_unwind;
 use std::thread;
@@ -352,6 +355,15 @@ fn warm_calls_allocate_nothing_even_as_versions_alternate() {
         assert_eq!([1.0, -1.0].map(|x| branchy.gradient(&[x], &mut [0.0]).unwrap()), [1.0, 2.0]);
     };
     assert_eq!(warm_allocations(calls), 0);
+}
+
+#[test]
+fn a_thread_keeps_a_short_tape_and_gives_a_long_one_back() {
+    let allocations = |len: usize| {
+        let (x, mut slopes) = (vec![1.0; len], vec![0.0; len]);
+        warm_allocations(|| _ = scalar::gradient(|x| x[0] * x[1], &x, &mut slopes).unwrap())
+    };
+    assert_eq!([100_000, 1_500_000, 100_000].map(|len| allocations(len) > 0), [false, true, false]);
 }
 
 #[test]

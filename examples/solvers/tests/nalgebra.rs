@@ -1,6 +1,8 @@
 //! nalgebra's own code, run on `Real`: rotations, LU and Cholesky.
 
-use nalgebra::{ComplexField, DMatrix, DVector, Matrix3, RealField, Rotation3, UnitQuaternion, Vector3};
+use nalgebra::{
+    Complex, ComplexField, DMatrix, DVector, Matrix2, Matrix3, RealField, Rotation3, UnitQuaternion, Vector3,
+};
 use nalgebra_0_35 as nalgebra;
 use wengert::ErrorKind;
 use wengert::scalar::{self, Compiled, Real};
@@ -82,4 +84,82 @@ fn the_defaults_that_branch_needlessly_leave_no_guard() {
 fn converting_an_active_value_to_f64_is_an_error() {
     let leak = |x: &[Real]| Real::new(nalgebra::try_convert(x[0]).unwrap());
     assert_eq!(scalar::gradient(leak, &[1.0], &mut [0.0]).unwrap_err().kind(), ErrorKind::Derivative);
+}
+
+fn vector(x: &[Real]) -> Vector3<Real> {
+    Vector3::from_column_slice(&x[..3])
+}
+
+fn rotation(x: &[Real]) -> UnitQuaternion<Real> {
+    UnitQuaternion::from_euler_angles(x[0], x[1], x[2])
+}
+
+fn symmetric(x: &[Real]) -> Matrix3<Real> {
+    Matrix3::new(x[0], x[3], x[4], x[3], x[1], x[5], x[4], x[5], x[2])
+}
+
+const DIAGONAL: &[f64] = &[3.0, 2.0, 1.0, 0.0, 0.0, 0.0];
+
+type Special = (&'static str, fn(&[Real]) -> Vec<Real>, &'static [f64]);
+
+/// Code that treats a common starting point apart, and that point.
+const SPECIAL_POINTS: [Special; 11] = [
+    ("lerp", |x| Vector3::x().lerp(&vector(&x[1..]), x[0]).as_slice().to_vec(), &[1.0, 2.0, 3.0, 4.0]),
+    (
+        "slerp",
+        |x| UnitQuaternion::identity().slerp(&rotation(x), 0.3.into()).coords.as_slice().to_vec(),
+        &[0.0; 3],
+    ),
+    ("scaled_axis", |x| rotation(x).scaled_axis().as_slice().to_vec(), &[0.0; 3]),
+    ("from_scaled_axis", |x| Rotation3::new(vector(x)).matrix().as_slice().to_vec(), &[0.0; 3]),
+    ("eigenvalues", |x| symmetric(x).symmetric_eigenvalues().as_slice().to_vec(), DIAGONAL),
+    ("eigenvectors", |x| symmetric(x).symmetric_eigen().recompose().as_slice().to_vec(), DIAGONAL),
+    ("singular vectors", |x| symmetric(x).svd(true, true).recompose().unwrap().as_slice().to_vec(), DIAGONAL),
+    (
+        "equal eigenvalues",
+        |x| vec![symmetric(x).symmetric_eigenvalues().max()],
+        &[1.0, 1.0, 0.5, 0.0, 0.0, 0.0],
+    ),
+    (
+        "equal singular values",
+        |x| symmetric(x).singular_values().as_slice().to_vec(),
+        &[1.0, 1.0, 0.5, 0.0, 0.0, 0.0],
+    ),
+    ("root", |x| vec![Complex::new(x[0], x[1]).sqrt().im], &[4.0, 0.0]),
+    ("root of a negative", |x| vec![Complex::new(x[0], x[1]).sqrt().re], &[-4.0, 0.0]),
+];
+
+#[test]
+fn the_check_finds_the_branch_at_each_special_point_and_none_beside_it() {
+    for (name, f, x) in SPECIAL_POINTS {
+        let error = scalar::check_branches(f, x).expect_err(name);
+        let file = error.location().unwrap().file();
+        let is_theirs = ["nalgebra-", "simba-", "num-complex-"].iter().any(|name| file.contains(name));
+        assert!(error.kind() == ErrorKind::Derivative && is_theirs, "{name}: {error}");
+        let beside: Vec<f64> = x.iter().zip(1..).map(|(x, k)| x + 0.01 * f64::from(k)).collect();
+        scalar::check_branches(f, &beside).expect(name);
+    }
+}
+
+#[test]
+fn the_largest_eigenvalue_of_a_diagonal_matrix_has_the_right_slope_and_the_wrong_curvature() {
+    let largest = |x: &[Real]| Matrix2::new(x[0], x[2], x[2], x[1]).symmetric_eigenvalues().max();
+    scalar::check_branches(largest, &[3.0, 1.0, 0.0]).unwrap();
+    let error = scalar::check_hessian_branches(largest, &[3.0, 1.0, 0.0]).unwrap_err();
+    assert!(error.location().unwrap().file().contains("nalgebra-"), "{error}");
+    scalar::check_hessian_branches(largest, &[3.0, 1.0, 0.1]).unwrap();
+}
+
+#[test]
+fn the_curvature_of_a_squared_norm_at_zero_is_right_or_nan() {
+    let mut matrix = [0.0; 9];
+    scalar::compile(|x| vector(x).norm_squared()).hessian(&[0.0; 3], &mut matrix).unwrap();
+    assert_eq!(Matrix3::from_row_slice(&matrix), 2.0 * Matrix3::identity());
+    let squares: [fn(&[Real]) -> Real; 2] =
+        [|x| vector(x).norm().powi(2), |x| x[0].hypot(x[1]).hypot(x[2]).powi(2)];
+    for f in squares {
+        scalar::compile(f).hessian(&[0.0; 3], &mut matrix).unwrap();
+        let is_allowed = |(k, got): (usize, &f64)| got.is_nan() || *got == if k % 4 == 0 { 2.0 } else { 0.0 };
+        assert!(matrix.iter().enumerate().all(is_allowed), "{matrix:?}");
+    }
 }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 use wengert_ir::{
-    Assertion, Binary, Builder, DType, ErrorKind, Function, Op, Reduction, Result, Scalar, Site, Type, Unary,
-    Value,
+    Assertion, Binary, Builder, DType, ErrorKind, Function, Op, Result, Scalar, Site, Type, Value,
 };
 
-use super::Guards;
-use super::forms::{Forms, Run};
+use super::forms::Forms;
 use super::group::Packs;
+use super::{Guards, sums};
 use crate::recording::Kind;
 use crate::writer::Writer;
 
@@ -25,6 +25,8 @@ struct Emitter<'a> {
     values: Vec<Option<Value>>,
     /// The single elements that have been taken from vectors, by node.
     elements: HashMap<u32, Value>,
+    /// The scalars that have been made into vectors, by length.
+    broadcasts: HashMap<(Value, usize), Value>,
     /// Whether all the guards of each line hold.
     guards: IndexMap<Site, Value>,
 }
@@ -54,6 +56,7 @@ pub(super) fn function(forms: &Forms, packs: &Packs, name: &str, guards: Guards)
         inputs,
         values: vec![None; packs.count()],
         elements: HashMap::new(),
+        broadcasts: HashMap::new(),
         guards: IndexMap::new(),
     };
     emitter.write_packs()?;
@@ -111,16 +114,14 @@ impl Emitter<'_> {
             let nodes = members.iter().flat_map(|&member| forms.slot(member, slot));
             operands.push(self.fetch(&nodes.copied().collect::<SmallVec<[u32; 1]>>())?);
         }
-        if let Some(runs) = forms.runs_of(members[0]) {
-            return self.sum(members.len(), runs, &operands);
+        if forms.sums.contains_key(&members[0]) {
+            let sums: Vec<_> = members.iter().map(|member| &forms.sums[member]).collect();
+            return sums::write(&mut self.writer, &sums, &operands);
         }
+        self.spread(members, &mut operands)?;
         let mut value = self.writer.op(node.kind.op().expect("a pack has operands"), &operands)?;
         if node.kind == Kind::Guard {
-            if !self.writer.is_scalar(value) {
-                value = self
-                    .writer
-                    .op(Op::Reduce { kind: Reduction::All, axes: [0].into_iter().collect() }, &[value])?;
-            }
+            value = self.writer.all(value)?;
             if let Some(&earlier) = self.guards.get(node.site) {
                 value = self.writer.op(Op::Binary(Binary::And), &[earlier, value])?;
             }
@@ -129,26 +130,26 @@ impl Emitter<'_> {
         Ok(value)
     }
 
-    /// `count` sums side by side. The operand for a run holds its terms for each sum in turn.
-    fn sum(&mut self, count: usize, runs: &[Run], operands: &[Value]) -> Result<Value> {
-        let (writer, mut total) = (&mut self.writer, None);
-        for (run, &(mut term)) in runs.iter().zip(operands) {
-            if run.terms.len() > 1 {
-                term = writer.vector(term, count * run.terms.len())?;
-                if count > 1 {
-                    term = writer.reshape(term, [count, run.terms.len()])?;
-                }
-                let axes = [usize::from(count > 1)].into_iter().collect();
-                term = writer.op(Op::Reduce { kind: Reduction::Sum, axes }, &[term])?;
-            }
-            total = Some(match (total, run.is_negated) {
-                (None, false) => term,
-                (None, true) => writer.op(Op::Unary(Unary::Neg), &[term])?,
-                (Some(total), false) => writer.op(Op::Binary(Binary::Add), &[total, term])?,
-                (Some(total), true) => writer.op(Op::Binary(Binary::Sub), &[total, term])?,
-            });
+    /// Makes the scalars among an op's operands into vectors, if it has any.
+    ///
+    /// Each is broadcast once for all its uses. Its cotangents then meet item by item, as they do eagerly, and
+    /// not after each has been added up over all the items, by when they may cancel.
+    fn spread(&mut self, members: &[u32], operands: &mut [Value]) -> Result<()> {
+        if operands.iter().all(|&operand| self.writer.is_scalar(operand)) {
+            return Ok(());
         }
-        Ok(total.expect("a sum has terms"))
+        let nodes = &self.forms.recording.nodes;
+        let node = &nodes[members[0] as usize];
+        for (operand, &source) in operands.iter_mut().zip(node.operands()) {
+            let is_needed = nodes[source as usize].is_active || node.kind == Kind::Redirect;
+            if is_needed && self.writer.is_scalar(*operand) {
+                *operand = match self.broadcasts.entry((*operand, members.len())) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(place) => *place.insert(self.writer.vector(*operand, members.len())?),
+                };
+            }
+        }
+        Ok(())
     }
 
     fn origin(&self, position: u32) -> Origin {
@@ -182,7 +183,7 @@ impl Emitter<'_> {
     fn fetch(&mut self, nodes: &[u32]) -> Result<Value> {
         match nodes {
             [] => return self.writer.constants(DType::F64, &[]),
-            [node] => return self.fetch_one(*node),
+            [node, rest @ ..] if rest.iter().all(|other| other == node) => return self.fetch_one(*node),
             _ => {}
         }
         // Each source gives its elements in order. Those parts are joined, and then shuffled if they must be.

@@ -2,11 +2,11 @@
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use wengert_ir::{Binary, Site};
+use wengert_ir::{Binary, Site, Unary};
 
 use super::SMALLEST_PACK;
 use crate::Recording;
-use crate::recording::Kind;
+use crate::recording::{Kind, Node};
 
 /// A chain this long is taken for the running total, even on the right of an addition.
 const SURE_CHAIN: u32 = 4;
@@ -15,6 +15,25 @@ const SURE_CHAIN: u32 = 4;
 pub(super) struct Run {
     pub terms: SmallVec<[u32; 1]>,
     pub is_negated: bool,
+}
+
+/// In what order the terms of a sum may be added.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Order {
+    /// They have one sign.
+    Any,
+    /// In any, unless they turn out to cancel.
+    Checked,
+    /// Only in the closure's, since a comparison or a rounding depends on the sum.
+    Kept,
+}
+
+/// A long chain of additions.
+pub(super) struct Sum {
+    pub runs: Vec<Run>,
+    /// The run of each term, in the closure's order.
+    pub sequence: Vec<u32>,
+    pub order: Order,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -30,7 +49,7 @@ pub(super) struct Forms<'a> {
     /// For each node. A form's number is above those of its operands.
     pub numbers: Vec<u32>,
     /// The chains that are added up as vectors, by their last addition.
-    pub sums: HashMap<u32, Vec<Run>>,
+    pub sums: HashMap<u32, Sum>,
 }
 
 impl<'a> Forms<'a> {
@@ -38,14 +57,20 @@ impl<'a> Forms<'a> {
         let mut forms =
             Self { recording, numbers: Vec::with_capacity(recording.nodes.len()), sums: HashMap::new() };
         let (chains, mut known) = (Chains::of(recording), HashMap::new());
+        let (decides, never_negative) = (recording.upstream_of(Node::jumps), never_negative(recording));
         for (position, node) in (0..).zip(&recording.nodes) {
             let number = |operand: &u32| forms.numbers[*operand as usize];
             let form = match chains.terms(position).and_then(|terms| forms.runs(terms)) {
-                Some(runs) => {
+                Some((runs, sequence)) => {
                     let parts =
                         runs.iter().map(|run| (number(&run.terms[0]), run.terms.len(), run.is_negated));
                     let form = Form::Sum(parts.collect());
-                    forms.sums.insert(position, runs);
+                    let order = match () {
+                        () if decides[position as usize] => Order::Kept,
+                        () if have_one_sign(&runs, recording, &never_negative) => Order::Any,
+                        () => Order::Checked,
+                    };
+                    forms.sums.insert(position, Sum { runs, sequence, order });
                     form
                 }
                 None if node.kind == Kind::Guard => Form::Guard(number(&node.operands()[0]), node.site),
@@ -60,20 +85,22 @@ impl<'a> Forms<'a> {
     }
 
     /// The terms in runs, if any run is long enough to be a vector. A term of no such run is one by itself.
-    fn runs(&self, terms: Vec<(u32, bool)>) -> Option<Vec<Run>> {
+    /// With them comes the run of each term.
+    fn runs(&self, terms: Vec<(u32, bool)>) -> Option<(Vec<Run>, Vec<u32>)> {
         let key = |&(term, is_negated): &(u32, bool)| (self.numbers[term as usize], is_negated);
         let mut counts = HashMap::<_, usize>::new();
         terms.iter().for_each(|term| *counts.entry(key(term)).or_default() += 1);
-        let (mut runs, mut places) = (Vec::<Run>::new(), HashMap::new());
+        let (mut runs, mut places, mut sequence) = (Vec::<Run>::new(), HashMap::new(), Vec::new());
         for term in &terms {
             let is_long = counts[&key(term)] >= SMALLEST_PACK;
             let place = if is_long { *places.entry(key(term)).or_insert(runs.len()) } else { runs.len() };
+            sequence.push(place as u32);
             match runs.get_mut(place) {
                 Some(run) => run.terms.push(term.0),
                 None => runs.push(Run { terms: [term.0].into(), is_negated: term.1 }),
             }
         }
-        (!places.is_empty()).then_some(runs)
+        (!places.is_empty()).then_some((runs, sequence))
     }
 
     /// How many operands a node has. Each run of a sum is one.
@@ -89,9 +116,43 @@ impl<'a> Forms<'a> {
         }
     }
 
-    pub fn runs_of(&self, node: u32) -> Option<&[Run]> {
-        self.sums.get(&node).map(Vec::as_slice)
+    fn runs_of(&self, node: u32) -> Option<&[Run]> {
+        self.sums.get(&node).map(|sum| sum.runs.as_slice())
     }
+}
+
+/// For each node, whether its form shows that it is not below 0.
+fn never_negative(recording: &Recording) -> Vec<bool> {
+    let mut found = Vec::<bool>::with_capacity(recording.nodes.len());
+    for node in &recording.nodes {
+        let known = |operand: u32| found[operand as usize];
+        // As in `100 * x * x`.
+        let is_multiple = |product: u32, x: u32| {
+            let product = &recording.nodes[product as usize];
+            product.kind == Kind::Binary(Binary::Mul)
+                && matches!(*product.operands(), [a, b] | [b, a] if a == x && known(b))
+        };
+        found.push(match (node.kind, node.operands()) {
+            (Kind::Number, _) => node.number >= 0.0,
+            (Kind::Unary(Unary::Square | Unary::Abs | Unary::Sqrt | Unary::Exp), _) => true,
+            (Kind::Unary(Unary::Softplus | Unary::Sigmoid) | Kind::Binary(Binary::Hypot), _) => true,
+            (Kind::Binary(Binary::Mul), &[x, y]) if x == y || is_multiple(x, y) || is_multiple(y, x) => true,
+            (Kind::Binary(Binary::Add | Binary::Mul | Binary::Div), &[x, y]) => known(x) && known(y),
+            _ => false,
+        });
+    }
+    found
+}
+
+fn have_one_sign(runs: &[Run], recording: &Recording, never_negative: &[bool]) -> bool {
+    let is_zero = |&term: &u32| {
+        let node = &recording.nodes[term as usize];
+        node.kind == Kind::Number && node.number == 0.0
+    };
+    let mut signs = runs.iter().filter(|run| !run.terms.iter().all(is_zero)).map(|run| run.is_negated);
+    let first = signs.next();
+    signs.all(|sign| Some(sign) == first)
+        && runs.iter().flat_map(|run| &run.terms).all(|&term| never_negative[term as usize])
 }
 
 /// Running totals: additions and subtractions, each of which alone uses the one before it.

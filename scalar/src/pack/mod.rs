@@ -4,12 +4,13 @@
 //! cannot depend on each other, so enough of them make a *pack*: one op on vectors. The rest stay scalars.
 //!
 //! Invariant: every value is computed by the ops that the closure ran, except that the terms of a long
-//! sum may be added in another order.
+//! sum may be added in another order, where they do not cancel and nothing is decided by their last bit.
 //! Invariant: time and memory are linear in the length of the recording.
 
 mod emit;
 mod forms;
 mod group;
+mod sums;
 
 use wengert_ir::{Function, Result};
 

@@ -1,0 +1,140 @@
+//! Guards for the decisions that are too close to call.
+//!
+//! Compiled code has its own `exp`, `sin` and the like, which differ from Rust's in the last digits. Where
+//! a guard compares their results, as in `x.exp() < y`, a second guard says that the two sides are further
+//! apart than that. If they are not, the closure itself must be asked.
+//!
+//! The margin is sized by the last few ops. It does not cover an error that a long computation has magnified.
+
+use wengert_ir::{Binary, Site, Unary};
+
+use crate::recording::{Kind, Node, Recording};
+
+/// The greatest relative difference between two ways to compute a few maths functions.
+const MARGIN: f64 = 16.0 * f64::EPSILON;
+
+/// How many ops back to look for terms that have cancelled.
+const DEPTH: usize = 4;
+
+struct Copier {
+    copy: Recording,
+    /// For each node of the copy, whether compiled code may give it other bits than Rust does.
+    is_inexact: Vec<bool>,
+    site: Site,
+}
+
+impl Recording {
+    /// The same path, with guards that also fail where the last digits of a maths function decide a branch.
+    pub fn with_margins(mut self) -> Self {
+        let is_guarded = self.upstream_of(|node| node.kind == Kind::Guard);
+        let is_in_doubt = |(node, &is_guarded): (&Node, &bool)| is_guarded && differs_from_rust(node.kind);
+        if !self.nodes.iter().zip(&is_guarded).any(is_in_doubt) {
+            return self;
+        }
+        let nodes = std::mem::take(&mut self.nodes);
+        let mut copier = Copier { copy: self, is_inexact: Vec::new(), site: nodes[0].site };
+        let mut places = Vec::with_capacity(nodes.len());
+        for (mut node, is_guarded) in nodes.into_iter().zip(is_guarded) {
+            node.operands_mut().iter_mut().for_each(|operand| *operand = places[*operand as usize]);
+            if is_guarded && node.jumps() {
+                copier.guard_margin(&node);
+            }
+            places.push(copier.add(node));
+        }
+        copier.copy.outputs.iter_mut().for_each(|output| *output = places[*output as usize]);
+        copier.copy
+    }
+}
+
+/// The functions that `f64` lacks are the same code in both.
+fn differs_from_rust(kind: Kind) -> bool {
+    use Unary as U;
+    match kind {
+        Kind::Unary(U::Exp | U::ExpM1 | U::Ln | U::Ln1p | U::Sinh | U::Cosh | U::Tanh) => true,
+        Kind::Unary(U::Sin | U::Cos | U::Tan | U::Asin | U::Acos | U::Atan) => true,
+        Kind::Binary(op) => matches!(op, Binary::Pow | Binary::Atan2 | Binary::Hypot),
+        _ => false,
+    }
+}
+
+impl Copier {
+    fn add(&mut self, node: Node) -> u32 {
+        // Once its margin holds, the result of a comparison or a rounding is Rust's.
+        let is_settled = node.jumps() && node.kind != Kind::Binary(Binary::Rem);
+        let inherits = !is_settled && node.operands().iter().any(|&operand| self.is_inexact(operand));
+        self.is_inexact.push(inherits || differs_from_rust(node.kind));
+        self.copy.add(node)
+    }
+
+    fn is_inexact(&self, position: u32) -> bool {
+        self.is_inexact[position as usize]
+    }
+
+    fn number(&mut self, number: f64) -> u32 {
+        self.add(Node::leaf(Kind::Number, number, self.site))
+    }
+
+    fn unary(&mut self, op: Unary, x: u32) -> u32 {
+        self.add(Node::op(Kind::Unary(op), &[x], self.site))
+    }
+
+    fn binary(&mut self, op: Binary, x: u32, y: u32) -> u32 {
+        self.add(Node::op(Kind::Binary(op), &[x, y], self.site))
+    }
+
+    /// Adds a guard that the operands of `jump` are well away from where its result changes.
+    fn guard_margin(&mut self, jump: &Node) {
+        let sides = jump.operands();
+        let doubted: Vec<u32> = sides.iter().copied().filter(|&side| self.is_inexact(side)).collect();
+        if doubted.is_empty() {
+            return;
+        }
+        self.site = jump.site;
+        let edge = match jump.kind {
+            Kind::Binary(op) if op.is_comparison() => sides[1],
+            Kind::Unary(Unary::Floor | Unary::Ceil) => self.unary(Unary::Round, sides[0]),
+            Kind::Unary(Unary::Round) => {
+                let (whole, half) = (self.unary(Unary::Floor, sides[0]), self.number(0.5));
+                self.binary(Binary::Add, whole, half)
+            }
+            _ => return,
+        };
+        let gap = self.binary(Binary::Sub, sides[0], edge);
+        let (gap, scale) = (self.unary(Unary::Abs, gap), self.total_scale(&doubted, DEPTH));
+        let margin = self.number(MARGIN);
+        let reach = self.binary(Binary::Mul, scale, margin);
+        // It is false for a NaN, and for a zero with no terms: both are the same in Rust.
+        let is_close = self.binary(Binary::Lt, gap, reach);
+        let never = self.add(Node::leaf(Kind::Truth, 0.0, self.site));
+        self.add(Node::op(Kind::Guard, &[is_close, never], self.site));
+    }
+
+    fn total_scale(&mut self, terms: &[u32], depth: usize) -> u32 {
+        let first = self.scale(terms[0], depth);
+        terms[1..].iter().fold(first, |total, &term| {
+            let scale = self.scale(term, depth);
+            self.binary(Binary::Add, total, scale)
+        })
+    }
+
+    /// The magnitude that `position` would have if its terms had not cancelled.
+    fn scale(&mut self, position: u32, depth: usize) -> u32 {
+        let node = self.copy.nodes[position as usize].clone();
+        match (node.kind, node.operands()) {
+            _ if depth == 0 || !self.is_inexact(position) => self.unary(Unary::Abs, position),
+            (Kind::Binary(Binary::Add | Binary::Sub), terms) => self.total_scale(terms, depth - 1),
+            (Kind::Unary(Unary::Neg | Unary::Abs) | Kind::StopGradient | Kind::Redirect, &[x, ..]) => {
+                self.scale(x, depth - 1)
+            }
+            (Kind::Binary(Binary::Mul), &[x, y] | &[y, x]) if !self.is_inexact(y) => {
+                let (x, y) = (self.scale(x, depth - 1), self.unary(Unary::Abs, y));
+                self.binary(Binary::Mul, x, y)
+            }
+            (Kind::Binary(Binary::Div), &[x, y]) => {
+                let (x, y) = (self.scale(x, depth - 1), self.unary(Unary::Abs, y));
+                self.binary(Binary::Div, x, y)
+            }
+            _ => self.unary(Unary::Abs, position),
+        }
+    }
+}
