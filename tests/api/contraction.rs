@@ -17,7 +17,7 @@ fn operands(len: usize, dtype: DType) -> [Tensor; 5] {
     [a.clone(), b.clone(), a.clone(), b.clone(), a * b]
 }
 
-const ZEROS: [Formula; 21] = [
+const ZEROS: [Formula; 22] = [
     |[a, _, c, ..]| (a * a - c.square()).sqrt(),
     |[a, b, c, d, _]| a * b - d * c,
     |[a, b, c, d, _]| a * b + -c * d,
@@ -31,6 +31,9 @@ const ZEROS: [Formula; 21] = [
     |[a, _, c, ..]| 0.1 * a - 0.1 * c,
     |[a, b, c, d, _]| 2.0 * (a * b) - 2.0 * (c * d),
     |[a, b, c, d, _]| (a * a + b * b).sqrt() - (d * d + c * c).sqrt(),
+    |[a, b, c, d, _]| {
+        (a.exp() + b).sqrt().sin().exp() * b + (c.exp() + d).sqrt().sin().exp() * (-d).minimum(0.0)
+    },
     // One of two equal products has a second use.
     |[a, b, c, d, _]| ((a * b + a).exp() - (c * d + c).exp()) * (a * b),
     |[a, b, c, d, _]| ((a * b).sum() - (c * d).sum()) * (a * b),
@@ -73,7 +76,16 @@ fn a_square_cancels_against_a_constant() {
 fn no_fusion_decides_a_comparison() {
     let x = operands(100, DType::F64);
     let edge = &x[0] * &x[1] + &x[2];
-    let formulas: [&(dyn Fn(&[Tensor; 5]) -> Tensor + Sync); 3] = [
+    let formulas: [&(dyn Fn(&[Tensor; 5]) -> Tensor + Sync); 5] = [
+        &|[a, b, c, ..]| {
+            let sum = a * b + c;
+            cond(&a.sum().greater(0.0), || sum.equal(&edge), || sum.less(0.0))
+        },
+        &|[a, b, c, ..]| {
+            let step =
+                |_: &Tensor, (sum, _): &(Tensor, Tensor)| (sum + a * (b + sum * 0.0), sum.equal(&edge));
+            for_loop(2, &(c.clone(), c.less(0.0)), step).1
+        },
         &|[a, b, c, ..]| (a * b + c).equal(&edge),
         &|[a, b, c, ..]| ((a * b + c) / &edge).floor(),
         &|[a, b, c, ..]| for_loop(1, c, |_, sum| sum + a * (b + sum * 0.0)).equal(&edge),
@@ -83,7 +95,11 @@ fn no_fusion_decides_a_comparison() {
     }
 }
 
-const FUSED: [Formula; 5] = [
+const FUSED: [Formula; 6] = [
+    |[a, b, ..]| {
+        let deep = a.sqrt().recip().sqrt().recip() * b;
+        &deep * a * b + deep
+    },
     |[a, b, c, ..]| a * b + c,
     |[a, b, c, ..]| (a * b + c) * a + 0.3,
     |[a, b, c, ..]| 2.0 * a - b * c,
@@ -112,7 +128,7 @@ fn harmless_multiply_adds_are_fused_unless_that_is_turned_off() {
 #[test]
 fn without_fusion_arithmetic_has_the_bits_of_eager_code() {
     for x in [operands(3, DType::F64), operands(100, DType::F32)] {
-        for formula in &FUSED[..4] {
+        for formula in &FUSED[..5] {
             assert_eq!(values(&jit(formula).with_passes(unfused()).call(&x).unwrap()), values(&formula(&x)));
         }
     }

@@ -6,6 +6,7 @@
 //! | Fused | Not fused |
 //! |---|---|
 //! | `a*b + c` | `a*b - c`, `a*b + c*d`, `(a*b + c) - d` |
+//! | `a*b + c*d`, where long and unlike computations lead to the two | the same, where they are alike |
 //! | `2*a - c*d`, whose first product is exact | `(a*b).sum()` |
 //! | `y - h*f`, where `y` is a loop's carry and `h` is the same at each step | anything that a comparison reads |
 //!
@@ -95,20 +96,10 @@ pub(super) fn contract(region: &mut Region) {
 
 /// `of_results` is the stake in each of the region's results.
 fn contract_within(region: &mut Region, scope: Scope, of_results: Stake) {
-    let (mut uses, mut stakes) = (vec![0_u32; region.nodes.len()], vec![Stake::None; region.nodes.len()]);
-    for result in &region.results {
-        uses[result.index()] += 1;
-        stakes[result.index()] = of_results;
-    }
-    for id in region.ids().rev() {
-        // What a loop compares may have been carried from any of its operands, by way of any of its results.
-        stakes[id.index()] = stakes[id.index()].max(stake_raised_by(region, id));
-        for operand in &region[id].operands {
-            uses[operand.index()] += 1;
-            stakes[operand.index()] = stakes[operand.index()].max(stakes[id.index()]);
-        }
-    }
-    let products = may_be_products(region, scope);
+    let (stakes, mut uses) = (stakes_within(region, of_results), vec![0_u32; region.nodes.len()]);
+    let reads = region.nodes.iter().flat_map(|node| &node.operands).chain(&region.results);
+    reads.for_each(|read| uses[read.index()] += 1);
+    let products = products_within(region, scope);
     for id in region.ids() {
         let stake = stakes[id.index()];
         match &mut region.nodes[id.index()].kind {
@@ -135,41 +126,97 @@ fn contract_within(region: &mut Region, scope: Scope, of_results: Stake) {
     }
 }
 
-/// The stake that a node has in its own operands.
-fn stake_raised_by(region: &Region, id: Id) -> Stake {
-    let node = &region[id];
-    let within = |inner: &Region| inner.ids().map(|id| stake_raised_by(inner, id)).max();
-    match &node.kind {
-        Kind::Loop(repeat) => within(&repeat.test).max(within(&repeat.body)).unwrap_or(Stake::None),
-        Kind::Switch(branches) => branches.iter().filter_map(within).max().unwrap_or(Stake::None),
-        Kind::Map(map) if region[node.operands[0]].dtype.is_float() => match *map {
-            // A test for NaN does not look at the last bit.
-            Map::Binary(Binary::Eq | Binary::Ne) if node.operands[0] == node.operands[1] => Stake::None,
-            Map::Binary(Binary::Rem | Binary::FloorDiv) => Stake::Decides,
-            Map::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign) => Stake::Decides,
-            _ if !node.dtype.is_float() => Stake::Decides,
-            Map::Binary(Binary::Sub) => Stake::Cancels,
-            _ => Stake::None,
-        },
-        _ => Stake::None,
+/// The stake in each node. For a loop or a switch, it is that in all its results.
+fn stakes_within(region: &Region, of_results: Stake) -> Vec<Stake> {
+    let mut stakes = vec![Stake::None; region.nodes.len()];
+    region.results.iter().for_each(|result| stakes[result.index()] = of_results);
+    for id in region.ids().rev() {
+        let node = &region[id];
+        let (own, in_operands) = match &node.kind {
+            Kind::Loop(repeat) => {
+                let in_operands = stakes_in_params([&repeat.test, &repeat.body], node.operands.len());
+                // Any result of one step may reach any carry of a later one.
+                (in_operands[..repeat.body.results.len()].iter().copied().max(), in_operands)
+            }
+            Kind::Switch(branches) => (None, stakes_in_params(branches.iter(), node.operands.len())),
+            &Kind::Map(map) if region[node.operands[0]].dtype.is_float() => (stake_of(map, node), Vec::new()),
+            _ => (None, Vec::new()),
+        };
+        let stake = stakes[id.index()].max(own.unwrap_or(Stake::None));
+        stakes[id.index()] = stake;
+        for (position, operand) in node.operands.iter().enumerate() {
+            let inner = in_operands.get(position).copied().unwrap_or(Stake::None);
+            stakes[operand.index()] = stakes[operand.index()].max(stake).max(inner);
+        }
+    }
+    stakes
+}
+
+/// The stake that some regions themselves have in each of the `count` parameters that they share.
+fn stakes_in_params<'a>(regions: impl IntoIterator<Item = &'a Region>, count: usize) -> Vec<Stake> {
+    let mut found = vec![Stake::None; count];
+    for region in regions {
+        for (node, stake) in region.nodes.iter().zip(stakes_within(region, Stake::None)) {
+            if let Kind::Param(position) = node.kind {
+                found[position] = found[position].max(stake);
+            }
+        }
+    }
+    found
+}
+
+/// The stake that a function of floats has in its operands.
+fn stake_of(map: Map, node: &Node) -> Option<Stake> {
+    match map {
+        // A test for NaN does not look at the last bit.
+        Map::Binary(Binary::Eq | Binary::Ne) if node.operands[0] == node.operands[1] => None,
+        Map::Binary(Binary::Rem | Binary::FloorDiv) => Some(Stake::Decides),
+        Map::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign) => Some(Stake::Decides),
+        _ if !node.dtype.is_float() => Some(Stake::Decides),
+        Map::Binary(Binary::Sub) => Some(Stake::Cancels),
+        _ => None,
     }
 }
 
-/// For each node, whether its elements may be rounded products that have only been moved or added since.
-fn may_be_products(region: &Region, scope: Scope) -> Vec<bool> {
-    let mut found = Vec::with_capacity(region.nodes.len());
+/// A set of products, each known only by its *depth*: the longest chain of arithmetic that leads to it.
+///
+/// Products that cancel by symmetry are computed alike, and so have one depth. A shallow one may mirror any
+/// other, since its factors may hold what was computed elsewhere.
+#[derive(Clone, Copy, Default)]
+struct Products(u64);
+
+impl Products {
+    const ANY: Self = Self(u64::MAX);
+    const SHALLOW: u32 = 4;
+
+    fn at_depth(depth: u32) -> Self {
+        if depth <= Self::SHALLOW { Self::ANY } else { Self(1 << (depth % u64::BITS)) }
+    }
+
+    fn may_mirror(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+/// For each node, the products that its elements may be, having only been moved or added since.
+fn products_within(region: &Region, scope: Scope) -> Vec<Products> {
+    let (mut found, mut depths) = (Vec::<Products>::new(), Vec::new());
     for node in &region.nodes {
-        let passes_one_on = node.operands.iter().any(|operand| found[operand.index()]);
-        found.push(match node.kind {
-            _ if node.float_factors().is_some() => true,
-            Kind::Map(Map::Unary(op)) => passes_one_on && matches!(op, Unary::Neg | Unary::Abs),
-            Kind::Map(Map::Binary(op)) => {
-                passes_one_on && matches!(op, Binary::Add | Binary::Sub | Binary::Max | Binary::Min)
+        let passed_on = Products(node.operands.iter().fold(0, |all, operand| all | found[operand.index()].0));
+        let below = node.operands.iter().map(|operand| depths[operand.index()]).max().unwrap_or(0);
+        let (products, depth) = match node.kind {
+            _ if node.float_factors().is_some() => (Products::at_depth(below + 1), below + 1),
+            Kind::Map(Map::Unary(Unary::Neg | Unary::Abs) | Map::Binary(Binary::Max | Binary::Min)) => {
+                (passed_on, below)
             }
-            Kind::Param(_) => scope != Scope::Function,
-            Kind::Result(_) => true,
-            _ => passes_one_on,
-        });
+            Kind::Map(Map::Binary(Binary::Add | Binary::Sub)) => (passed_on, below + 1),
+            Kind::Map(Map::Unary(_) | Map::Binary(_)) => (Products::default(), below + 1),
+            Kind::Param(_) if scope == Scope::Function => (Products::default(), 0),
+            Kind::Param(_) | Kind::Result(_) => (Products::ANY, below),
+            _ => (passed_on, below),
+        };
+        found.push(products);
+        depths.push(depth);
     }
     found
 }
@@ -180,7 +227,7 @@ struct Sum<'a> {
     id: Id,
     scope: Scope,
     stake: Stake,
-    products: &'a [bool],
+    products: &'a [Products],
 }
 
 impl Sum<'_> {
@@ -196,7 +243,7 @@ impl Sum<'_> {
         let is_step = self.is_carry(addend) && factors.iter().any(|&factor| self.is_invariant(factor));
         // A minus sign on any part makes it a subtraction.
         let is_plain_sum = self.stake == Stake::None
-            && !self.products[addend.index()]
+            && !self.products[addend.index()].may_mirror(self.products[operands[side].index()])
             && !factors.iter().chain([&addend]).any(|&part| self.may_be_negated(part));
         is_exact || is_step || is_plain_sum
     }
