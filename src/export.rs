@@ -93,7 +93,12 @@ impl<I, O> Function<I, O> {
         let needs_kernel = |op: &Op| {
             matches!(
                 op,
-                Op::MatMul | Op::Linalg(_) | Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. }
+                Op::MatMul
+                    | Op::MatMulPresent(_)
+                    | Op::Linalg(_)
+                    | Op::CumSum { .. }
+                    | Op::Recurrence { .. }
+                    | Op::ArgSort { .. }
             )
         };
         let function = self.definition.standalone("an object file", needs_kernel)?;

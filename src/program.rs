@@ -8,7 +8,7 @@ use wengert_codegen::{Compiled, Options};
 use wengert_ir::{Function, Op, Result};
 use wengert_kernels::{Array, Device, Effects, Executable, Purpose, cancel, placement};
 use wengert_tape::Tensor;
-use wengert_tape::seam::{self, Delta, Differentiable, Linearized, apply_custom};
+use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, Want, apply_custom};
 use wengert_tracer::derive::{self, Derived, Flow};
 use wengert_tracer::passes::first_results;
 use wengert_tracer::{Host, evaluate};
@@ -36,7 +36,7 @@ struct Shared {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Request {
     Forward { tangents: Vec<Flow> },
-    Backward { wanted: Vec<bool>, cotangents: Vec<Flow> },
+    Backward { wants: Vec<Want>, cotangents: Vec<Flow> },
 }
 
 #[derive(Clone)]
@@ -139,8 +139,8 @@ impl Program {
         }
         let derived: Derived = match &key.0 {
             Request::Forward { tangents } => derive::forward(&self.0.function, tangents)?,
-            Request::Backward { wanted, cotangents } => {
-                derive::backward(&self.0.function, wanted, cotangents, &[])?
+            Request::Backward { wants, cotangents } => {
+                derive::backward(&self.0.function, wants, cotangents, &[])?
             }
         };
         let program = Self::new(derived.returning(&derived.flows)?, self.0.passes.clone());
@@ -181,13 +181,21 @@ impl Differentiable for Program {
     fn linearize(&self, operands: Vec<Tensor>, wanted: &[bool]) -> Result<Linearized> {
         let results = apply_custom(self, operands.clone())?;
         let connected = derive::connected(&self.0.function, wanted);
-        let (this, wanted) = (self.clone(), wanted.to_vec());
-        let transpose = move |cotangents: Vec<Option<Delta>>| {
-            let request = Request::Backward { wanted: wanted.clone(), cotangents: Flow::of(&cotangents) };
-            let Derivative { program, flows } = this.derivative(request)?;
-            let operands = operands.iter().cloned().chain(derive::values(cotangents)).collect();
-            Ok(derive::deltas(&flows, &mut apply_custom(&program, operands)?.into_iter()))
-        };
-        Ok(Linearized { results, connected, transpose: Box::new(transpose) })
+        Ok(Linearized { results, connected, transpose: Box::new(Called { program: self.clone(), operands }) })
+    }
+}
+
+/// All that the reverse rule of a call keeps.
+struct Called {
+    program: Program,
+    operands: Vec<Tensor>,
+}
+
+impl Transpose for Called {
+    fn transpose(&self, cotangents: Vec<Option<Delta>>, sums: &mut Sums<'_>) -> Result<Vec<Option<Delta>>> {
+        let request = Request::Backward { wants: sums.wants(), cotangents: Flow::of(&cotangents) };
+        let Derivative { program, flows } = self.program.derivative(request)?;
+        let operands = self.operands.iter().cloned().chain(derive::values(cotangents)).collect();
+        Ok(derive::deltas(&flows, &mut apply_custom(&program, operands)?.into_iter()))
     }
 }

@@ -19,7 +19,7 @@ use wengert_ir::error::{locate, report};
 use wengert_ir::{self as ir, ErrorKind, Op, Type};
 use wengert_scalar::check_len;
 use wengert_sparse::{Argument, Colouring, Pattern, Plan};
-use wengert_tape::seam::{self, Content, Delta};
+use wengert_tape::seam::{self, Content, Delta, Want};
 use wengert_tape::{DType, Output, Result, Tensor, arange, concat, grad, tensor, zeros};
 use wengert_tracer::passes::Passes;
 use wengert_tracer::{Hidden, Params, stage, vmap};
@@ -165,30 +165,27 @@ pub(crate) struct Products {
     sources: Vec<i64>,
 }
 
-/// A seed's zeros stand for columns that take no part, so an infinite slope of theirs must not show.
-fn lasting(seed: Tensor) -> Vec<Option<Delta>> {
-    vec![Some(Delta::new(seed, true))]
-}
-
 fn first_or_zeros(mut deltas: Vec<Option<Delta>>, like: &Tensor) -> Tensor {
-    deltas.swap_remove(0).map_or_else(|| like.zeros_like(), |delta| delta.tensor)
+    deltas.swap_remove(0).map_or_else(|| like.zeros_like(), Delta::into_values)
 }
 
-fn forward_product(f: Map, x: &Tensor, seed: Tensor) -> Result<Tensor> {
-    let (y, tangents) = seam::jvp(std::slice::from_ref(x), lasting(seed), |x| Ok(vec![f(&x[0])?]))?;
+fn forward_product(f: Map, x: &Tensor, seed: Delta) -> Result<Tensor> {
+    let (y, tangents) = seam::jvp(std::slice::from_ref(x), vec![Some(seed)], |x| Ok(vec![f(&x[0])?]))?;
     Ok(first_or_zeros(tangents, &y[0]))
 }
 
-fn reverse_product(f: Map, x: &Tensor, seed: Tensor) -> Result<Tensor> {
-    let (y, pullback) = seam::vjp(std::slice::from_ref(x), &[true], |x| Ok(vec![f(&x[0])?]))?;
-    Ok(first_or_zeros(pullback.apply_once(lasting(seed.reshape(y[0].shape()?)), Vec::new())?, x))
+/// The sum of the rows that `hits` picks.
+fn reverse_product(f: Map, x: &Tensor, hits: Tensor) -> Result<Tensor> {
+    let (y, pullback) = seam::vjp(std::slice::from_ref(x), &[Want::Values], |x| Ok(vec![f(&x[0])?]))?;
+    let seed = Delta::unit(&hits.reshape(y[0].shape()?), ir::DType::F64);
+    Ok(first_or_zeros(pullback.apply_once(vec![Some(seed)], Vec::new())?, x))
 }
 
 impl Products {
     /// Those for the Jacobian of `f` at any argument of type `ty`, and a matrix with its pattern.
     pub fn of(f: Map, ty: &Type) -> Result<(Self, Matrix)> {
         let product = stage("product", Params::of([ty.clone(), ty.clone()]), &mut |arguments| {
-            Ok(vec![forward_product(f, &arguments[0], arguments[1].clone())?])
+            Ok(vec![forward_product(f, &arguments[0], Delta::plain(arguments[1].clone()))?])
         })?;
         let result = product.function.ty(product.function.results()[0]);
         if [ty, result].iter().any(|ty| ty.dtype != ir::DType::F64) {
@@ -213,14 +210,16 @@ impl Products {
         let shape = x.shape()?;
         let each_colour = |colouring: &Colouring, product: &dyn Fn(Tensor) -> Result<Tensor>| {
             let colours = tensor(&colouring.colours);
-            let one = |colour: &Tensor| product(colours.equal(colour).cast(DType::F64));
+            let one = |colour: &Tensor| product(colours.equal(colour));
             match colouring.count {
                 0 => Ok(zeros(0, DType::F64)),
                 count => vmap(one)(&arange(count, DType::I32)).map(|products| products.flatten()),
             }
         };
-        let forward = each_colour(&self.forward, &|seed| forward_product(f, x, seed.reshape(&shape)))?;
-        let reverse = each_colour(&self.reverse, &|seed| reverse_product(f, x, seed))?;
+        let forward = each_colour(&self.forward, &|hits| {
+            forward_product(f, x, Delta::unit(&hits.reshape(&shape), ir::DType::F64))
+        })?;
+        let reverse = each_colour(&self.reverse, &|hits| reverse_product(f, x, hits))?;
         let entries =
             seam::apply(Op::Gather { axis: 0 }, [concat([forward, reverse], 0), tensor(&self.sources)]);
         entries.check().map(|()| entries)

@@ -223,7 +223,7 @@ impl Picture {
             let (node, own) = (&scope.region[id], name(id).unwrap_or_default());
             let style = match node.kind {
                 Kind::Param(_) => ", shape=ellipse",
-                Kind::Product | Kind::Host(_) if !node.has_effects() => {
+                Kind::Product(_) | Kind::Host(_) if !node.has_effects() => {
                     ", style=filled, fillcolor=\"#eaf2fb\""
                 }
                 _ if node.has_effects() => ", style=\"rounded,filled\", fillcolor=\"#fde9c8\"",

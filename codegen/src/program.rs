@@ -104,6 +104,7 @@ pub(crate) enum Stage {
 
 pub(crate) struct Product {
     pub dtype: DType,
+    pub marks: wengert_ir::Marks,
     pub batch: Vec<Batch>,
     pub sizes: Sizes,
     pub operands: [Strided; 2],

@@ -86,6 +86,10 @@ primitives! {
         Softplus "softplus" floats,
         /// ln |Γ(x)|.
         LnGamma "ln_gamma" floats,
+        /// +0 for −0, and otherwise x. It takes a value into or out of a [marked](crate::Marks) tensor.
+        UnsignZero "unsign_zero" floats,
+        /// −0 for −0, and otherwise 1.
+        Presence "presence" floats,
     }
 }
 
@@ -126,6 +130,10 @@ primitives! {
         Le "le" numbers,
         Gt "gt" numbers,
         Ge "ge" numbers,
+        /// −0 where the [marked](crate::Marks) first operand is −0; otherwise their product, with +0 for a zero.
+        MulPresent "mul_present" floats,
+        /// Likewise their quotient.
+        DivPresent "div_present" floats,
     }
 }
 

@@ -25,6 +25,6 @@ pub use elementwise::{Binary, Unary};
 pub use error::{Error, ErrorKind, Result, Site};
 pub use function::{Builder, Function, MAX_NESTING, Node, Operands, Value};
 pub use literal::{Constant, Scalar};
-pub use op::{Assertion, Combine, Custom, Linalg, Op, Reduction, Scan, Span, While, Window, WithSize};
+pub use op::{Assertion, Combine, Custom, Linalg, Marks, Op, Reduction, Scan, Span, While, Window, WithSize};
 pub use types::{AxisSet, DType, MAX_RANK, Shape, Type, check_size, shape_of};
 pub use verify::verify;

@@ -56,7 +56,7 @@ pub enum Op {
     Concat { axis: usize },
     /// `(x)`: the axis becomes two, `[count, size]`, with `y[i][j] = x[i * step + j * dilation]`.
     Unfold { window: Window, count: Dim, size: usize },
-    /// `(y)`: the transpose of an unfold. Adds the windows up into one axis of length `len`.
+    /// `(y)`: the transpose of an unfold. Adds the windows up, from −0, into one axis of length `len`.
     Fold { window: Window, len: Dim },
 
     /// `(x, indices)` of one rank: for axis 1, `y[i][j] = x[i][indices[i][j]]`. The other axes
@@ -75,6 +75,8 @@ pub enum Op {
 
     /// `(a, b)`: `[…, m, k]` by `[…, k, n]`, of one rank. The leading axes broadcast.
     MatMul,
+    /// `(a, b)`: as `MatMul` on floats, without the terms that have an absent factor.
+    MatMulPresent(Marks),
     /// A factorisation or solve on the last two axes.
     Linalg(Linalg),
 
@@ -112,6 +114,25 @@ pub enum Op {
     Assign,
     /// `(x)`: an exchange among replicas. It is the one effect that has a result.
     Collective(Arc<Collective>),
+}
+
+/// Which tensors of a product are *marked*.
+///
+/// In a marked tensor −0 stands for an element of a derivative that no path reaches, which is *absent*, and a
+/// zero that was computed is +0. IEEE addition keeps that so: a sum is −0 only if all its terms are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Marks {
+    /// The left and the right operand.
+    pub operands: [bool; 2],
+    /// The result, which is then absent where all its terms are.
+    pub result: bool,
+}
+
+impl Marks {
+    /// Those of the transposed product.
+    pub fn transposed(self) -> Self {
+        Self { operands: [self.operands[1], self.operands[0]], ..self }
+    }
 }
 
 /// How a reduction combines elements.
@@ -268,12 +289,18 @@ impl Reduction {
     /// The element that changes nothing when combined.
     pub fn identity(self, dtype: DType) -> Scalar {
         let value = match self {
-            Self::Sum | Self::Any => 0.0,
+            Self::Sum => -0.0,
+            Self::Any => 0.0,
             Self::Prod | Self::All => 1.0,
             Self::Max => f64::NEG_INFINITY,
             Self::Min => f64::INFINITY,
         };
         Scalar::F64(value).cast(dtype)
+    }
+
+    /// The result for no elements.
+    pub fn of_nothing(self, dtype: DType) -> Scalar {
+        if self == Self::Sum { Scalar::zero(dtype) } else { self.identity(dtype) }
     }
 }
 
@@ -315,6 +342,7 @@ impl Op {
             Self::DynamicUpdate { combine: Combine::Add, .. } => "dynamic_add",
             Self::DynamicUpdate { combine: Combine::Replace, .. } => "dynamic_update",
             Self::MatMul => "matmul",
+            Self::MatMulPresent(_) => "matmul_present",
             Self::Linalg(op) => match op {
                 Linalg::Cholesky => "cholesky",
                 Linalg::Solve => "solve",
@@ -338,6 +366,15 @@ impl Op {
             Self::Print(_) => "print",
             Self::Assign => "assign",
             Self::Collective(op) => op.name(),
+        }
+    }
+
+    /// If it is a matrix product, which of its tensors are marked.
+    pub fn product_marks(&self) -> Option<Marks> {
+        match *self {
+            Self::MatMul => Some(Marks::default()),
+            Self::MatMulPresent(marks) => Some(marks),
+            _ => None,
         }
     }
 

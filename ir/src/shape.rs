@@ -295,6 +295,9 @@ impl<'a> Rule<'a> {
             Op::MatMul => {
                 self.exactly().and_then(|[a, b]| self.numeric(a).and_then(|()| self.product(a, b)))?
             }
+            Op::MatMulPresent(_) => self
+                .exactly()
+                .and_then(|[a, b]| self.dtype(a, DType::is_float).and_then(|()| self.product(a, b)))?,
             Op::Linalg(op) => self.linalg(*op)?,
             Op::StopGradient | Op::Barrier => self.exactly().map(|[x]| x.clone())?,
             Op::Redirect => self.exactly().and_then(|[value, source]| self.same_type(value, source))?,

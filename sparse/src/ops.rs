@@ -40,8 +40,13 @@ impl Sets {
         let only_where =
             |mask: &Array, sets: &Array| eval(&Op::Select, &[&is_nonzero(mask)?, sets, &blank(&[])?]);
         match (op, known(0), known(1)) {
-            (Op::Binary(Binary::Mul | Binary::MulMasked), Some(factor), _) => only_where(factor, &sets[1]),
-            (Op::Binary(Binary::Mul | Binary::MulMasked), _, Some(factor)) => only_where(factor, x),
+            (Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent), Some(factor), _) => {
+                only_where(factor, &sets[1])
+            }
+            (Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent), _, Some(factor)) => {
+                only_where(factor, x)
+            }
+            (Op::Unary(wengert_ir::Unary::Presence), ..) => blank(shape),
             (Op::Select, Some(mask), _) => eval(op, &[mask, &sets[1], &sets[2]]),
             (Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_), ..)
             | (Op::StopGradient | Op::Redirect | Op::Barrier, ..) => self.merge(&sets, shape),
@@ -87,9 +92,9 @@ impl Sets {
                 self.accumulate(&each, axis, reverse)
             }
 
-            (Op::MatMul, Some(left), _) => self.product(left, &sets[1], true, shape),
-            (Op::MatMul, _, Some(right)) => self.product(right, x, false, shape),
-            (Op::MatMul, ..) => {
+            (Op::MatMul | Op::MatMulPresent(_), Some(left), _) => self.product(left, &sets[1], true, shape),
+            (Op::MatMul | Op::MatMulPresent(_), _, Some(right)) => self.product(right, x, false, shape),
+            (Op::MatMul | Op::MatMulPresent(_), ..) => {
                 let rank = shape.len();
                 let lines = [self.reduce(x, |k| k == rank - 1)?, self.reduce(&sets[1], |k| k == rank - 2)?];
                 self.merge(&lines, shape)

@@ -68,17 +68,17 @@ impl Parallel {
         }
     }
 
-    /// A missing delta becomes zeros, which must stay zeros whatever multiplies them.
+    /// A missing delta is absent on its replica.
     fn pack_deltas(&self, deltas: Deltas, ty: &Type) -> Result<Deltas> {
-        let masked = deltas.iter().any(|delta| delta.as_ref().is_none_or(|delta| delta.masked));
-        let dense =
-            deltas.into_iter().map(|delta| delta.map_or_else(|| seam::zeros_of(ty), |delta| delta.tensor));
-        Ok(vec![Some(Delta::new(self.pack_leaf(dense)?, masked))])
+        let is_marked = deltas.iter().any(|delta| delta.as_ref().is_none_or(|delta| delta.is_marked));
+        let each = deltas.into_iter().map(|delta| delta.unwrap_or_else(|| Delta::absent(ty)));
+        let tensors = each.map(|delta| if is_marked { delta.into_marked() } else { delta.tensor });
+        Ok(vec![Some(Delta::new(self.pack_leaf(tensors)?, is_marked))])
     }
 
     fn unpack_delta(&self, mut deltas: Deltas) -> Result<Deltas> {
-        let Delta { tensor, masked, .. } = deltas.remove(0).expect("a rule is run only for a delta");
-        Ok(self.unpack_leaf(tensor)?.into_iter().map(|own| Some(Delta::new(own, masked))).collect())
+        let Delta { tensor, is_marked, .. } = deltas.remove(0).expect("a rule is run only for a delta");
+        Ok(self.unpack_leaf(tensor)?.into_iter().map(|own| Some(Delta::new(own, is_marked))).collect())
     }
 }
 
@@ -113,7 +113,8 @@ impl Differentiable for Pack {
         let (world, results) = (self.0.clone(), apply_custom(self, operands.clone())?);
         let origins = operands.iter().map(Tensor::device).collect::<Result<Vec<_>>>()?;
         let transpose = move |cotangents| {
-            let home = |(d, origin): (Option<Delta>, _)| d.map(|d| Delta::new(d.tensor.to(origin), d.masked));
+            let home =
+                |(d, origin): (Option<Delta>, _)| d.map(|d| Delta::new(d.tensor.to(origin), d.is_marked));
             Ok(world.unpack_delta(cotangents)?.into_iter().zip(&origins).map(home).collect())
         };
         Ok(Linearized { results, connected: vec![true], transpose: Box::new(transpose) })

@@ -40,6 +40,17 @@ impl Writer {
         self.select(mask, &number, other)
     }
 
+    /// −0 where `marked` is, and `other` elsewhere.
+    fn where_present(&mut self, marked: &Value, other: &Value) -> Value {
+        let (integers, sign) = match marked.ty.dtype.size() {
+            4 => (DType::I32, i32::MIN.into()),
+            _ => (DType::I64, i64::MIN as f64),
+        };
+        let bits = self.op("bitcast_convert", &[marked], "", &Ty::new(integers, &marked.ty.shape));
+        let is_absent = self.compare_with("EQ", &bits, sign);
+        self.select(&is_absent, marked, other)
+    }
+
     pub fn unary(&mut self, op: Unary, x: &Value) -> Value {
         let name = match op {
             Unary::Neg => "negate",
@@ -75,6 +86,15 @@ impl Writer {
                 return self.like("add", &[&ramp, &bump]);
             }
             Unary::LnGamma => "chlo.lgamma",
+            // XLA would simplify the addition of 0 away.
+            Unary::UnsignZero => {
+                let is_zero = self.compare_with("EQ", x, 0.0);
+                return self.replace(&is_zero, 0.0, x);
+            }
+            Unary::Presence => {
+                let ones = self.filled(&x.ty, 1.0);
+                return self.where_present(x, &ones);
+            }
         };
         self.like(name, &[x])
     }
@@ -87,6 +107,11 @@ impl Writer {
             Binary::MulMasked => {
                 let (is_zero, product) = (self.compare_with("EQ", a, 0.0), self.like("multiply", &[a, b]));
                 return self.replace(&is_zero, 0.0, &product);
+            }
+            Binary::MulPresent | Binary::DivPresent => {
+                let plain = self.like(if op == Binary::MulPresent { "multiply" } else { "divide" }, &[a, b]);
+                let unsigned = self.unary(Unary::UnsignZero, &plain);
+                return self.where_present(a, &unsigned);
             }
             Binary::Div => "divide",
             Binary::FloorDiv | Binary::Rem => return self.floored(a, b, op == Binary::Rem),

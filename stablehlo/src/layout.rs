@@ -76,7 +76,7 @@ impl Writer {
     }
 
     pub fn fold(&mut self, y: &Value, &Window { axis, step, dilation }: &Window, result: &Ty) -> Value {
-        let (zeros, count) = (self.filled(result, 0.0), y.ty.shape[axis]);
+        let (zeros, count) = (self.filled(result, -0.0), y.ty.shape[axis]);
         (0..y.ty.shape[axis + 1]).filter(|_| count > 0).fold(zeros, |sum, k| {
             let place = self.slice(y, axis + 1, k, 1, 1);
             let place = self.reshape(&place, &result.with_len(axis, count).shape);
@@ -85,7 +85,7 @@ impl Writer {
                 axis,
                 (k * dilation, step as i64),
                 result.shape[axis],
-                Scalar::zero(result.dtype),
+                Reduction::Sum.identity(result.dtype),
             );
             self.like("add", &[&sum, &spread])
         })

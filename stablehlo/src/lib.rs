@@ -19,7 +19,7 @@ use self::writer::{Ty, Value, Writer};
 
 /// Whether `op` must be written as simpler ones before [`export`].
 pub fn lacks(op: &Op) -> bool {
-    matches!(op, Op::Linalg(_) | Op::Recurrence { .. })
+    matches!(op, Op::Linalg(_) | Op::Recurrence { .. } | Op::MatMulPresent(_))
 }
 
 /// The module whose `@main` is `function`. Its sizes must be numbers, and `origin` an identifier.
@@ -72,6 +72,7 @@ impl Writer {
             | Op::Collective(_)
             | Op::WithSize(_)
             | Op::Linalg(_)
+            | Op::MatMulPresent(_)
             | Op::Recurrence { .. } => {
                 return Err(
                     report(ErrorKind::Unsupported, format!("StableHLO has no `{}`", op.name())).into()

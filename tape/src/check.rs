@@ -29,7 +29,7 @@ pub fn check_grad<I: Tree, O: Output>(f: impl Fn(&I) -> O, x: impl Arg<I>) -> Re
 }
 
 fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> Result<()> {
-    let (results, pullback) = lists::vjp(point, &vec![true; point.len()], f)?;
+    let (results, pullback) = lists::vjp(point, &vec![lists::Want::Values; point.len()], f)?;
     let is_coarse = point.iter().chain(&results).any(|x| x.element_type() == ir::DType::F32);
     let epsilon = if is_coarse { f32::EPSILON.into() } else { f64::EPSILON };
     let (step, tolerance) = (epsilon.cbrt(), if is_coarse { 1e-2 } else { 1e-6 });
@@ -43,7 +43,7 @@ fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> 
             .map(|seed| random::normal(&random::key(seed), shape, dtype)))
     };
     let weights = results.iter().map(&mut direction).collect::<Result<Vec<_>>>()?;
-    let cotangents = weights.iter().map(|weight| Some(Delta::new(weight.clone()?, false))).collect();
+    let cotangents = weights.iter().map(|weight| Some(Delta::plain(weight.clone()?))).collect();
     let gradient = pullback.apply_once(cotangents, Vec::new())?;
     let weighted = |results: &[Tensor], size: fn(Tensor) -> Tensor| -> Result<f64> {
         let terms = results
@@ -64,7 +64,7 @@ fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> 
             weighted(&f(moved)?, |term| term)
         };
         let measured = (moved(step)? - moved(-step)?) / (2.0 * step);
-        let terms = product(&gradient.map_or_else(|| leaf.zeros_like(), |delta| delta.tensor), &direction);
+        let terms = product(&gradient.map_or_else(|| leaf.zeros_like(), Delta::into_values), &direction);
         let (derived, scale) = (terms.sum().item::<f64>()?, terms.norm().item::<f64>()?);
         let agree = (derived - measured).abs() <= tolerance * (scale + step) + noise;
         if !agree {

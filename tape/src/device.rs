@@ -111,7 +111,7 @@ struct Move(Device);
 fn moved(deltas: Vec<Option<Delta>>, device: &Device) -> Result<Vec<Option<Delta>>> {
     let one = |delta: Delta| {
         let tensor = delta.tensor.to(device);
-        tensor.check().map(|()| Delta::new(tensor, delta.masked))
+        tensor.check().map(|()| Delta::new(tensor, delta.is_marked))
     };
     deltas.into_iter().map(|delta| delta.map(one).transpose()).collect()
 }

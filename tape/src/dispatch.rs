@@ -125,13 +125,21 @@ fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Si
         });
     }
     let Some(saves) = saves else { return offer(op, operands, site) };
-    let result = match link::refusal(kept.iter().filter_map(|operand| operand.link.as_deref())) {
+    let links = || kept.iter().filter_map(|operand| operand.link.as_deref());
+    let needs_marks = rules::has_factor(op) || links().any(Link::needs_marks);
+    let refusal = match level.mode {
+        Mode::Linear if !rules::linearity::is_linear(op, operands, kept) => Some(rules::linearity::refusal()),
+        _ => link::refusal(links()),
+    };
+    let result = match refusal {
         Some(error) => offer(op, operands, site).checked().inspect(|_| link.kind = Kind::Refused(error)),
-        None if level.mode == Mode::Forward => push(step, operands).map(|(result, tangent)| {
-            link.kind = Kind::Tangent(tangent);
-            result
-        }),
-        None => record(op, step, operands, saves).inspect(|_| link.set_position(level.reserve(1))),
+        None if matches!(level.mode, Mode::Forward | Mode::Linear) => {
+            push(step, operands).map(|(result, tangent)| {
+                link.kind = Kind::Tangent(tangent);
+                result
+            })
+        }
+        None => record(op, step, operands, saves).inspect(|_| link.place(level.reserve(1), needs_marks)),
     };
     match result {
         Ok(mut result) => {

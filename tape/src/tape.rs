@@ -197,7 +197,7 @@ impl<'t, T: Tree> Query<'t, T> {
     #[track_caller]
     pub fn connected(self, sources: impl Sources) -> Result<Vec<Option<Tensor>>> {
         let found = self.run(&flatten(&&sources.read()).0)?;
-        Ok(found.into_iter().map(|delta| Some(delta?.tensor)).collect())
+        Ok(found.into_iter().map(|delta| Some(delta?.into_values())).collect())
     }
 
     #[track_caller]

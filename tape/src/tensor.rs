@@ -164,13 +164,15 @@ impl Tensor {
     }
 
     /// Its elements in row-major order. `T` must be its dtype.
+    ///
+    /// What is read is a constant to every derivative, as is the result of [`stop_gradient`](Self::stop_gradient).
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let site = context::site();
-        self.array().and_then(Array::to_vec).map_err(|error| locate(error, site))
+        self.read(site).and_then(Array::to_vec).map_err(|error| locate(error, site))
     }
 
-    /// Its one element. `T` must be its dtype.
+    /// Its one element, which is a constant to every derivative. `T` must be its dtype.
     #[track_caller]
     pub fn item<T: Element>(&self) -> Result<T> {
         let site = context::site();
@@ -181,7 +183,7 @@ impl Tensor {
                 .help("read them all with `.to_vec()`")
                 .into()),
         };
-        self.array().and_then(only).map_err(|error| locate(error, site))
+        self.read(site).and_then(only).map_err(|error| locate(error, site))
     }
 
     /// Itself, unless it has failed.
@@ -194,6 +196,15 @@ impl Tensor {
     #[inline]
     pub(crate) fn take_out(&mut self) -> Self {
         std::mem::replace(self, from_array(Array::vacant()))
+    }
+
+    /// Its data, for the user.
+    #[inline]
+    pub(crate) fn read(&self, site: ir::Site) -> Result<&Array> {
+        if self.link.is_some() {
+            crate::diff::reads::note(self, site);
+        }
+        self.array()
     }
 
     #[inline]

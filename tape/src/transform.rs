@@ -9,7 +9,7 @@ use wengert_ir::error::{locate, report};
 use wengert_ir::{Error, ErrorKind, Result, Site, Type};
 
 use crate::diff::delta::Delta;
-use crate::diff::lists::{self, ListPullback};
+use crate::diff::lists::{self, ListPullback, Want};
 use crate::ops::create::zeros_of;
 use crate::tensor::failed;
 use crate::tree::structure::{Structure, check, flatten, wrap};
@@ -122,7 +122,7 @@ impl<I: Tree, O: Tree> Pullback<I, O> {
             let cotangents = typed_seeds("vjp", &self.outputs, outputs.iter().map(Ok), flatten(&cotangent))?;
             let found = self.pullback.apply(cotangents, Vec::new())?;
             let or_zeros =
-                |(delta, ty): (Option<Delta>, _)| delta.map_or_else(|| zeros_of(ty), |delta| delta.tensor);
+                |(delta, ty): (Option<Delta>, _)| delta.map_or_else(|| zeros_of(ty), Delta::into_values);
             Ok(self.inputs.build(found.into_iter().zip(inputs).map(or_zeros)))
         });
         gradient.unwrap_or_else(|error| self.inputs.failed(&locate(error, site)))
@@ -187,7 +187,7 @@ impl Recording {
         f: impl FnOnce(&I) -> O,
     ) -> Result<Self> {
         let mut structure = Structure::default();
-        let wanted = smallvec::SmallVec::<[bool; 16]>::from_elem(true, leaves.len());
+        let wanted = smallvec::SmallVec::<[Want; 16]>::from_elem(Want::Values, leaves.len());
         let (results, pullback) = lists::vjp(leaves, &wanted, |leaves| {
             let results;
             (results, structure) = flatten(&&f(&inputs.build(leaves)).into_result()?);
@@ -217,7 +217,7 @@ impl Recording {
 /// Turns symbolic zeros into zeros of the types of `like`.
 pub(crate) fn or_zeros(deltas: Vec<Option<Delta>>, like: &[Tensor]) -> Result<Vec<Tensor>> {
     let fill = |(delta, like): (Option<Delta>, &Tensor)| match delta {
-        Some(delta) => Ok(delta.tensor),
+        Some(delta) => Ok(delta.into_values()),
         None => like.usable_type().map(zeros_of),
     };
     deltas.into_iter().zip(like).map(fill).collect()
@@ -249,7 +249,7 @@ fn typed_seeds<'a>(
             let message = format!("`{name}` needs a derivative of its value's type, {need}, but got {got}");
             return Err(report(kind, message).into());
         }
-        Ok(need.dtype.is_float().then(|| Delta::new(given, false)))
+        Ok(need.dtype.is_float().then(|| Delta::plain(given)))
     };
     types.zip(given).map(seed).collect()
 }

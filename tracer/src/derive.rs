@@ -1,14 +1,14 @@
 //! The derivatives of a function, as functions. They come from replaying it under the tape's own rules.
 //!
 //! Invariant: a derivative is specialised to the deltas that are present, so a symbolic zero is never
-//! multiplied by a slope, and a masked delta stays masked across a call.
+//! multiplied by a slope, and an absent element stays absent across a call.
 
-use wengert_ir::{Function, Result, Type};
+use wengert_ir::{Function, Op, Result, Type, Unary};
 use wengert_tape::Tensor;
-use wengert_tape::seam::{self, Delta};
+use wengert_tape::seam::{self, Delta, Want};
 
 use crate::flow::{dependents, of_results};
-use crate::graph::chosen;
+use crate::graph::{Emit, build, chosen};
 use crate::passes::{Effects, prune};
 use crate::record::stage_closed;
 use crate::replay::replay;
@@ -20,20 +20,20 @@ pub enum Flow {
     Zero,
     /// It has a value.
     Plain,
-    /// It has a value, whose zeros stay zeros whatever multiplies them.
-    Masked,
+    /// It has a value, in which −0 marks an absent element.
+    Marked,
 }
 
 impl Flow {
     /// That of each delta.
     pub fn of(deltas: &[Option<Delta>]) -> Vec<Self> {
-        let flow = |delta: &Delta| if delta.masked { Self::Masked } else { Self::Plain };
+        let flow = |delta: &Delta| if delta.is_marked { Self::Marked } else { Self::Plain };
         deltas.iter().map(|delta| delta.as_ref().map_or(Self::Zero, flow)).collect()
     }
 
-    /// The flow of a delta that is one or the other when it runs. A zero that gets a value stays harmless.
+    /// The flow of a delta that is one or the other when it runs.
     pub(crate) fn either(self, other: Self) -> Self {
-        if self == other { self } else { Self::Masked }
+        if self == other { self } else { Self::Marked }
     }
 }
 
@@ -42,7 +42,7 @@ pub(crate) fn present(flows: &[Flow]) -> Vec<bool> {
     flows.iter().map(|&flow| flow != Flow::Zero).collect()
 }
 
-/// The values of the deltas that have one.
+/// The tensors of the deltas that have one, with their marks.
 pub fn values(deltas: Vec<Option<Delta>>) -> impl Iterator<Item = Tensor> {
     deltas.into_iter().flatten().map(|delta| delta.tensor)
 }
@@ -51,7 +51,7 @@ pub fn values(deltas: Vec<Option<Delta>>) -> impl Iterator<Item = Tensor> {
 pub fn deltas(flows: &[Flow], tensors: &mut impl Iterator<Item = Tensor>) -> Vec<Option<Delta>> {
     let delta = |&flow: &Flow| match flow {
         Flow::Zero => None,
-        _ => tensors.next().map(|tensor| Delta::new(tensor, flow == Flow::Masked)),
+        _ => tensors.next().map(|tensor| Delta::new(tensor, flow == Flow::Marked)),
     };
     flows.iter().map(delta).collect()
 }
@@ -62,7 +62,7 @@ pub fn split_tangents(mut results: Vec<Tensor>, flows: &[Flow]) -> (Vec<Tensor>,
     (results, tangents)
 }
 
-/// A value for each delta, with zeros of its type for one that has none.
+/// What a user sees of each delta: zeros for its absent elements, and zeros of its type if it has no value.
 pub(crate) fn dense<'a>(
     deltas: impl IntoIterator<Item = Option<Delta>>,
     types: impl IntoIterator<Item = &'a Type>,
@@ -70,23 +70,53 @@ pub(crate) fn dense<'a>(
     deltas
         .into_iter()
         .zip(types)
-        .map(|(delta, ty)| delta.map_or_else(|| seam::zeros_of(ty), |delta| delta.tensor))
+        .map(|(delta, ty)| delta.map_or_else(|| seam::zeros_of(ty), Delta::into_values))
+}
+
+/// The tensor that holds `delta`, of type `ty`, where the flow is `flow`.
+pub(crate) fn conformed(delta: Option<Delta>, flow: Flow, ty: &Type) -> Tensor {
+    match (delta, flow) {
+        (Some(delta), Flow::Marked) => delta.into_marked(),
+        (Some(delta), Flow::Plain | Flow::Zero) => delta.tensor,
+        (None, Flow::Plain) => seam::zeros_of(ty),
+        (None, Flow::Marked | Flow::Zero) => Delta::absent(ty).tensor,
+    }
+}
+
+/// The tensor of each delta. One that has no value is all absent.
+fn held<'a>(
+    deltas: Vec<Option<Delta>>,
+    types: impl IntoIterator<Item = &'a Type>,
+) -> impl Iterator<Item = Tensor> {
+    deltas.into_iter().zip(types).map(|(delta, ty)| conformed(delta, Flow::Zero, ty))
 }
 
 /// A function whose last results are deltas.
 #[derive(Clone)]
 pub struct Derived {
-    /// It returns a value for every delta, with zeros for a symbolic one.
+    /// It returns a value for every delta, which is all absent for a symbolic one.
     pub(crate) function: Function,
     /// The flow of each delta.
     pub flows: Vec<Flow>,
 }
 
 impl Derived {
-    /// The function that returns only those deltas that `flows` has a value for.
+    /// The function that returns only those deltas that `flows` has a value for, each with that flow.
     pub fn returning(&self, flows: &[Flow]) -> Result<Function> {
-        let others = vec![true; self.function.results().len() - flows.len()];
-        prune(&self.function, &[others, present(flows)].concat(), Effects::Keep)
+        let first = self.function.results().len() - flows.len();
+        let gains_marks = |k: &usize| (self.flows[*k], flows[*k]) == (Flow::Plain, Flow::Marked);
+        let gaining: Vec<usize> = (0..flows.len()).filter(gains_marks).collect();
+        let mut function = self.function.clone();
+        if !gaining.is_empty() {
+            function = build(function.base(), function.param_types().to_vec(), |graph, params| {
+                let mut results = graph.inline(&function, params)?;
+                for k in gaining {
+                    results[first + k] = graph.emit(Op::Unary(Unary::UnsignZero), &[results[first + k]])?;
+                }
+                Ok(results)
+            })?;
+        }
+        prune(&function, &[vec![true; first], present(flows)].concat(), Effects::Keep)
     }
 }
 
@@ -98,7 +128,7 @@ pub fn forward(function: &Function, tangents: &[Flow]) -> Result<Derived> {
         let tangents = deltas(tangents, &mut primals.split_off(params.len()).into_iter());
         let (mut results, tangents) = seam::jvp(&primals, tangents, |primals| replay(function, primals))?;
         flows = Flow::of(&tangents);
-        results.extend(dense(tangents, function.result_types()));
+        results.extend(held(tangents, function.result_types()));
         Ok(results)
     })?;
     Ok(Derived { function, flows })
@@ -109,15 +139,15 @@ pub fn forward(function: &Function, tangents: &[Flow]) -> Result<Derived> {
 /// It computes again what it needs of `function`, without its effects. There is a cotangent for each
 /// parameter, which includes that parameter's sum so far. Its flow is `Zero` if it adds nothing to that.
 /// `sums` may be empty.
-pub fn backward(function: &Function, wanted: &[bool], cotangents: &[Flow], sums: &[Flow]) -> Result<Derived> {
-    backward_with_results(function, 0, wanted, cotangents, sums)
+pub fn backward(function: &Function, wants: &[Want], cotangents: &[Flow], sums: &[Flow]) -> Result<Derived> {
+    backward_with_results(function, 0, wants, cotangents, sums)
 }
 
 /// As [`backward`], but it also returns the first `count` results of `function`, before the cotangents.
 pub(crate) fn backward_with_results(
     function: &Function,
     count: usize,
-    wanted: &[bool],
+    wants: &[Want],
     cotangents: &[Flow],
     sums: &[Flow],
 ) -> Result<Derived> {
@@ -131,10 +161,10 @@ pub(crate) fn backward_with_results(
     let derived = stage_closed(&format!("{}_vjp", function.base()), types, |mut primals| {
         let rest = &mut primals.split_off(params.len()).into_iter();
         let (results, pullback) =
-            seam::vjp(&primals, wanted, |primals| seam::ignoring_nans(|| replay(&pure, primals)))?;
+            seam::vjp(&primals, wants, |primals| seam::ignoring_nans(|| replay(&pure, primals)))?;
         let found = pullback.apply_once(deltas(&cotangents, rest), deltas(sums, rest))?;
         flows = Flow::of(&found);
-        Ok(results.into_iter().take(count).chain(dense(found, params)).collect())
+        Ok(results.into_iter().take(count).chain(held(found, params)).collect())
     })?;
     for (k, sum) in chosen(0.., &summed).zip(derived.params().skip(first_sum)) {
         if derived.results()[count + k] == sum {

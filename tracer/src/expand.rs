@@ -3,14 +3,14 @@
 //! Invariant: the meaning is the kernel's, and so is the order of growth of the time, but for a factor of
 //! log n in sorting. Factorisations and running sums are computed in `f64`, as there.
 
-use wengert_ir::{Binary, Function, Linalg, Op, Result, Type};
+use wengert_ir::{Binary, Function, Linalg, Marks, Op, Result, Type, Unary};
 use wengert_tape::seam::{self, apply};
 use wengert_tape::{DType, Tensor, arange, concat, eye, keep, tensor};
 
 use crate::graph::rebuild;
 use crate::passes::Rewritten;
 use crate::record::stage_closed;
-use crate::{Scan, for_loop, scan};
+use crate::{Scan, cond, for_loop, scan};
 
 /// `function` without the products, factorisations, running sums, recurrences and sorts that `picks` picks.
 /// Its sizes must be numbers.
@@ -26,7 +26,12 @@ fn expand_within(function: &Function, picks: fn(&Op) -> bool, callees: &mut Rewr
         }
         let result = function.ty(node.results().next().expect("these ops have one result"));
         let params = operands.iter().map(|&x| graph.ty(x).clone());
-        let body = stage_closed("expanded", params, |x| Ok(vec![expansion(&node.op, &x, result)?]))?;
+        let body = stage_closed("expanded", params, |x| {
+            Ok(vec![match node.op {
+                Op::MatMulPresent(marks) if !picks(&Op::MatMul) => checked_product(&x[0], &x[1], marks),
+                _ => expansion(&node.op, &x, result)?,
+            }])
+        })?;
         graph.inline(&body, &operands).map(Into::into)
     })
 }
@@ -39,6 +44,7 @@ fn expansion(op: &Op, x: &[Tensor], result: &Type) -> Result<Tensor> {
     let last = &x[x.len() - 1];
     let value = match *op {
         Op::MatMul => product(&x[0], last),
+        Op::MatMulPresent(marks) => present_product(&x[0], last, marks),
         Op::CumSum { axis, reverse } => running(&[wide(last)], axis as isize, reverse, |y, x| y + &x[0]),
         Op::Recurrence { axis, reverse } => running(x, axis as isize, reverse, |y, x| &x[0] * y + &x[1]),
         Op::ArgSort { axis } => sorting(&last.swap_axes(axis as isize, -1))?.swap_axes(axis as isize, -1),
@@ -63,6 +69,38 @@ fn expansion(op: &Op, x: &[Tensor], result: &Type) -> Result<Tensor> {
 
 fn product(a: &Tensor, b: &Tensor) -> Tensor {
     (a.expand_dims(-1) * b.expand_dims(-3)).sum_over(-2)
+}
+
+/// A sum of the terms that have no absent factor.
+fn present_product(a: &Tensor, b: &Tensor, marks: Marks) -> Tensor {
+    let factors = [a.expand_dims(-1), b.expand_dims(-3)];
+    let marked = factors.iter().zip(marks.operands).filter(|(_, is_marked)| *is_marked);
+    let terms = marked.fold(unsign_zero(&factors[0] * &factors[1]), |terms, (factor, _)| {
+        presence(factor).equal(0.0).select(-0.0, terms)
+    });
+    if marks.result { terms.sum_over(-2) } else { unsign_zero(terms.sum_over(-2)) }
+}
+
+/// As [`present_product`], for a target with a fast plain product, which is right unless it holds a NaN.
+fn checked_product(a: &Tensor, b: &Tensor, marks: Marks) -> Tensor {
+    let plain = apply(Op::MatMul, [a.clone(), b.clone()]);
+    let values = cond(&plain.is_nan().any(), || present_product(a, b, marks), || plain.clone());
+    let counted = |x: &Tensor, is_marked| if is_marked { presence(x) } else { x.ones_like() };
+    let term_counts = match marks.operands {
+        _ if !marks.result => return values,
+        [true, false] => presence(a).sum_over(keep(-1)),
+        [false, true] => presence(b).sum_over(keep(-2)),
+        [left, right] => apply(Op::MatMul, [counted(a, left), counted(b, right)]),
+    };
+    term_counts.equal(0.0).select(-0.0, unsign_zero(values))
+}
+
+fn presence(x: &Tensor) -> Tensor {
+    apply(Op::Unary(Unary::Presence), [x.clone()])
+}
+
+fn unsign_zero(x: Tensor) -> Tensor {
+    apply(Op::Unary(Unary::UnsignZero), [x])
 }
 
 /// Starts with the first row of the last of `x`, and goes on by `step`.

@@ -17,7 +17,7 @@ mod scan;
 
 use wengert_ir::{Function, Op, Result};
 use wengert_tape::Tensor;
-use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, apply_custom};
+use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, Want, apply_custom};
 
 use crate::replay::{evaluate, replay};
 
@@ -99,15 +99,15 @@ fn take_sums(sums: &mut Sums<'_>, wanted: &[bool]) -> Deltas {
 
 impl Transpose for Saved {
     fn transpose(&self, cotangents: Deltas, sums: &mut Sums<'_>) -> Result<Deltas> {
-        let Self { op, operands, wanted } = self;
+        let (Self { op, operands, wanted }, wants) = (self, &sums.wants());
         match op {
             Op::Custom(op) => custom::transpose(op, operands, wanted, cotangents),
             Op::Scan(op) => {
                 let captured = |k: usize| wanted[k] && k >= op.carries + op.xs;
                 let sums = take_sums(sums, &(0..wanted.len()).map(captured).collect::<Vec<_>>());
-                scan::transpose(op, operands, wanted, cotangents, sums)
+                scan::transpose(op, operands, wants, cotangents, sums)
             }
-            op => branch::transpose(op, operands, wanted, cotangents, take_sums(sums, wanted)),
+            op => branch::transpose(op, operands, wants, cotangents, take_sums(sums, wanted)),
         }
     }
 }
@@ -120,7 +120,8 @@ fn linearize_inline(function: &Function, operands: &[Tensor], wanted: &[bool]) -
             self.0.apply(cotangents, take_sums(sums, &self.1))
         }
     }
-    let (results, pullback) = seam::vjp(operands, wanted, |operands| replay(function, operands))?;
+    let (results, pullback) =
+        seam::vjp(operands, &Want::marks(wanted), |operands| replay(function, operands))?;
     let connected = pullback.connected();
     Ok(Linearized { results, connected, transpose: Box::new(Inlined(pullback, wanted.to_vec())) })
 }

@@ -33,7 +33,10 @@ pub(super) struct Loaded {
 }
 
 fn multiplies(function: &Function) -> bool {
-    function.nodes().iter().any(|node| node.op == Op::MatMul || node.op.callees().into_iter().any(multiplies))
+    function
+        .nodes()
+        .iter()
+        .any(|node| node.op.product_marks().is_some() || node.op.callees().into_iter().any(multiplies))
 }
 
 impl Loaded {

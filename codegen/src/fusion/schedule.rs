@@ -75,7 +75,7 @@ fn task(region: &Region, storage: &Storage, id: Id) -> Task {
     match &node.kind {
         _ if member.is_some() => {}
         Kind::Update(_) => node.operands[1..].iter().for_each(|&part| reads.value(part, every(part))),
-        Kind::Product => node.operands.iter().for_each(|&side| reads.value(side, every(side))),
+        Kind::Product(_) => node.operands.iter().for_each(|&side| reads.value(side, every(side))),
         kind if is_expression(kind) => reads.definition(id, every(id)),
         _ => {}
     }
@@ -84,7 +84,7 @@ fn task(region: &Region, storage: &Storage, id: Id) -> Task {
 
 impl Scheduler<'_> {
     fn is_product(&self, task: usize) -> bool {
-        matches!(self.region[self.tasks[task].node].kind, Kind::Product)
+        matches!(self.region[self.tasks[task].node].kind, Kind::Product(_))
     }
 
     /// The operands that a task takes as they are, rather than element by element.
@@ -92,7 +92,7 @@ impl Scheduler<'_> {
         let node = &self.region[self.tasks[task].node];
         match &node.kind {
             Kind::Update(_) => &node.operands[..1],
-            Kind::Product => &[],
+            Kind::Product(_) => &[],
             kind if is_expression(kind) => &[],
             _ => &node.operands,
         }
@@ -178,8 +178,8 @@ impl Scheduler<'_> {
         }
         let node = &self.region[self.tasks[task].node];
         let blocks = match (&node.kind, node.shape.as_slice()) {
-            (Kind::Product, [rows, _]) => rows / BLOCK_ROWS,
-            (Kind::Product, &[batch, _, _]) => batch,
+            (Kind::Product(_), [rows, _]) => rows / BLOCK_ROWS,
+            (Kind::Product(_), &[batch, _, _]) => batch,
             _ => return None,
         };
         let terms = self.region[node.operands[0]].shape[node.shape.len() - 1].saturating_mul(node.count());

@@ -147,7 +147,7 @@ impl Storage {
                 Kind::Host(_) | Kind::Check(_) | Kind::Loop(_) | Kind::Switch(_) => {
                     (&node.operands[..], &[][..])
                 }
-                Kind::Product => (&[][..], &node.operands[..]),
+                Kind::Product(_) => (&[][..], &node.operands[..]),
                 Kind::Lookup(_) if !region[node.operands[0]].is_dynamic() => (&[][..], &node.operands[..1]),
                 _ => continue,
             };
@@ -302,9 +302,9 @@ fn map_cost(map: Map) -> usize {
     use {Binary as B, Unary as U};
     match map {
         Map::Select | Map::Cast | Map::MulAdd { .. } => 1,
-        Map::Unary(U::Neg | U::Abs | U::Square | U::Not | U::Floor | U::Ceil | U::Round) => 1,
-        Map::Unary(U::Sign) | Map::Binary(B::Max | B::Min | B::MulMasked) => 3,
-        Map::Binary(B::Div) => 5,
+        Map::Unary(U::Neg | U::Abs | U::Square | U::Not | U::Floor | U::Ceil | U::Round | U::UnsignZero) => 1,
+        Map::Unary(U::Sign | U::Presence) | Map::Binary(B::Max | B::Min | B::MulMasked | B::MulPresent) => 3,
+        Map::Binary(B::Div | B::DivPresent) => 5,
         Map::Unary(U::Sqrt | U::Rsqrt) => 10,
         Map::Binary(B::FloorDiv | B::Rem | B::Hypot) | Map::Unary(U::Exp) => 16,
         Map::Binary(B::Pow | B::Atan2 | B::Polygamma | B::Threefry) => 80,

@@ -97,7 +97,7 @@ impl Scope<'_> {
 /// Whether one thread should do the step of this node.
 fn is_small(region: &Region, node: &Node) -> bool {
     match node.kind {
-        Kind::Param(_) | Kind::Data(_) | Kind::Result(_) | Kind::Product | Kind::Host(_) => false,
+        Kind::Param(_) | Kind::Data(_) | Kind::Result(_) | Kind::Product(_) | Kind::Host(_) => false,
         Kind::Loop(_) | Kind::Switch(_) => false,
         Kind::Update(_) => in_registers(&node.shape) && in_registers(&region[node.operands[1]].shape),
         _ => in_registers(&node.shape),
@@ -198,10 +198,15 @@ impl Lowerer {
                     Stored { region, buffer: &|id| scope.home(id).filter(|_| scope.stored[id.index()]) };
                 update::kernels((stored, status), id, buffer, &mut self.memory)
             }
-            Kind::Product => {
-                match matmul::for_blas(product((region, &scope.stored), id, &home), self.has_blas) {
-                    Ok(gemm) => return self.queue(task(Action::Gemm(gemm))),
-                    Err(product) => vec![matmul::kernel(status, &product)],
+            Kind::Product(_) => {
+                let product = product((region, &scope.stored), id, &home);
+                let amendment = super::present::kernel(status, &product);
+                match matmul::for_blas(product, self.has_blas) {
+                    Ok(gemm) => {
+                        self.queue(task(Action::Gemm(gemm)));
+                        amendment.into_iter().collect()
+                    }
+                    Err(product) => [matmul::kernel(status, &product)].into_iter().chain(amendment).collect(),
                 }
             }
             Kind::Host(host) => {

@@ -12,6 +12,7 @@ mod element;
 mod groups;
 mod lower;
 mod matmul;
+mod present;
 mod routines;
 mod scan;
 mod serial;

@@ -25,7 +25,7 @@ fn is_light(region: &Region, node: &Node, limit: usize) -> bool {
         _ => region[*id].count() <= limit.max(HEAVY),
     };
     match &node.kind {
-        Kind::Host(_) | Kind::Product => false,
+        Kind::Host(_) | Kind::Product(_) => false,
         Kind::Blank => !node.is_dynamic(),
         Kind::Loop(repeat) => is_all_light(&repeat.test, limit) && is_all_light(&repeat.body, limit),
         Kind::Switch(branches) => branches.iter().all(|branch| is_all_light(branch, limit)),

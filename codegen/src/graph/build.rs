@@ -175,7 +175,7 @@ impl Graph {
         let shape: Extents =
             (0..from.len()).filter(|&axis| !axes.contains(axis)).map(|axis| from[axis]).collect();
         match axes.iter().map(|axis| from[axis]).product() {
-            0 => self.filled(kind.identity(dtype), &shape),
+            0 => self.filled(kind.of_nothing(dtype), &shape),
             1 => self.reshape(x, &shape),
             _ => self.add(Kind::Reduce(kind, axes), &[x], dtype, &shape),
         }

@@ -129,7 +129,7 @@ impl Unmapper {
 
     fn operand_needs(&self, region: &Region, node: &Node, need: Need) -> Option<SmallVec<[Need; 3]>> {
         let shape_of = |position: usize| &region[node.operands[position]].shape;
-        if matches!(node.kind, Kind::Host(_) | Kind::Product) {
+        if matches!(node.kind, Kind::Host(_) | Kind::Product(_)) {
             return None;
         }
         if need == Need::Whole {

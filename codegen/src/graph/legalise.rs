@@ -5,7 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{
-    Binary, Combine, DType, Dim, Error, ErrorKind, Function, Op, Reduction, Result, Scalar, Span, Type, dim,
+    Binary, Combine, DType, Dim, Error, ErrorKind, Function, Marks, Op, Reduction, Result, Scalar, Span,
+    Type, dim,
 };
 
 use super::build::Graph;
@@ -78,11 +79,13 @@ impl Legaliser {
         for node in function.nodes() {
             self.graph.site = node.site.or(caller);
             let operands: SmallVec<[Id; 4]> = node.operands.iter().map(|value| ids[value.index()]).collect();
-            if node.op == Op::MatMul && node.results().all(|product| !read_upright[product.index()]) {
+            if let Some(marks) = node.op.product_marks()
+                && node.results().all(|product| !read_upright[product.index()])
+            {
                 let shape =
                     self.extents(function.ty(node.results().next().expect("a product has a result")))?;
                 if count(&shape) > 0 && operands.iter().all(|&x| !self.graph[x].is_dynamic()) {
-                    ids.push(self.turned_product(operands[0], operands[1], shape));
+                    ids.push(self.turned_product(operands[0], operands[1], marks, shape));
                     continue;
                 }
             }
@@ -180,7 +183,8 @@ impl Legaliser {
                 let window = Window { view: identity(shape), axis };
                 graph.update(x, values, Some(start), Update { window, combine, disjoint: true })
             }
-            Op::MatMul => self.product(x, operands[1], shape),
+            Op::MatMul => self.product(x, operands[1], Marks::default(), shape),
+            &Op::MatMulPresent(marks) => self.product(x, operands[1], marks, shape),
             Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. } | Op::Linalg(_) => {
                 self.host(op, operands, dtype, shape)
             }
@@ -238,7 +242,8 @@ impl Legaliser {
     }
 
     fn fold(&mut self, x: Id, window: &wengert_ir::Window, shape: &[usize]) -> Result<Id> {
-        let (axis, mut each, zero) = (window.axis, self.graph.shape(x), Scalar::zero(self.graph[x].dtype));
+        let (axis, mut each, zero) =
+            (window.axis, self.graph.shape(x), Reduction::Sum.identity(self.graph[x].dtype));
         let taps = each.remove(axis + 1);
         if window.step > 1 || !(1..=FEW_TAPS).contains(&taps) {
             let disjoint = taps.saturating_sub(1) * window.dilation < window.step;
@@ -259,14 +264,14 @@ impl Legaliser {
     }
 
     /// `a b`, as a view of `bᵀ aᵀ`, so that transposing it moves nothing.
-    fn turned_product(&mut self, a: Id, b: Id, mut shape: Extents) -> Id {
+    fn turned_product(&mut self, a: Id, b: Id, marks: Marks, mut shape: Extents) -> Id {
         let (a, b, rank) = (self.graph.turn(a), self.graph.turn(b), shape.len());
         shape.swap(rank - 2, rank - 1);
-        let product = self.product(b, a, &shape);
+        let product = self.product(b, a, marks.transposed(), &shape);
         self.graph.turn(product)
     }
 
-    fn product(&mut self, a: Id, b: Id, shape: &[usize]) -> Id {
+    fn product(&mut self, a: Id, b: Id, marks: Marks, shape: &[usize]) -> Id {
         let (graph, batch) = (&mut self.graph, shape.len() - 2);
         let (m, k, n, dtype) = (shape[batch], graph[a].shape[batch + 1], shape[batch + 1], graph[a].dtype);
         if dtype.is_float()
@@ -282,10 +287,11 @@ impl Legaliser {
                 let x = if is_literal { graph.add(Kind::Map(Map::Cast), &[base], dtype, &[]) } else { x };
                 graph.broadcast(x, &[&shape[..batch], &own].concat())
             });
-            return graph.add(Kind::Product, &[a, b], dtype, shape);
+            return graph.add(Kind::Product(marks), &[a, b], dtype, shape);
         }
         if k == 0 {
-            return graph.filled(Scalar::zero(dtype), shape);
+            let nothing = if marks.result { Reduction::Sum.identity(dtype) } else { Scalar::zero(dtype) };
+            return graph.filled(nothing, shape);
         }
         let terms = [&shape[..batch], &[m, k, n]].concat();
         let [left, right] = [(a, 0), (b, 1)].map(|(x, skip)| {
@@ -293,6 +299,9 @@ impl Legaliser {
             let view: View = identity(&graph[x].shape).iter().map(|position| position.at(&axes)).collect();
             graph.view(x, &view, &terms)
         });
+        if marks != Marks::default() {
+            return graph.sum_of_present_products([left, right], marks, batch + 1);
+        }
         let products = graph.binary(Binary::Mul, left, right);
         if k > TINY_SIDE {
             graph.fuse_with_sum(products);

@@ -13,6 +13,7 @@ mod lanes;
 mod layout;
 mod legalise;
 mod part;
+mod present;
 mod tidy;
 
 use std::sync::Arc;
@@ -87,7 +88,7 @@ pub(crate) enum Kind {
     /// `(whole target, values)` or with `positions` too: the target, written through a window.
     Update(Box<Update>),
     /// `(a, b)`: a matrix product for the library's kernel. The operands are views of memory.
-    Product,
+    Product(wengert_ir::Marks),
     /// `(whole…)`: an op for a precompiled kernel, or a print or an assignment.
     Host(Arc<Host>),
     /// `(ok)` or `(ok, witness)`, both scalars.
@@ -229,7 +230,7 @@ impl Node {
             Kind::Lookup(_) => "lookup",
             &Kind::Reduce(kind, axes) => Op::Reduce { kind, axes }.name(),
             Kind::Update(_) => "update",
-            Kind::Product => "matmul",
+            Kind::Product(_) => "matmul",
             Kind::Host(host) => host.op.name(),
             Kind::Check(_) => "assert",
             Kind::Loop(_) => "loop",

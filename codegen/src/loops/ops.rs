@@ -68,7 +68,14 @@ pub(crate) fn binary(b: &mut Builder, op: Binary, x: Val, y: Val) -> Val {
         Binary::FloorDiv => floor_divide(b, x, y)[0],
         Binary::Rem => floor_divide(b, x, y)[1],
         Binary::Threefry => threefry(b, x, y),
-        Binary::MulMasked | Binary::Div | Binary::Pow | Binary::Atan2 | Binary::Hypot | Binary::Polygamma => {
+        Binary::MulMasked
+        | Binary::MulPresent
+        | Binary::DivPresent
+        | Binary::Div
+        | Binary::Pow
+        | Binary::Atan2
+        | Binary::Hypot
+        | Binary::Polygamma => {
             unreachable!("`{}` takes only floats", op.name())
         }
     }

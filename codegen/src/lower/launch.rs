@@ -84,8 +84,10 @@ impl Lowerer {
         let partition = match &step.work {
             Work::Kernel(kernel) => Partition::of_kernel(region, kernel),
             _ => {
-                let products =
-                    written.iter().map(|&id| &region[id]).filter(|node| matches!(node.kind, Kind::Product));
+                let products = written
+                    .iter()
+                    .map(|&id| &region[id])
+                    .filter(|node| matches!(node.kind, Kind::Product(_)));
                 Partition::of_pipeline(region, products, members())
             }
         };
@@ -182,8 +184,10 @@ pub(crate) fn product(
         a_stride: stride(&a.0, axis),
         b_stride: stride(&b.0, axis),
     };
+    let Kind::Product(marks) = node.kind else { unreachable!("`{}` is no product", node.name()) };
     Product {
         dtype: node.dtype,
+        marks,
         batch: (0..rank - 2).map(batch).collect(),
         sizes: Sizes {
             m: node.shape[rank - 2],

@@ -335,7 +335,7 @@ impl Lowerer {
                 node.count(),
             )),
             Kind::Blank => Home::owned(self.memory.temporary(node.bytes())),
-            Kind::Product => {
+            Kind::Product(_) => {
                 self.launch(scope, step);
                 scope.homes[id.index()].clone()
             }

@@ -134,6 +134,7 @@ impl Frame<'_> {
                     let [a, b] = self.matrices(product, [0, 0]);
                     matmul::batched(
                         product.dtype,
+                        product.marks,
                         self.address(product.result),
                         &product.batch,
                         product.sizes,
@@ -204,7 +205,7 @@ impl Frame<'_> {
                 .matrices(product, [0, 1].map(|side| distances[side] + shift(product.operands[side].buffer)));
             let elements = (row * n) as isize + shift(product.result);
             let out = self.address(product.result).offset(elements * product.dtype.size() as isize);
-            matmul::single(product.dtype, out, Sizes { m, k, n }, a, b);
+            matmul::single(product.dtype, product.marks, out, Sizes { m, k, n }, a, b);
         };
         match product.batch.first() {
             None => {

@@ -90,6 +90,10 @@ impl<'p> OpParser<'_, 'p> {
             "dynamic_update" => Op::DynamicUpdate { axis: self.axis()?, combine: Combine::Replace },
             "dynamic_add" => Op::DynamicUpdate { axis: self.axis()?, combine: Combine::Add },
             "matmul" => Op::MatMul,
+            "matmul_present" => Op::MatMulPresent(crate::Marks {
+                operands: [self.lexer.eat("left"), self.lexer.eat("right")],
+                result: self.lexer.eat("result"),
+            }),
             "cholesky" => Op::Linalg(Linalg::Cholesky),
             "solve" => Op::Linalg(Linalg::Solve),
             "solve_triangular" => Op::Linalg(Linalg::SolveTriangular {

@@ -183,6 +183,9 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
             let Window { axis, step, dilation } = window;
             write!(out, " axis={axis} step={step} dilation={dilation}")
         }
+        &Op::MatMulPresent(crate::Marks { operands: [left, right], result }) => {
+            write!(out, "{}{}{}", flag("left", left), flag("right", right), flag("result", result))
+        }
         Op::Linalg(Linalg::SolveTriangular { lower, unit_diagonal }) => {
             write!(out, "{}{}", flag("lower", *lower), flag("unit_diagonal", *unit_diagonal))
         }

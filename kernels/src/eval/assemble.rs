@@ -1,6 +1,6 @@
 //! The ops that lay elements out in a fresh buffer. Their operands have passed the shape rule.
 
-use wengert_ir::{DType, Result, Scalar, Span, Type, Window};
+use wengert_ir::{DType, Reduction, Result, Scalar, Span, Type, Window};
 
 use super::{elementwise, sides, views};
 use crate::layout::{Axis, Strides, length};
@@ -71,7 +71,7 @@ pub(super) fn concat(operands: &[&Array], axis: usize, ty: &Type) -> Result<Arra
 }
 
 pub(super) fn fold(y: &Array, window: &Window, ty: &Type) -> Result<Array> {
-    let result = filled(ty, Scalar::zero(ty.dtype))?;
+    let result = filled(ty, Reduction::Sum.identity(ty.dtype))?;
     if y.count() == 0 {
         return Ok(result);
     }

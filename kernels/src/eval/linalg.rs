@@ -13,7 +13,7 @@ use faer::linalg::triangular_solve::{
 };
 use faer::{MatMut, MatRef, Par};
 use smallvec::SmallVec;
-use wengert_ir::{DType, Linalg, Result, Scalar, Type, Unary};
+use wengert_ir::{DType, Linalg, Marks, Result, Scalar, Type, Unary};
 
 use super::{assemble, broadcast_stride, elementwise};
 use crate::array::out_of_memory;
@@ -43,7 +43,7 @@ fn batch_axes<'a>(a: &'a Array, b: &'a Array, ty: &'a Type) -> impl Iterator<Ite
     })
 }
 
-pub(super) fn matmul(a: &Array, b: &Array, ty: &Type) -> Result<Array> {
+pub(super) fn matmul(a: &Array, b: &Array, marks: Marks, ty: &Type) -> Result<Array> {
     let rank = ty.rank();
     let sizes = Sizes { m: a.len_of(rank - 2), k: a.len_of(rank - 1), n: b.len_of(rank - 1) };
     let batch: SmallVec<[Batch; 4]> = batch_axes(a, b, ty)
@@ -52,7 +52,7 @@ pub(super) fn matmul(a: &Array, b: &Array, ty: &Type) -> Result<Array> {
     // SAFETY: the sizes and strides are the operands' own, and every element of the fresh result is written.
     unsafe {
         let result = Array::uninit(ty)?;
-        matmul::batched(ty.dtype, result.data(), &batch, sizes, last_two(a), last_two(b));
+        matmul::batched(ty.dtype, marks, result.data(), &batch, sizes, last_two(a), last_two(b));
         Ok(result)
     }
 }

@@ -16,7 +16,7 @@ mod views;
 
 use elementwise::{Kernel, Placed};
 use smallvec::SmallVec;
-use wengert_ir::{Binary, Dim, Op, Result, Scalar, Type, Unary, dim, shape};
+use wengert_ir::{Binary, Dim, Marks, Op, Result, Scalar, Type, Unary, dim, shape};
 
 use crate::Array;
 use crate::layout::length;
@@ -177,7 +177,8 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         Op::Scatter { axis, combine } => index::scatter(operands, spent.has(0), axis, combine),
         Op::DynamicSlice { axis, .. } => index::detached_slice(operands[0], operands[1], axis, ty),
         Op::DynamicUpdate { axis, combine } => index::dynamic_update(operands, spent.has(0), axis, combine),
-        Op::MatMul => linalg::matmul(operands[0], operands[1], ty),
+        Op::MatMul => linalg::matmul(operands[0], operands[1], Marks::default(), ty),
+        Op::MatMulPresent(marks) => linalg::matmul(operands[0], operands[1], marks, ty),
         Op::Linalg(op) => linalg::apply(op, operands, ty),
         Op::StopGradient | Op::Redirect | Op::Barrier => Ok(operands[0].clone()),
         Op::Collective(ref op) => Err(crate::seams::without_replicas(op)),

@@ -25,7 +25,7 @@ const WIDENED: usize = 256;
 
 pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Result<Array> {
     if x.count() == 0 {
-        return assemble::filled(ty, kind.identity(ty.dtype));
+        return assemble::filled(ty, kind.of_nothing(ty.dtype));
     }
     if let Some(mut order) = views::memory_order(x) {
         let moved = (0..order.len()).filter(|&k| axes.contains(order[k])).collect();

@@ -108,6 +108,8 @@ functions! {
         Sigmoid 5 => exponential::sigmoid(x),
         Softplus 8 => logarithm::softplus(x),
         LnGamma 25 => special::ln_gamma(x),
+        UnsignZero 2 => x + 0.0,
+        Presence 2 => x.bits().eq(x.bits_of(-0.0)).select(x, 1.0),
     }
 }
 
@@ -118,6 +120,8 @@ functions! {
         Sub 3 => x - y,
         Mul 3 => x * y,
         MulMasked 3 => x.eq(0.0).select(0.0, x * y),
+        MulPresent 3 => x.bits().eq(x.bits_of(-0.0)).select(x, x * y + 0.0),
+        DivPresent 3 => x.bits().eq(x.bits_of(-0.0)).select(x, x / y + 0.0),
         Div 3 => x / y,
         FloorDiv 8 => algebraic::floor_divide(x, y),
         Rem 8 => algebraic::remainder(x, y),

@@ -3,10 +3,11 @@
 //! Invariant: tiles depend on the shape alone, and each sum has one order whatever the number of threads.
 
 mod deep;
+mod present;
 mod vector;
 
 use faer::{Accum, MatMut, MatRef, Par};
-use wengert_ir::DType;
+use wengert_ir::{DType, Marks};
 
 use crate::layout::{Axis, Nest};
 use crate::pool::{self, Shared};
@@ -66,7 +67,15 @@ pub struct Batch {
 ///
 /// # Safety
 /// `dtype` is numeric, `a` and `b` are readable at every position, and `out` is writable and apart from them.
-pub unsafe fn batched(dtype: DType, out: *mut u8, batch: &[Batch], sizes: Sizes, a: Matrix, b: Matrix) {
+pub unsafe fn batched(
+    dtype: DType,
+    marks: Marks,
+    out: *mut u8,
+    batch: &[Batch],
+    sizes: Sizes,
+    a: Matrix,
+    b: Matrix,
+) {
     let mut nest: Nest<2> =
         batch.iter().map(|x| Axis { len: x.len, strides: [x.a_stride, x.b_stride] }).collect();
     let Sizes { mut m, k, n } = sizes;
@@ -87,7 +96,10 @@ pub unsafe fn batched(dtype: DType, out: *mut u8, batch: &[Batch], sizes: Sizes,
     let is_thin = vector::Product::of(dtype, sizes, a, b).is_some();
     if count == 1 && !is_thin && deep::is_deep(dtype, sizes) {
         // SAFETY: the caller's promise.
-        return unsafe { deep::write(dtype, out, sizes, a, b) };
+        return unsafe {
+            deep::write(dtype, out, sizes, a, b);
+            present::amend(dtype, marks, out, n, sizes, [a, b]);
+        };
     }
     let (height, width) = if is_thin { (m, n) } else { tile(count, sizes) };
     let (down, across) = (m.div_ceil(height), n.div_ceil(width));
@@ -108,6 +120,7 @@ pub unsafe fn batched(dtype: DType, out: *mut u8, batch: &[Batch], sizes: Sizes,
                     Some(thin) => thin.write(corner, m * n, true),
                     None => product(dtype, corner, n, sizes, a, b),
                 }
+                present::amend(dtype, marks, corner, n, sizes, [a, b]);
             }
         }
     });
@@ -131,13 +144,14 @@ fn tile(count: usize, Sizes { m, k, n }: Sizes) -> (usize, usize) {
 ///
 /// # Safety
 /// As for [`batched`].
-pub unsafe fn single(dtype: DType, out: *mut u8, sizes: Sizes, a: Matrix, b: Matrix) {
+pub unsafe fn single(dtype: DType, marks: Marks, out: *mut u8, sizes: Sizes, a: Matrix, b: Matrix) {
     // SAFETY: the caller's promise.
     unsafe {
         match vector::Product::of(dtype, sizes, a, b) {
             Some(thin) => thin.write(out, sizes.m * sizes.n, false),
             None => product(dtype, out, sizes.n, sizes, a, b),
         }
+        present::amend(dtype, marks, out, sizes.n, sizes, [a, b]);
     }
 }
 

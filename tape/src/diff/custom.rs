@@ -12,6 +12,7 @@ use wengert_kernels::Counted;
 use super::delta::Delta;
 use super::level::{Level, Mode};
 use super::link::{self, Kind, Link};
+use super::lists::Want;
 use super::record::Record;
 use crate::tensor::type_of;
 use crate::{Tensor, context};
@@ -64,12 +65,22 @@ impl<F: Fn(Vec<Option<Delta>>) -> Result<Vec<Option<Delta>>> + Send + Sync> Tran
 }
 
 /// The cotangents that an op's operands have gathered so far, for a rule that would add to one in place.
-pub struct Sums<'a>(pub(super) &'a mut dyn FnMut(usize) -> Option<Delta>);
+pub struct Sums<'a> {
+    pub(super) take: &'a mut dyn FnMut(usize) -> Option<Delta>,
+    pub(super) call: &'a Call,
+}
 
 impl Sums<'_> {
     /// Takes an operand's sum away. The rule must include it in the cotangent that it returns.
     pub fn take(&mut self, operand: usize) -> Option<Delta> {
-        (self.0)(operand)
+        (self.take)(operand)
+    }
+
+    /// What is wanted of each operand's cotangent.
+    pub fn wants(&self) -> Vec<Want> {
+        let want =
+            |(link, _): &(Counted<Link>, Type)| if link.needs_marks() { Want::Marks } else { Want::Values };
+        self.call.operands.iter().map(|operand| operand.as_ref().map_or(Want::Nothing, want)).collect()
     }
 }
 
@@ -96,13 +107,15 @@ pub fn apply_custom(op: &dyn Differentiable, operands: Vec<Tensor>) -> Result<Ve
 fn offer(op: &dyn Differentiable, mut operands: Vec<Tensor>, site: Site) -> Result<Vec<Tensor>> {
     let Some(level) = link::innermost(&mut operands) else { return op.evaluate(operands) };
     let links: Vec<_> = operands.iter_mut().map(|operand| link::peel(operand, &level)).collect();
-    if let Some(error) = link::refusal(links.iter().flatten().map(|link| &**link)) {
+    // A rule of its own need not be the op's derivative, so it says nothing of the op's value.
+    let is_opaque = (level.mode == Mode::Linear).then(crate::rules::linearity::refusal);
+    if let Some(error) = is_opaque.or_else(|| link::refusal(links.iter().flatten().map(|link| &**link))) {
         let mut results = offer(op, operands, site)?;
         results.iter_mut().for_each(|result| link::attach(result, level, Kind::Refused(error.clone())));
         return Ok(results);
     }
     match level.mode {
-        Mode::Forward => {
+        Mode::Forward | Mode::Linear => {
             let tangents = links.iter().map(|link| link.as_ref().and_then(|link| link.tangent())).collect();
             let (results, tangents) = op.push(operands, tangents)?;
             with_tangents(op.name(), &level, results, tangents)

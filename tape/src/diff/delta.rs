@@ -1,48 +1,90 @@
-//! Tangents and cotangents, and the arithmetic that keeps an unpicked branch at zero.
+//! Tangents and cotangents, and the arithmetic of their absent elements.
+//!
+//! An element is *absent* if no path reaches it: a select did not pick it, a slice left it out, or it is off the
+//! diagonal of a Jacobian's seeds. Absent times anything, even NaN, is absent. A zero that was computed is an
+//! ordinary zero, and 0 · ∞ is NaN.
+//!
+//! A *marked* delta holds −0 for an absent element, and +0 for a computed zero. Sums and moves then need no care,
+//! since an IEEE sum is −0 only if all its terms are. Products have ops of their own.
+//!
+//! Invariant: nothing but an absent element is −0 in a marked delta. Losing a mark can only make a NaN.
 
-use wengert_ir::{Binary, Result, Type};
+use wengert_ir::{AxisSet, Binary, DType, Op, Reduction, Result, Type, Unary};
 
 use crate::Tensor;
+use crate::dispatch::primitive;
 use crate::ops::create::filled;
-use crate::ops::elementwise::binary;
+use crate::ops::elementwise::{binary, unary};
+use crate::ops::reduce::{reduce, reduce_keeping};
+
+/// What a marked delta holds for an absent element.
+pub(crate) const ABSENT: f64 = -0.0;
 
 /// A tangent or a cotangent.
 #[derive(Clone, Debug)]
 pub struct Delta {
-    /// Its value.
+    /// Its elements, with their marks. Users get [`into_values`](Self::into_values).
     pub tensor: Tensor,
-    /// Whether it has left a select. Its zeros then stay zeros, even times an infinite or undefined slope.
-    pub masked: bool,
+    /// Whether −0 stands for an absent element. If not, every element is present.
+    pub is_marked: bool,
     /// Whether it is known to be all ones, as the seed of a gradient is.
     ones: bool,
 }
 
 impl Delta {
-    /// A delta of this value.
+    /// A delta of `tensor`, which must have its marks already if `is_marked`.
     #[inline]
-    pub fn new(tensor: Tensor, masked: bool) -> Self {
-        Self { tensor, masked, ones: false }
+    pub fn new(tensor: Tensor, is_marked: bool) -> Self {
+        Self { tensor, is_marked, ones: false }
     }
 
-    /// The sum of two, which is masked if either is.
+    /// A delta whose every element is present.
     #[inline]
-    pub fn plus(self, other: Self) -> Self {
-        Self::new(self.tensor + other.tensor, self.masked || other.masked)
+    pub fn plain(tensor: Tensor) -> Self {
+        Self::new(tensor, false)
+    }
+
+    /// A delta whose every element is absent.
+    pub fn absent(ty: &Type) -> Self {
+        Self::new(filled(ty, ABSENT), true)
+    }
+
+    /// A seed that is 1 where `hits` is true, and absent elsewhere.
+    pub fn unit(hits: &Tensor, dtype: DType) -> Self {
+        let [one, absent] = [1.0, ABSENT].map(|value| filled(&Type::scalar(dtype), value));
+        Self::new(hits.select(one, absent), true)
     }
 
     pub(crate) fn ones(ty: &Type) -> Self {
-        Self { tensor: filled(ty, 1.0), masked: false, ones: true }
+        Self { tensor: filled(ty, 1.0), is_marked: false, ones: true }
+    }
+
+    /// Its elements, with zeros for the absent ones.
+    #[inline]
+    pub fn into_values(self) -> Tensor {
+        if self.is_marked { unary(Unary::UnsignZero, self.tensor) } else { self.tensor }
+    }
+
+    /// Its elements, as a marked delta holds them.
+    pub fn into_marked(self) -> Tensor {
+        if self.is_marked || self.ones { self.tensor } else { unary(Unary::UnsignZero, self.tensor) }
+    }
+
+    /// The sum of two. It has absent elements only if both have.
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        Self::new(self.tensor + other.tensor, self.is_marked && other.is_marked)
     }
 
     /// The same, with nothing known of its value, for code that may change `tensor`.
     pub(crate) fn exposed(self) -> Self {
-        Self::new(self.tensor, self.masked)
+        Self::new(self.tensor, self.is_marked)
     }
 
-    /// Applies a linear map.
+    /// Applies a map that only moves elements and adds them up.
     #[inline]
     pub(crate) fn map(self, f: impl FnOnce(Tensor) -> Tensor) -> Self {
-        Self::new(f(self.tensor), self.masked)
+        Self::new(f(self.tensor), self.is_marked)
     }
 
     /// Applies a map that only moves or repeats elements.
@@ -50,31 +92,97 @@ impl Delta {
         Self { tensor: f(self.tensor), ..self }
     }
 
+    /// Applies a map that adds elements of its own. It is given the value that those must have.
+    ///
+    /// They are plain zeros if nothing is absent so far and the result `needs_marks` for nothing.
+    pub(crate) fn with_gaps(self, needs_marks: bool, f: impl FnOnce(Tensor, f64) -> Tensor) -> Self {
+        match needs_marks || self.is_marked {
+            true => Self::new(f(self.into_marked(), ABSENT), true),
+            false => Self::plain(f(self.tensor, 0.0)),
+        }
+    }
+
+    /// Itself where `mask` is `picked`, and absent elsewhere.
+    pub(crate) fn only_where(self, mask: &Tensor, picked: bool, needs_marks: bool) -> Self {
+        self.with_gaps(needs_marks, |d, gap| if picked { mask.select(d, gap) } else { mask.select(gap, d) })
+    }
+
+    /// Applies any linear map in which each result reads all the elements along `axes`, and no others.
+    pub(crate) fn mixed(self, axes: AxisSet, f: impl FnOnce(Tensor) -> Tensor) -> Self {
+        let presence = self.presence_after(|d| reduce_keeping(Reduction::Sum, d, axes));
+        Self::within(presence, f(self.tensor))
+    }
+
+    /// If it is marked: 1 where `sums` of it would be present, and absent elsewhere.
+    pub(crate) fn presence_after(&self, sums: impl FnOnce(Tensor) -> Tensor) -> Option<Tensor> {
+        self.is_marked.then(|| unary(Unary::Presence, sums(self.tensor.stop_gradient())))
+    }
+
+    /// Unless one of `deltas` is plain: a scalar that is 1 if any of their elements is present, and else absent.
+    pub fn presence_of_any<'a>(deltas: impl Iterator<Item = &'a Self> + Clone) -> Option<Tensor> {
+        if deltas.clone().any(|d| !d.is_marked) {
+            return None;
+        }
+        let total = |d: Tensor| {
+            let axes = (0..d.rank().unwrap_or(0)).collect();
+            reduce(Reduction::Sum, d, axes)
+        };
+        let each = deltas.filter_map(|d| d.presence_after(total)).map(|one| one.cast(crate::DType::F32));
+        each.reduce(|a, b| a + b).map(|count| unary(Unary::Presence, count))
+    }
+
+    /// `values`, which are absent where a `presence` is, if there is one.
+    pub fn within(presence: Option<Tensor>, values: Tensor) -> Self {
+        match presence {
+            Some(presence) if values.is_float() => {
+                let presence = presence.cast(crate::dtype::from_ir(values.element_type()));
+                Self::new(binary(Binary::MulPresent, presence, values), true)
+            }
+            _ => Self::plain(values),
+        }
+    }
+
+    pub(crate) fn cast(self, dtype: DType) -> Self {
+        let convert = |d| primitive(Op::Cast(dtype), [d]);
+        // A small negative number can round to −0.
+        if self.is_marked && dtype.size() < self.tensor.element_type().size() {
+            return Self::within(self.presence_after(|d| d), convert(self.tensor));
+        }
+        self.rearrange(convert)
+    }
+
     #[inline]
     pub(crate) fn negated(self) -> Self {
-        self.map(|d| -d)
+        if self.is_marked {
+            let minus_one = self.tensor.literal(-1.0);
+            return self.times(minus_one);
+        }
+        Self::plain(-self.tensor)
     }
 
     #[inline]
     pub(crate) fn times(self, slope: Tensor) -> Self {
         if self.ones && self.tensor.same_type(&slope) {
-            return Self::new(slope, false);
+            return Self::plain(slope);
         }
-        let multiply = if self.masked { Binary::MulMasked } else { Binary::Mul };
+        let multiply = if self.is_marked { Binary::MulPresent } else { Binary::Mul };
         self.map(|d| binary(multiply, d, slope))
     }
 
-    /// A divisor that is broadcast is inverted first, which leaves fewer divisions.
-    pub(crate) fn over(self, divisor: Tensor) -> Self {
-        match self.masked || !self.tensor.same_type(&divisor) {
-            true => self.times(1.0 / divisor),
-            false => self.map(|d| d / divisor),
+    /// The product with a factor that is marked too.
+    pub(crate) fn times_marked(self, marked: Tensor) -> Self {
+        if !self.is_marked {
+            return Self::new(marked, true).times(self.tensor);
         }
+        let is_absent = unary(Unary::Presence, marked.clone()).equal(0.0);
+        self.times(marked).only_where(&is_absent, false, true)
     }
 
-    /// Itself where `mask` is `picked`, and a lasting zero elsewhere.
-    pub(crate) fn only_where(self, mask: &Tensor, picked: bool) -> Self {
-        Self::new(if picked { mask.select(self.tensor, 0.0) } else { mask.select(0.0, self.tensor) }, true)
+    /// It truly divides, since the reciprocal of a small divisor can overflow where the quotient does not.
+    #[inline]
+    pub(crate) fn over(self, divisor: Tensor) -> Self {
+        let divide = if self.is_marked { Binary::DivPresent } else { Binary::Div };
+        self.map(|d| binary(divide, d, divisor))
     }
 
     pub(crate) fn checked(self) -> Result<Self> {

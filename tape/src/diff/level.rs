@@ -16,6 +16,8 @@ use crate::context;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
     Forward,
+    /// Forward, for a level that refuses every op that is not linear in what it watches.
+    Linear,
     Reverse,
     /// Reverse, for a level that frees its records when it ends though its results live on.
     Listed,

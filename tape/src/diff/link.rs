@@ -39,6 +39,8 @@ pub(crate) enum Kind {
 
 pub(crate) struct Node {
     pub position: usize,
+    /// Whether its cotangent may meet a factor on the way to a source. If not, an absent element can be a plain zero.
+    needs_marks: bool,
     /// How the tensor was made. A source has none, and nor has a node that was swept for the last time.
     record: Mutex<Option<Record>>,
 }
@@ -52,16 +54,27 @@ impl Kind {
 
     #[inline(always)]
     pub fn node(position: usize, record: Option<Record>) -> Self {
-        Self::Node(Node { position, record: Mutex::new(record) })
+        let needs_marks = matches!(record, Some(Record::Step(_) | Record::Custom(_)));
+        Self::Node(Node { position, needs_marks, record: Mutex::new(record) })
+    }
+
+    /// A source, whose cotangent `needs_marks` if it goes on into another sweep.
+    pub fn source(position: usize, needs_marks: bool) -> Self {
+        Self::Node(Node { position, needs_marks, record: Mutex::new(None) })
     }
 }
 
 impl Link {
     #[inline]
-    pub fn set_position(&mut self, position: usize) {
+    pub fn place(&mut self, position: usize, needs_marks: bool) {
         if let Kind::Node(node) = &mut self.kind {
-            node.position = position;
+            (node.position, node.needs_marks) = (position, needs_marks);
         }
+    }
+
+    #[inline]
+    pub fn needs_marks(&self) -> bool {
+        !matches!(self.kind, Kind::Node(Node { needs_marks: false, .. }))
     }
 
     pub fn tangent(&self) -> Option<Delta> {

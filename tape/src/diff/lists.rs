@@ -9,30 +9,50 @@ use super::link::{self, Kind, Link};
 use super::sweep::{Records, Sweep};
 use crate::Tensor;
 
+type Links = Vec<Option<Counted<Link>>>;
+
 /// The reverse rule of a function, at one point.
 pub struct ListPullback {
-    sources: Vec<Option<Counted<Link>>>,
-    targets: Vec<Option<Counted<Link>>>,
+    sources: Links,
+    targets: Links,
     /// How many positions the tape has.
     len: usize,
 }
 
-/// Runs `f`, and records what it takes to find the cotangents of the `wanted` primals that are floats.
+/// What is wanted of a primal's cotangent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Want {
+    /// It is not computed.
+    Nothing,
+    /// Nothing will multiply it, so its absent elements may be plain zeros.
+    Values,
+    /// It must tell its absent elements from zeros.
+    Marks,
+}
+
+impl Want {
+    /// All of each cotangent that is `wanted`.
+    pub fn marks(wanted: &[bool]) -> Vec<Self> {
+        wanted.iter().map(|&wanted| if wanted { Self::Marks } else { Self::Nothing }).collect()
+    }
+}
+
+/// Runs `f`, and records what it takes to find the cotangents of the primals that are floats.
 pub fn vjp(
     primals: &[Tensor],
-    wanted: &[bool],
+    wants: &[Want],
     f: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
 ) -> Result<(Vec<Tensor>, ListPullback)> {
     let scope = Scope::open(Mode::Reverse);
     let level = &scope.level;
     let mut inputs = primals.to_vec();
-    let watch = |(input, &wanted): (&mut Tensor, &bool)| {
-        (wanted && input.is_float()).then(|| {
-            link::attach(input, **level, Kind::node(level.reserve(1), None));
+    let watch = |(input, &want): (&mut Tensor, &Want)| {
+        (want != Want::Nothing && input.is_float()).then(|| {
+            link::attach(input, **level, Kind::source(level.reserve(1), want == Want::Marks));
             input.link.clone()
         })?
     };
-    let sources = inputs.iter_mut().zip(wanted).map(watch).collect();
+    let sources = inputs.iter_mut().zip(wants).map(watch).collect();
     let mut results = f(inputs)?;
     let targets = results.iter_mut().map(|result| link::detach(result, level)).collect();
     Ok((results, ListPullback { sources, targets, len: level.len() }))
@@ -74,6 +94,7 @@ impl ListPullback {
         onto: Vec<Option<Delta>>,
     ) -> Result<Vec<Option<Delta>>> {
         let mut sweep = Sweep::new(self.len, records);
+        sweep.is_repeated = !onto.is_empty();
         for (delta, link) in
             onto.into_iter().zip(self.sources.iter().cloned()).chain(cotangents.into_iter().zip(targets))
         {
@@ -91,7 +112,40 @@ pub fn jvp(
     tangents: Vec<Option<Delta>>,
     f: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
 ) -> Result<(Vec<Tensor>, Vec<Option<Delta>>)> {
-    let scope = Scope::open(Mode::Forward);
+    let (results, links) = push(Mode::Forward, primals, tangents, f)?;
+    match link::refusal(links.iter().flatten().map(|link| &**link)) {
+        Some(error) => Err(error),
+        None => Ok((results, links.iter().map(|link| link.as_ref()?.tangent()).collect())),
+    }
+}
+
+/// Runs a user's `rule` once, on the values of `deltas`. Each result that it makes by ops that are linear in them
+/// is absent just where they make it so. Any other is absent if all of `deltas` are.
+pub fn apply_rule(
+    deltas: Vec<Delta>,
+    rule: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Delta>> {
+    let values: Vec<Tensor> = deltas.iter().cloned().map(Delta::into_values).collect();
+    if !deltas.iter().any(|delta| delta.is_marked) {
+        return Ok(rule(values)?.into_iter().map(Delta::plain).collect());
+    }
+    // A linear map is its own derivative, so a forward level computes it again, with the marks.
+    let (results, links) = push(Mode::Linear, &values, deltas.iter().cloned().map(Some).collect(), rule)?;
+    let presence = std::cell::LazyCell::new(|| Delta::presence_of_any(deltas.iter()));
+    let delta = |(result, link): (Tensor, Option<Counted<Link>>)| {
+        link.and_then(|link| link.tangent()).unwrap_or_else(|| Delta::within(presence.clone(), result))
+    };
+    Ok(results.into_iter().zip(links).map(delta).collect())
+}
+
+/// The results of `f` under a new forward level, and their links to it.
+fn push(
+    mode: Mode,
+    primals: &[Tensor],
+    tangents: Vec<Option<Delta>>,
+    f: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+) -> Result<(Vec<Tensor>, Links)> {
+    let scope = Scope::open(mode);
     let mut inputs = primals.to_vec();
     for (input, tangent) in inputs.iter_mut().zip(tangents) {
         if let Some(tangent) = tangent.filter(|_| input.is_float()) {
@@ -99,9 +153,6 @@ pub fn jvp(
         }
     }
     let mut results = f(inputs)?;
-    let links: Vec<_> = results.iter_mut().map(|result| link::detach(result, &scope.level)).collect();
-    match link::refusal(links.iter().flatten().map(|link| &**link)) {
-        Some(error) => Err(error),
-        None => Ok((results, links.iter().map(|link| link.as_ref()?.tangent()).collect())),
-    }
+    let links = results.iter_mut().map(|result| link::detach(result, &scope.level)).collect();
+    Ok((results, links))
 }

@@ -5,5 +5,6 @@ pub(crate) mod delta;
 pub(crate) mod level;
 pub(crate) mod link;
 pub(crate) mod lists;
+pub(crate) mod reads;
 pub(crate) mod record;
 pub(crate) mod sweep;

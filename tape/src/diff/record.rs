@@ -125,6 +125,12 @@ impl Step {
         self.operands[k].link.is_some()
     }
 
+    /// Whether the cotangent of operand `k`, which is wanted, must tell absent elements from zeros.
+    #[inline]
+    pub fn needs_marks(&self, k: usize) -> bool {
+        self.operands[k].link.as_ref().is_none_or(|link| link.needs_marks())
+    }
+
     /// The positions of the operands whose derivatives are wanted.
     #[inline]
     pub fn wanted(&self) -> impl Iterator<Item = usize> {

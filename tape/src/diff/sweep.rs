@@ -16,7 +16,7 @@ use super::link::{self, Kind, Link};
 use super::record::{Record, Saved, Step};
 use crate::context;
 use crate::dispatch::Operation;
-use crate::rules::{self, Contribution, Patch};
+use crate::rules::{self, Contribution, Patch, View};
 
 /// What becomes of a record once its rule has run.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,6 +74,8 @@ struct Pending {
 
 pub(crate) struct Sweep {
     records: Records,
+    /// Whether it may be a step of a loop, in which a small read must not cost as much as the whole array.
+    pub is_repeated: bool,
     /// For each position, 1 + its place in `pending`, or 0 if it has no cotangent.
     places: Vec<u32>,
     pending: Vec<Pending>,
@@ -93,7 +95,7 @@ impl Sweep {
     /// Starts a sweep of a level with `len` positions.
     pub fn new(len: usize, records: Records) -> Self {
         let places = vec![0; len];
-        Self { records, places, pending: Vec::new(), vacant: 0, reads: HashMap::new() }
+        Self { records, is_repeated: false, places, pending: Vec::new(), vacant: 0, reads: HashMap::new() }
     }
 
     /// Adds to the cotangent of a node.
@@ -143,6 +145,9 @@ impl Sweep {
             && let Some(position) = self.places[..end].iter().rposition(|&place| place != 0)
         {
             end = position;
+            if self.is_repeated && self.pass_patches_on(position)? {
+                continue;
+            }
             let Some((mut link, cotangent)) = self.take(position) else { continue };
             let mut note = |position: usize, cotangent: &Delta| {
                 while let Some(&(_, k)) = by_position.last().filter(|source| source.0 >= position) {
@@ -192,6 +197,25 @@ impl Sweep {
         found.into_iter().map(|cotangent| cotangent.map(Delta::checked).transpose()).collect()
     }
 
+    /// If a node is a view and has only small patches, makes them patches of what it is a view of.
+    fn pass_patches_on(&mut self, position: usize) -> Result<bool> {
+        let room = &mut self.pending[self.places[position] as usize - 1];
+        if room.sum.dense.is_some() || !room.sum.patches.iter().all(Patch::is_small) {
+            return Ok(false);
+        }
+        let Some(Record::Step(step)) = room.link.as_ref().and_then(|link| link.clone_record()) else {
+            return Ok(false);
+        };
+        let (Some(view), Some(operand)) = (View::of(&step)?, &step.operands[0].link) else {
+            return Ok(false);
+        };
+        let patches = std::mem::take(&mut room.sum.patches);
+        self.take(position);
+        let sum = self.sum_of(operand.clone())?;
+        patches.into_iter().for_each(|patch| sum.add(Contribution::Patch(Box::new(patch.through(&view)))));
+        Ok(true)
+    }
+
     #[inline(always)]
     fn step(&mut self, step: &mut Step, cotangent: Delta) -> Result<()> {
         let (name, site) = (step.op.name(), step.site);
@@ -224,7 +248,7 @@ impl Sweep {
             let (operand, _) = call.operands.get(k)?.as_ref()?;
             self.take(position(operand).ok()?).map(|(_, sum)| sum.exposed())
         };
-        let terms = call.transpose.transpose(cotangents, &mut Sums(&mut take_sum))?;
+        let terms = call.transpose.transpose(cotangents, &mut Sums { take: &mut take_sum, call })?;
         check_count(call.name, "reverse", call.operands.len(), terms.len())?;
         for (operand, term) in call.operands.iter().zip(terms) {
             let (Some((operand, ty)), Some(mut term)) = (operand, term) else { continue };

@@ -18,7 +18,7 @@ use crate::ops::elementwise::{binary, unary};
 
 pub(super) fn forward(op: &Op, step: &Step, k: usize, d: Delta) -> Delta {
     match op {
-        &Op::Cast(dtype) => d.rearrange(|d| primitive(Op::Cast(dtype), [d])),
+        &Op::Cast(dtype) => d.cast(dtype),
         _ => signed(op, k, scale(op, step, k, d)),
     }
 }
@@ -37,7 +37,7 @@ pub(super) fn reverse(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Delta>
     let operand = step.operand_type(k, &d.tensor)?;
     match op {
         Op::Cast(_) if d.tensor.element_type() == operand.dtype => Ok(d),
-        Op::Cast(_) => Ok(d.rearrange(|d| primitive(Op::Cast(operand.dtype), [d]))),
+        Op::Cast(_) => Ok(d.cast(operand.dtype)),
         _ => sum_to(scale(op, step, k, d), &operand),
     }
 }
@@ -132,7 +132,7 @@ fn scale(op: &Op, step: &Step, k: usize, d: Delta) -> Delta {
     match *op {
         Op::Unary(op) => partials::of_one(op, step, d),
         Op::Binary(op) => partials::of_two(op, step, k, d),
-        Op::Select => d.only_where(step.operand(0), k == 1),
+        Op::Select => d.only_where(step.operand(0), k == 1, step.needs_marks(k)),
         _ => d,
     }
 }
@@ -184,19 +184,18 @@ impl Factor<Tensor> for Delta {
     }
 
     fn shared(self, ties: Tensor, loses: Tensor) -> Self {
-        self.map(|d| ties.select(&d * 0.5, d)).only_where(&loses, false)
-    }
-
-    fn masked(self) -> Self {
-        Self::new(self.tensor, true)
+        let half = self.tensor.literal(0.5);
+        self.times(ties.select(half, 1.0)).only_where(&loses, false, true)
     }
 
     fn times_mask(self, mask: Tensor) -> Self {
-        // Only a factor that is not finite is replaced, so every finite derivative of the product survives.
-        let mask = match self.masked {
-            true => (self.tensor.equal(0.0) & !mask.is_finite()).select(0.0, mask),
-            false => mask,
-        };
-        Self::new(binary(Binary::MulMasked, mask, self.tensor), true)
+        let is_zero = mask.equal(0.0);
+        // Two changes of sign make −0 of the product, and keep its derivative, which a literal would lose.
+        let absent = -binary(Binary::MulMasked, mask.clone(), -&self.tensor);
+        Self::new(is_zero.select(absent, self.times(mask).into_marked()), true)
+    }
+
+    fn times_marked(self, marked: Tensor) -> Self {
+        Delta::times_marked(self, marked)
     }
 }

@@ -5,12 +5,13 @@ use wengert_ir::dim::number;
 use wengert_ir::{AxisSet, Combine, DType, Dim, Op, Reduction, Result, Scalar, Span, Type};
 
 use super::Contribution;
-use crate::diff::delta::Delta;
+use super::patch::{GREATEST_SHARE, Patch, SHORTEST_WHOLE, padded};
+use crate::context;
+use crate::diff::delta::{ABSENT, Delta};
 use crate::diff::record::Step;
 use crate::dispatch::{apply, primitive};
-use crate::ops::create::{filled, iota, size, zeros_of};
+use crate::ops::create::{filled, iota, size};
 use crate::ops::shape::{broadcast, narrow, reshape, restore_axes};
-use crate::{Tensor, context};
 
 /// Whether operand 1 holds positions.
 #[inline]
@@ -27,59 +28,38 @@ pub(super) fn forward(op: &Op, step: &Step, mut tangents: SmallVec<[Option<Delta
     {
         return Ok(d);
     }
-    let masked = tangents.iter().flatten().any(|d| d.masked);
+    let result = step.result().ty()?;
+    let is_term = |k: usize| k != 1 || !is_indexed(op);
+    let is_plain = |k: usize| tangents[k].as_ref().is_some_and(|d| !d.is_marked);
+    let is_marked = match op {
+        Op::Reduce { .. } if step.operand(0).count() == 0 => return Ok(Delta::absent(result)),
+        Op::Pad { .. } | Op::Fold { .. } => true,
+        Op::Scatter { combine: Combine::Add, .. } | Op::DynamicUpdate { combine: Combine::Add, .. } => {
+            !is_plain(0)
+        }
+        _ => !(0..tangents.len()).filter(|&k| is_term(k)).all(is_plain),
+    };
     let operand = |(k, d): (usize, Option<Delta>)| match d {
-        Some(d) => Ok(d.tensor),
-        None if k == 1 && is_indexed(op) => Ok(step.operand(k).clone()),
-        None => step.operand(k).ty().map(zeros_of),
+        Some(d) => Ok(if is_marked { d.into_marked() } else { d.tensor }),
+        None if is_term(k) => step.operand(k).ty().map(|ty| Delta::absent(ty).tensor),
+        None => Ok(step.operand(k).clone()),
     };
     let operands = tangents.into_iter().enumerate().map(operand).collect::<Result<SmallVec<[_; 3]>>>()?;
     let op = match op {
-        Op::Pad { span, fill } => Op::Pad { span: span.clone(), fill: Scalar::zero(fill.dtype()) },
+        Op::Pad { span, fill } => {
+            Op::Pad { span: span.clone(), fill: Scalar::F64(ABSENT).cast(fill.dtype()) }
+        }
         _ => op.clone(),
     };
-    Ok(Delta::new(apply(op, operands), masked))
-}
-
-/// A term that is zero but for some positions, and is added by touching only those.
-pub(crate) struct Patch {
-    /// A scatter or a dynamic update that adds.
-    op: Op,
-    positions: Tensor,
-    values: Delta,
-    whole: Type,
-    /// For a patch of much of the whole, the pad that makes it a dense term.
-    pad: Option<Op>,
-    site: wengert_ir::Site,
-}
-
-impl Patch {
-    /// Whether it is small enough to be kept until there is something to add it onto.
-    pub fn can_wait(&self) -> bool {
-        self.pad.is_none()
-    }
-
-    pub fn onto(self, sum: Option<Delta>) -> Delta {
-        context::at(self.site, || {
-            let sum = match (sum, self.pad) {
-                (Some(sum), _) => sum,
-                (None, Some(pad)) => return self.values.map(|values| primitive(pad, [values])),
-                (None, None) => Delta::new(zeros_of(&self.whole), false),
-            };
-            let masked = sum.masked || self.values.masked;
-            Delta::new(primitive(self.op, [sum.tensor, self.positions, self.values.tensor]), masked)
-        })
-    }
+    Ok(Delta::new(apply(op, operands), is_marked))
 }
 
 /// Whether the transpose of a slice is better added in place than padded.
 ///
 /// Compiled, a pad fuses with its neighbours, so only a small part of a long axis is worth a patch.
 fn is_patchable(span: &Span, whole: &Dim) -> bool {
-    const SHORTEST_AXIS: i64 = 64;
-    const GREATEST_SHARE: i64 = 8;
     let Some((len, whole)) = number(&span.len).zip(number(whole)) else { return false };
-    span.step == 1 && len > 0 && whole >= SHORTEST_AXIS && len <= whole / GREATEST_SHARE
+    span.step == 1 && len > 0 && whole >= SHORTEST_WHOLE && len <= whole / GREATEST_SHARE
 }
 
 /// Whether a pad would be a pass over memory of its own, and one that costs more than a patch's bookkeeping.
@@ -89,15 +69,10 @@ fn is_large_and_eager(whole: &Type) -> bool {
 
 pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Contribution> {
     let own = step.operand_type(k, &d.tensor)?;
+    let needs_marks = step.needs_marks(k);
     let patch = |op, positions, values, pad| {
-        Ok(Contribution::Patch(Box::new(Patch {
-            op,
-            positions,
-            values,
-            whole: own.clone(),
-            pad,
-            site: step.site,
-        })))
+        let patch = Patch::new(op, positions, values, own.clone(), (needs_marks, step.site));
+        Ok(Contribution::Patch(Box::new(patch.or_padded(pad))))
     };
     let with = |d: Delta, op: Op| d.map(|d| primitive(op, [d]));
     let combine = Combine::Add;
@@ -121,19 +96,23 @@ pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Cont
         }
         Op::Slice(ref span) => {
             let whole = Span { len: own.shape[span.axis].clone(), ..span.clone() };
-            let pad = Op::Pad { span: whole, fill: Scalar::zero(own.dtype) };
             if span.step == 1 && is_large_and_eager(&own) {
                 let update = Op::DynamicUpdate { axis: span.axis, combine };
-                return patch(update, size(&span.start, DType::I64), d, Some(pad));
+                return patch(update, size(&span.start, DType::I64), d, Some(whole));
             }
-            with(d, pad)
+            padded(d, whole, needs_marks)
         }
         Op::Pad { ref span, .. } => {
             let span = Span { len: own.shape[span.axis].clone(), ..span.clone() };
             d.rearrange(|d| primitive(Op::Slice(span), [d]))
         }
         Op::Concat { axis } => unreachable!("a concatenation on axis {axis} is split in one pass"),
-        Op::Unfold { window, .. } => with(d, Op::Fold { window, len: own.shape[window.axis].clone() }),
+        Op::Unfold { window, .. } => {
+            let fold = Op::Fold { window, len: own.shape[window.axis].clone() };
+            // A fold leaves −0 between the windows. Without marks that is only a zero, and becomes +0 at the edge.
+            let d = if needs_marks { d.into_marked() } else { d.tensor };
+            Delta::new(primitive(fold, [d]), true)
+        }
         Op::Fold { window, .. } => {
             let (count, size) = (own.shape[window.axis].clone(), own.shape[window.axis + 1].get()?);
             d.rearrange(|d| primitive(Op::Unfold { window, count, size }, [d]))
@@ -148,8 +127,10 @@ pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Cont
             d
         }
         Op::Scatter { .. } | Op::DynamicUpdate { .. } if k == 0 => {
-            let zeros = zeros_of(&step.operand_type(2, &d.tensor)?);
-            d.map(|d| primitive(op.clone(), [d, step.operand(1).clone(), zeros]))
+            let updates = step.operand_type(2, &d.tensor)?;
+            d.with_gaps(needs_marks, |d, gap| {
+                primitive(op.clone(), [d, step.operand(1).clone(), filled(&updates, gap)])
+            })
         }
         Op::Scatter { axis, combine } => {
             let indices = step.operand(1);
@@ -166,6 +147,7 @@ pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Cont
             d.only_where(
                 &gather(primitive(op.clone(), [blank, indices.clone(), numbers.clone()])).equal(numbers),
                 true,
+                needs_marks,
             )
         }
         Op::DynamicUpdate { axis, .. } => {

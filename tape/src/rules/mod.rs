@@ -7,17 +7,19 @@
 mod determinant;
 mod elementwise;
 mod linear;
+pub(crate) mod linearity;
 mod matrix;
 pub(crate) mod partials;
+mod patch;
 pub(crate) mod plain;
 mod product;
 mod reduction;
 
 use smallvec::SmallVec;
-use wengert_ir::{Linalg, Op, Reduction, Result};
+use wengert_ir::{Binary, Linalg, Marks, Op, Reduction, Result, Unary};
 
 pub(crate) use self::elementwise::reverse_elementwise;
-pub(crate) use self::linear::Patch;
+pub(crate) use self::patch::{Patch, View};
 use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;
@@ -51,7 +53,7 @@ enum Family<'a> {
     LogSoftmax {
         axis: usize,
     },
-    MatMul,
+    MatMul(Marks),
     Solve(Linalg),
     Cholesky,
     Cofactor,
@@ -87,7 +89,8 @@ fn family(operation: &Operation) -> Family<'_> {
         Op::Reduce { kind: Reduction::Prod | Reduction::Max | Reduction::Min, .. }
         | Op::Linalg(Linalg::Det | Linalg::LnAbsDet) => Family::Weighted(op),
         &Op::Recurrence { axis, reverse } => Family::Recurrence { axis, reverse },
-        Op::MatMul => Family::MatMul,
+        Op::MatMul => Family::MatMul(Marks::default()),
+        &Op::MatMulPresent(marks) => Family::MatMul(marks),
         &Op::Linalg(solve @ (Linalg::Solve | Linalg::SolveTriangular { .. })) => Family::Solve(solve),
         Op::Linalg(Linalg::Cholesky) => Family::Cholesky,
         Op::Linalg(Linalg::Cofactor) => Family::Cofactor,
@@ -111,6 +114,18 @@ fn family(operation: &Operation) -> Family<'_> {
         | Op::Print(_)
         | Op::Assign
         | Op::Collective(_) => Family::Flat,
+    }
+}
+
+/// Whether the rule multiplies a delta, where others only move, pick, add or negate its elements.
+#[inline(always)]
+pub(crate) fn has_factor(op: &Operation) -> bool {
+    match family(op) {
+        Family::Linear(_) => false,
+        Family::Elementwise(Op::Unary(op)) => *op != Unary::Neg,
+        Family::Elementwise(Op::Binary(op)) => !matches!(op, Binary::Add | Binary::Sub),
+        Family::Elementwise(_) => false,
+        _ => true,
     }
 }
 
@@ -161,7 +176,7 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
         Family::Weighted(Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }) => X | Z,
         Family::Weighted(_) => X,
         Family::Recurrence { .. } | Family::Solve(_) => [X | Z, X][k],
-        Family::MatMul => [Y, X][k],
+        Family::MatMul(_) => [Y, X][k],
         Family::Softmax { .. } | Family::LogSoftmax { .. } | Family::Cholesky => Z,
         Family::Cofactor => X | Z,
     })
@@ -201,19 +216,17 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
         Family::Weighted(op) => sum_of(&|_, d| reduction::forward(op, step, d)),
         Family::Recurrence { axis, reverse } => {
             let source = sum_of(&|k, d| reduction::recurrence_source(step, axis, reverse, k, d))?;
-            Ok(source.map(|b| reduction::recur(step.operand(0).clone(), b, axis, reverse)))
+            reduction::recur(step.operand(0).clone(), source, axis, reverse)
         }
         Family::Softmax { axis } => sum_of(&|_, d| Ok(reduction::softmax(step, axis, d))),
         Family::LogSoftmax { axis } => sum_of(&|_, d| Ok(reduction::log_softmax_forward(step, axis, d))),
-        Family::MatMul => sum_of(&|k, d| Ok(matrix::product_forward(step, k, d))),
+        Family::MatMul(marks) => sum_of(&|k, d| Ok(matrix::product_forward(marks, step, k, d))),
         Family::Solve(solve) => {
             let residual = sum_of(&|k, d| matrix::solve_residual(solve, step, k, d))?;
-            Ok(residual.map(|r| matrix::solve(solve, step.operand(0).clone(), r)))
+            matrix::solve_for(solve, step.operand(0).clone(), residual)
         }
-        Family::Cholesky => sum_of(&|_, d| Ok(matrix::cholesky_forward(step.result(), d))),
-        Family::Cofactor => {
-            sum_of(&|_, d| Ok(d.map(|d| determinant::curvature(step.operand(0), step.result(), d))))
-        }
+        Family::Cholesky => sum_of(&|_, d| matrix::cholesky_forward(step.result(), d)),
+        Family::Cofactor => sum_of(&|_, d| matrix::cofactor(step, d)),
     }
 }
 
@@ -243,18 +256,18 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
         }
         Family::Softmax { axis } => dense(0, reduction::softmax(step, axis, d)),
         Family::LogSoftmax { axis } => dense(0, reduction::log_softmax_reverse(step, axis, d)),
-        Family::MatMul => {
+        Family::MatMul(marks) => {
             for (k, d) in each_wanted(step, d) {
-                dense(k, matrix::product_reverse(step, k, d)?);
+                dense(k, matrix::product_reverse(marks, step, k, d)?);
             }
         }
         Family::Solve(solve) => {
-            for (k, adjoint) in each_wanted(step, matrix::solve_transposed(solve, step, d)) {
+            for (k, adjoint) in each_wanted(step, matrix::solve_transposed(solve, step, d)?) {
                 dense(k, matrix::solve_reverse(solve, step, k, adjoint)?);
             }
         }
-        Family::Cholesky => dense(0, matrix::cholesky_reverse(step.result(), d)),
-        Family::Cofactor => dense(0, d.map(|d| determinant::curvature(step.operand(0), step.result(), d))),
+        Family::Cholesky => dense(0, matrix::cholesky_reverse(step, d)?),
+        Family::Cofactor => dense(0, matrix::cofactor(step, d)?),
     }
     Ok(())
 }

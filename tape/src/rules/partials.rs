@@ -50,19 +50,22 @@ pub(super) trait Operands {
 pub(super) trait Factor<N> {
     fn times(self, slope: N) -> Self;
     fn over(self, divisor: N) -> Self;
-    /// Half of it where `ties`, and a lasting zero where `loses`.
+    /// Half of it where `ties`, and absent where `loses`.
     fn shared(self, ties: N, loses: N) -> Self;
-    /// The same, with zeros that last.
-    fn masked(self) -> Self;
-    /// The product with a factor whose zeros last.
+    /// The product with a factor whose zeros are absent.
     fn times_mask(self, mask: N) -> Self;
+    /// The product with a factor that is absent where it is −0.
+    fn times_marked(self, marked: N) -> Self;
 }
 
 /// Whether the op is constant where it is defined, or has no float result.
 #[inline(always)]
 pub fn is_flat(op: &Op) -> bool {
     match op {
-        Op::Unary(op) => matches!(op, Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Not),
+        Op::Unary(op) => matches!(
+            op,
+            Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Not | Unary::Presence
+        ),
         Op::Binary(op) => {
             op.is_comparison() || matches!(op, Binary::FloorDiv | Binary::And | Binary::Or | Binary::Xor)
         }
@@ -75,12 +78,14 @@ pub fn is_flat(op: &Op) -> bool {
 pub(super) fn saves(op: &Op, k: usize) -> Option<Saves> {
     use {Binary as B, Unary as U};
     Some(match op {
-        Op::Unary(U::Neg) | Op::Binary(B::Add | B::Sub) | Op::Cast(_) | Op::Barrier => NOTHING,
+        Op::Unary(U::Neg | U::UnsignZero) | Op::Binary(B::Add | B::Sub) | Op::Cast(_) | Op::Barrier => {
+            NOTHING
+        }
         Op::Unary(U::Sqrt | U::Rsqrt | U::Exp | U::Tan | U::Tanh) => Z,
         Op::Unary(U::Sigmoid) => X | Z,
         Op::Unary(_) | Op::Select => X,
-        Op::Binary(B::Mul | B::MulMasked) => [Y, X][k],
-        Op::Binary(B::Div) => [Y, Y | Z][k],
+        Op::Binary(B::Mul | B::MulMasked | B::MulPresent) => [Y, X][k],
+        Op::Binary(B::Div | B::DivPresent) => [Y, Y | Z][k],
         Op::Binary(B::Rem) => [NOTHING, X | Y][k],
         Op::Binary(B::Pow) => [X | Y, X | Z][k],
         Op::Binary(B::Hypot) => [X | Z, Y | Z][k],
@@ -96,7 +101,7 @@ pub(super) fn is_negated(op: &Op, k: usize) -> bool {
     matches!(
         (op, k),
         (Op::Unary(Unary::Neg | Unary::Cos | Unary::Acos), _)
-            | (Op::Binary(Binary::Sub | Binary::Div | Binary::Rem | Binary::Atan2), 1)
+            | (Op::Binary(Binary::Sub | Binary::Div | Binary::DivPresent | Binary::Rem | Binary::Atan2), 1)
     )
 }
 
@@ -105,7 +110,7 @@ pub(super) fn of_one<N: Number, D: Factor<N>>(op: Unary, at: &impl Operands<Numb
     use Unary as U;
     let (x, z) = (|| at.get(0), || at.z());
     match op {
-        U::Neg => d,
+        U::Neg | U::UnsignZero => d,
         U::Abs => d.times(x().unary(U::Sign)),
         U::Square => d.times(x() * 2.0),
         U::Sqrt => d.over(z() * 2.0),
@@ -140,7 +145,7 @@ pub(super) fn of_one<N: Number, D: Factor<N>>(op: Unary, at: &impl Operands<Numb
             let x = x();
             d.times(x.constant(0.0).binary(Binary::Polygamma, x))
         }
-        U::Sign | U::Floor | U::Ceil | U::Round | U::Not => unreachable!("{op:?} is flat"),
+        U::Sign | U::Floor | U::Ceil | U::Round | U::Not | U::Presence => unreachable!("{op:?} is flat"),
     }
 }
 
@@ -157,7 +162,10 @@ pub(super) fn of_two<N: Number, D: Factor<N>>(
     match (op, k) {
         (B::Add | B::Sub, _) | (B::Rem, 0) => d,
         (B::Mul, _) => d.times(other()),
-        (B::MulMasked, 0) => d.masked().times(y()),
+        (B::MulPresent | B::MulMasked, 0) => d.times(y()),
+        (B::MulPresent, _) => d.times_marked(x()),
+        (B::DivPresent, 0) => d.over(y()),
+        (B::DivPresent, _) => d.times_marked(z()).over(y()),
         (B::MulMasked, _) => d.times_mask(x()),
         (B::Div, 0) => d.over(y()),
         // Reusing z avoids y², which can overflow while the derivative is finite.

@@ -19,6 +19,7 @@ pub fn unary_value(op: Unary, x: f64) -> f64 {
         Unary::Sign => x.signum(),
         Unary::Square => x * x,
         Unary::Not => 1.0 - x,
+        Unary::UnsignZero | Unary::Presence => by_kernel(Op::Unary(op), [x]),
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
         Unary::Round => x.round_ties_even(),
@@ -64,7 +65,9 @@ pub fn binary_value(op: Binary, x: f64, y: f64) -> f64 {
         Binary::Le => (x <= y).into(),
         Binary::Gt => (x > y).into(),
         Binary::Ge => (x >= y).into(),
-        Binary::FloorDiv | Binary::Rem | Binary::Polygamma => by_kernel(Op::Binary(op), [x, y]),
+        Binary::FloorDiv | Binary::Rem | Binary::Polygamma | Binary::MulPresent | Binary::DivPresent => {
+            by_kernel(Op::Binary(op), [x, y])
+        }
         Binary::Shl | Binary::Shr | Binary::Threefry => unreachable!("{op:?} takes integers"),
     }
 }
@@ -141,7 +144,7 @@ impl Operands for [f64; 3] {
     }
 }
 
-/// `None` is a zero that lasts.
+/// `None` is absent.
 impl Factor<f64> for Option<f64> {
     #[inline(always)]
     fn times(self, slope: f64) -> Self {
@@ -158,11 +161,11 @@ impl Factor<f64> for Option<f64> {
         self.filter(|_| loses == 0.0).times(ties.choose(0.5, 1.0))
     }
 
-    fn masked(self) -> Self {
-        self.filter(|&d| d != 0.0)
+    fn times_marked(self, marked: f64) -> Self {
+        self.filter(|_| marked.to_bits() != (-0.0_f64).to_bits()).times(marked)
     }
 
     fn times_mask(self, mask: f64) -> Self {
-        Some(mask).masked().times(self?)
+        self.filter(|_| mask != 0.0).times(mask)
     }
 }

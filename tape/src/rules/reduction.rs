@@ -1,6 +1,6 @@
 //! Rules for the ops that work along axes and are not linear.
 
-use wengert_ir::{AxisSet, Linalg, Op, Reduction, Result, Scalar, Span};
+use wengert_ir::{AxisSet, DType, Linalg, Op, Reduction, Result, Scalar, Span};
 use wengert_kernels::RowOp;
 
 use super::determinant;
@@ -9,8 +9,9 @@ use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;
 use crate::dispatch::{primitive, shortcut};
+use crate::ops::create::iota;
 use crate::ops::reduce::{reduce, reduce_keeping};
-use crate::ops::shape::{narrow, restore_axes};
+use crate::ops::shape::{narrow, reshape, restore_axes};
 
 pub(super) fn forward(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
     let axes = reduced_axes(op, step)?;
@@ -39,7 +40,7 @@ fn weigh(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
             let z = restore_axes(step.result().clone(), axes);
             let loses = if kind == Reduction::Max { x.less(z) } else { x.greater(z) };
             let ties = reduce_keeping(Reduction::Sum, loses.select(x.literal(0.0), 1.0), axes);
-            d.over(ties).only_where(&loses, false)
+            d.over(ties).only_where(&loses, false, step.needs_marks(0))
         }
         Op::Linalg(Linalg::Det) => d.times(determinant::slope(x)),
         _ => d.times(determinant::slope_of_logarithm(x)),
@@ -58,8 +59,13 @@ pub(super) fn shift(x: &Tensor, axis: usize, reverse: bool, fill: f64) -> Result
     Ok(primitive(Op::Pad { span, fill: Scalar::F64(fill).cast(ty.dtype) }, [moved]))
 }
 
-pub(super) fn recur(a: Tensor, b: Tensor, axis: usize, reverse: bool) -> Tensor {
-    primitive(Op::Recurrence { axis, reverse }, [a, b])
+/// `y[i] = a[i] y[i-1] + d[i]`, which is absent until an element of `d` is present.
+pub(super) fn recur(mut a: Tensor, d: Delta, axis: usize, reverse: bool) -> Result<Delta> {
+    let presence = d.presence_after(|d| primitive(Op::CumSum { axis, reverse }, [d]));
+    if let Some(presence) = &presence {
+        a = shift(presence, axis, reverse, 0.0)?.equal(0.0).select(0.0, a);
+    }
+    Ok(Delta::within(presence, primitive(Op::Recurrence { axis, reverse }, [a, d.tensor])))
 }
 
 /// For `z[i] = a[i] z[i-1] + b[i]`, the tangent follows the same recurrence with `da[i] z[i-1] + db[i]`
@@ -71,44 +77,47 @@ pub(super) fn recurrence_source(
     k: usize,
     d: Delta,
 ) -> Result<Delta> {
-    Ok(if k == 0 { d.times(shift(step.result(), axis, reverse, 0.0)?) } else { d })
+    if k == 1 {
+        return Ok(d);
+    }
+    // The first element of `a` is never read.
+    let (z, len) = (step.result(), step.result().dim(axis as isize));
+    let is_first = iota(DType::I64, len.clone()).equal(if reverse { &len - 1 } else { 0.into() });
+    let is_first = reshape(
+        is_first,
+        (axis..z.rank()?).map(|k| if k == axis { len.clone() } else { 1.into() }).collect(),
+    );
+    Ok(d.times(shift(z, axis, reverse, 1.0)?).only_where(&is_first, false, step.needs_marks(0)))
 }
 
 /// The transpose of a recurrence in `b` runs the other way: `g[i] = a[i+1] g[i+1] + d[i]`.
 pub(super) fn recurrence_transpose(step: &Step, axis: usize, reverse: bool, d: Delta) -> Result<Delta> {
     let a = shift(step.operand(0), axis, !reverse, 0.0)?;
-    Ok(d.map(|d| recur(a, d, axis, !reverse)))
+    recur(a, d, axis, !reverse)
 }
 
 /// `z (d − Σ z d)`. The Jacobian is symmetric, so this serves both directions.
 pub(super) fn softmax(step: &Step, axis: usize, d: Delta) -> Delta {
     let z = step.result();
-    in_one_pass(RowOp::SoftmaxSlope, z, &d, axis).unwrap_or_else(|| {
-        let mean = sum_along(d.clone().times(z.clone()).tensor, axis);
-        d.map(|d| d - mean).times(z.clone())
+    d.mixed([axis].into_iter().collect(), |d| {
+        shortcut(RowOp::SoftmaxSlope, [z, &d], axis).unwrap_or_else(|| (&d - sum_along(&d * z, axis)) * z)
     })
 }
 
 /// `d − Σ eᶻ d`.
 pub(super) fn log_softmax_forward(step: &Step, axis: usize, d: Delta) -> Delta {
-    let mean = sum_along(d.clone().times(step.result().exp()).tensor, axis);
-    d.map(|d| d - mean)
+    d.mixed([axis].into_iter().collect(), |d| &d - sum_along(&d * step.result().exp(), axis))
 }
 
 /// `d − eᶻ Σ d`.
 pub(super) fn log_softmax_reverse(step: &Step, axis: usize, d: Delta) -> Delta {
     let z = step.result();
-    in_one_pass(RowOp::LogSoftmaxSlope, z, &d, axis).unwrap_or_else(|| {
-        let share = d.clone().map(|d| sum_along(d, axis)).times(z.exp()).tensor;
-        d.map(|d| d - share)
+    d.mixed([axis].into_iter().collect(), |d| {
+        shortcut(RowOp::LogSoftmaxSlope, [z, &d], axis)
+            .unwrap_or_else(|| &d - sum_along(d.clone(), axis) * z.exp())
     })
 }
 
 fn sum_along(x: Tensor, axis: usize) -> Tensor {
     reduce_keeping(Reduction::Sum, x, [axis].into_iter().collect())
-}
-
-/// The kernels know nothing of zeros that last.
-fn in_one_pass(op: RowOp, z: &Tensor, d: &Delta, axis: usize) -> Option<Delta> {
-    (!d.masked).then(|| shortcut(op, [z, &d.tensor], axis))?.map(|term| Delta::new(term, false))
 }

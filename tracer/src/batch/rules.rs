@@ -61,10 +61,10 @@ impl Batcher {
                 let lifted = [self.on_axis(x, 0)?, place, self.on_axis(operands[2], 0)?];
                 return first(self.graph.emit(op, &lifted));
             }
-            Op::MatMul if !x.varies() && self.has_few_columns(operands[1]) => {
+            Op::MatMul | Op::MatMulPresent(_) if !x.varies() && self.has_few_columns(operands[1]) => {
                 return self.more_columns(op, x, operands[1]).map(|result| smallvec![result]);
             }
-            Op::MatMul => return first(self.matmul(x, operands[1])),
+            Op::MatMul | Op::MatMulPresent(_) => return first(self.matmul(op, x, operands[1])),
             Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }) if !x.varies() => {
                 return self.more_columns(op, x, operands[1]).map(|result| smallvec![result]);
             }
@@ -160,17 +160,21 @@ impl Batcher {
     }
 
     /// With one shared matrix, the examples become more rows of a single product.
-    fn matmul(&mut self, a: Lanes, b: Lanes) -> Result<Value> {
+    fn matmul(&mut self, op: &Op, a: Lanes, b: Lanes) -> Result<Value> {
         let (left, right) = (self.lane_shape(a), self.lane_shape(b));
         let (rows, shared) = match (left.len(), a.varies(), b.varies()) {
             (2, true, false) => (a, b.value),
             (2, false, true) if right[1] == 1 => (b, self.graph.move_axis(a.value, 0, 1)?),
-            _ => return self.broadcasting(Op::MatMul, &[a, b]),
+            _ => return self.broadcasting(op.clone(), &[a, b]),
         };
         let count = if a.varies() { &self.size * &left[0] } else { self.size.clone() };
         let rows = self.on_axis(rows, 0)?;
         let rows = self.graph.reshape(rows, smallvec![count, left[1].clone()])?;
-        let product = self.graph.emit(Op::MatMul, &[rows, shared])?;
+        let op = match *op {
+            Op::MatMulPresent(marks) if !a.varies() => Op::MatMulPresent(marks.transposed()),
+            _ => op.clone(),
+        };
+        let product = self.graph.emit(op, &[rows, shared])?;
         self.graph.reshape(product, smallvec![self.size.clone(), left[0].clone(), right[1].clone()])
     }
 
@@ -186,7 +190,7 @@ impl Batcher {
         let columns = shape[axis].clone();
         shape[axis] = &self.size * &columns;
         // The examples go after a product's few columns, so that they are the axis that is vectorised.
-        let examples = axis + usize::from(*op == Op::MatMul);
+        let examples = axis + usize::from(op.product_marks().is_some());
         let sides = self.on_axis(b, examples)?;
         let sides = self.graph.reshape(sides, shape)?;
         let solved = self.graph.emit(op.clone(), &[a.value, sides])?;

@@ -35,12 +35,12 @@ pub fn strip_debugging(function: &Function) -> Result<Function> {
 /// Computes each matrix product of `f64`s in `f32`.
 pub fn narrow_products(function: &Function) -> Result<Function> {
     let rule: Rule = |graph, node, operands| {
-        if node.op != Op::MatMul || graph.ty(operands[0]).dtype != DType::F64 {
+        if node.op.product_marks().is_none() || graph.ty(operands[0]).dtype != DType::F64 {
             return Ok(None);
         }
         let narrow =
             operands.iter().map(|&x| graph.emit(Op::Cast(DType::F32), &[x])).collect::<Result<Operands>>()?;
-        let product = graph.emit(Op::MatMul, &narrow)?;
+        let product = graph.emit(node.op.clone(), &narrow)?;
         graph.push(Op::Cast(DType::F64), &[product]).map(Some)
     };
     everywhere(function, rule, &mut Rewritten::default())

@@ -2,7 +2,7 @@
 
 use wengert_ir::{Op, Result};
 use wengert_tape::Tensor;
-use wengert_tape::seam;
+use wengert_tape::seam::{self, Want};
 
 use super::Deltas;
 use crate::derive::{self, Derived, Flow};
@@ -14,11 +14,20 @@ fn leading(op: &Op) -> usize {
 }
 
 /// `op` on a derivative of each function, and the flows of the deltas that they all then return.
-fn derived(op: &Op, derive: impl FnMut(&wengert_ir::Function) -> Result<Derived>) -> Result<(Op, Vec<Flow>)> {
+/// The deltas are added to `sums`, which may be empty.
+fn derived(
+    op: &Op,
+    sums: &[Flow],
+    derive: impl FnMut(&wengert_ir::Function) -> Result<Derived>,
+) -> Result<(Op, Vec<Flow>)> {
     let each = op.callees().into_iter().map(derive).collect::<Result<Vec<_>>>()?;
     let mut flows = each[0].flows.clone();
     for other in &each[1..] {
         flows.iter_mut().zip(&other.flows).for_each(|(flow, &other)| *flow = flow.either(other));
+    }
+    // A plain sum stays plain, even in a branch that adds nothing to it.
+    for (flow, &sum) in flows.iter_mut().zip(sums).filter(|(flow, _)| **flow != Flow::Zero) {
+        *flow = if sum == Flow::Plain { sum } else { *flow };
     }
     let mut each = each.iter();
     let op = op.map_callees(|_| each.next().expect("each callee has a derivative").returning(&flows))?;
@@ -27,7 +36,7 @@ fn derived(op: &Op, derive: impl FnMut(&wengert_ir::Function) -> Result<Derived>
 
 pub(super) fn push(op: &Op, mut operands: Vec<Tensor>, tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {
     let given = Flow::of(&tangents[leading(op)..]);
-    let (op, flows) = derived(op, |callee| derive::forward(callee, &given))?;
+    let (op, flows) = derived(op, &[], |callee| derive::forward(callee, &given))?;
     operands.extend(derive::values(tangents));
     super::apply(op, operands).map(|results| derive::split_tangents(results, &flows))
 }
@@ -35,13 +44,14 @@ pub(super) fn push(op: &Op, mut operands: Vec<Tensor>, tangents: Deltas) -> Resu
 pub(super) fn transpose(
     op: &Op,
     operands: &[Tensor],
-    wanted: &[bool],
+    wants: &[Want],
     cotangents: Deltas,
     sums: Deltas,
 ) -> Result<Deltas> {
     let (skipped, given, summed) = (leading(op), Flow::of(&cotangents), Flow::of(&sums));
-    let (op, flows) =
-        derived(op, |callee| derive::backward(callee, &wanted[skipped..], &given, &summed[skipped..]))?;
+    let (op, flows) = derived(op, &summed[skipped..], |callee| {
+        derive::backward(callee, &wants[skipped..], &given, &summed[skipped..])
+    })?;
     let (op, operands) = match op {
         // Behind barriers, the recomputation is not shared with the original.
         Op::Checkpoint(callee) => {

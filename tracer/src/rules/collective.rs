@@ -31,22 +31,35 @@ fn among(op: Collective, x: Tensor, home: &Option<Device>) -> Result<Tensor> {
     }
 }
 
-/// Whether some replica receives only zeros, which must then stay zeros.
-fn leaves_zeros(op: &Collective) -> bool {
-    matches!(&op.exchange, Exchange::Send(routes) if routes.len() < op.replicas)
+/// `op` on a delta. A replica to which a send brings nothing has an absent one.
+fn exchanged(op: Collective, d: Delta, home: &Option<Device>) -> Result<Delta> {
+    let receivers: Vec<i64> = match &op.exchange {
+        Exchange::Send(routes) if routes.len() < op.replicas => {
+            routes.iter().map(|&[_, to]| to as i64).collect()
+        }
+        _ => return Ok(Delta::new(among(op, d.tensor, home)?, d.is_marked)),
+    };
+    let rank = among(op.with(Exchange::Rank), tensor(false), home)?;
+    let receives = rank.equal(tensor(receivers)).any();
+    Ok(Delta::new(receives.select(among(op, d.into_marked(), home)?, -0.0), true))
 }
 
 fn transpose(op: &Collective, d: Delta, home: &Option<Device>) -> Result<Delta> {
-    let sum = || among(op.with(Exchange::Sum), d.tensor.clone(), home);
+    let sum = |d: Delta| exchanged(op.with(Exchange::Sum), d, home);
     let rank = || among(op.with(Exchange::Rank), tensor(false), home);
     Ok(match &op.exchange {
         Exchange::Rank => unreachable!("an integer has no cotangent"),
-        Exchange::Sum => Delta::new(sum()?, d.masked),
-        Exchange::Gather => Delta::new(sum()?.take(rank()?, 0), d.masked),
-        &Exchange::Broadcast(root) => Delta::new(rank()?.equal(Dim::from(root)).select(sum()?, 0.0), true),
+        Exchange::Sum => sum(d)?,
+        Exchange::Gather => {
+            let total = sum(d)?;
+            Delta::new(total.tensor.take(rank()?, 0), total.is_marked)
+        }
+        &Exchange::Broadcast(root) => {
+            Delta::new(rank()?.equal(Dim::from(root)).select(sum(d)?.into_marked(), -0.0), true)
+        }
         Exchange::Send(routes) => {
             let back = op.with(Exchange::Send(routes.iter().map(|&[from, to]| [to, from]).collect()));
-            Delta::new(among(back, d.tensor.clone(), home)?, d.masked || leaves_zeros(op))
+            exchanged(back, d, home)?
         }
     })
 }
@@ -63,8 +76,7 @@ impl Differentiable for Communicate {
     fn push(&self, operands: Vec<Tensor>, mut tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {
         let (op, home) = (&self.0, home(&operands[0]));
         let results = apply_custom(self, operands)?;
-        let tangent =
-            |d: Delta| Ok(Delta::new(among(op.clone(), d.tensor, &home)?, d.masked || leaves_zeros(op)));
+        let tangent = |d: Delta| exchanged(op.clone(), d, &home);
         let given = tangents.remove(0).filter(|_| op.exchange != Exchange::Rank);
         given.map(tangent).transpose().map(|tangent| (results, vec![tangent]))
     }

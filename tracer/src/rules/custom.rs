@@ -6,10 +6,10 @@
 use wengert_ir::error::report;
 use wengert_ir::{Custom, ErrorKind, Function, Op, Result};
 use wengert_tape::Tensor;
-use wengert_tape::seam::{self, Delta};
+use wengert_tape::seam::{self, Delta, Want};
 
 use super::Deltas;
-use super::linearity::is_linear;
+use super::linearity::{is_linear, without_rules};
 use crate::derive::{Flow, dense};
 use crate::passes::without_effects;
 use crate::replay::replay;
@@ -37,19 +37,24 @@ impl Rule<'_> {
         )
     }
 
-    /// The rule of `deltas`. A linear rule is its own derivative, which keeps zeros symbolic and masked.
+    /// The rule of `deltas`. A linear rule is its own derivative, which knows just which elements are absent.
+    /// What any other gives is absent if all that it is given is.
     pub fn apply(&self, deltas: Deltas) -> Result<Deltas> {
-        let flows = Flow::of(&deltas);
+        let (flows, params) = (Flow::of(&deltas), self.delta_params());
         let values: Vec<Tensor> = dense(deltas.clone(), self.delta_types()).collect();
-        let needs_care = flows
+        let has_absent = flows
             .iter()
             .zip(self.delta_types())
             .any(|(&flow, ty)| flow != Flow::Plain && ty.dtype.is_float());
-        if needs_care && is_linear(self.function, &self.delta_params()) {
+        // The derivative of a custom function is its rule, which need not be the function itself.
+        if has_absent
+            && is_linear(self.function, &params)
+            && without_rules(self.function, &params)? == *self.function
+        {
             return Ok(seam::jvp(&values, deltas, |values| seam::ignoring_nans(|| self.run(values)))?.1);
         }
-        let masked = flows.contains(&Flow::Masked);
-        Ok(self.run(values)?.into_iter().map(|value| Some(Delta::new(value, masked))).collect())
+        let presence = Delta::presence_of_any(deltas.iter().flatten());
+        Ok(self.run(values)?.into_iter().map(|value| Some(Delta::within(presence.clone(), value))).collect())
     }
 
     /// The transpose of the rule, for the mode called `mode`, which has none of its own.
@@ -59,8 +64,10 @@ impl Rule<'_> {
             return Err(report(ErrorKind::Derivative, message).help("give both with `custom_rules`").into());
         }
         let zeros: Vec<Tensor> = self.delta_types().map(seam::zeros_of).collect();
-        let run = |zeros| seam::ignoring_nans(|| self.run(zeros));
-        seam::vjp(&zeros, &vec![true; zeros.len()], run)?.1.apply_once(deltas, Vec::new())
+        let function = &without_rules(self.function, &self.delta_params())?;
+        let run =
+            |zeros| seam::ignoring_nans(|| Rule { function, arguments: self.arguments.clone() }.run(zeros));
+        seam::vjp(&zeros, &vec![Want::Marks; zeros.len()], run)?.1.apply_once(deltas, Vec::new())
     }
 }
 
@@ -113,7 +120,8 @@ pub(super) fn transpose(
     let (mut found, pure) = (vec![None; operands.len()], pure(op)?);
     if wanted[op.inputs..].contains(&true) {
         let wanted = [&vec![false; op.inputs], &wanted[op.inputs..]].concat();
-        let (_, pullback) = seam::vjp(operands, &wanted, |operands| replay(&pure.primal, operands))?;
+        let (_, pullback) =
+            seam::vjp(operands, &Want::marks(&wanted), |operands| replay(&pure.primal, operands))?;
         found = pullback.apply_once(cotangents.clone(), Vec::new())?;
     }
     if wanted[..op.inputs].contains(&true) {

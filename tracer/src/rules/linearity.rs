@@ -2,9 +2,10 @@
 //!
 //! Only then is its transpose the rule of the other mode, and a zero that goes in a zero that comes out.
 
-use wengert_ir::{Binary, Exchange, Function, Linalg, Op, Reduction, Unary};
+use wengert_ir::{Binary, Exchange, Function, Linalg, Node, Op, Reduction, Result, Unary};
 
-use crate::graph::{Few, is_view, walk};
+use crate::flow::{dependents, runs};
+use crate::graph::{Few, is_view, rebuild, walk};
 
 /// How a value depends on the deltas.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,8 +44,36 @@ pub(super) fn is_linear(rule: &Function, deltas: &[bool]) -> bool {
     results.into_iter().zip(rule.result_types()).all(fits)
 }
 
+/// `rule`, with the primal in place of each custom function that is given a delta.
+pub(super) fn without_rules(rule: &Function, deltas: &[bool]) -> Result<Function> {
+    let reached = dependents(rule, deltas, 0);
+    let is_reached = |node: &Node| node.operands.iter().any(|value| reached[value.index()]);
+    let needs_change = |node: &Node| is_reached(node) && runs(&node.op, |op| matches!(op, Op::Custom(_)));
+    if !rule.nodes().iter().any(needs_change) {
+        return Ok(rule.clone());
+    }
+    rebuild(rule, |graph, node, operands| {
+        if !needs_change(node) {
+            return graph.copy(node, &operands);
+        }
+        let (op, carries) = match &node.op {
+            Op::Custom(custom) => (Op::Call(custom.primal.clone()), 0),
+            Op::Scan(scan) => (node.op.clone(), scan.carries),
+            Op::While(repeat) => (node.op.clone(), repeat.body.results().len()),
+            op => (op.clone(), 0),
+        };
+        let op = op.map_callees(|callee| {
+            let own = &node.operands[node.operands.len() - callee.params().len()..];
+            let given: Vec<bool> =
+                own.iter().enumerate().map(|(k, value)| k < carries || reached[value.index()]).collect();
+            without_rules(callee, &given)
+        })?;
+        graph.push(op, &operands)
+    })
+}
+
 fn degrees(function: &Function, arguments: &[Degree]) -> Vec<Degree> {
-    let step = |node: &wengert_ir::Node, operands: Few<Degree>| {
+    let step = |node: &Node, operands: Few<Degree>| {
         Ok(control(&node.op, &operands)
             .unwrap_or_else(|| vec![primitive(&node.op, &operands); node.results().len()]))
     };
@@ -55,6 +84,14 @@ fn control(op: &Op, operands: &[Degree]) -> Option<Vec<Degree>> {
     let sum =
         |a: Vec<Degree>, b: Vec<Degree>| a.into_iter().zip(b).map(|(a, b)| a.plus(b)).collect::<Vec<_>>();
     match op {
+        // Its primal will stand for it, and so must have the derivatives that its rules promise.
+        Op::Custom(_)
+            if !operands.iter().all(|x| x.is_known())
+                && runs(op, |op| *op == Op::StopGradient)
+                && operands.contains(&Degree::Constant) =>
+        {
+            None
+        }
         Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) => Some(degrees(op.callees()[0], operands)),
         Op::Switch(_) | Op::WithSize(_) if operands[0].is_known() => {
             op.callees().into_iter().map(|callee| degrees(callee, &operands[1..])).reduce(sum)
@@ -87,7 +124,14 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
     match (op, operands) {
         (Op::Scalar(scalar), _) if scalar.to_f64() == 0.0 => Zero,
         (Op::Constant(constant), _) if constant.bytes().iter().all(|&byte| byte == 0) => Zero,
-        (Op::Unary(Unary::Neg) | Op::Reduce { kind: Reduction::Sum, .. } | Op::CumSum { .. }, &[x]) => x,
+        // Which elements are absent depends on how a delta was made, and not on its values.
+        (Op::Unary(Unary::Presence), _) => Constant,
+        (
+            Op::Unary(Unary::Neg | Unary::UnsignZero)
+            | Op::Reduce { kind: Reduction::Sum, .. }
+            | Op::CumSum { .. },
+            &[x],
+        ) => x,
         (Op::Unfold { .. } | Op::Fold { .. } | Op::Barrier, &[x]) => x,
         (Op::Collective(op), &[x]) => {
             if op.exchange == Exchange::Rank {
@@ -102,16 +146,20 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
         (Op::Binary(Binary::Add | Binary::Sub) | Op::Concat { .. }, _) => {
             operands.iter().fold(Zero, |a, &b| a.plus(b))
         }
-        (Op::Binary(Binary::Mul | Binary::MulMasked) | Op::MatMul, &[x, y]) => match (x, y) {
+        (
+            Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent)
+            | Op::MatMul
+            | Op::MatMulPresent(_),
+            &[x, y],
+        ) => match (x, y) {
             (Zero, _) | (_, Zero) => Zero,
             (Linear, Constant) | (Constant, Linear) => Linear,
             _ => otherwise,
         },
-        (Op::Binary(Binary::Div) | Op::Gather { .. } | Op::DynamicSlice { .. }, &[x, by])
-            if by.is_known() =>
-        {
-            x
-        }
+        (
+            Op::Binary(Binary::Div | Binary::DivPresent) | Op::Gather { .. } | Op::DynamicSlice { .. },
+            &[x, by],
+        ) if by.is_known() => x,
         (Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }) | Op::Recurrence { .. }, &[a, b])
             if a.is_known() =>
         {

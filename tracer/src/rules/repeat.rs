@@ -2,7 +2,7 @@
 
 use wengert_ir::{Binary, DType, Function, Op, Result, Scalar, Scan, Type, While, WithSize, dim};
 use wengert_tape::Tensor;
-use wengert_tape::seam::{self, Linearized, Sums, Transpose};
+use wengert_tape::seam::{self, Linearized, Sums, Transpose, Want};
 
 use super::scan::{Pushed, pushed};
 use super::{Deltas, branch, take_sums};
@@ -67,8 +67,8 @@ impl Transpose for Counted {
             graph.push(scan, params).map(|results| results.into_vec())
         })?;
         let op = Op::WithSize(WithSize { name: TRIPS.into(), body }.into());
+        let wants = [vec![Want::Nothing], sums.wants()].concat();
         let sums = [vec![None], take_sums(sums, &self.wanted)].concat();
-        let wanted = [&[false], &self.wanted[..]].concat();
-        branch::transpose(&op, &self.operands, &wanted, cotangents, sums).map(|mut found| found.split_off(1))
+        branch::transpose(&op, &self.operands, &wants, cotangents, sums).map(|mut found| found.split_off(1))
     }
 }

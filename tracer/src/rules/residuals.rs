@@ -34,9 +34,18 @@ enum Stage {
 /// come out otherwise when a multiply-add is fused.
 fn is_cheap(function: &Function, node: &Node) -> bool {
     match node.op {
-        Op::Unary(op) => matches!(op, Unary::Neg | Unary::Abs | Unary::Square | Unary::Not),
+        Op::Unary(op) => matches!(
+            op,
+            Unary::Neg | Unary::Abs | Unary::Square | Unary::Not | Unary::UnsignZero | Unary::Presence
+        ),
         Op::Binary(
-            Binary::Add | Binary::Sub | Binary::Mul | Binary::MulMasked | Binary::And | Binary::Or,
+            Binary::Add
+            | Binary::Sub
+            | Binary::Mul
+            | Binary::MulMasked
+            | Binary::MulPresent
+            | Binary::And
+            | Binary::Or,
         ) => true,
         Op::Binary(op) => op.is_comparison() && !function.ty(node.operands[0]).dtype.is_float(),
         Op::Cast(dtype) => dtype.is_float() || !function.ty(node.operands[0]).dtype.is_float(),

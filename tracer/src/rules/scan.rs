@@ -6,7 +6,7 @@
 
 use wengert_ir::{Function, Op, Result, Scan, dim};
 use wengert_tape::Tensor;
-use wengert_tape::seam::{self, Delta};
+use wengert_tape::seam::{self, Delta, Want};
 
 use super::Deltas;
 use super::residuals::{self, Split};
@@ -15,27 +15,28 @@ use crate::flow::dependents;
 use crate::graph::chosen;
 use crate::loops::{Role, Roles};
 
-/// Derives a body until the flows of its carries hold for every step.
-fn settle(carried: &mut [Flow], mut derive: impl FnMut(&[Flow]) -> Result<Derived>) -> Result<Derived> {
+/// Derives a body until the flows of its carries hold for every step. Returns the flows that it must give too.
+fn settle(
+    carried: &mut [Flow],
+    mut derive: impl FnMut(&[Flow]) -> Result<Derived>,
+) -> Result<(Derived, Vec<Flow>)> {
     loop {
-        let mut derived = derive(carried)?;
-        let joined: Vec<Flow> =
-            carried.iter().zip(&derived.flows).map(|(own, &next)| own.either(next)).collect();
-        derived.flows[..joined.len()].copy_from_slice(&joined);
-        if joined == carried {
-            return Ok(derived);
+        let derived = derive(carried)?;
+        let mut flows = derived.flows.clone();
+        flows.iter_mut().zip(&*carried).for_each(|(next, own)| *next = own.either(*next));
+        if flows[..carried.len()] == *carried {
+            return Ok((derived, flows));
         }
-        carried.copy_from_slice(&joined);
+        carried.copy_from_slice(&flows[..carried.len()]);
     }
 }
 
-/// Gives zeros of the types of `like` to the deltas that need a value by `flows`, and drops the others.
+/// The tensors of the deltas that need a value by `flows`, which have the types of `like`.
 fn conformed(deltas: Deltas, flows: &[Flow], like: &[Tensor]) -> Result<Vec<Tensor>> {
-    let value = |(delta, like): (Option<Delta>, _)| match delta {
-        Some(delta) => Ok(delta.tensor),
-        None => seam::type_of(like).map(seam::zeros_of),
+    let tensor = |((delta, &flow), like): ((Option<Delta>, &Flow), _)| {
+        seam::type_of(like).map(|ty| derive::conformed(delta, flow, ty))
     };
-    chosen(deltas.into_iter().zip(like), &present(flows)).map(value).collect()
+    chosen(deltas.into_iter().zip(flows).zip(like), &present(flows)).map(tensor).collect()
 }
 
 /// A loop with its tangents after its parameters and results.
@@ -55,11 +56,11 @@ pub(super) fn pushed(
 ) -> Result<Pushed> {
     let mut given = Flow::of(&tangents);
     let (carried, others) = given.split_at_mut(roles.results.partition_point(|&role| role == Role::Carried));
-    let derived = settle(carried, |carried| derive::forward(body, &[carried, others].concat()))?;
+    let (derived, flows) = settle(carried, |carried| derive::forward(body, &[carried, others].concat()))?;
     operands.extend(conformed(tangents, &given, &operands)?);
     roles.params.extend(chosen(roles.params.clone(), &present(&given)));
-    roles.results.extend(chosen(roles.results.clone(), &present(&derived.flows)));
-    Ok(Pushed { body: derived.returning(&derived.flows)?, roles, operands, flows: derived.flows })
+    roles.results.extend(chosen(roles.results.clone(), &present(&flows)));
+    Ok(Pushed { body: derived.returning(&flows)?, roles, operands, flows })
 }
 
 pub(super) fn push(op: &Scan, operands: Vec<Tensor>, tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {
@@ -72,31 +73,44 @@ pub(super) fn push(op: &Scan, operands: Vec<Tensor>, tangents: Deltas) -> Result
 pub(super) fn transpose(
     op: &Scan,
     operands: &[Tensor],
-    wanted: &[bool],
+    wants: &[Want],
     mut cotangents: Deltas,
     sums: Deltas,
 ) -> Result<Deltas> {
     let (body, carries, captures) = (&op.body, op.carries, op.carries + op.xs);
-    let wanted = &dependents(body, wanted, carries)[..operands.len()];
+    let wanted: Vec<bool> = wants.iter().map(|&want| want != Want::Nothing).collect();
+    let wanted = &dependents(body, &wanted, carries)[..operands.len()];
+    // The cotangent of a carry goes on into the step before.
+    let step_wants = [&Want::marks(&wanted[..carries]), &wants[carries..]].concat();
     cotangents
         .iter_mut()
         .zip(&wanted[..carries])
         .filter(|(_, wanted)| !**wanted)
         .for_each(|(d, _)| *d = None);
     let mut given = Flow::of(&cotangents);
-    let summed: Vec<Flow> = (0..wanted.len())
-        .map(|k| if k >= captures && wanted[k] { Flow::Plain } else { Flow::Zero })
-        .collect();
+    let sum_flow = |k: usize| match (step_wants[k], &sums[k]) {
+        (want, _) if want == Want::Nothing || k < captures => Flow::Zero,
+        (_, Some(sum)) if !sum.is_marked => Flow::Plain,
+        (Want::Values, _) => Flow::Plain,
+        _ => Flow::Marked,
+    };
+    let summed: Vec<Flow> = (0..wanted.len()).map(sum_flow).collect();
     let (carried, rows) = given.split_at_mut(carries);
-    let derived = settle(carried, |carried| {
-        derive::backward_with_results(body, carries, wanted, &[carried, rows].concat(), &summed)
+    let (derived, mut flows) = settle(carried, |carried| {
+        derive::backward_with_results(body, carries, &step_wants, &[carried, rows].concat(), &summed)
     })?;
+    // A step may make every element of a sum present, but they stay absent if there is no step.
+    if dim::number(&op.len).is_none_or(|len| len == 0) {
+        let marked =
+            flows.iter_mut().zip(&summed).filter(|(flow, sum)| **flow != Flow::Zero && **sum == Flow::Marked);
+        marked.for_each(|(flow, _)| *flow = Flow::Marked);
+    }
 
     // The step takes the body's parameters, then the cotangents of its carries and rows, then the sums.
-    let step = derived.returning(&derived.flows)?;
+    let step = derived.returning(&flows)?;
     let Split { residuals, step, fixed } = residuals::split(op, &step)?;
     if let Some(levels) = super::levels::in_levels(op, residuals.as_ref(), &step, operands)? {
-        return super::branch::transpose(&Op::Call(levels), operands, wanted, cotangents, sums);
+        return super::branch::transpose(&Op::Call(levels), operands, wants, cotangents, sums);
     }
     let stacks = residuals.map(|body| super::apply(scan_of(op, body), operands.to_vec())).transpose()?;
     let stacks = stacks.map_or(Vec::new(), |mut results| results.split_off(carries));
@@ -107,10 +121,10 @@ pub(super) fn transpose(
     let mut params: Vec<Role> = chosen(&own.params, &kept).map(role).collect();
     params.extend(chosen(&own.results, &present(&given)));
     let role = |&flow: &Flow| if flow == Flow::Zero { Role::Captured } else { Role::Carried };
-    params.extend(chosen(&derived.flows, &present(&summed)).map(role));
+    params.extend(chosen(&flows, &present(&summed)).map(role));
     params.extend(vec![Role::Row; stacks.len()]);
     let role = |&role: &Role| if role == Role::Row { Role::Row } else { Role::Carried };
-    let results = chosen(&own.params, &present(&derived.flows)).map(role).collect();
+    let results = chosen(&own.params, &present(&flows)).map(role).collect();
 
     let mut arguments: Vec<Tensor> = chosen(operands, &kept).cloned().collect();
     let row_cotangents = cotangents.split_off(carries);
@@ -120,15 +134,8 @@ pub(super) fn transpose(
     arguments.extend(stacks);
     let results = Roles { params, results }.scan(&step, &op.len, !op.reverse, arguments)?;
 
-    let mut found = derive::deltas(&derived.flows, &mut results.into_iter());
-    let may_not_run = dim::number(&op.len).is_none_or(|len| len == 0);
-    for (found, earlier) in found.iter_mut().zip(sums).skip(captures) {
-        match found {
-            Some(sum) => sum.masked |= may_not_run || earlier.is_some_and(|earlier| earlier.masked),
-            None => *found = earlier,
-        }
-    }
-    Ok(found)
+    let found = derive::deltas(&flows, &mut results.into_iter());
+    Ok(found.into_iter().zip(sums).map(|(found, earlier)| found.or(earlier)).collect())
 }
 
 fn scan_of(op: &Scan, body: Function) -> Op {

@@ -13,7 +13,7 @@ use wengert_tape::{Output, Tensor, Tree, tensor};
 
 use super::{Returned, misfit, types_of};
 use crate::derive::dense;
-use crate::graph::build;
+use crate::graph::{build, spaced};
 use crate::record::{Body, Draft, Params, Session, stage};
 use crate::rules::custom::Rule;
 use crate::rules::{self, Deltas};
@@ -25,9 +25,22 @@ const MAX_DEPTH: usize = 4;
 pub(super) type ListRule<'a> =
     dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + 'a;
 
-type TreeRule<I, O> = Arc<dyn Fn(&I, &O, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
+/// From the inputs, the results and the deltas of either, to the deltas of the other.
+struct UserRule<F: ?Sized> {
+    run: Arc<F>,
+    /// Whether it is told which deltas have no value. Any other is given zeros for those.
+    is_sparse: bool,
+}
+
+impl<F: ?Sized> Clone for UserRule<F> {
+    fn clone(&self) -> Self {
+        Self { run: self.run.clone(), ..*self }
+    }
+}
+
+type TreeRule<I, O> = UserRule<dyn Fn(&I, &O, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
 type SharedRule =
-    Arc<dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
+    UserRule<dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
 
 /// `f`, with `rule(x, y, dy)` as the cotangent of `x`, where `y` is `f(x)` and `dy` is its cotangent.
 ///
@@ -63,7 +76,8 @@ pub fn custom_vjp_sparse<I: Tree + 'static, O: Output<Tree: 'static>, R: Output<
     f: impl Fn(&I) -> O,
     rule: impl Fn(&I, &O::Tree, &[Option<Tensor>]) -> R + Send + Sync + 'static,
 ) -> impl Fn(&I) -> O {
-    with_rules(seam::site(), f, None, Some(Arc::new(move |x, y, dy| leaves_like(x, rule(x, y, &dy)))))
+    let run = Arc::new(move |x: &I, y: &O::Tree, dy: Vec<_>| leaves_like(x, rule(x, y, &dy)));
+    with_rules(seam::site(), f, None, Some(UserRule { run, is_sparse: true }))
 }
 
 /// `f`, with `rule(x, y, dx)` as the tangent of `y`, where `y` is `f(x)` and `dx` is the tangent of `x`.
@@ -109,13 +123,15 @@ pub fn custom_rules<
 fn forward_rule<I: Tree, O: Tree, R: Output<Tree = O>>(
     rule: impl Fn(&I, &O, &I) -> R + Send + Sync + 'static,
 ) -> TreeRule<I, O> {
-    Arc::new(move |x, y, dx| leaves_like(y, rule(x, y, &or_zeros(x, dx))))
+    let run = Arc::new(move |x: &I, y: &O, dx| leaves_like(y, rule(x, y, &or_zeros(x, dx))));
+    UserRule { run, is_sparse: false }
 }
 
 fn reverse_rule<I: Tree, O: Tree, R: Output<Tree = I>>(
     rule: impl Fn(&I, &O, &O) -> R + Send + Sync + 'static,
 ) -> TreeRule<I, O> {
-    Arc::new(move |x, y, dy| leaves_like(x, rule(x, y, &or_zeros(y, dy))))
+    let run = Arc::new(move |x: &I, y: &O, dy| leaves_like(x, rule(x, y, &or_zeros(y, dy))));
+    UserRule { run, is_sparse: false }
 }
 
 fn or_zeros<T: Tree>(like: &T, deltas: Vec<Option<Tensor>>) -> T {
@@ -162,11 +178,12 @@ fn with_rules<I: Tree + 'static, O: Output<Tree: 'static>>(
             Ok(results)
         };
         let on_lists = |rule: &TreeRule<I, O::Tree>| -> SharedRule {
-            let (rule, structures) = (rule.clone(), structures.clone());
-            Arc::new(move |x, y, deltas| {
+            let (UserRule { run, is_sparse }, structures) = (rule.clone(), structures.clone());
+            let run = Arc::new(move |x: Vec<Tensor>, y: Vec<Tensor>, deltas| {
                 let outputs: &Structure = structures.1.get().expect("a function runs before its rules");
-                rule(&structures.0.build(x), &outputs.build(y), deltas)
-            })
+                run(&structures.0.build(x), &outputs.build(y), deltas)
+            });
+            UserRule { run, is_sparse }
         };
         let rules =
             Rules { forward: forward.as_ref().map(on_lists), reverse: reverse.as_ref().map(on_lists) };
@@ -199,36 +216,66 @@ impl WithRules<'_> {
 impl Rules {
     /// The deltas that one mode gives for `deltas`.
     fn apply(&self, is_forward: bool, x: &[Tensor], y: &[Tensor], deltas: Deltas) -> Result<Deltas> {
-        let (own, other) =
-            if is_forward { (&self.forward, &self.reverse) } else { (&self.reverse, &self.forward) };
-        let rule = own.as_ref().or(other.as_ref()).expect("a custom function has a rule");
-        let masked = deltas.iter().flatten().any(|delta| delta.masked);
-        if own.is_none() || masked {
-            let types = types_of(if own.is_some() == is_forward { x } else { y })?;
-            let mut body =
-                |deltas: Vec<Tensor>| rule(x.to_vec(), y.to_vec(), deltas.into_iter().map(Some).collect());
-            match stage("rule", Params::of(types.clone()), &mut body) {
-                Ok(closure) if closure.environment.assigned.is_empty() => {
-                    let hidden = closure.environment.hidden.iter().map(|hidden| hidden.argument().map(Some));
-                    let arguments = types.iter().map(|_| Ok(None)).chain(hidden).collect::<Result<_>>()?;
-                    let (rule, mode) = (
-                        Rule { function: &closure.function, arguments },
-                        if is_forward { "forward" } else { "reverse" },
-                    );
-                    return if own.is_some() {
-                        rule.apply(deltas)
-                    } else {
-                        rule.apply_transposed(mode, deltas)
-                    };
+        let (mode, own, other) = match is_forward {
+            true => ("forward", &self.forward, &self.reverse),
+            false => ("reverse", &self.reverse, &self.forward),
+        };
+        let (given, returned) = if is_forward { (x, y) } else { (y, x) };
+        seam::noticing_reads(|| match (own, other) {
+            (Some(rule), _) => {
+                let has_absent =
+                    deltas.iter().any(|delta| delta.as_ref().map_or(!rule.is_sparse, |d| d.is_marked));
+                // In a trace the whole rule can be looked at, which finds more of them linear.
+                if has_absent
+                    && !rule.is_sparse
+                    && seam::open_trace().is_some()
+                    && let Ok(traced) = rule.traced(x, y, given)
+                {
+                    return traced.rule().apply(deltas);
                 }
-                // A rule that reads its data cannot keep a mask, but can still be called.
-                _ if own.is_some() => {}
-                outcome => return Err(outcome.err().unwrap_or_else(assigning_rule)),
+                rule.call(x, y, given, deltas)
+            }
+            (None, Some(rule)) => rule.traced(x, y, returned)?.rule().apply_transposed(mode, deltas),
+            (None, None) => unreachable!("a custom function has a rule"),
+        })
+    }
+}
+
+/// A rule as a function of its deltas, and then of all else that it reads.
+struct TracedRule(Function, Vec<Option<Tensor>>);
+
+impl TracedRule {
+    fn rule(&self) -> Rule<'_> {
+        Rule { function: &self.0, arguments: self.1.clone() }
+    }
+}
+
+impl SharedRule {
+    /// Traces it for deltas of the types of `like`.
+    fn traced(&self, x: &[Tensor], y: &[Tensor], like: &[Tensor]) -> Result<TracedRule> {
+        let mut body =
+            |deltas: Vec<Tensor>| (self.run)(x.to_vec(), y.to_vec(), deltas.into_iter().map(Some).collect());
+        let closure = stage("rule", Params::of(types_of(like)?), &mut body)?;
+        if !closure.environment.assigned.is_empty() {
+            return Err(assigning_rule());
+        }
+        let hidden = closure.environment.hidden.iter().map(|hidden| hidden.argument().map(Some));
+        let arguments = like.iter().map(|_| Ok(None)).chain(hidden).collect::<Result<_>>()?;
+        Ok(TracedRule(closure.function.clone(), arguments))
+    }
+
+    /// Runs it once, on deltas of the types of `like`.
+    fn call(&self, x: &[Tensor], y: &[Tensor], like: &[Tensor], mut deltas: Deltas) -> Result<Deltas> {
+        for (delta, ty) in deltas.iter_mut().zip(types_of(like)?) {
+            if delta.is_none() && ty.dtype.is_float() && !self.is_sparse {
+                *delta = Some(Delta::absent(&ty));
             }
         }
-        let found =
-            rule(x.to_vec(), y.to_vec(), deltas.into_iter().map(|delta| Some(delta?.tensor)).collect())?;
-        Ok(found.into_iter().map(|value| Some(Delta::new(value, masked))).collect())
+        let has_value: Vec<bool> = deltas.iter().map(Option::is_some).collect();
+        let found = seam::apply_rule(deltas.into_iter().flatten().collect(), |values| {
+            (self.run)(x.to_vec(), y.to_vec(), spaced(values, &has_value).collect())
+        })?;
+        Ok(found.into_iter().map(Some).collect())
     }
 }
 
@@ -246,7 +293,7 @@ impl Differentiable for WithRules<'_> {
             return (self.primal)(operands).and_then(|results| types_of(&results).map(|_| results));
         }
         let rules =
-            [&self.rules.forward, &self.rules.reverse].map(|rule| Some(rule.as_deref()? as &ListRule));
+            [&self.rules.forward, &self.rules.reverse].map(|rule| Some(&*rule.as_ref()?.run as &ListRule));
         staged(operands, &mut |x| (self.primal)(x), rules)
     }
 

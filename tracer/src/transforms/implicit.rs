@@ -3,8 +3,8 @@
 
 use wengert_ir::error::report;
 use wengert_ir::{Dim, ErrorKind, Function, Op, Result, Span, Type};
-use wengert_tape::seam::{self, Delta, flatten};
-use wengert_tape::{Arg, Output, Tensor, Tree, concat};
+use wengert_tape::seam::{self, Delta, Want, flatten};
+use wengert_tape::{Arg, DType, Output, Tensor, Tree, concat, tensor, zeros};
 
 use super::custom::staged;
 use super::jacobian::{self, Mode, reshaped};
@@ -14,6 +14,10 @@ use crate::passes::{first_results, without_effects};
 use crate::record::{Body, Params, stage};
 use crate::replay::replay;
 use crate::rules::Deltas;
+
+/// The greatest residual of a user's solver, as a share of the greatest element of the right-hand side.
+const MOST_RESIDUAL: f64 = 1e-3;
+const MOST_SINGLE_RESIDUAL: f64 = 1e-2;
 
 type Product<'a> = &'a dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>;
 
@@ -70,6 +74,8 @@ pub fn implicit_fixed_point<X: Tree, O: Output<Tree = X>>(
 /// As [`implicit_root`], with no Jacobian formed: `solve(product, b)` returns the `v` with `product(v) = b`.
 ///
 /// `product` multiplies by the residual's Jacobian in forward mode, and by its transpose in reverse mode.
+/// One more product checks the answer. The derivative is NaN if `product(v)` misses `b` by more than a thousandth
+/// of its greatest element, or a hundredth in `f32`.
 ///
 /// ```
 /// # use {wengert_tape::*, wengert_tracer::*};
@@ -140,8 +146,25 @@ struct System<'a> {
     solver: Option<Solver<'a>>,
 }
 
-fn as_deltas(values: impl IntoIterator<Item = Tensor>, masked: bool) -> Deltas {
-    values.into_iter().map(|value| Some(Delta::new(value, masked))).collect()
+fn as_deltas(values: impl IntoIterator<Item = Tensor>) -> Deltas {
+    values.into_iter().map(|value| Some(Delta::plain(value))).collect()
+}
+
+/// `solved`, or NaNs if `product` of it is far from `b`.
+fn verified(solved: Vec<Tensor>, product: Product<'_>, b: &[Tensor]) -> Result<Vec<Tensor>> {
+    // The greatest magnitude, of which there is one even if there are no elements.
+    let size = |parts: Vec<Tensor>| {
+        let parts = parts.into_iter().map(|part| part.stop_gradient().abs().flatten().cast(DType::F64));
+        concat(parts.chain([zeros(1, DType::F64)]), 0).max()
+    };
+    let is_double = b.iter().all(|b| b.dtype().is_ok_and(|dtype| dtype == DType::F64));
+    let tolerance = if is_double { MOST_RESIDUAL } else { MOST_SINGLE_RESIDUAL };
+    let reached = product(solved.iter().map(Tensor::stop_gradient).collect())?;
+    let residual = size(reached.iter().zip(b).map(|(reached, b)| reached - b).collect());
+    let is_solution = residual.less_equal(size(b.to_vec()) * tolerance);
+    // A factor, unlike a select, spoils the higher derivatives too.
+    let factor = is_solution.select(tensor(1.0), f64::NAN);
+    solved.into_iter().map(|v| Ok(factor.cast(v.dtype()?) * v)).collect()
 }
 
 impl System<'_> {
@@ -155,8 +178,7 @@ impl System<'_> {
         x: Vec<Tensor>,
         tangents: Vec<Option<Tensor>>,
     ) -> Result<Vec<Tensor>> {
-        // The zeros that stand for a capture without a tangent must stay zeros.
-        let tangents = as_deltas(tangents.into_iter().flatten(), true);
+        let tangents = as_deltas(tangents.into_iter().flatten());
         let (_, pushed) = seam::jvp(&theta, tangents, |theta| self.at(&x, &theta))?;
         self.solve(&x, &theta, false, dense(pushed, &self.types).collect())
     }
@@ -168,30 +190,31 @@ impl System<'_> {
         cotangents: Vec<Option<Tensor>>,
     ) -> Result<Vec<Tensor>> {
         let adjoint = self.solve(&x, &theta, true, cotangents.into_iter().flatten().collect())?;
-        let (_, pullback) = seam::vjp(&theta, &vec![true; theta.len()], |theta| self.at(&x, &theta))?;
-        Ok(dense(pullback.apply_once(as_deltas(adjoint, false), Vec::new())?, &types_of(&theta)?).collect())
+        let (_, pullback) = seam::vjp(&theta, &vec![Want::Values; theta.len()], |theta| self.at(&x, &theta))?;
+        Ok(dense(pullback.apply_once(as_deltas(adjoint), Vec::new())?, &types_of(&theta)?).collect())
     }
 
     /// `-J⁻¹ b`, or the same with the transpose of the Jacobian `J`.
     fn solve(&self, x: &[Tensor], theta: &[Tensor], transposed: bool, b: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let (at, b) = (|x: Vec<Tensor>| self.at(&x, theta), b.into_iter().map(|b| -b).collect());
-        let solved = match self.solver {
-            None => {
-                self.solve_densely(jacobian::of_lists(Mode::Forward, x.to_vec(), &mut { at })?, transposed, b)
-            }
-            Some(solver) if transposed => {
-                let (_, pullback) = seam::vjp(x, &vec![true; x.len()], at)?;
-                solver(
-                    &|v| Ok(dense(pullback.apply(as_deltas(v, false), Vec::new())?, &self.types).collect()),
-                    b,
-                )?
-            }
-            Some(solver) => {
-                solver(&|v| Ok(dense(seam::jvp(x, as_deltas(v, false), at)?.1, &self.types).collect()), b)?
-            }
+        let (at, b) = (|x: Vec<Tensor>| self.at(&x, theta), b.into_iter().map(|b| -b).collect::<Vec<_>>());
+        let Some(solver) = self.solver else {
+            return Ok(self.solve_densely(
+                jacobian::of_lists(Mode::Forward, x.to_vec(), &mut { at })?,
+                transposed,
+                b,
+            ));
         };
+        let pullback = transposed.then(|| seam::vjp(x, &vec![Want::Values; x.len()], at)).transpose()?;
+        let product = |v: Vec<Tensor>| {
+            let found = match &pullback {
+                Some((_, pullback)) => pullback.apply(as_deltas(v), Vec::new())?,
+                None => seam::jvp(x, as_deltas(v), at)?.1,
+            };
+            Ok(dense(found, &self.types).collect())
+        };
+        let solved = solver(&product, b.clone())?;
         same_types("implicit_root_with", "a solver that keeps the types", &self.types, &types_of(&solved)?)?;
-        Ok(solved)
+        verified(solved, &product, &b)
     }
 
     fn solve_densely(&self, blocks: Vec<Vec<Tensor>>, transposed: bool, b: Vec<Tensor>) -> Vec<Tensor> {

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use wengert_ir::error::locate;
 use wengert_ir::{Dim, Op, Result, Site, Span, Type, dim};
-use wengert_tape::seam::{self, Delta, flatten};
+use wengert_tape::seam::{self, Delta, Want, flatten};
 use wengert_tape::{Arg, DType, Output, Static, Tensor, Tree, arange, grad, jvp};
 
 use super::vmap::over_rows;
@@ -243,7 +243,7 @@ impl Layout {
             let unit = |(ty, span): (&Type, &Option<Span>)| {
                 let Span { start, len, .. } = span.as_ref()?;
                 let hit = (arange(len, DType::I64) + start).equal(&position[0]);
-                Some(Delta::new(reshaped(seam::apply(Op::Cast(ty.dtype), [hit]), &[&ty.shape]), false))
+                Some(Delta::unit(&reshaped(hit, &[&ty.shape]), ty.dtype))
             };
             derivative(self.types.iter().zip(&self.spans).map(unit).collect())
         })
@@ -270,7 +270,7 @@ pub(super) fn of_lists(mode: Mode, arguments: Vec<Tensor>, body: Body<'_>) -> Re
     let size = |layout: &Layout| dim::number(&layout.total).unwrap_or(i64::MAX);
     let is_reverse = mode == Mode::Reverse || (mode == Mode::Cheaper && size(&outputs) < size(&inputs));
     let mapped = if is_reverse {
-        let (_, pullback) = seam::vjp(&arguments, &vec![true; arguments.len()], f)?;
+        let (_, pullback) = seam::vjp(&arguments, &vec![Want::Values; arguments.len()], f)?;
         outputs.map(&mut |unit| Ok(dense(pullback.apply(unit, Vec::new())?, &inputs.types).collect()))?
     } else {
         inputs.map(&mut |unit| Ok(dense(seam::jvp(&arguments, unit, f)?.1, &outputs.types).collect()))?

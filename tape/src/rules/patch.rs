@@ -1,0 +1,142 @@
+//! Terms of a cotangent that reach only some of its positions, and are added by touching only those.
+
+use smallvec::smallvec;
+use wengert_ir::dim::number;
+use wengert_ir::{Combine, DType, Op, Result, Scalar, Site, Span, Type};
+
+use crate::diff::delta::Delta;
+use crate::diff::record::{Saved, Step};
+use crate::dispatch::{Operation, apply, primitive};
+use crate::ops::create::{iota, zeros_of};
+use crate::ops::shape::reshape;
+use crate::{Tensor, context};
+
+/// A patch is small if the whole has this many times its elements, and at least [`SHORTEST_WHOLE`].
+pub(super) const GREATEST_SHARE: i64 = 8;
+pub(super) const SHORTEST_WHOLE: i64 = 64;
+
+/// The transpose of a read.
+pub(crate) struct Patch {
+    /// A scatter or a dynamic update that adds.
+    op: Op,
+    positions: Tensor,
+    values: Delta,
+    /// The views between the whole and what was read, from the last to the first.
+    views: Vec<View>,
+    whole: Type,
+    /// For a patch of much of the whole, the span that makes it a dense term.
+    pad: Option<Span>,
+    needs_marks: bool,
+    site: Site,
+}
+
+/// An op whose every element is one of its first operand's.
+#[derive(Clone)]
+pub(crate) struct View {
+    op: Op,
+    positions: Option<Tensor>,
+    operand: Type,
+}
+
+impl View {
+    pub fn of(step: &Step) -> Result<Option<Self>> {
+        let Operation::Primitive(op) = &step.op else { return Ok(None) };
+        let positions = match op {
+            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Unfold { .. } => None,
+            Op::Gather { .. } | Op::DynamicSlice { .. } => Some(step.operand(1).clone()),
+            _ => return Ok(None),
+        };
+        let operand = match &step.operands[0].saved {
+            Saved::Value(value) => value.ty()?.clone(),
+            Saved::Type(ty) => (**ty).clone(),
+            Saved::Nothing => return Ok(None),
+        };
+        Ok(Some(Self { op: op.clone(), positions, operand }))
+    }
+}
+
+/// `d` in a `span` of a longer axis, whose other positions are absent.
+pub(super) fn padded(d: Delta, span: Span, needs_marks: bool) -> Delta {
+    d.with_gaps(needs_marks, |d, gap| {
+        primitive(Op::Pad { span, fill: Scalar::F64(gap).cast(d.element_type()) }, [d])
+    })
+}
+
+impl Patch {
+    pub(super) fn new(
+        op: Op,
+        positions: Tensor,
+        values: Delta,
+        whole: Type,
+        (needs_marks, site): (bool, Site),
+    ) -> Self {
+        Self { op, positions, values, views: Vec::new(), whole, pad: None, needs_marks, site }
+    }
+
+    pub(super) fn or_padded(self, pad: Option<Span>) -> Self {
+        Self { pad, ..self }
+    }
+
+    /// Whether it is better kept until there is something to add it onto.
+    pub fn can_wait(&self) -> bool {
+        self.pad.is_none()
+    }
+
+    /// Whether it reaches few of the positions. A named size is taken to be larger than any number.
+    pub fn is_small(&self) -> bool {
+        match (number(&self.values.tensor.count()), number(&self.whole.count())) {
+            (Some(part), Some(whole)) => whole >= SHORTEST_WHOLE && part <= whole / GREATEST_SHARE,
+            (part, _) => part.is_some(),
+        }
+    }
+
+    /// The same term, for the operand of the `view` that it was a term for.
+    pub fn through(mut self, view: &View) -> Self {
+        self.whole = view.operand.clone();
+        self.views.push(view.clone());
+        self
+    }
+
+    pub fn onto(mut self, sum: Option<Delta>) -> Delta {
+        context::at(self.site, || {
+            let sum = match (sum, self.pad.take()) {
+                (Some(sum), _) => sum,
+                (None, Some(span)) => return padded(self.values, span, self.needs_marks),
+                (None, None) if self.needs_marks => Delta::absent(&self.whole),
+                (None, None) => Delta::plain(zeros_of(&self.whole)),
+            };
+            let places = (!self.views.is_empty()).then(|| self.flat_positions());
+            let values = if sum.is_marked { self.values.into_marked() } else { self.values.tensor };
+            sum.map(|sum| match places {
+                None => primitive(self.op, [sum, self.positions, values]),
+                Some(places) => {
+                    let add = Op::Scatter { axis: 0, combine: Combine::Add };
+                    reshape(primitive(add, [sum, places, values].map(flattened)), self.whole.shape)
+                }
+            })
+        })
+    }
+
+    /// Where in the whole each value belongs. It takes the same views of the positions as were taken of the data.
+    fn flat_positions(&self) -> Tensor {
+        let all = reshape(iota(DType::I64, self.whole.count()), self.whole.shape.clone());
+        let viewed = self
+            .views
+            .iter()
+            .rev()
+            .fold(all, |x, view| apply(view.op.clone(), [x].into_iter().chain(view.positions.clone())));
+        let read = match self.op {
+            Op::Scatter { axis, .. } => Op::Gather { axis },
+            Op::DynamicUpdate { axis, .. } => {
+                Op::DynamicSlice { axis, len: self.values.tensor.dim(axis as isize) }
+            }
+            _ => unreachable!("`{}` is no patch", self.op.name()),
+        };
+        primitive(read, [viewed, self.positions.clone()])
+    }
+}
+
+fn flattened(x: Tensor) -> Tensor {
+    let count = x.count();
+    reshape(x, smallvec![count])
+}
