@@ -38,7 +38,11 @@ impl Machine for Reals {
             Unary::Sqrt => x.sqrt(),
             Unary::Exp => x.exp(),
             Unary::Ln => x.ln(),
+            Unary::Log10 => x.log10(),
             Unary::Sin => x.sin(),
+            Unary::Cos => x.cos(),
+            Unary::Tanh => x.tanh(),
+            Unary::WholePower(n) => x.powi(n),
             Unary::Atan => x.atan(),
             Unary::Power(n) => x.powf(n),
         }

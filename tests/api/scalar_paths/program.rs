@@ -14,8 +14,12 @@ pub enum Unary {
     Sqrt,
     Exp,
     Ln,
+    Log10,
     Sin,
+    Cos,
+    Tanh,
     Atan,
+    WholePower(i32),
     Power(f64),
 }
 
@@ -146,9 +150,12 @@ impl Program {
 
     fn statement(&self, random: &mut Random, is_loop: bool) -> Statement {
         use Binary::{Add, Div, Hypot, Max, Min, Mul, Sub};
-        use Unary::{Abs, Atan, Exp, Floor, Ln, Neg, Power, Sin, Sqrt, Square};
+        use Unary::{Abs, Atan, Cos, Exp, Floor, Ln, Log10, Neg, Power, Sin, Sqrt, Square, Tanh, WholePower};
         let power = Power(random.pick(&[0.5, 1.5, 2.0, 3.0, -1.0]));
-        let op = random.pick(&[Neg, Abs, Floor, Square, Sqrt, Sqrt, Sqrt, Exp, Ln, Ln, Sin, Atan, power]);
+        let op = match random.one_in(2) {
+            true => random.pick(&[Sqrt, Sqrt, Sqrt, Ln, Log10, power, WholePower(-2)]),
+            false => random.pick(&[Neg, Abs, Floor, Square, Exp, Sin, Cos, Tanh, Atan, WholePower(3)]),
+        };
         let test = random.pick(&[Test::Less, Test::Less, Test::AtMost, Test::Equal, Test::Nan]);
         let choice = Choice { test, is_branch: random.one_in(2) };
         if is_loop {

@@ -3,6 +3,8 @@
 //! A derivative that no path reaches has no entry, so nothing can make it NaN. One that has paths knows
 //! the signs and the total size of their products, which say what a correct program may give for it.
 
+use std::f64::consts::LOG10_E;
+
 use super::program::{Binary, Choice, Machine, Test, Unary};
 
 /// The paths from one input, or one pair of inputs, to a value.
@@ -135,6 +137,13 @@ impl Machine for Reference {
             Unary::Sqrt => (x.sqrt(), Some(0.5 / x.sqrt()), Some(-0.25 / (x * x.sqrt()))),
             Unary::Exp => (x.exp(), Some(x.exp()), Some(x.exp())),
             Unary::Ln => (x.ln(), Some(1.0 / x), Some(-1.0 / (x * x))),
+            Unary::Log10 => (x.log10(), Some(LOG10_E / x), Some(-LOG10_E / (x * x))),
+            Unary::Cos => (x.cos(), Some(-x.sin()), Some(-x.cos())),
+            Unary::Tanh => (x.tanh(), Some(x.cosh().powi(-2)), Some(-2.0 * x.tanh() * x.cosh().powi(-2))),
+            Unary::WholePower(n) => {
+                let factor = f64::from(n);
+                (x.powi(n), Some(factor * x.powi(n - 1)), Some(factor * (factor - 1.0) * x.powi(n - 2)))
+            }
             Unary::Sin => (x.sin(), Some(x.cos()), Some(-x.sin())),
             Unary::Atan => (x.atan(), Some(1.0 / (1.0 + x * x)), Some(-2.0 / (x + 1.0 / x) / (1.0 + x * x))),
             Unary::Power(n) => (x.powf(n), Some(n * x.powf(n - 1.0)), Some(n * (n - 1.0) * x.powf(n - 2.0))),
@@ -145,7 +154,7 @@ impl Machine for Reference {
             Unary::Sqrt => value.mul_add(value, -x) != 0.0,
             _ => x != 0.0 && x != 1.0 || value.fract() != 0.0,
         };
-        self.is_extreme |= op == Unary::Exp && x.is_finite() && x.abs() > 100.0;
+        self.is_extreme |= matches!(op, Unary::Exp | Unary::Tanh) && x.is_finite() && x.abs() > 100.0;
         self.decisions.push(match op {
             Unary::Abs => sign as i64,
             Unary::Floor => value as i64,
