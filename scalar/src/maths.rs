@@ -137,8 +137,14 @@ impl Real {
     of_two! {
         /// x to the power `other`.
         powf |x, y| x.binary(Binary::Pow, y);
-        /// The logarithm to the base `other`.
-        log |x, y| x.ln() / y.ln();
+        /// The logarithm to the base `other`. Compiled, it is exact at the powers of that.
+        log |x, y| {
+            let rough = x.ln() / y.ln();
+            rough.revalued(rough.number, || {
+                let whole = rough.round_ties_even();
+                y.powf(whole).equal(x).select(whole, rough.stop_gradient())
+            })
+        };
         /// The angle of the point (`other`, x).
         atan2 |x, y| x.binary(Binary::Atan2, y);
         /// √(x² + `other`²), with no overflow on the way.

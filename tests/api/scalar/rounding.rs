@@ -139,6 +139,16 @@ fn methods_are_exact_where_those_of_f64_are() {
 }
 
 #[test]
+fn a_compiled_logarithm_is_exact_at_the_powers_of_its_base() {
+    let mut fast = scalar::compile(|x| x[0].log(x[1]));
+    for base in [2.0, 3.0, 5.0, 10.0] {
+        for n in 0..=22 {
+            assert_eq!(fast.value(&[base.powi(n), base]).unwrap(), f64::from(n), "{base} to the {n}");
+        }
+    }
+}
+
+#[test]
 fn eagerly_each_method_has_the_bits_of_f64() {
     let mut random = Random(2);
     for (name, real, plain) in super::METHODS {
