@@ -41,8 +41,32 @@ impl Sizes {
     }
 }
 
-fn names_in(file: &Reader) -> Vec<String> {
-    file.list().iter().map(|tensor| tensor.name().to_owned()).collect()
+/// A .safetensors file that the command line gives.
+struct Stored<'a> {
+    path: &'a str,
+    names: Vec<String>,
+    reader: Reader,
+}
+
+/// The one tensor of `files` that is named for the `input`, if there is any.
+fn find(files: &mut [Stored<'_>], input: &str) -> Result<Option<Tensor>> {
+    let mut found = Vec::new();
+    for (k, file) in files.iter().enumerate() {
+        // A field's path has dots where an input's name cannot.
+        found.extend(
+            file.names.iter().filter(|name| name.replace('.', "_") == input).map(|name| (k, name.clone())),
+        );
+    }
+    match &found[..] {
+        [] => Ok(None),
+        [(k, name)] => Ok(Some(files[*k].reader.tensor(name)?)),
+        [first, second, ..] => {
+            let [first, second] = [first, second].map(|(k, name)| format!("{name:?} in {}", files[*k].path));
+            let help = format!("choose one with {input}=FILE");
+            Err(format!("the input {input:?} is given twice: as {first}, and as {second}\nhelp: {help}")
+                .into())
+        }
+    }
 }
 
 impl Inputs {
@@ -66,7 +90,7 @@ impl Inputs {
             let (name, value) = match input.split_once('=').filter(|(name, _)| !name.contains(['/', '\\'])) {
                 Some(parts) => parts,
                 None if extension(Path::new(input)) == "safetensors" => {
-                    files.push(self.open(input).map(|file| (names_in(&file), file))?);
+                    files.push(self.open(input)?);
                     continue;
                 }
                 None => {
@@ -83,18 +107,20 @@ impl Inputs {
                 return Err(format!("the input {name:?} is given twice").into());
             }
         }
-        let argument = |((name, like), given): ((&String, &Tensor), Option<Tensor>)| {
-            // A field's path has dots where an input's name cannot.
-            let is_named = |own: &&String| own.replace('.', "_") == *name;
-            let mut stored =
-                files.iter_mut().filter_map(|(names, file)| Some(file.tensor(names.iter().find(is_named)?)));
-            given.map(Ok).or_else(|| stored.next().map(|x| Ok(x?))).unwrap_or_else(|| missing(name, like))
+        let argument = |((name, like), given): ((&String, &Tensor), Option<Tensor>)| match given {
+            Some(tensor) => Ok(tensor),
+            None => find(&mut files, name)?.map_or_else(|| missing(name, like), Ok),
         };
         names.iter().zip(&example).zip(given).map(argument).collect()
     }
 
-    fn open(&self, path: &str) -> Result<Reader> {
-        Ok(Reader::open(path).map(|file| if self.widen { file.widening() } else { file })?)
+    fn open<'a>(&self, path: &'a str) -> Result<Stored<'a>> {
+        let reader = Reader::open(path).map(|file| if self.widen { file.widening() } else { file })?;
+        Ok(Stored {
+            path,
+            names: reader.list().iter().map(|tensor| tensor.name().to_owned()).collect(),
+            reader,
+        })
     }
 
     fn value(&self, name: &str, value: &str, like: &Tensor) -> Result<Tensor> {
@@ -103,8 +129,13 @@ impl Inputs {
             "npy" => Ok(npy::load(value)?),
             "safetensors" => {
                 let mut file = self.open(value)?;
-                let names = names_in(&file);
-                Ok(file.tensor(if let [only] = &names[..] { only } else { name })?)
+                match &file.names[..] {
+                    [only] => Ok(file.reader.tensor(only)?),
+                    _ if file.reader.contains(name) => Ok(file.reader.tensor(name)?),
+                    // If no path matches either, the reader says that the name is missing.
+                    _ => find(std::slice::from_mut(&mut file), name)?
+                        .map_or_else(|| Ok(file.reader.tensor(name)?), Ok),
+                }
             }
             "json" => json::read(
                 &fs::read_to_string(value).map_err(|error| format!("cannot read {value}: {error}"))?,

@@ -22,7 +22,7 @@ pub fn read(text: &str, like: &Tensor) -> Result<Tensor> {
     }
 }
 
-fn parse<T: Element + FromStr>(text: &str, like: &Tensor) -> Result<Tensor> {
+fn parse<T: Element + FromStr + Debug>(text: &str, like: &Tensor) -> Result<Tensor> {
     let text = text.trim_start_matches('\u{feff}');
     let (rest, lengths) = (text.trim_start(), vec![None; like.rank()?]);
     let mut parser = Parser { text, rest, dtype: like.dtype()?, lengths, elements: Vec::<T>::new() };
@@ -43,9 +43,18 @@ struct Parser<'a, T> {
     elements: Vec<T>,
 }
 
-impl<T: FromStr> Parser<'_, T> {
+fn is_digit(c: char) -> bool {
+    c.is_ascii_digit()
+}
+
+impl<T: FromStr + Debug> Parser<'_, T> {
+    /// What has been read.
+    fn before(&self) -> &str {
+        &self.text[..self.text.len() - self.rest.len()]
+    }
+
     fn expected(&self, what: &str) -> Box<dyn std::error::Error> {
-        let before = &self.text[..self.text.len() - self.rest.len()];
+        let before = self.before();
         let (line, column) =
             (before.split('\n').count(), before.chars().rev().take_while(|&c| c != '\n').count() + 1);
         let found =
@@ -57,15 +66,39 @@ impl<T: FromStr> Parser<'_, T> {
         self.rest.strip_prefix(mark).map(|rest| self.rest = rest.trim_start()).is_some()
     }
 
+    /// Reads one word, or all that lies between two quotes.
+    fn element(&mut self) -> Result {
+        let (word, rest) = match self.rest.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"').ok_or_else(|| self.expected("a closing quote"))?,
+            None => {
+                let end = self.rest.find(|c: char| c.is_whitespace() || ",[]".contains(c));
+                self.rest.split_at(end.unwrap_or(self.rest.len()))
+            }
+        };
+        let dtype = self.dtype;
+        // The zeros in `1,000` or `1,05` show that the comma was meant as part of a number.
+        let follows_comma = self.before().strip_suffix(',').is_some_and(|before| before.ends_with(is_digit));
+        let is_split = follows_comma && word.strip_prefix('0').is_some_and(|rest| rest.starts_with(is_digit));
+        let element: T = match word.parse() {
+            Ok(element) if !is_split => element,
+            _ if is_split || word.contains(',') => {
+                let help = "write a decimal point, and no separators of thousands";
+                return Err(format!("{}\nhelp: {help}", self.expected(&format!("one {dtype}"))).into());
+            }
+            _ => return Err(self.expected(&format!("one {dtype}"))),
+        };
+        if word.contains(is_digit) && format!("{element:?}").ends_with("inf") {
+            return Err(self.expected(&format!("a number within the range of {dtype}")));
+        }
+        self.elements.push(element);
+        self.rest = rest.trim_start();
+        Ok(())
+    }
+
     /// Reads an element, or a list along `axis`. It recurses only as deep as the rank.
     fn item(&mut self, axis: usize) -> Result {
         if axis == self.lengths.len() {
-            let end =
-                self.rest.find(|c: char| c.is_whitespace() || ",[]".contains(c)).unwrap_or(self.rest.len());
-            let element = self.rest[..end].trim_matches('"').parse();
-            self.elements.push(element.map_err(|_| self.expected(&format!("one {}", self.dtype)))?);
-            self.rest = self.rest[end..].trim_start();
-            return Ok(());
+            return self.element();
         }
         let (start, mut len) = (self.rest, 0);
         if !self.eat('[') {

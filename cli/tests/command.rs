@@ -141,6 +141,11 @@ fn errors_name_their_cause() {
         ("run rosenbrock.wir x=1", "expected `[`, for a tensor of rank 1"),
         ("run rosenbrock.wir x=[1;2]", "column 2: expected one f64, but found `1;2]`"),
         ("run rosenbrock.wir x=[]", "was traced for [f64[n]], and cannot take [f64[0]]"),
+        ("run rosenbrock.wir x=[\"1,5\",\"2,25\"]", "write a decimal point"),
+        ("run rosenbrock.wir x=[1,000,\t2,500]", "column 4: expected one f64, but found `000,"),
+        ("run rosenbrock.wir x=[\"1,2]", "expected a closing quote"),
+        ("run rosenbrock.wir x=[1\",2]", "column 2: expected one f64"),
+        ("run fit.wgt w=[1e39,0]", "within the range of f32"),
         ("run fit.wgt k=1.5", "expected one i64"),
         ("run fit.wgt x=[[1,2],[3]]", "column 8: expected a list of 2"),
         ("run fit.wgt k=9 x=[] w=[1,2]", "k is \u{fffd}[31msmall"),
@@ -157,6 +162,23 @@ fn errors_name_their_cause() {
     ] {
         folder.fails(line, cause);
     }
+}
+
+#[test]
+fn two_stored_tensors_for_one_input_are_refused() {
+    let (folder, [one, two]) = (Folder::new(), [tensor(1.0), tensor(2.0)]);
+    let path = |name: &str| folder.0.path().join(name);
+    fs::write(path("f.wir"), "fn f(%a_b: f64) -> f64 { return %a_b }").unwrap();
+    safetensors::save_named(path("one.safetensors"), [("a.b", &one), ("c", &two)]).unwrap();
+    safetensors::save_named(path("two.safetensors"), [("a_b", &two)]).unwrap();
+    safetensors::save_named(path("both.safetensors"), [("a.b", &one), ("a_b", &two)]).unwrap();
+    folder.fails(
+        "run f.wir one.safetensors two.safetensors",
+        "\"a.b\" in one.safetensors, and as \"a_b\" in two",
+    );
+    folder.fails("run f.wir both.safetensors", "given twice");
+    assert_eq!(folder.json("run f.wir one.safetensors two.safetensors a_b=one.safetensors"), json!([1.0]));
+    assert_eq!(folder.json("run f.wir a_b=both.safetensors"), json!([2.0]));
 }
 
 #[test]
