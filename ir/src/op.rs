@@ -214,6 +214,8 @@ pub struct Custom {
     pub jvp: Option<Function>,
     /// `(inputs…, captures…, results…, the results' cotangents…) -> (the inputs' cotangents…)`.
     pub vjp: Option<Function>,
+    /// Whether the rules take and give [marked](Marks) deltas. A user's own see zeros for absent elements.
+    pub marked: bool,
 }
 
 /// A loop that runs while a test holds.

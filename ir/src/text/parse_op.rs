@@ -112,7 +112,7 @@ impl<'p> OpParser<'_, 'p> {
             "custom" => {
                 let (primal, inputs) = (self.function("callee")?, self.integer("inputs")?);
                 let (jvp, vjp) = (self.optional_function("jvp")?, self.optional_function("vjp")?);
-                Op::Custom(Custom { primal, inputs, jvp, vjp }.into())
+                Op::Custom(Custom { primal, inputs, jvp, vjp, marked: self.lexer.eat("marked") }.into())
             }
             "switch" => {
                 let branches = std::iter::from_fn(|| self.optional_function("case").transpose());

@@ -194,7 +194,8 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
             callee("callee", &custom.primal, out)?;
             write!(out, " inputs={}", custom.inputs)?;
             custom.jvp.iter().try_for_each(|rule| callee("jvp", rule, out))?;
-            custom.vjp.iter().try_for_each(|rule| callee("vjp", rule, out))
+            custom.vjp.iter().try_for_each(|rule| callee("vjp", rule, out))?;
+            write!(out, "{}", flag("marked", custom.marked))
         }
         Op::Switch(branches) => branches.iter().try_for_each(|branch| callee("case", branch, out)),
         Op::While(op) => callee("test", &op.test, out).and_then(|()| callee("body", &op.body, out)),

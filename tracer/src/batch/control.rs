@@ -5,6 +5,7 @@ use wengert_ir::{Custom, Op, Reduction, Result, Scan, Value, While};
 use super::{Batcher, Lanes};
 use crate::flow::{dependents, of_results};
 use crate::graph::{Emit, Few};
+use crate::rules;
 
 pub(super) fn varying(operands: &[Lanes]) -> Vec<bool> {
     operands.iter().map(Lanes::varies).collect()
@@ -38,6 +39,7 @@ impl Batcher {
 
     /// Each rule is batched too. The cotangent of a shared input is the sum over the examples.
     pub(super) fn custom(&mut self, op: &Custom, operands: &[Lanes]) -> Result<Few<Lanes>> {
+        let op = &rules::custom::for_lanes(op)?;
         let (params, results) = (varying(operands), vec![true; op.primal.results().len()]);
         let inputs = &params[..op.inputs];
         let jvp =
@@ -62,7 +64,13 @@ impl Batcher {
             })
         });
         let primal = self.callee(&op.primal, &params, &results)?;
-        let op = Custom { primal, inputs: op.inputs, jvp: jvp.transpose()?, vjp: vjp.transpose()? };
+        let op = Custom {
+            primal,
+            inputs: op.inputs,
+            jvp: jvp.transpose()?,
+            vjp: vjp.transpose()?,
+            marked: op.marked,
+        };
         self.batched(Op::Custom(op.into()), operands, &params, &results)
     }
 

@@ -4,14 +4,15 @@
 //! never disagree in silence.
 
 use wengert_ir::error::report;
-use wengert_ir::{Custom, ErrorKind, Function, Op, Result};
+use wengert_ir::{Custom, ErrorKind, Function, Op, Result, Type};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Want};
 
 use super::Deltas;
 use super::linearity::{is_linear, without_rules};
-use crate::derive::{Flow, dense};
+use crate::derive::{Flow, conformed, dense};
 use crate::passes::without_effects;
+use crate::record::stage_closed;
 use crate::replay::replay;
 
 /// A traced rule, with an argument for each of its parameters but the deltas.
@@ -25,7 +26,7 @@ impl Rule<'_> {
         self.arguments.iter().map(Option::is_none).collect()
     }
 
-    fn delta_types(&self) -> impl Iterator<Item = &wengert_ir::Type> {
+    fn delta_types(&self) -> impl Iterator<Item = &Type> {
         self.function.param_types().iter().zip(&self.arguments).filter(|(_, x)| x.is_none()).map(|(ty, _)| ty)
     }
 
@@ -71,17 +72,56 @@ impl Rule<'_> {
     }
 }
 
+/// `function`, a rule of a custom op, with its first arguments.
+fn rule_of(function: &Function, known: impl IntoIterator<Item = Tensor>) -> Rule<'_> {
+    let arguments = known.into_iter().map(Some).chain(std::iter::repeat(None)).take(function.params().len());
+    Rule { function, arguments: arguments.collect() }
+}
+
 /// Applies the rule of one mode, or else the transpose of the other's.
 fn by_rule(
-    (mode, own, other): (&str, &Option<Function>, &Option<Function>),
+    op: &Custom,
+    is_forward: bool,
     known: impl Iterator<Item = Tensor>,
     deltas: Deltas,
 ) -> Result<Deltas> {
-    let missing = || report(ErrorKind::Derivative, "a custom function has no derivative rule");
-    let function = own.as_ref().or(other.as_ref()).ok_or_else(missing)?;
-    let arguments = known.map(Some).chain(std::iter::repeat(None)).take(function.params().len()).collect();
-    let rule = Rule { function, arguments };
-    if own.is_some() { rule.apply(deltas) } else { rule.apply_transposed(mode, deltas) }
+    let (mode, own, other) =
+        if is_forward { ("forward", &op.jvp, &op.vjp) } else { ("reverse", &op.vjp, &op.jvp) };
+    match (own, other) {
+        (Some(own), _) if op.marked => {
+            let rule = rule_of(own, known);
+            let found = rule.run(with_marks(deltas, rule.delta_types()))?;
+            let delta = |(tensor, ty): (Tensor, &Type)| ty.dtype.is_float().then(|| Delta::new(tensor, true));
+            Ok(found.into_iter().zip(own.result_types()).map(delta).collect())
+        }
+        (Some(own), _) => rule_of(own, known).apply(deltas),
+        (None, Some(other)) => rule_of(other, known).apply_transposed(mode, deltas),
+        (None, None) => Err(report(ErrorKind::Derivative, "a custom function has no derivative rule").into()),
+    }
+}
+
+fn with_marks<'a>(deltas: Deltas, types: impl Iterator<Item = &'a Type>) -> Vec<Tensor> {
+    deltas.into_iter().zip(types).map(|(delta, ty)| conformed(delta, Flow::Marked, ty)).collect()
+}
+
+/// `op`, ready to be batched. A rule that is not linear is absent only if all its deltas are. That must be
+/// decided for each example, and so becomes part of the rule while it is still a function of one.
+pub(crate) fn for_lanes(op: &Custom) -> Result<Custom> {
+    let known = op.primal.params().len() + op.primal.results().len();
+    let deltas = |rule: &Function| (0..rule.params().len()).map(|k| k >= known).collect::<Vec<_>>();
+    if op.marked || op.jvp.iter().chain(&op.vjp).all(|rule| is_linear(rule, &deltas(rule))) {
+        return Ok(op.clone());
+    }
+    let on_marks = |rule: &Function| {
+        stage_closed(rule.base(), rule.param_types().to_vec(), |mut arguments| {
+            let given = arguments.split_off(known).into_iter().zip(&rule.param_types()[known..]);
+            let given = given.map(|(tensor, ty)| ty.dtype.is_float().then(|| Delta::new(tensor, true)));
+            let found = seam::ignoring_nans(|| rule_of(rule, arguments).apply(given.collect()))?;
+            Ok(with_marks(found, rule.result_types()))
+        })
+    };
+    let [jvp, vjp] = [&op.jvp, &op.vjp].map(|rule| rule.as_ref().map(on_marks).transpose());
+    Ok(Custom { jvp: jvp?, vjp: vjp?, marked: true, ..op.clone() })
 }
 
 /// The op without its effects, for a computation that is made again.
@@ -101,7 +141,7 @@ pub(super) fn push(
     let results = super::apply(Op::Custom(op.clone().into()), operands.clone())?;
     let (of_captures, mut found) = (tangents.split_off(op.inputs), vec![None; results.len()]);
     if tangents.iter().any(Option::is_some) {
-        found = by_rule(("forward", &op.jvp, &op.vjp), operands.iter().chain(&results).cloned(), tangents)?;
+        found = by_rule(op, true, operands.iter().chain(&results).cloned(), tangents)?;
     }
     if of_captures.iter().any(Option::is_some) {
         let (primal, tangents) = (pure(op)?.primal, [vec![None; op.inputs], of_captures].concat());
@@ -127,7 +167,7 @@ pub(super) fn transpose(
     if wanted[..op.inputs].contains(&true) {
         let results = super::apply(Op::Custom(pure.into()), operands.to_vec())?;
         let known = operands.iter().cloned().chain(results);
-        found.splice(..op.inputs, by_rule(("reverse", &op.vjp, &op.jvp), known, cotangents)?);
+        found.splice(..op.inputs, by_rule(op, false, known, cotangents)?);
     }
     Ok(found)
 }

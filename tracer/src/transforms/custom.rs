@@ -373,7 +373,7 @@ pub(super) fn staged(
         draft.map(|draft| captures_after_inputs(&session.finish(base, draft)?, &primal, x.len())).transpose()
     };
     let (jvp, vjp) = (finish("forward_rule", jvp)?, finish("reverse_rule", vjp)?);
-    let op = Op::Custom(Custom { primal, inputs: x.len(), jvp, vjp }.into());
+    let op = Op::Custom(Custom { primal, inputs: x.len(), jvp, vjp, marked: false }.into());
     session.environment.call(inputs, |operands| rules::apply(op, operands))
 }
 
