@@ -3,6 +3,7 @@
 use wengert::prelude::*;
 use wengert::{ErrorKind, Result, bounded_while_loop, ensure};
 
+use crate::bound::warm_allocations;
 use crate::common::{assert_close, both_ways, check, failure, on_small_stack, slopes, value, values};
 
 pub fn root_or_negation(x: &Tensor) -> Tensor {
@@ -324,4 +325,37 @@ fn misused_control_flow_names_the_cause() {
 fn the_gradient_of_a_while_loop_is_a_scan_of_its_trips() {
     let f = |x: &Tensor| while_loop(x, |y| y.less(10.0), |y| y.exp() * x);
     check("trace_of_the_slope_of_a_while_loop", trace("slope", grad(f), tensor(1.0)).unwrap());
+}
+
+/// A ring of scalar carries, of which only the first starts from `x`, and only the last is used.
+fn ring(carries: usize, is_bounded: bool, x: &Tensor) -> Tensor {
+    let first: Vec<Tensor> = (0..carries).map(|k| if k == 0 { x.clone() } else { tensor(1.0) }).collect();
+    let step = |c: &Vec<Tensor>| Vec::from_iter((0..carries).map(|k| &c[k] * &c[(k + 1) % carries]));
+    let mut last = match is_bounded {
+        true => wengert::bounded_while_loop(6, &first, |_| tensor(true), step),
+        false => for_loop(6, &first, |_, c| step(c)),
+    };
+    last.swap_remove(carries - 1)
+}
+
+#[test]
+fn a_delta_that_moves_along_a_chain_of_carries_arrives() {
+    // After six steps, a carry holds the power C(6, d) of the one that was d places after it.
+    for (carries, power) in [(12, 6), (4, 6 + 6)] {
+        slopes(&|x| ring(carries, false, x), 1, &mut |slope| {
+            both_ways(slope, &tensor(-1.0), &[-f64::from(power)])
+        });
+    }
+}
+
+#[test]
+fn tracing_a_loop_takes_work_in_proportion_to_its_carries() {
+    for is_bounded in [false, true] {
+        let allocations = [20, 100].map(|carries| {
+            let f = |x: &Tensor| ring(carries, is_bounded, x);
+            let both_modes = |x: &Tensor| grad(f)(x) + jvp(f, x, x).1;
+            warm_allocations(|| drop(trace("ring", both_modes, tensor(1.0)).unwrap().optimised().unwrap()))
+        });
+        assert!(allocations[1] < 6 * allocations[0], "{allocations:?}");
+    }
 }

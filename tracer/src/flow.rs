@@ -10,20 +10,48 @@ use wengert_ir::{Function, Node, Op};
 pub(crate) fn dependents(function: &Function, seeds: &[bool], carries: usize) -> Vec<bool> {
     let mut reached = seeds.to_vec();
     reached.resize(function.value_count(), false);
-    loop {
-        for node in function.nodes() {
-            if node.operands.iter().any(|value| reached[value.index()]) {
-                node.results().for_each(|value| reached[value.index()] = true);
-            }
+    for node in function.nodes() {
+        if node.operands.iter().any(|value| reached[value.index()]) {
+            node.results().for_each(|value| reached[value.index()] = true);
         }
-        let mut grew = false;
-        for (carry, next) in function.results()[..carries].iter().enumerate() {
-            if reached[next.index()] && !reached[carry] {
-                (reached[carry], grew) = (true, true);
-            }
-        }
-        if !grew {
-            return reached;
+    }
+    let next = &function.results()[..carries];
+    let fed: Vec<usize> =
+        (0..carries).filter(|&carry| reached[next[carry].index()] && !reached[carry]).collect();
+    if !fed.is_empty() {
+        spread(&edges(function, carries), fed, &mut reached);
+    }
+    reached
+}
+
+/// For each of a loop's `carries`, whether one that is set in `seeds` may depend on it, some steps later.
+pub(crate) fn sources(body: &Function, seeds: &[bool], carries: usize) -> Vec<bool> {
+    let reversed: Vec<_> = edges(body, carries).into_iter().map(|(from, to)| (to, from)).collect();
+    let mut reached = vec![false; body.value_count()];
+    spread(&reversed, (0..carries).filter(|&carry| seeds[carry]).collect(), &mut reached);
+    reached.truncate(carries);
+    reached
+}
+
+/// The pairs of values of which the second depends on the first. A node's first result stands for the node.
+fn edges(function: &Function, carries: usize) -> Vec<(usize, usize)> {
+    let mut edges: Vec<_> = function.results()[..carries].iter().map(|next| next.index()).zip(0..).collect();
+    for node in function.nodes() {
+        let Some(first) = node.results().next() else { continue };
+        edges.extend(node.operands.iter().map(|operand| (operand.index(), first.index())));
+        edges.extend(node.results().skip(1).map(|result| (first.index(), result.index())));
+    }
+    edges
+}
+
+/// Marks all that `edges` lead to from `found`. Sweeping until nothing changes would take a sweep for each link in a
+/// chain of carries.
+fn spread(edges: &[(usize, usize)], mut found: Vec<usize>, reached: &mut [bool]) {
+    let mut targets = vec![Vec::new(); reached.len()];
+    edges.iter().for_each(|&(from, to)| targets[from].push(to));
+    while let Some(value) = found.pop() {
+        if !std::mem::replace(&mut reached[value], true) {
+            found.extend(&targets[value]);
         }
     }
 }

@@ -6,6 +6,7 @@
 mod algebra;
 mod hoist;
 mod linalg;
+mod liveness;
 mod merge;
 mod optional;
 mod prune;

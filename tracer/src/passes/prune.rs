@@ -1,11 +1,9 @@
 //! Dead code: nodes, and the carries, operands and results of calls, branches and loops, that nothing needs.
 
-use std::collections::BinaryHeap;
-
 use hashbrown::HashMap;
 use wengert_ir::{Function, Node, Op, Operands, Result, Scan, While};
 
-use crate::flow;
+use super::liveness::Needs;
 use crate::graph::{Few, Graph, chosen, count, spaced, walk};
 
 /// What becomes of control outputs.
@@ -18,7 +16,7 @@ pub(crate) enum Effects {
 
 /// `function` with only the results that are set in `results`. All its parameters stay.
 pub(crate) fn prune(function: &Function, results: &[bool], effects: Effects) -> Result<Function> {
-    let mut pruner = Pruner { effects, needs: HashMap::new(), shrunk: HashMap::new() };
+    let mut pruner = Pruner { needs: Needs::new(effects == Effects::Keep), shrunk: HashMap::new() };
     pruner.shrink(function, &vec![true; function.params().len()], results)
 }
 
@@ -36,97 +34,20 @@ pub(crate) fn without_effects(function: &Function) -> Result<Function> {
 type Key = (usize, Vec<bool>, Vec<bool>);
 
 struct Pruner {
-    effects: Effects,
-    needs: HashMap<(Key, usize), Vec<bool>>,
+    needs: Needs,
     shrunk: HashMap<Key, Function>,
 }
 
 impl Pruner {
-    fn must_run(&self, node: &Node) -> bool {
-        self.effects == Effects::Keep && node.op.has_effects()
-    }
-
-    /// For each value, whether it is needed. A needed parameter among the first `carries` needs its result.
-    fn liveness(
-        &mut self,
-        function: &Function,
-        results: &[bool],
-        seeds: &[bool],
-        carries: usize,
-    ) -> Vec<bool> {
-        let (nodes, producers) = (function.nodes(), flow::producers(function));
-        let mut live = vec![false; function.value_count()];
-        let mut found: Vec<_> = chosen(function.results().iter().copied(), results).collect();
-        found.extend(chosen(function.params(), seeds));
-        // Latest first, so that a node is seldom visited before all its uses are known.
-        let mut waiting: BinaryHeap<u32> =
-            (0..nodes.len() as u32).filter(|&node| self.must_run(&nodes[node as usize])).collect();
-        loop {
-            while let Some(value) = found.pop() {
-                if !std::mem::replace(&mut live[value.index()], true) {
-                    waiting.extend(producers[value.index()]);
-                    found.extend(function.results()[..carries].get(value.index()));
-                }
-            }
-            let Some(position) = waiting.pop() else { return live };
-            let node = &nodes[position as usize];
-            if waiting.peek() != Some(&position) {
-                match self.needed_operands(node, &live) {
-                    Some(needed) => found.extend(chosen(&node.operands, &needed)),
-                    None => found.extend(&node.operands),
-                }
-            }
-        }
-    }
-
-    fn needed_params(
-        &mut self,
-        function: &Function,
-        results: &[bool],
-        seeds: &[bool],
-        carries: usize,
-    ) -> Vec<bool> {
-        let key = ((function.address(), seeds.to_vec(), results.to_vec()), carries);
-        if !self.needs.contains_key(&key) {
-            let mut live = self.liveness(function, results, seeds, carries);
-            live.truncate(function.params().len());
-            self.needs.insert(key.clone(), live);
-        }
-        self.needs[&key].clone()
-    }
-
-    /// The operands that the node's live results need, if it can do without any.
-    fn needed_operands(&mut self, node: &Node, live: &[bool]) -> Option<Vec<bool>> {
-        let results = || node.results().map(|value| live[value.index()]).collect::<Vec<_>>();
-        Some(match &node.op {
-            Op::Call(callee) | Op::Checkpoint(callee) => self.needed_params(callee, &results(), &[], 0),
-            Op::Switch(_) | Op::WithSize(_) => {
-                let mut needed = vec![false; node.operands.len()];
-                needed[0] = true;
-                for callee in node.op.callees() {
-                    let own = self.needed_params(callee, &results(), &[], 0);
-                    needed[1..].iter_mut().zip(own).for_each(|(any, own)| *any |= own);
-                }
-                needed
-            }
-            Op::Scan(op) => self.needed_params(&op.body, &results(), &results()[..op.carries], op.carries),
-            Op::While(op) => {
-                let mut seeds = self.needed_params(&op.test, &[true], &[], 0);
-                seeds.iter_mut().zip(results()).for_each(|(seed, live)| *seed |= live);
-                self.needed_params(&op.body, &results(), &seeds, node.results().len())
-            }
-            _ => return None,
-        })
-    }
-
     /// `function` with only these parameters and results.
     fn shrink(&mut self, function: &Function, params: &[bool], results: &[bool]) -> Result<Function> {
         let key = (function.address(), params.to_vec(), results.to_vec());
         if let Some(done) = self.shrunk.get(&key) {
             return Ok(done.clone());
         }
-        let live = self.liveness(function, results, &[], 0);
-        let is_kept = |node: &Node| self.must_run(node) || node.results().any(|value| live[value.index()]);
+        let live = self.needs.values(function, results);
+        let is_kept =
+            |node: &Node| self.needs.must_run(node) || node.results().any(|value| live[value.index()]);
         let stays = |node: &Node| is_kept(node) && node.op.callees().is_empty();
         if !params.iter().chain(results).any(|kept| !kept) && function.nodes().iter().all(stays) {
             return Ok(function.clone());
@@ -136,11 +57,11 @@ impl Pruner {
             false => Graph::like(function),
         };
         let values = walk(function, spaced(graph.params(), params), |node, operands| -> Result<Few<_>> {
-            if !self.must_run(node) && !node.results().any(|value| live[value.index()]) {
+            if !self.needs.must_run(node) && !node.results().any(|value| live[value.index()]) {
                 return Ok(node.results().map(|_| None).collect());
             }
             graph.site = node.site;
-            let Some(needed) = self.needed_operands(node, &live) else {
+            let Some(needed) = self.needs.operands(node, &live) else {
                 let whole = |callee: &Function| {
                     self.shrink(
                         callee,

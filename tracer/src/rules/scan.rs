@@ -11,15 +11,22 @@ use wengert_tape::seam::{self, Delta, Want};
 use super::Deltas;
 use super::residuals::{self, Split};
 use crate::derive::{self, Derived, Flow, present};
-use crate::flow::dependents;
+use crate::flow::{dependents, sources};
 use crate::graph::chosen;
 use crate::loops::{Role, Roles};
 
+/// A delta may move on by only one carry with each derivation. After this many, it is taken to reach all that it can.
+const EXACT_ROUNDS: usize = 3;
+
 /// Derives a body until the flows of its carries hold for every step. Returns the flows that it must give too.
+///
+/// `reach` tells which carries may get a delta from some others, in any number of steps.
 fn settle(
     carried: &mut [Flow],
+    reach: impl Fn(&[bool]) -> Vec<bool>,
     mut derive: impl FnMut(&[Flow]) -> Result<Derived>,
 ) -> Result<(Derived, Vec<Flow>)> {
+    let mut rounds = 0;
     loop {
         let derived = derive(carried)?;
         let mut flows = derived.flows.clone();
@@ -27,8 +34,18 @@ fn settle(
         if flows[..carried.len()] == *carried {
             return Ok((derived, flows));
         }
+        let changed: Vec<bool> = carried.iter().zip(&flows).map(|(old, new)| old != new).collect();
         carried.copy_from_slice(&flows[..carried.len()]);
+        rounds += 1;
+        if rounds >= EXACT_ROUNDS {
+            chosen(carried.iter_mut(), &reach(&changed)).for_each(|flow| *flow = Flow::Marked);
+        }
     }
+}
+
+/// The flags of the parameters of `body`, cleared for those that can have no delta.
+fn floats(body: &Function, flags: impl IntoIterator<Item = bool>) -> Vec<bool> {
+    flags.into_iter().zip(body.param_types()).map(|(flag, ty)| flag && ty.dtype.is_float()).collect()
 }
 
 /// The tensors of the deltas that need a value by `flows`, which have the types of `like`.
@@ -56,7 +73,9 @@ pub(super) fn pushed(
 ) -> Result<Pushed> {
     let mut given = Flow::of(&tangents);
     let (carried, others) = given.split_at_mut(roles.results.partition_point(|&role| role == Role::Carried));
-    let (derived, flows) = settle(carried, |carried| derive::forward(body, &[carried, others].concat()))?;
+    let reach = |changed: &[bool]| floats(body, dependents(body, changed, changed.len()));
+    let (derived, flows) =
+        settle(carried, reach, |carried| derive::forward(body, &[carried, others].concat()))?;
     operands.extend(conformed(tangents, &given, &operands)?);
     roles.params.extend(chosen(roles.params.clone(), &present(&given)));
     roles.results.extend(chosen(roles.results.clone(), &present(&flows)));
@@ -96,7 +115,11 @@ pub(super) fn transpose(
     };
     let summed: Vec<Flow> = (0..wanted.len()).map(sum_flow).collect();
     let (carried, rows) = given.split_at_mut(carries);
-    let (derived, mut flows) = settle(carried, |carried| {
+    let reach = |changed: &[bool]| {
+        let reached = sources(body, changed, carries).into_iter().zip(wanted);
+        floats(body, reached.map(|(reached, &wanted)| reached && wanted))
+    };
+    let (derived, mut flows) = settle(carried, reach, |carried| {
         derive::backward_with_results(body, carries, &step_wants, &[carried, rows].concat(), &summed)
     })?;
     // A step may make every element of a sum present, but they stay absent if there is no step.
