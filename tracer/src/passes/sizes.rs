@@ -1,6 +1,8 @@
 //! Gives named sizes their values. The shape rules run again, and so judge the bounds that they put off.
 
-use wengert_ir::{Dim, Function, Op, Result, Scan, Span, Type, dim};
+use std::cell::Cell;
+
+use wengert_ir::{Dim, Function, Op, Result, Scan, Span, Type, WithSize, dim};
 
 use super::Rewritten;
 use crate::graph::{build, walk};
@@ -8,6 +10,26 @@ use crate::graph::{build, walk};
 /// `function` with each name for which `lookup` has a size replaced by it.
 pub fn bind_sizes(function: &Function, lookup: &dyn Fn(&str) -> Option<Dim>) -> Result<Function> {
     bind_within(function, lookup, &mut Rewritten::default())
+}
+
+/// Binds sizes within a `with_size`. Its own name hides an outer one, and is changed if it would capture another.
+fn bind_under(op: &WithSize, lookup: &dyn Fn(&str) -> Option<Dim>) -> Result<WithSize> {
+    let mut own = op.name.clone();
+    loop {
+        let captures = Cell::new(false);
+        let body = bind_sizes(&op.body, &|name| {
+            if name == &*op.name {
+                return Some(dim::named(&own));
+            }
+            let size = lookup(name).unwrap_or_else(|| dim::named(name));
+            captures.set(captures.get() || dim::mentions(&size, &own));
+            Some(size)
+        });
+        if !captures.get() {
+            return Ok(WithSize { name: own, body: body? });
+        }
+        own = format!("_{own}").into();
+    }
 }
 
 fn bind_within(
@@ -21,9 +43,7 @@ fn bind_within(
     build(function.base(), params, |graph, params| {
         walk(function, params.iter().copied(), |node, operands| {
             let op = match &node.op {
-                Op::WithSize(inner) => node.op.map_callees(|body| {
-                    bind_sizes(body, &|name| if name == &*inner.name { None } else { lookup(name) })
-                })?,
+                Op::WithSize(inner) => Op::WithSize(bind_under(inner, lookup)?.into()),
                 Op::Custom(custom) => {
                     let mut custom = (**custom).clone();
                     for function in custom.jvp.iter_mut().chain(&mut custom.vjp).chain([&mut custom.primal]) {
