@@ -2,9 +2,10 @@
 //!
 //! Invariant: a call that finds its program takes no lock, hashes nothing, and writes nothing that
 //! another thread reads.
+//! Invariant: no call waits for another's trace. A closure that uses rayon may be waiting for that very call.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
 use smallvec::SmallVec;
@@ -41,8 +42,6 @@ pub(crate) struct Entry {
 pub(crate) struct Cache {
     /// Newest first.
     entries: ArcSwap<Vec<Arc<Entry>>>,
-    /// Held while tracing, so that threads that arrive together trace once.
-    tracing: Mutex<()>,
     misses: AtomicUsize,
     pub capacity: usize,
     pub passes: Passes,
@@ -104,8 +103,8 @@ impl Entry {
 
 impl Cache {
     pub fn new(passes: Passes) -> Self {
-        let (entries, tracing, misses) = Default::default();
-        Self { entries, tracing, misses, capacity: DEFAULT_CAPACITY, passes }
+        let (entries, misses) = Default::default();
+        Self { entries, misses, capacity: DEFAULT_CAPACITY, passes }
     }
 
     #[inline]
@@ -148,39 +147,42 @@ impl Cache {
 
     /// The entry for the signature of `x`, which is made if there is none.
     pub fn entry<I>(&self, x: &impl Arg<I>, specialise: Specialise<'_>) -> Result<Arc<Entry>> {
-        // Only an outermost trace waits, so functions that call one another cannot deadlock.
-        let lock = || self.tracing.lock().unwrap_or_else(PoisonError::into_inner);
-        let _tracing = seam::open_trace().is_none().then(lock);
         match self.entries.load().iter().find(|entry| entry.takes(x)) {
             Some(entry) => Ok(entry.clone()),
-            None => self.insert(flatten(x), specialise),
+            None => self.insert(x, specialise),
         }
     }
 
-    fn insert(
-        &self,
-        (leaves, inputs): (Vec<Tensor>, Structure),
-        specialise: Specialise<'_>,
-    ) -> Result<Arc<Entry>> {
+    /// Threads that arrive together each trace, and all take the first entry, so that only one is compiled.
+    fn insert<I>(&self, x: &impl Arg<I>, specialise: Specialise<'_>) -> Result<Arc<Entry>> {
+        let (leaves, inputs) = flatten(x);
         leaves.iter().try_for_each(Tensor::check)?;
-        self.misses.fetch_add(1, Relaxed);
-        let (closure, outputs) = specialise(&leaves, &inputs)?;
+        let count_miss = || _ = self.misses.fetch_add(1, Relaxed);
+        let (closure, outputs) = specialise(&leaves, &inputs).inspect_err(|_| count_miss())?;
         let (program, finding_nans) =
             (Program::new(closure.function.clone(), self.passes.clone()), seam::finding_nans());
         let entry = Arc::new(Entry { inputs, outputs, finding_nans, closure, program, recent: false.into() });
+        let mut earlier = None;
         self.entries.rcu(|old| {
+            earlier = old.iter().find(|entry| entry.takes(x)).cloned();
+            if earlier.is_some() {
+                return Arc::clone(old);
+            }
             let mut entries = Vec::clone(old);
             while entries.len() >= self.capacity {
                 let idle = entries.iter().rposition(|entry| !entry.recent.swap(false, Relaxed));
                 entries.remove(idle.unwrap_or(entries.len() - 1));
             }
             entries.insert(0, entry.clone());
-            entries
+            Arc::new(entries)
         });
-        Ok(entry)
+        Ok(earlier.unwrap_or_else(|| {
+            count_miss();
+            entry
+        }))
     }
 
-    /// How many calls found no program.
+    /// How many entries have been made, or have failed to be.
     pub fn misses(&self) -> usize {
         self.misses.load(Relaxed)
     }

@@ -164,7 +164,7 @@ fn refuse_the_rest(function: &ir::Function, goal: &str, seen: &mut HashSet<usize
         }
         let (need, help) = match node.op {
             Op::Print(_) => ("an output stream", "remove it, or turn the pass `strip_debug` on"),
-            Op::Assign => ("a variable", "return the new value instead"),
+            Op::Assign(_) => ("a variable", "return the new value instead"),
             Op::Collective(_) => ("other replicas", "export the part between the collectives"),
             Op::WithSize(_) => {
                 ("memory for the gradient of a loop of unknown length", "use `bounded_while_loop` or `scan`")

@@ -21,7 +21,8 @@ use crate::{Bound, Profile, Stage, Target};
 
 /// Runs `f` once on symbolic tensors of the types in `example`, and returns its ops as a function.
 ///
-/// The data of `example` are not read, so a [`placeholder`](crate::placeholder) will do.
+/// The data of `example` are not read, so a [`placeholder`](crate::placeholder) will do. What [`jit`](crate::jit)
+/// says of rayon holds here too.
 ///
 /// ```
 /// use wengert::prelude::*;
@@ -105,7 +106,9 @@ impl<I, O> Function<I, O> {
                 match &node.op {
                     Op::Assert(check) => lines.push(format!("assert {:?}", check.message)),
                     Op::Print(label) => lines.push(format!("print {label:?}")),
-                    Op::Assign => lines.push(format!("assign {}", function.ty(node.operands[1]))),
+                    Op::Assign(_) => {
+                        lines.push(format!("{} {}", node.op.name(), function.ty(node.operands[1])))
+                    }
                     Op::Collective(op) => lines.push(format!("{}{}", op.name(), op.attributes())),
                     _ => {}
                 }

@@ -14,7 +14,12 @@ use crate::{Bound, Profile};
 /// Compiles `f` to machine code.
 ///
 /// `f` runs once for each *signature*: the structure of its argument, and the dtype and shape of each
-/// leaf. Later calls run only the machine code.
+/// leaf. Later calls run only the machine code. Threads that make a signature's first call together may each run `f`.
+///
+/// **Do not wait for rayon inside `f`** on a thread of a pool whose other jobs use tensors or variables. A waiting
+/// thread runs those jobs, and nothing tells their ops from those of `f`. Their results are errors when read, but
+/// their assignments, prints and assertions become part of the function, and happen on every call. Do such host work
+/// before the call, or make the first call from outside the pool.
 ///
 /// ```
 /// use wengert::prelude::*;
@@ -94,6 +99,8 @@ impl<I: Tree, O: Tree> Jit<'_, I, O> {
     }
 
     /// How many times the closure has been traced. If it keeps rising, the signature keeps changing.
+    ///
+    /// Threads that trace one signature together count once.
     pub fn traces(&self) -> usize {
         self.cache.misses()
     }

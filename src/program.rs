@@ -59,7 +59,18 @@ impl Program {
 
     #[inline]
     pub fn compiled(&self) -> Result<&Compiled> {
-        self.0.compiled.get_or_init(|| self.compile(&Options::default())).as_ref().map_err(Clone::clone)
+        let known = self.0.compiled.get();
+        known
+            .unwrap_or_else(|| self.fill(&self.0.compiled, &Options::default()))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    /// Compiles into `slot`. Other threads wait for the compiler, but not for the passes, which may be a user's.
+    #[cold]
+    fn fill<'a>(&self, slot: &'a OnceLock<Result<Compiled>>, options: &Options) -> &'a Result<Compiled> {
+        let optimised = self.0.passes.run(&self.0.function);
+        slot.get_or_init(|| wengert_codegen::compile(&optimised?, options))
     }
 
     /// The code for a call that begins now on the host. Only a call under a token pays for looking at it.
@@ -74,8 +85,8 @@ impl Program {
         if !self.0.function.has_loops() {
             return self.compiled();
         }
-        let compile = || self.compile(&Options { polls: true, ..Options::default() });
-        self.0.cancellable.get_or_init(compile).as_ref().map_err(Clone::clone)
+        let compile = || self.fill(&self.0.cancellable, &Options { polls: true, ..Options::default() });
+        self.0.cancellable.get().unwrap_or_else(compile).as_ref().map_err(Clone::clone)
     }
 
     /// The device that runs it on `inputs`, unless the host does.
@@ -86,14 +97,11 @@ impl Program {
     /// Its code for a profile on `device`.
     pub fn timed(&self, device: Option<&Arc<dyn Device>>) -> Result<Box<dyn Executable>> {
         let options = Options { profile: true, polls: cancel::is_watched(), ..Options::default() };
+        let optimised = self.0.passes.run(&self.0.function)?;
         match device {
-            Some(device) => device.clone().compile(&self.0.passes.run(&self.0.function)?, Purpose::Profile),
-            None => Ok(Box::new(self.compile(&options)?)),
+            Some(device) => device.clone().compile(&optimised, Purpose::Profile),
+            None => Ok(Box::new(wengert_codegen::compile(&optimised, &options)?)),
         }
-    }
-
-    fn compile(&self, options: &Options) -> Result<Compiled> {
-        wengert_codegen::compile(&self.0.passes.run(&self.0.function)?, options)
     }
 
     /// The program that returns only the first `count` results of this one.

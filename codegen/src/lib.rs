@@ -50,5 +50,5 @@ fn compile_with(function: &Function, options: &Options, is_exposed: bool) -> Res
     let (machine, manner) =
         (target::Machine::host(options)?, lower::Manner { polls: options.polls, is_exposed });
     let program = lower::lower(&graph::legalise(function)?, function.params().len(), machine.fuses, manner)?;
-    Compiled::new(function, program, &machine, options.profile)
+    link::with_cranelift(|| Compiled::new(function, program, &machine, options.profile))
 }

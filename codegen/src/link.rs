@@ -3,6 +3,7 @@
 use cranelift_codegen::Context;
 use cranelift_module::{FuncId, Linkage, Module, ModuleError};
 use wengert_ir::Result;
+use wengert_kernels::locals::{Witness, run_beside};
 
 use crate::abi::Patches;
 use crate::avx;
@@ -46,6 +47,17 @@ impl<M: Module> Sink for M {
         }
         .map_err(refused)
     }
+}
+
+/// Runs `work`, which calls Cranelift. Each of its passes uses a thread-local profiler.
+pub(crate) fn with_cranelift<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    thread_local! {
+        static PROFILER: Witness = {
+            drop(cranelift_codegen::timing::compile());
+            Witness
+        };
+    }
+    run_beside(&PROFILER, work)
 }
 
 pub(crate) fn refused(error: ModuleError) -> wengert_ir::Error {

@@ -16,7 +16,7 @@ use wengert_ir::{Function, Result};
 use wengert_kernels::math::Routine;
 
 use crate::graph::{legalise, unsupported};
-use crate::link::{Emitted, Sink, link, refused};
+use crate::link::{Emitted, Sink, link, refused, with_cranelift};
 use crate::lower::{Manner, lower};
 use crate::program::{Action, Layout, Stage};
 use crate::target::{Machine, Target};
@@ -41,6 +41,15 @@ pub struct Object {
 ///
 /// `routines` gives a function of two `f64`s for each routine that is needed.
 pub fn object(
+    function: &Function,
+    name: &str,
+    target: Target,
+    routines: &(dyn Fn(Routine) -> Result<Function> + Sync),
+) -> Result<Object> {
+    with_cranelift(|| assemble(function, name, target, routines))
+}
+
+fn assemble(
     function: &Function,
     name: &str,
     target: Target,

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::Signature;
 use cranelift_module::FuncId;
 use wengert_ir::{Function, Result};
 
-use crate::link::{Emitted, Sink, link, refused};
+use crate::link::{Emitted, Sink, link, refused, with_cranelift};
 use crate::program::Program;
 use crate::target::{Machine, Target};
 use crate::{fusion, gpu, graph, lower, ptx};
@@ -47,7 +47,7 @@ pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<Str
         machine.vector_bits = 128;
     }
     let mut listing = Listing { machine: &machine, stage, names: Vec::new(), text: String::new() };
-    link(&mut listing, function.base(), &mut program, &machine, false)?;
+    with_cranelift(|| link(&mut listing, function.base(), &mut program, &machine, false))?;
     Ok(listing.text)
 }
 

@@ -110,8 +110,9 @@ pub enum Op {
     /// `(x…)`, no result: shows a label and the operands.
     Print(Arc<str>),
     /// `(variable, value)`, no result: `variable` is an `i64` scalar that the caller chose to stand
-    /// for one. Reads are not ops: a variable's value comes in as a parameter.
-    Assign,
+    /// for one. Reads are not ops: a variable's value comes in as a parameter. An addition is made to
+    /// what the variable holds when it runs, in one step.
+    Assign(Combine),
     /// `(x)`: an exchange among replicas. It is the one effect that has a result.
     Collective(Arc<Collective>),
 }
@@ -246,7 +247,8 @@ pub struct Scan {
 /// how reverse mode gets a stack of residuals.
 ///
 /// The size appears in no parameter or result. Within, it is only ever the whole length of a scan or
-/// of a first axis, and a value with such an axis meets only scans and ops that work row by row.
+/// of a first axis, and a value with such an axis meets only scans and ops that work row by row. It is
+/// no carry and no result of a branch. The name hides an equal one from outside.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WithSize {
     /// The size's name. A negative size counts as 0.
@@ -366,7 +368,8 @@ impl Op {
             Self::WithSize(_) => "with_size",
             Self::Assert(_) => "assert",
             Self::Print(_) => "print",
-            Self::Assign => "assign",
+            Self::Assign(Combine::Replace) => "assign",
+            Self::Assign(Combine::Add) => "assign_add",
             Self::Collective(op) => op.name(),
         }
     }
@@ -421,7 +424,7 @@ impl Op {
 
     /// Whether it must run, in program order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
-        matches!(self, Self::Assert(_) | Self::Print(_) | Self::Assign | Self::Collective(_))
+        matches!(self, Self::Assert(_) | Self::Print(_) | Self::Assign(_) | Self::Collective(_))
             || self.callees().iter().any(|callee| callee.has_effects())
     }
 

@@ -311,7 +311,7 @@ impl<'a> Rule<'a> {
             | Op::WithSize(_)
             | Op::Assert(_)
             | Op::Print(_)
-            | Op::Assign => return Err(self.refusal(ErrorKind::Malformed, "a list of results").into()),
+            | Op::Assign(_) => return Err(self.refusal(ErrorKind::Malformed, "a list of results").into()),
         })
     }
 

@@ -1,12 +1,14 @@
 //! Tokens that stop calls and loops, and the ones that the current thread runs under.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use wengert_ir::error::report;
 use wengert_ir::{ErrorKind, Result};
+
+use crate::locals::ScopeStack;
 
 /// Stops compiled calls and traced loops, on request or at a deadline. Clones share it.
 ///
@@ -21,8 +23,8 @@ struct Signal {
 }
 
 thread_local! {
-    static TOKENS: RefCell<Vec<CancelToken>> = const { RefCell::new(Vec::new()) };
-    /// Whether there are any. It has no destructor, so reading it is one load.
+    static TOKENS: ScopeStack<CancelToken> = const { ScopeStack::empty() };
+    /// Whether there are any. Reading it is one load.
     static IS_WATCHED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -61,22 +63,19 @@ impl CancelToken {
 
 /// Runs `body` in the scope of each token.
 pub fn under<R>(tokens: &[CancelToken], body: impl FnOnce() -> R) -> R {
-    struct Restore(usize);
+    struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
-            TOKENS.with_borrow_mut(|open| open.truncate(self.0));
-            IS_WATCHED.set(self.0 > 0);
+            IS_WATCHED.set(self.0);
         }
     }
-    let _restore = Restore(TOKENS.with_borrow(Vec::len));
-    TOKENS.with_borrow_mut(|open| open.extend_from_slice(tokens));
-    IS_WATCHED.set(IS_WATCHED.get() || !tokens.is_empty());
-    body()
+    let _restore = Restore(IS_WATCHED.replace(IS_WATCHED.get() || !tokens.is_empty()));
+    TOKENS.with(|open| open.with_more(tokens.iter().cloned(), body))
 }
 
 /// The tokens that this thread runs under, for work that it hands to another.
 pub fn tokens() -> Vec<CancelToken> {
-    TOKENS.with_borrow(Clone::clone)
+    TOKENS.with(|open| open.read(<[_]>::to_vec))
 }
 
 /// Whether this thread runs under a token.
@@ -88,6 +87,7 @@ pub fn is_watched() -> bool {
 /// Fails if one of this thread's tokens has been cancelled.
 #[inline]
 pub fn check() -> Result<()> {
-    let cause = is_watched().then(|| TOKENS.with_borrow(|open| open.iter().find_map(CancelToken::cause)));
+    let cause =
+        is_watched().then(|| TOKENS.with(|open| open.read(|open| open.iter().find_map(CancelToken::cause))));
     cause.flatten().map_or(Ok(()), |cause| Err(report(ErrorKind::Cancelled, cause).into()))
 }

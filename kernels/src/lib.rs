@@ -14,6 +14,7 @@ mod either;
 mod element;
 mod eval;
 mod layout;
+pub mod locals;
 pub mod math;
 pub mod matmul;
 pub mod pool;

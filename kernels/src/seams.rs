@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 use wengert_ir::{
-    Assertion, Collective, DType, Error, ErrorKind, Op, Result, Scalar, Site, error::report, shape,
+    Assertion, Collective, Combine, DType, Error, ErrorKind, Op, Result, Scalar, Site, error::report, shape,
 };
 
 use crate::Array;
@@ -14,8 +14,8 @@ use crate::Array;
 pub trait Effects {
     /// Shows a label and some values.
     fn print(&mut self, label: &str, values: &[Array]) -> Result<()>;
-    /// Gives a new value to the variable that the caller numbered so.
-    fn assign(&mut self, variable: i64, value: Array) -> Result<()>;
+    /// Gives a new value to the variable that the caller numbered so, or adds to it in one step.
+    fn assign(&mut self, variable: i64, value: Array, combine: Combine) -> Result<()>;
 
     /// The value that such a variable has now.
     fn value_of(&mut self, _variable: i64) -> Result<Array> {

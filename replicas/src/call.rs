@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wengert_ir::error::{explain, report};
-use wengert_ir::{Collective, ErrorKind, Exchange, Function, Result};
+use wengert_ir::{Binary, Collective, Combine, ErrorKind, Exchange, Function, Op, Result, Scalar};
 use wengert_kernels::cancel::{self, CancelToken};
-use wengert_kernels::{Array, Effects, Executable, Profile, Purpose};
+use wengert_kernels::{Array, Effects, Executable, Profile, Purpose, eval_borrowed};
 
 use crate::Replicas;
 use crate::meeting::{Meeting, rank, step};
@@ -38,7 +38,8 @@ struct Call {
 #[derive(Default)]
 struct Deeds {
     prints: Vec<(String, Vec<Array>)>,
-    assignments: BTreeMap<i64, Array>,
+    /// For each variable, its last value, or the sum of all that was added to it.
+    assignments: BTreeMap<i64, (Array, Combine)>,
     /// Whether the other processes know that it has failed.
     has_disagreed: bool,
 }
@@ -104,16 +105,32 @@ impl Spread {
                 .try_for_each(|(label, xs)| effects.print(&format!("[replica {rank}] {label}"), xs))?;
         }
         let assigned: BTreeMap<_, _> = deeds.iter().flat_map(|own| &own.assignments).collect();
-        for &variable in assigned.into_keys() {
-            let value = |(k, own): (usize, &Deeds)| match own.assignments.get(&variable) {
-                Some(value) => Ok(value.clone()),
-                None => effects.value_of(variable).map(|value| value.component(k).clone()),
+        for (&variable, (some_value, _)) in assigned {
+            let changes: Vec<_> = deeds.iter().map(|own| own.assignments.get(&variable)).collect();
+            let only_adds = changes.iter().flatten().all(|change| change.1 == Combine::Add);
+            let mut held = |k: usize| effects.value_of(variable).map(|value| value.component(k).clone());
+            let value = |(k, change): (usize, Option<&(Array, Combine)>)| match change {
+                Some((amount, Combine::Add)) if !only_adds => sum(&held(k)?, amount),
+                Some((value, _)) => Ok(value.clone()),
+                None if only_adds => nothing_to_add(some_value),
+                None => held(k),
             };
-            let values = deeds.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
-            effects.assign(variable, self.device.pack(values)?)?;
+            let values = changes.into_iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
+            let combine = if only_adds { Combine::Add } else { Combine::Replace };
+            effects.assign(variable, self.device.pack(values)?, combine)?;
         }
         Ok(())
     }
+}
+
+fn sum(x: &Array, y: &Array) -> Result<Array> {
+    eval_borrowed(&Op::Binary(Binary::Add), &[x, y])
+}
+
+/// Negative zeros of the type of `like`, which leave every number as it is.
+fn nothing_to_add(like: &Array) -> Result<Array> {
+    let zero = Array::scalar(Scalar::F64(-0.0).cast(like.dtype()));
+    eval_borrowed(&Op::Broadcast(like.ty().shape.clone()), &[&zero])
 }
 
 impl Executable for Spread {
@@ -163,8 +180,12 @@ impl Effects for Replica<'_> {
         Ok(())
     }
 
-    fn assign(&mut self, variable: i64, value: Array) -> Result<()> {
-        self.deeds.assignments.insert(variable, value);
+    fn assign(&mut self, variable: i64, value: Array, combine: Combine) -> Result<()> {
+        let change = match self.deeds.assignments.get(&variable) {
+            Some((earlier, first)) if combine == Combine::Add => (sum(earlier, &value)?, *first),
+            _ => (value, combine),
+        };
+        self.deeds.assignments.insert(variable, change);
         Ok(())
     }
 

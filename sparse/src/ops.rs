@@ -116,7 +116,7 @@ impl Sets {
             }
             (Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } | Op::ArgSort { .. }, ..)
             | (Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) | Op::Switch(_) | Op::While(_), ..)
-            | (Op::Scan(_) | Op::WithSize(_) | Op::Assert(_) | Op::Print(_) | Op::Assign, ..) => {
+            | (Op::Scan(_) | Op::WithSize(_) | Op::Assert(_) | Op::Print(_) | Op::Assign(_), ..) => {
                 unreachable!("`{}` is no primitive from floats to floats", op.name())
             }
         }

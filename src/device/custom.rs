@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use wengert_ir::error::{explain, locate, report};
-use wengert_ir::{Collective, Error, ErrorKind, Function, Op, Type, shape};
+use wengert_ir::{Collective, Combine, Error, ErrorKind, Function, Op, Type, shape};
 use wengert_kernels::{Array, Effects, Executable, Purpose};
 use wengert_tape::seam::{self, from_array, from_device, into_array};
 use wengert_tape::{Device, Result, Tensor};
@@ -26,8 +26,8 @@ impl Effects for Relay<'_> {
         self.0.print(label, values)
     }
 
-    fn assign(&mut self, variable: i64, value: Array) -> Result<()> {
-        self.0.assign(variable, value.to_host()?)
+    fn assign(&mut self, variable: i64, value: Array, combine: Combine) -> Result<()> {
+        self.0.assign(variable, value.to_host()?, combine)
     }
 
     fn communicate(&mut self, op: &Collective, x: Array) -> Result<Array> {

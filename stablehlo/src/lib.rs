@@ -68,7 +68,7 @@ impl Writer {
                 return Ok(Vec::new());
             }
             Op::Print(_)
-            | Op::Assign
+            | Op::Assign(_)
             | Op::Collective(_)
             | Op::WithSize(_)
             | Op::Linalg(_)

@@ -3,6 +3,7 @@
 //! Invariant: each setting is scoped, and is put back when its scope returns or unwinds.
 
 use std::cell::{Cell, RefCell};
+use std::mem::{self, ManuallyDrop};
 use std::panic::Location;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,8 +25,10 @@ pub trait Trace {
     /// The value that `variable` has at this point of the trace.
     fn read(&self, variable: &Variable, site: Site) -> Result<Tensor>;
 
-    /// Records an assignment. `value` has the variable's type.
-    fn assign(&self, variable: &Variable, value: Tensor, site: Site) -> Result<()>;
+    /// Records an assignment. `value` is what later reads in the trace see.
+    ///
+    /// With an `amount`, a call adds that to whatever the variable holds. Both have the variable's type.
+    fn assign(&self, variable: &Variable, value: Tensor, amount: Option<Tensor>, site: Site) -> Result<()>;
 }
 
 /// Names a trace, and orders it among the traces and levels of its thread.
@@ -46,7 +49,8 @@ pub(crate) fn fresh_id() -> u64 {
 }
 
 thread_local! {
-    static TRACE: RefCell<Option<Rc<dyn Trace>>> = const { RefCell::new(None) };
+    /// It has no destructor, so that those of a user's thread-locals can trace. It is `None` outside every scope.
+    static TRACE: RefCell<ManuallyDrop<Option<Rc<dyn Trace>>>> = const { RefCell::new(ManuallyDrop::new(None)) };
     /// The open trace's id, or 0.
     static FLOOR: Cell<u64> = const { Cell::new(0) };
     static SITE: Cell<Option<Site>> = const { Cell::new(None) };
@@ -72,8 +76,9 @@ fn scoped<T: Copy, R>(key: &'static LocalKey<Cell<T>>, value: T, body: impl FnOn
 }
 
 fn with_trace<R>(floor: u64, trace: Option<Rc<dyn Trace>>, body: impl FnOnce() -> R) -> R {
-    let mut before = TRACE.replace(trace);
-    let _restore = Finally(|| drop(TRACE.replace(before.take())));
+    let replace = |new| TRACE.with_borrow_mut(|open| mem::replace(&mut **open, new));
+    let mut before = replace(trace);
+    let _restore = Finally(|| drop(replace(before.take())));
     scoped(&FLOOR, floor, || scoped(&SITE, None, body))
 }
 
@@ -101,7 +106,7 @@ pub(crate) fn floor() -> u64 {
 
 #[inline]
 pub(crate) fn trace() -> Option<Rc<dyn Trace>> {
-    open_trace().and_then(|_| TRACE.with_borrow(Clone::clone))
+    open_trace().and_then(|_| TRACE.with_borrow(|open| Option::clone(open)))
 }
 
 /// Lays the ops that `body` runs at `site`'s door. With `None`, nothing changes.

@@ -2,6 +2,7 @@
 //!
 //! Invariant: a variable holds an array of one fixed type, with no link to any level. So a read is a
 //! snapshot, and no derivative crosses an assignment.
+//! Invariant: nothing is computed, moved or freed under its lock, since a user's device or deleter may do that.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -26,7 +27,14 @@ struct Place {
     id: u64,
     ty: Type,
     trainable: bool,
-    value: Mutex<Array>,
+    held: Mutex<Held>,
+}
+
+#[derive(Clone)]
+struct Held {
+    value: Array,
+    /// How often it has been assigned.
+    version: u64,
 }
 
 /// A number that no other variable of this process has.
@@ -58,8 +66,8 @@ impl Variable {
             let fault = report(ErrorKind::Trace, "a variable is created inside a trace").at(context::site());
             return Err(fault.help("create it outside, and let the closure capture it").into());
         }
-        let value = Mutex::new(into_array(initial.clone())?);
-        Ok(Self(Arc::new(Place { id: context::fresh_id(), ty: initial.ty()?.clone(), trainable, value })))
+        let held = Mutex::new(Held { value: into_array(initial.clone())?, version: 0 });
+        Ok(Self(Arc::new(Place { id: context::fresh_id(), ty: initial.ty()?.clone(), trainable, held })))
     }
 
     /// Whether tapes watch it without being asked.
@@ -73,7 +81,7 @@ impl Variable {
         let site = context::site();
         let mut value = match context::trace() {
             Some(trace) => trace.read(self, site).unwrap_or_else(|error| failed(locate(error, site))),
-            None => from_array(lock(&self.0.value).clone()),
+            None => from_array(self.snapshot().value),
         };
         if value.is_float() {
             tape::offer_read(&mut value, self.0.id, self.0.trainable, site);
@@ -87,25 +95,54 @@ impl Variable {
         let site = context::site();
         let value = self.fitting(value.into_tensor(self.0.ty.dtype))?;
         match context::trace() {
-            Some(trace) => trace.assign(self, value, site).map_err(|error| locate(error, site)),
+            Some(trace) => trace.assign(self, value, None, site).map_err(|error| locate(error, site)),
             None => {
-                let (array, mut held) = (into_array(value)?, lock(&self.0.value));
-                *held = beside(array, &held).map_err(|error| locate(error, site))?;
+                let value = beside(into_array(value)?, &self.snapshot().value);
+                self.store(value.map_err(|error| locate(error, site))?, None);
                 Ok(())
             }
         }
     }
 
     /// Adds to its value, in one step that no other thread's assignment can come between.
+    ///
+    /// That holds in a traced function too. Its later reads see the value from the call's start, plus its own additions.
     #[track_caller]
     pub fn assign_add(&self, amount: impl Operand) -> Result<()> {
         let amount = amount.into_tensor(self.0.ty.dtype).stop_gradient();
-        if context::open_trace().is_some() {
-            return self.assign(self.read() + amount);
+        if let Some(trace) = context::trace() {
+            let (site, sum) = (context::site(), self.fitting(self.read() + &amount)?);
+            let amount =
+                if *amount.ty()? == self.0.ty { amount } else { amount.broadcast_to(&self.0.ty.shape[..]) };
+            return amount
+                .check()
+                .and_then(|()| trace.assign(self, sum, Some(amount), site))
+                .map_err(|error| locate(error, site));
         }
-        let mut value = lock(&self.0.value);
-        *value = beside(into_array(self.fitting(from_array(value.clone()) + amount)?)?, &value)?;
-        Ok(())
+        loop {
+            let Held { value, version } = self.snapshot();
+            let sum = beside(into_array(self.fitting(from_array(value.clone()) + &amount)?)?, &value)?;
+            if self.store(sum, Some(version)) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn snapshot(&self) -> Held {
+        lock(&self.0.held).clone()
+    }
+
+    /// Stores `value`, unless another has been stored since the version that it was `computed_from`.
+    fn store(&self, mut value: Array, computed_from: Option<u64>) -> bool {
+        let mut held = lock(&self.0.held);
+        let is_current = computed_from.is_none_or(|version| version == held.version);
+        if is_current {
+            std::mem::swap(&mut held.value, &mut value);
+            held.version += 1;
+        }
+        // The array that is left over is freed after the lock.
+        drop(held);
+        is_current
     }
 
     #[track_caller]
@@ -144,6 +181,6 @@ impl Hash for Variable {
 
 impl fmt::Debug for Variable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Variable").field(&from_array(lock(&self.0.value).clone())).finish()
+        f.debug_tuple("Variable").field(&from_array(self.snapshot().value)).finish()
     }
 }

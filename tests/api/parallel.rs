@@ -55,6 +55,11 @@ fn each_replica_has_its_own_value_of_a_variable() {
     assert_eq!(unpack(&world, &v.read()), [26.0, -2.0]);
     only_some(&-&amount).unwrap();
     assert_eq!(unpack(&world, &v.read()), [-3.0, -2.0]);
+    let twice = |x: &Tensor| v.assign_add(x).and_then(|()| v.assign_add(x));
+    jit(|x: &Tensor| cond(&x.less(0.0), || twice(x), || Ok(()))).call(&amount).unwrap();
+    assert_eq!(unpack(&world, &v.read()), [-3.0, -6.0]);
+    jit(|x: &Tensor| only_some(x).and_then(|()| twice(x))).call(&amount).unwrap();
+    assert_eq!(unpack(&world, &v.read()), [3.0, -6.0]);
     assert_eq!(Variable::new(&tensor(0.0)).unwrap().assign(&amount).unwrap_err().kind(), ErrorKind::Device);
 }
 

@@ -3,10 +3,9 @@
 //! Each becomes a hidden parameter, so a function holds no data and no identity of this process.
 //! The last value of each assigned variable is a hidden result, for the trace that makes the call.
 
-use std::cell::RefCell;
-
 use wengert_ir::error::report;
-use wengert_ir::{DType, ErrorKind, Function, Result, Type};
+use wengert_ir::{Combine, DType, ErrorKind, Function, Result, Type};
+use wengert_kernels::locals::ScopeStack;
 use wengert_kernels::{Array, Effects};
 use wengert_tape::seam::{from_array, into_array, show, type_of, variable_id, variable_type};
 use wengert_tape::{Tensor, Variable};
@@ -47,21 +46,13 @@ pub struct Environment {
 
 thread_local! {
     /// The variables that the calls under way on this thread may assign.
-    static ASSIGNABLE: RefCell<Vec<Variable>> = const { RefCell::new(Vec::new()) };
+    static ASSIGNABLE: ScopeStack<Variable> = const { ScopeStack::empty() };
 }
 
 impl Environment {
     /// Lets `run` assign this environment's variables through [`Host`].
     pub fn assigning<R>(&self, run: impl FnOnce() -> R) -> R {
-        struct Restore(usize);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                ASSIGNABLE.with_borrow_mut(|variables| variables.truncate(self.0));
-            }
-        }
-        let _restore = Restore(ASSIGNABLE.with_borrow(Vec::len));
-        ASSIGNABLE.with_borrow_mut(|variables| variables.extend(self.assigned.iter().cloned()));
-        run()
+        ASSIGNABLE.with(|variables| variables.with_more(self.assigned.iter().cloned(), run))
     }
 }
 
@@ -96,8 +87,11 @@ impl Effects for Host {
         show(label, values)
     }
 
-    fn assign(&mut self, number: i64, value: Array) -> Result<()> {
-        assignable(number)?.assign(from_array(value))
+    fn assign(&mut self, number: i64, value: Array, combine: Combine) -> Result<()> {
+        match combine {
+            Combine::Replace => assignable(number)?.assign(from_array(value)),
+            Combine::Add => assignable(number)?.assign_add(from_array(value)),
+        }
     }
 
     fn value_of(&mut self, number: i64) -> Result<Array> {
@@ -106,8 +100,8 @@ impl Effects for Host {
 }
 
 fn assignable(number: i64) -> Result<Variable> {
-    let find = |variables: &Vec<Variable>| variables.iter().rfind(|v| handle(v) == number).cloned();
+    let find = |variables: &[Variable]| variables.iter().rfind(|v| handle(v) == number).cloned();
     let unknown =
         || report(ErrorKind::Malformed, "a function assigns a variable that it does not hold").into();
-    ASSIGNABLE.with_borrow(find).ok_or_else(unknown)
+    ASSIGNABLE.with(|variables| variables.read(find)).ok_or_else(unknown)
 }

@@ -151,7 +151,9 @@ fn run_in<'f>(
         }
         Op::Assert(assertion) => check_assertion(assertion, values).map(|()| values.clear()),
         Op::Print(label) => effects.print(label, values).map(|()| values.clear()),
-        Op::Assign => effects.assign(integer(&values[0])?, values[1].clone()).map(|()| values.clear()),
+        Op::Assign(combine) => {
+            effects.assign(integer(&values[0])?, values[1].clone(), *combine).map(|()| values.clear())
+        }
         Op::Collective(op) if values[0].components().is_none() => {
             run_collective(effects, op, values[0].clone()).map(|result| values[0] = result)
         }

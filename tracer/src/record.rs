@@ -10,8 +10,9 @@ use hashbrown::HashMap;
 use smallvec::{SmallVec, smallvec};
 use wengert_ir::error::report;
 use wengert_ir::{
-    Builder, ErrorKind, Function, MAX_NESTING, Op, Operands, Result, Scalar, Site, Type, Value,
+    Builder, Combine, ErrorKind, Function, MAX_NESTING, Op, Operands, Result, Scalar, Site, Type, Value,
 };
+use wengert_kernels::locals::ScopeStack;
 use wengert_tape::seam::{self, Content, Identity, Trace, TraceId, Traced, variable_id};
 use wengert_tape::{Tensor, Variable};
 
@@ -22,15 +23,19 @@ pub type Body<'a> = &'a mut dyn FnMut(Vec<Tensor>) -> Result<Vec<Tensor>>;
 
 thread_local! {
     /// The open traces, outermost first.
-    static OPEN: RefCell<Vec<Rc<Recorder>>> = const { RefCell::new(Vec::new()) };
+    static OPEN: ScopeStack<Rc<Recorder>> = const { ScopeStack::empty() };
     /// Whether the open traces have nested too deeply. None starts until they have all ended, since a
     /// closure that calls itself twice would otherwise go on for ever.
     static TOO_DEEP: Cell<bool> = const { Cell::new(false) };
 }
 
+fn open_traces<R>(look: impl FnOnce(&[Rc<Recorder>]) -> R) -> R {
+    OPEN.with(|open| open.read(look))
+}
+
 fn check_depth() -> Result<()> {
     // A derivative opens traces of its own, around those of the function.
-    let depth = OPEN.with_borrow(Vec::len);
+    let depth = open_traces(<[_]>::len);
     TOO_DEEP.set(depth > 0 && (TOO_DEEP.get() || depth >= 2 * MAX_NESTING));
     if !TOO_DEEP.get() {
         return Ok(());
@@ -42,7 +47,7 @@ fn check_depth() -> Result<()> {
 
 /// The trace that receives this thread's ops.
 pub(crate) fn innermost() -> Option<Rc<Recorder>> {
-    seam::open_trace().and_then(|_| OPEN.with_borrow(|open| open.last().cloned()))
+    seam::open_trace().and_then(|_| open_traces(|open| open.last().cloned()))
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -121,12 +126,6 @@ pub(crate) fn stage_closed(
 
 impl Session {
     pub fn trace(&mut self, params: Params, body: Body<'_>) -> Result<Draft> {
-        struct Close;
-        impl Drop for Close {
-            fn drop(&mut self) {
-                drop(OPEN.with_borrow_mut(Vec::pop));
-            }
-        }
         check_depth()?;
         let id = TraceId::fresh();
         let builder = Builder::new(params.types.iter().flatten().cloned());
@@ -136,15 +135,16 @@ impl Session {
             Err(error) => vec![seam::failed(error.clone()); params.count],
         };
         let recorder = Rc::new(Recorder { id, state: RefCell::new((draft, std::mem::take(self))) });
-        OPEN.with_borrow_mut(|open| open.push(recorder.clone()));
-        let _close = Close;
-        let results = seam::in_trace(id, recorder.clone(), || body(arguments));
-        let mut draft;
-        (draft, *self) = recorder.state.take();
-        params.types.and(check_depth())?;
-        draft.results =
-            results?.iter().map(|result| draft.value_of(id, self, result)).collect::<Result<_>>()?;
-        Ok(draft)
+        let record = || {
+            let results = seam::in_trace(id, recorder.clone(), || body(arguments));
+            let mut draft;
+            (draft, *self) = recorder.state.take();
+            params.types.and(check_depth())?;
+            draft.results =
+                results?.iter().map(|result| draft.value_of(id, self, result)).collect::<Result<_>>()?;
+            Ok(draft)
+        };
+        OPEN.with(|open| open.with_more([recorder.clone()], record))
     }
 
     /// Ends a draft. Every closure of the session must have been traced by now.
@@ -206,7 +206,7 @@ impl Draft {
 
     #[inline]
     fn value_of(&mut self, id: TraceId, session: &mut Session, tensor: &Tensor) -> Result<Value> {
-        let is_open = |trace| OPEN.with_borrow(|open| open.iter().any(|recorder| recorder.id == trace));
+        let is_open = |trace| open_traces(|open| open.iter().any(|recorder| recorder.id == trace));
         match seam::content(tensor) {
             Content::Traced(traced) if traced.trace == id => Ok(self.values[traced.index]),
             Content::Traced(traced) if !is_open(traced.trace) => {
@@ -276,8 +276,10 @@ impl Trace for Recorder {
         draft.read(session, variable, Some(site)).map(|value| draft.tensor(self.id, value))
     }
 
-    fn assign(&self, variable: &Variable, value: Tensor, site: Site) -> Result<()> {
-        self.apply(Op::Assign, &[self.handle(variable)?, value.clone()], site)?;
+    fn assign(&self, variable: &Variable, value: Tensor, amount: Option<Tensor>, site: Site) -> Result<()> {
+        let (combine, operand) =
+            amount.map_or((Combine::Replace, value.clone()), |amount| (Combine::Add, amount));
+        self.apply(Op::Assign(combine), &[self.handle(variable)?, operand], site)?;
         self.note_assigned(variable, &value)
     }
 }

@@ -29,7 +29,7 @@ pub(crate) fn apply(op: &Op, mut operands: Few<Tensor>) -> Result<Few<Tensor>> {
             let branch = &branches[crate::passes::branch_taken(index, branches.len())];
             replay(branch, operands.into_vec()).map(Into::into)
         }
-        Op::Assert(_) | Op::Print(_) | Op::Assign => evaluate(op, operands.into_vec()).map(Into::into),
+        Op::Assert(_) | Op::Print(_) | Op::Assign(_) => evaluate(op, operands.into_vec()).map(Into::into),
         Op::Collective(op) => communicate((**op).clone(), operands.remove(0)).map(|result| smallvec![result]),
         _ if !op.callees().is_empty() => rules::apply(op.clone(), operands.into_vec()).map(Into::into),
         _ => {

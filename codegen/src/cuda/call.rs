@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
-use wengert_ir::{DType, ErrorKind, Op, Result, Type};
+use wengert_ir::{Combine, DType, ErrorKind, Op, Result, Type};
 use wengert_kernels::{Array, Effects, Executable, Profile, cancel, eval_borrowed, run_collective};
 
 use super::loaded::Loaded;
@@ -36,13 +36,15 @@ impl Executable for Loaded {
         if let Some(input) = inputs.iter().find(|input| input.device().is_some() && !self.gpu.owns(input)) {
             return Err(self.gpu.stranger(input));
         }
-        // A variable has a lock, which a thread may hold while it waits for the GPU. So assignments come last.
+        // An assignment may run an op on the GPU, which this call holds until it ends. So assignments come last.
         let mut assignments = Vec::new();
         let outcome = self
             .gpu
             .enter()
             .and_then(|mut state| Call::run(self, &mut state, inputs, effects, &mut assignments));
-        assignments.into_iter().try_for_each(|(variable, value)| effects.assign(variable, value))?;
+        assignments
+            .into_iter()
+            .try_for_each(|(variable, value, combine)| effects.assign(variable, value, combine))?;
         outcome.map(|results| outputs.extend(results))
     }
 
@@ -56,7 +58,7 @@ struct Call<'a> {
     state: &'a mut State,
     inputs: &'a [&'a Array],
     effects: &'a mut dyn Effects,
-    assignments: &'a mut Vec<(i64, Array)>,
+    assignments: &'a mut Vec<(i64, Array, Combine)>,
     frame: u64,
     slots: Vec<u64>,
     /// The memory that the call has taken for each slot.
@@ -70,7 +72,7 @@ impl<'a> Call<'a> {
         state: &'a mut State,
         inputs: &'a [&'a Array],
         effects: &'a mut dyn Effects,
-        assignments: &'a mut Vec<(i64, Array)>,
+        assignments: &'a mut Vec<(i64, Array, Combine)>,
     ) -> Result<Vec<Array>> {
         let (program, gpu) = (&code.program, &code.gpu);
         let bytes = program.header.saturating_add(program.arena);
@@ -307,12 +309,13 @@ impl<'a> Call<'a> {
                 let arrays = arrays.collect::<Result<Vec<_>>>()?;
                 self.effects.print(label, &arrays)
             }
-            (_, None) => {
+            (&Op::Assign(combine), _) => {
                 let variable = arrays.next().expect("an assignment names its variable")?.element(0).to_bits();
                 let value = self.assigned(operands[1], &host.operands[1], *is_final)?;
-                self.assignments.push((variable.cast_signed(), value));
+                self.assignments.push((variable.cast_signed(), value, combine));
                 Ok(())
             }
+            (op, None) => unreachable!("`{}` has a result", op.name()),
             (op, &Some(result)) => {
                 let arrays = arrays.collect::<Result<Vec<_>>>()?;
                 let value = match op {

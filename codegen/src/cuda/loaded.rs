@@ -79,7 +79,9 @@ impl Loaded {
                     (format!("cublas_{}x{}x{}", product.sizes.m, product.sizes.k, product.sizes.n), 1)
                 }
                 Action::Copy { .. } => ("copy".to_owned(), 1),
-                Action::Host { host, .. } if host.op == Op::Assign => ("assign".to_owned(), 1),
+                Action::Host { host, .. } if matches!(host.op, Op::Assign(_)) => {
+                    (host.op.name().to_owned(), 1)
+                }
                 Action::Host { host, .. } => (format!("host_{}", host.op.name()), 1),
             };
             KernelProfile { name, runs, time, bytes: task.bytes, tasks, sites: task.sites.clone() }

@@ -13,7 +13,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use wengert_ir::{Builder, Function, Op, Result, Type, shape};
+use wengert_ir::{Builder, Combine, Function, Op, Result, Type, shape};
 use wengert_kernels::{Array, Device, Effects, Executable, Purpose};
 
 use self::blas::Blas;
@@ -161,7 +161,7 @@ impl Effects for NoEffects {
         unreachable!("an eager op does not print")
     }
 
-    fn assign(&mut self, _: i64, _: Array) -> Result<()> {
+    fn assign(&mut self, _: i64, _: Array, _: Combine) -> Result<()> {
         unreachable!("an eager op does not assign")
     }
 }

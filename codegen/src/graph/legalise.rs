@@ -119,7 +119,7 @@ impl Legaliser {
                 }
                 graph.add(Kind::Check(assertion.clone()), &scalars, DType::Bool, &[0]);
             }
-            Op::Print(_) | Op::Assign => drop(self.host(op, operands, DType::Bool, &[0])),
+            Op::Print(_) | Op::Assign(_) => drop(self.host(op, operands, DType::Bool, &[0])),
             _ => {
                 let (dtype, shape) = (types[0].dtype, self.extents(types[0])?);
                 results.push(match count(&shape) {
@@ -200,7 +200,7 @@ impl Legaliser {
             | Op::WithSize(_)
             | Op::Assert(_)
             | Op::Print(_)
-            | Op::Assign => unreachable!("`{}` has a list of results", op.name()),
+            | Op::Assign(_) => unreachable!("`{}` has a list of results", op.name()),
         })
     }
 

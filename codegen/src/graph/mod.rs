@@ -144,7 +144,7 @@ pub(crate) struct Loop {
 
 impl Host {
     pub fn has_result(&self) -> bool {
-        !matches!(self.op, Op::Print(_) | Op::Assign)
+        !matches!(self.op, Op::Print(_) | Op::Assign(_))
     }
 }
 

@@ -233,7 +233,10 @@ impl Frame<'_> {
             (Op::Print(label), _) => {
                 effects.print(label, &arrays.iter().map(copy).collect::<Result<Vec<_>>>()?)
             }
-            (_, None) => effects.assign(arrays[0].element(0).to_bits().cast_signed(), copy(&arrays[1])?),
+            (&Op::Assign(combine), _) => {
+                effects.assign(arrays[0].element(0).to_bits().cast_signed(), copy(&arrays[1])?, combine)
+            }
+            (op, None) => unreachable!("`{}` has a result", op.name()),
             // SAFETY: the buffer was planned for the op's result, apart from its operands.
             (op, Some(result)) => unsafe {
                 let out = self.address(result);

@@ -10,7 +10,7 @@ mod random;
 mod seeded;
 
 use smallvec::SmallVec;
-use wengert_ir::{Function, Result};
+use wengert_ir::{Combine, Function, Result};
 use wengert_kernels::{Array, Effects, Executable};
 use wengert_tracer::Interpreted;
 
@@ -24,7 +24,7 @@ impl Effects for NoEffects {
         unreachable!()
     }
 
-    fn assign(&mut self, _: i64, _: Array) -> Result<()> {
+    fn assign(&mut self, _: i64, _: Array, _: Combine) -> Result<()> {
         unreachable!()
     }
 }

@@ -57,8 +57,9 @@ impl Rule<'_> {
                 Types::new()
             }
             Op::Print(_) => Types::new(),
-            Op::Assign => {
-                self.exactly::<2>()?;
+            Op::Assign(combine) => {
+                let [_, value] = self.exactly()?;
+                self.combinable(value, value, *combine)?;
                 self.after_scalar(|dtype| dtype == DType::I64, "a variable first").map(|_| Types::new())?
             }
             _ => return Ok(None),

@@ -134,7 +134,8 @@ impl<'p> OpParser<'_, 'p> {
                 Op::Assert(Assertion { kind, message: self.lexer.key("message")?.string()? }.into())
             }
             "print" => Op::Print(self.lexer.key("label")?.string()?.into()),
-            "assign" => Op::Assign,
+            "assign" => Op::Assign(Combine::Replace),
+            "assign_add" => Op::Assign(Combine::Add),
             "replica_id" => self.collective(|_| Ok(Exchange::Rank))?,
             "all_sum" => self.collective(|_| Ok(Exchange::Sum))?,
             "all_gather" => self.collective(|_| Ok(Exchange::Gather))?,

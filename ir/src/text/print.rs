@@ -223,6 +223,6 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
         | Op::StopGradient
         | Op::Redirect
         | Op::Barrier
-        | Op::Assign => Ok(()),
+        | Op::Assign(_) => Ok(()),
     }
 }

@@ -179,7 +179,11 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         Op::DynamicUpdate { axis, combine } => index::dynamic_update(operands, spent.has(0), axis, combine),
         Op::MatMul => linalg::matmul(operands[0], operands[1], Marks::default(), ty),
         Op::MatMulPresent(marks) => linalg::matmul(operands[0], operands[1], marks, ty),
-        Op::Linalg(op) => linalg::apply(op, operands, ty),
+        Op::Linalg(op) => {
+            let elements = operands.iter().map(|x| x.count()).max().unwrap_or(0);
+            let side = operands[0].len_of(operands[0].ty().rank() - 1);
+            crate::locals::with_faer(elements.saturating_mul(side), || linalg::apply(op, operands, ty))
+        }
         Op::StopGradient | Op::Redirect | Op::Barrier => Ok(operands[0].clone()),
         Op::Collective(ref op) => Err(crate::seams::without_replicas(op)),
         Op::Call(_)
@@ -191,7 +195,7 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         | Op::WithSize(_)
         | Op::Assert(_)
         | Op::Print(_)
-        | Op::Assign => unreachable!("the shape rule for one result refuses `{}`", op.name()),
+        | Op::Assign(_) => unreachable!("the shape rule for one result refuses `{}`", op.name()),
     }
 }
 

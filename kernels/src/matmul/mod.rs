@@ -190,7 +190,8 @@ unsafe fn floats<T: faer::traits::ComplexField>(
         let out = MatMut::from_raw_parts_mut(out, n, m, 1, pitch as isize);
         let a = MatRef::<T>::from_raw_parts(a.data.cast(), k, m, a.column_stride, a.row_stride);
         let b = MatRef::<T>::from_raw_parts(b.data.cast(), n, k, b.column_stride, b.row_stride);
-        faer::linalg::matmul::matmul(out, Accum::Replace, b, a, one, Par::Seq);
+        let multiply = || faer::linalg::matmul::matmul(out, Accum::Replace, b, a, one, Par::Seq);
+        crate::locals::with_faer((m * n).saturating_mul(k), multiply);
     }
 }
 

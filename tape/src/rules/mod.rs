@@ -112,7 +112,7 @@ fn family(operation: &Operation) -> Family<'_> {
         | Op::WithSize(_)
         | Op::Assert(_)
         | Op::Print(_)
-        | Op::Assign
+        | Op::Assign(_)
         | Op::Collective(_) => Family::Flat,
     }
 }

@@ -49,7 +49,7 @@ impl Batcher {
 
     /// A native loop over the examples, if `op` cannot run on idle lanes: it prints, or there are none.
     fn one_by_one(&mut self, op: &Op, operands: &[Lanes]) -> Result<Option<Few<Lanes>>> {
-        if runs(op, |op| *op == Op::Assign) {
+        if runs(op, |op| matches!(op, Op::Assign(_))) {
             return Err(self.diverging_assignment());
         }
         if op.waits_for().is_some() {

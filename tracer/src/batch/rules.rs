@@ -93,7 +93,7 @@ impl Batcher {
                 };
                 return Ok(smallvec![Lanes { value, axis }]);
             }
-            Op::Assign => return Err(self.diverging_assignment()),
+            Op::Assign(_) => return Err(self.diverging_assignment()),
             Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } => {
                 unreachable!("it has no operands")
             }
