@@ -8,7 +8,7 @@
 use std::fmt::Write;
 
 use hashbrown::HashSet;
-use wengert_ir::{Function, Op, Result, Type};
+use wengert_ir::{Function, Op, Result};
 
 use crate::fusion::{Step, Work, plan_for_threads};
 use crate::graph::{Id, Kind, Region, legalise};
@@ -104,10 +104,7 @@ impl Scope<'_> {
             }
         };
         match self.stored[id.index()] {
-            true if node.is_dynamic() => {
-                format!("{what}\nrows of {}", Type::new(node.dtype, node.shape[1..].to_vec()))
-            }
-            true => format!("{what}\n{}", Type::new(node.dtype, node.shape.clone())),
+            true => format!("{what}\n{}", node.type_text()),
             false => what,
         }
     }
@@ -133,7 +130,7 @@ impl Picture {
     }
 
     fn region(&mut self, region: &Region, outside: Outside<'_>) -> Result<()> {
-        let plan = plan_for_threads(region)?;
+        let plan = plan_for_threads(region);
         self.regions += 1;
         let mut scope =
             Scope { region, stored: &plan.stored, number: self.regions, outside, last_effect: None };

@@ -32,7 +32,7 @@ pub enum Stage {
 pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<String> {
     let region = graph::legalise(function)?;
     if stage == Stage::Fused {
-        return fusion::describe(&region);
+        return Ok(fusion::describe(&region));
     }
     if stage == Stage::Ptx {
         return Ok(ptx::module(function.base(), &gpu::lower(&region, function.params().len(), false)?));

@@ -15,13 +15,10 @@ mod reads;
 mod schedule;
 mod storage;
 
-use wengert_ir::Result;
-
 pub(crate) use self::member::Member;
 pub(crate) use self::print::describe;
 pub(crate) use self::reads::reads_from;
 pub(crate) use self::schedule::BLOCK_ROWS;
-pub(crate) use self::storage::in_registers;
 use crate::graph::{Id, Region, flat, identity};
 
 /// How one region runs.
@@ -99,17 +96,17 @@ impl Kernel {
 }
 
 /// A plan in which each update is a kernel by itself.
-pub(crate) fn plan(region: &Region) -> Result<Plan> {
+pub(crate) fn plan(region: &Region) -> Plan {
     plan_with(region, false)
 }
 
 /// A plan in which an update, such as of a scan's stack, may share the loop that makes its values.
-pub(crate) fn plan_for_threads(region: &Region) -> Result<Plan> {
+pub(crate) fn plan_for_threads(region: &Region) -> Plan {
     plan_with(region, true)
 }
 
-fn plan_with(region: &Region, fuses_updates: bool) -> Result<Plan> {
-    let storage = storage::choose(region)?;
+fn plan_with(region: &Region, fuses_updates: bool) -> Plan {
+    let storage = storage::choose(region);
     let steps = schedule::schedule(region, &storage, fuses_updates);
-    Ok(Plan { steps, stored: storage.stored })
+    Plan { steps, stored: storage.stored }
 }

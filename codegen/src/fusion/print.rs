@@ -2,29 +2,26 @@
 
 use std::fmt::Write;
 
-use wengert_ir::{Result, Type};
-
 use super::member::is_expression;
 use super::{Item, Kernel, Plan, Step, Work};
 use crate::graph::{Id, Kind, Region};
 
 /// The plan of `region` and of those inside it.
-pub(crate) fn describe(region: &Region) -> Result<String> {
+pub(crate) fn describe(region: &Region) -> String {
     let mut text = String::new();
-    write_region(region, 0, &mut text)?;
-    Ok(text)
+    write_region(region, 0, &mut text);
+    text
 }
 
-fn write_region(region: &Region, indent: usize, text: &mut String) -> Result<()> {
-    let plan = super::plan_for_threads(region)?;
+fn write_region(region: &Region, indent: usize, text: &mut String) {
+    let plan = super::plan_for_threads(region);
     let mut stored = 0..;
     let numbers = plan.stored.iter().map(|&kept| if kept { stored.next() } else { None }).collect();
     let mut printer = Printer { region, numbers, text };
     let Plan { steps, .. } = &plan;
-    steps.iter().try_for_each(|step| printer.step(step, indent))?;
+    steps.iter().for_each(|step| printer.step(step, indent));
     let results = printer.list(&region.results);
     printer.line(indent, &format!("return {results}"));
-    Ok(())
 }
 
 struct Printer<'a> {
@@ -68,20 +65,17 @@ impl Printer<'_> {
         let node = &self.region[id];
         let ty = match node.kind {
             Kind::Loop(_) | Kind::Switch(_) | Kind::Check(_) => String::new(),
-            _ if node.is_dynamic() => {
-                format!(": rows of {}", Type::new(node.dtype, node.shape[1..].to_vec()))
-            }
-            _ => format!(": {}", Type::new(node.dtype, node.shape.clone())),
+            _ => format!(": {}", node.type_text()),
         };
         self.line(indent, &format!("{}{ty} = {}{place}", self.operand(id), self.expression(id)));
     }
 
-    fn step(&mut self, step: &Step, indent: usize) -> Result<()> {
+    fn step(&mut self, step: &Step, indent: usize) {
         match &step.work {
             Work::Kernel(kernel) => self.nest(kernel, &kernel.nest, 0, indent),
             Work::Pipeline(stages) => {
                 self.line(indent, "for each block of rows");
-                stages.iter().try_for_each(|stage| self.step(stage, indent + 1))?;
+                stages.iter().for_each(|stage| self.step(stage, indent + 1));
             }
             &Work::Single(id) => {
                 let kind = &self.region[id].kind;
@@ -95,11 +89,10 @@ impl Printer<'_> {
                 };
                 for (label, region) in inner {
                     self.line(indent + 1, label);
-                    write_region(region, indent + 2, self.text)?;
+                    write_region(region, indent + 2, self.text);
                 }
             }
         }
-        Ok(())
     }
 
     fn nest(&mut self, kernel: &Kernel, items: &[Item], depth: usize, indent: usize) {

@@ -4,8 +4,7 @@
 //! registers or in a row of scratch. So this errs towards storing whatever is dear to recompute.
 
 use smallvec::SmallVec;
-use wengert_ir::error::report;
-use wengert_ir::{AxisSet, Binary, ErrorKind, Result, Unary};
+use wengert_ir::{AxisSet, Binary, Unary};
 
 use crate::graph::{Id, Kind, Map, Node, Region, SHORT_AXIS, View};
 
@@ -52,9 +51,16 @@ enum Demand {
 }
 
 /// Whether a tensor of this shape is held as separate scalars.
-pub(crate) fn in_registers(shape: &[usize]) -> bool {
+pub(super) fn in_registers(shape: &[usize]) -> bool {
     let count = crate::graph::count(shape);
     count <= FEW_ELEMENTS || (count <= MOST_UNROLLED && shape.iter().all(|&extent| extent <= SHORT_AXIS))
+}
+
+impl Node {
+    /// Whether it is held as separate scalars.
+    pub fn is_in_registers(&self) -> bool {
+        !self.is_stack() && in_registers(&self.shape)
+    }
 }
 
 /// Whether so many seams cross an axis that loops along it would be shorter than a vector.
@@ -62,7 +68,7 @@ pub(super) fn is_ragged(extent: usize, seams: usize) -> bool {
     seams > 0 && extent <= 32 && extent < 4 * (seams + 1)
 }
 
-pub(super) fn choose(region: &Region) -> Result<Storage> {
+pub(super) fn choose(region: &Region) -> Storage {
     let count = region.nodes.len();
     let mut storage = Storage { stored: vec![false; count], expressions: vec![Expression::default(); count] };
     storage.require_memory(region);
@@ -95,28 +101,14 @@ pub(super) fn choose(region: &Region) -> Result<Storage> {
                     Demand::Often => 0,
                 };
                 let dear = expression.cost > affordable || expression.size > LARGEST_EXPRESSION;
-                in_registers(&node.shape) || (dear && !node.is_dynamic())
+                node.is_in_registers() || dear
             }
             _ => true,
         };
         storage.stored[id.index()] |= worth_keeping;
         storage.expressions[id.index()] = expression;
     }
-    let is_stack =
-        |node: &Node| matches!(node.kind, Kind::Param(_) | Kind::Blank | Kind::Update(_) | Kind::Result(_));
-    match region
-        .nodes
-        .iter()
-        .zip(&storage.stored)
-        .find(|(node, kept)| **kept && node.is_dynamic() && !is_stack(node))
-    {
-        Some((node, _)) => {
-            let message =
-                format!("cannot compile `{}` on all the residuals of an unbounded loop", node.name());
-            Err(report(ErrorKind::Unsupported, message).at(node.site).into())
-        }
-        None => Ok(storage),
-    }
+    storage
 }
 
 impl Storage {
@@ -148,7 +140,7 @@ impl Storage {
                     (&node.operands[..], &[][..])
                 }
                 Kind::Product(_) => (&[][..], &node.operands[..]),
-                Kind::Lookup(_) if !region[node.operands[0]].is_dynamic() => (&[][..], &node.operands[..1]),
+                Kind::Lookup(_) => (&[][..], &node.operands[..1]),
                 _ => continue,
             };
             whole.iter().for_each(|operand| self.stored[operand.index()] = true);
@@ -160,7 +152,8 @@ impl Storage {
         // Part of a tensor that is updated is read out first, so that the update can be in place.
         for id in region.ids().filter(|&id| matches!(region[id].kind, Kind::View(_) | Kind::Lookup(_))) {
             let source = region.base(region[id].operands[0]);
-            let is_part = region[id].count().saturating_mul(4) <= region[source].count();
+            let is_part =
+                region[source].fixed_count().is_none_or(|all| region[id].count().saturating_mul(4) <= all);
             self.stored[id.index()] |= overwritten[source.index()] && is_part;
         }
     }

@@ -10,8 +10,8 @@ use wengert_ir::{Constant, Op, Result};
 use super::element::Stored;
 use super::writer::Status;
 use super::{Action, Command, Kernel, Program, SMALL_INPUT, Task, groups, matmul, scan, sweep, update};
-use crate::fusion::{self, Step, Work, in_registers, plan, reads_from};
-use crate::graph::{Id, Kind, Node, Region, count, unsupported};
+use crate::fusion::{self, Step, Work, plan, reads_from};
+use crate::graph::{Id, Kind, Node, Region, unsupported};
 use crate::loops::Buffer;
 use crate::lower::{Memory, product, sites};
 use crate::program::Place;
@@ -99,14 +99,14 @@ fn is_small(region: &Region, node: &Node) -> bool {
     match node.kind {
         Kind::Param(_) | Kind::Data(_) | Kind::Result(_) | Kind::Product(_) | Kind::Host(_) => false,
         Kind::Loop(_) | Kind::Switch(_) => false,
-        Kind::Update(_) => in_registers(&node.shape) && in_registers(&region[node.operands[1]].shape),
-        _ => in_registers(&node.shape),
+        Kind::Update(_) => node.is_in_registers() && region[node.operands[1]].is_in_registers(),
+        _ => node.is_in_registers(),
     }
 }
 
 impl Lowerer {
     pub fn region<'a>(&mut self, region: &'a Region, params: &[Home]) -> Result<Scope<'a>> {
-        let (plan, count) = (plan(region)?, region.nodes.len());
+        let (plan, count) = (plan(region), region.nodes.len());
         let stages = |step| match step {
             &Step { work: Work::Pipeline(ref stages), .. } => &stages[..],
             step => std::slice::from_ref(step),
@@ -135,7 +135,7 @@ impl Lowerer {
                     }
                 }
                 // It gets its memory when it is first needed.
-                Some((id, Kind::Blank)) if !region[id].is_dynamic() => {}
+                Some((id, Kind::Blank)) if !region[id].is_stack() => {}
                 _ => {
                     self.serial(&mut scope, &std::mem::take(&mut run))?;
                     self.step(&mut scope, step)?;
@@ -177,8 +177,7 @@ impl Lowerer {
             }
             Kind::Blank => {
                 let (slot, rows) = (self.slot(), self.buffer(scope, node.operands[0]));
-                let row_bytes = count(&node.shape[1..]) * node.dtype.size();
-                self.program.commands.push(Command::Reserve { slot, rows, row_bytes });
+                self.program.commands.push(Command::Reserve { slot, rows, row_bytes: node.row_bytes() });
                 scope.homes[id.index()] = Some(Home::owned(self.memory.at(Place::Slot(slot))));
                 return;
             }
@@ -190,7 +189,7 @@ impl Lowerer {
         let task = |action| Task {
             action,
             sites: sites(region, &scope.stored, vec![id]),
-            bytes: size(region, reads, &[id]),
+            bytes: region.bytes_of(reads.iter().chain([&id])),
         };
         let kernels = match &node.kind {
             Kind::Update(_) => {
@@ -251,7 +250,11 @@ impl Lowerer {
             let sites = sites(region, &scope.stored, written.iter().copied().chain(inlined).collect());
             self.launch(
                 kernels,
-                Task { action: Action::Launch(0), sites, bytes: size(region, reads, &written) },
+                Task {
+                    action: Action::Launch(0),
+                    sites,
+                    bytes: region.bytes_of(reads.iter().chain(&written)),
+                },
             );
         }
     }
@@ -326,10 +329,4 @@ impl Lowerer {
         self.copy(&scope.region[id], own, copy);
         copy
     }
-}
-
-/// The bytes of what a step reads and writes, apart from stacks of unknown length.
-pub(super) fn size(region: &Region, reads: &[Id], written: &[Id]) -> usize {
-    let nodes = reads.iter().chain(written).map(|&id| &region[id]).filter(|node| !node.is_dynamic());
-    nodes.map(Node::bytes).fold(0, usize::saturating_add)
 }

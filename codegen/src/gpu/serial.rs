@@ -4,7 +4,7 @@
 use hashbrown::{HashMap, HashSet};
 use wengert_ir::{Result, Site};
 
-use super::lower::{Home, Lowerer, Scope, size};
+use super::lower::{Home, Lowerer, Scope};
 use super::thread::{self, Spread};
 use super::{Action, Task};
 use crate::graph::{Id, Kind, Need, Node, Region, one_lane, own, part};
@@ -26,7 +26,7 @@ fn is_light(region: &Region, node: &Node, limit: usize) -> bool {
     };
     match &node.kind {
         Kind::Host(_) | Kind::Product(_) => false,
-        Kind::Blank => !node.is_dynamic(),
+        Kind::Blank => !node.is_stack(),
         Kind::Loop(repeat) => is_all_light(&repeat.test, limit) && is_all_light(&repeat.body, limit),
         Kind::Switch(branches) => branches.iter().all(|branch| is_all_light(branch, limit)),
         Kind::Update(_) | Kind::Reshape => is_held(&node.operands[0]) && node.work(region) <= limit,
@@ -60,7 +60,7 @@ fn find_lanes(region: &Region, params: usize) -> Option<Lanes> {
         };
         let results: Vec<Need> = shapes().map(need).collect();
         // What the lanes share is copied out at the end, and a stack of unknown length has no room for a copy.
-        let is_shared_stack = |(&id, need): (&Id, &Need)| region[id].is_dynamic() && *need == Need::Whole;
+        let is_shared_stack = |(&id, need): (&Id, &Need)| region[id].is_stack() && *need == Need::Whole;
         if region.results.iter().zip(&results).any(is_shared_stack) {
             return None;
         }
@@ -84,7 +84,10 @@ impl Lowerer {
             Kind::Switch(_) => &node.operands[..],
             _ => return false,
         };
-        let is_cheap = |&id: &Id| region[id].count() <= HEAVY || matches!(region[id].kind, Kind::Blank);
+        let is_cheap = |&id: &Id| {
+            region[id].fixed_count().is_some_and(|count| count <= HEAVY)
+                || matches!(region[id].kind, Kind::Blank)
+        };
         if !is_light(region, node, LIGHT) || !carries.iter().all(is_cheap) {
             return false;
         }
@@ -129,9 +132,13 @@ impl Lowerer {
         sites.sort_by_key(|site| (site.file(), site.line()));
         sites.dedup_by_key(|site| (site.file(), site.line()));
         let inputs: Vec<Id> = region.ids().filter(|&id| matches!(region[id].kind, Kind::Param(_))).collect();
-        let task = Task { action: Action::Launch(0), sites, bytes: size(region, &inputs, &region.results) };
-        let bytes: Vec<usize> = region.results.iter().map(|&result| region[result].bytes()).collect();
-        for (position, buffer) in self.threads(&lanes, params, &bytes, task)?.into_iter().enumerate() {
+        let task = Task {
+            action: Action::Launch(0),
+            sites,
+            bytes: region.bytes_of(inputs.iter().chain(&region.results)),
+        };
+        let results: Vec<&Node> = region.results.iter().map(|&result| &region[result]).collect();
+        for (position, buffer) in self.threads(&lanes, params, &results, task)?.into_iter().enumerate() {
             self.memory.try_place(buffer, Place::Slot(params.len() + position));
         }
         Ok(true)
@@ -148,21 +155,22 @@ impl Lowerer {
         let home = |&id: &Id| Home { buffer: self.buffer(scope, id), is_owned: scope.is_expendable(id) };
         let params: Vec<Home> = inputs.iter().map(home).collect();
         let sites = sites(region, &scope.stored, nodes.to_vec());
-        let task = Task { action: Action::Launch(0), sites, bytes: size(region, inputs, results) };
-        let bytes: Vec<usize> = results.iter().map(|&result| region[result].bytes()).collect();
-        for (result, buffer) in results.iter().zip(self.threads(lanes, &params, &bytes, task)?) {
+        let task =
+            Task { action: Action::Launch(0), sites, bytes: region.bytes_of(inputs.iter().chain(results)) };
+        let likes: Vec<&Node> = results.iter().map(|&result| &region[result]).collect();
+        for (result, buffer) in results.iter().zip(self.threads(lanes, &params, &likes, task)?) {
             scope.homes[result.index()] = Some(Home::owned(buffer));
         }
         self.touch(scope, inputs);
         Ok(())
     }
 
-    /// Launches a thread for each lane, and returns the buffers of the results, which have so many `bytes`.
+    /// Launches a thread for each lane, and returns the buffers of the results, which have the types of `likes`.
     fn threads(
         &mut self,
         lanes: &Lanes,
         params: &[Home],
-        bytes: &[usize],
+        likes: &[&Node],
         task: Task,
     ) -> Result<Vec<Buffer>> {
         let is_private = |need: &Need| lanes.count == 1 || *need != Need::Whole;
@@ -174,14 +182,14 @@ impl Lowerer {
         };
         let (program, in_place) = lower_within(&lanes.lane, &boundary, true, Manner::default())?;
 
-        let mut counts = vec![0; params.len() + 1];
+        let mut counts = vec![Some(0); params.len() + 1];
         for node in &lanes.lane.nodes {
             if let Kind::Param(position) = node.kind {
-                counts[position] = node.count();
+                counts[position] = node.fixed_count();
             }
         }
-        let spread = |buffer, need: Option<Need>, count: usize| match need {
-            Some(Need::Own(inner)) => Spread::Lanes { buffer, inner, is_first_axis: inner == count },
+        let spread = |buffer, need: Option<Need>, count: Option<usize>| match need {
+            Some(Need::Own(inner)) => Spread::Lanes { buffer, inner, is_first_axis: Some(inner) == count },
             _ => Spread::Shared(buffer),
         };
         let mut slots = HashMap::new();
@@ -191,8 +199,9 @@ impl Lowerer {
         slots.insert(params.len(), Spread::Number);
         let mut results = Vec::new();
         for (position, param) in in_place.into_iter().enumerate() {
-            let buffer = param.map_or_else(|| self.memory.temporary(bytes[position]), |at| params[at].buffer);
-            let count = lanes.lane[lanes.lane.results[position]].count();
+            let buffer =
+                param.map_or_else(|| self.memory.temporary(likes[position].bytes()), |at| params[at].buffer);
+            let count = lanes.lane[lanes.lane.results[position]].fixed_count();
             slots.insert(params.len() + 1 + position, spread(buffer, Some(lanes.results[position]), count));
             results.push(buffer);
         }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use wengert_ir::{AxisSet, Binary, Combine, DType, Reduction, Scalar, Site};
 
-use super::{Extents, Id, Kind, Map, Node, Region, Update, View, Window, count, flat, identity};
+use super::{Extents, Id, Kind, Map, Node, Region, Rows, Update, View, Window, count, flat, identity};
 use crate::affine::{Affine, origin};
 
 /// A join is compiled by cutting loops at its seams, so one with more pieces is written piece by piece.
@@ -28,10 +28,22 @@ impl std::ops::Index<Id> for Graph {
 
 impl Graph {
     pub fn add(&mut self, kind: Kind, operands: &[Id], dtype: DType, shape: &[usize]) -> Id {
-        let (site, rounding) = (self.site, Default::default());
-        let node = Node { kind, operands: operands.into(), dtype, shape: shape.into(), site, rounding };
+        let (rows, site, rounding) = (Rows::Fixed, self.site, Default::default());
+        let node = Node { kind, operands: operands.into(), dtype, shape: shape.into(), rows, site, rounding };
         self.region.nodes.push(node);
         Id(self.region.nodes.len() as u32 - 1)
+    }
+
+    /// Makes `id`, which has just been added, a stack if `rows` says so.
+    pub fn with_rows(&mut self, id: Id, rows: Rows) -> Id {
+        self.region.nodes[id.index()].rows = rows;
+        id
+    }
+
+    /// Adds a node of the type of `like`.
+    pub fn add_like(&mut self, kind: Kind, operands: &[Id], like: &Node) -> Id {
+        let id = self.add(kind, operands, like.dtype, &like.shape);
+        self.with_rows(id, like.rows)
     }
 
     pub fn shape(&self, id: Id) -> Extents {
@@ -222,7 +234,8 @@ impl Graph {
         let mut operands = vec![self.whole(target), values];
         let moving = self.settle(&mut update.window, positions, &domain);
         operands.extend(moving.map(|positions| self.broadcast(positions, &domain)));
-        self.add(Kind::Update(Box::new(update)), &operands, self[target].dtype, &self.shape(target))
+        let like = self[target].clone();
+        self.add_like(Kind::Update(Box::new(update)), &operands, &like)
     }
 
     /// Normalises a window over `shape`, and folds a constant position into it. Returns any other.

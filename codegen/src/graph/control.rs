@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use wengert_ir::{Binary, Combine, DType, Function, Result, Scan, Type, While, WithSize, dim};
 
 use super::build::Graph;
-use super::legalise::Legaliser;
-use super::{Id, Kind, Loop, Region, Update, View, Window, identity};
+use super::legalise::{Legaliser, extents};
+use super::{Id, Kind, Loop, Region, Rows, Update, View, Window, identity};
 use crate::affine::Affine;
 
 /// A region being built inside another.
@@ -33,21 +33,17 @@ impl Nested<'_> {
     }
 
     fn param(&mut self, position: usize, like: Id) -> Id {
-        self.inner.graph.add(Kind::Param(position), &[], self.outer[like].dtype, &self.outer[like].shape)
+        self.inner.graph.add_like(Kind::Param(position), &[], &self.outer[like])
     }
 
-    /// An outer value, seen from inside. What is free to recompute is copied in, so that it takes no
-    /// memory; so is arithmetic on a dynamic axis, which only a row at a time can be done of.
+    /// An outer value, seen from inside. What is free to recompute is copied in, so that it takes no memory.
     fn import(&mut self, id: Id) -> Id {
         if let Some(&known) = self.imported.get(&id) {
             return known;
         }
         let node = &self.outer[id];
-        let is_copied = match node.kind {
-            Kind::Scalar(_) | Kind::Data(_) | Kind::Iota | Kind::View(_) | Kind::Reshape => true,
-            Kind::Map(_) | Kind::Join(_) | Kind::Reduce(..) => node.is_dynamic(),
-            _ => false,
-        };
+        let is_copied =
+            matches!(node.kind, Kind::Scalar(_) | Kind::Data(_) | Kind::Iota | Kind::View(_) | Kind::Reshape);
         let inner = if is_copied {
             let operands: SmallVec<[Id; 3]> = node.operands.iter().map(|&x| self.import(x)).collect();
             self.inner.graph.add(node.kind.clone(), &operands, node.dtype, &node.shape)
@@ -99,7 +95,8 @@ impl Legaliser {
         let graph = &mut self.graph;
         let node = graph.add(Kind::Loop(Arc::new(repeat)), &operands.list, DType::Bool, &[0]);
         let result = |(k, &like): (usize, &Id)| {
-            graph.add(Kind::Result(k), &[node], graph[like].dtype, &graph.shape(like))
+            let like = graph[like].clone();
+            graph.add_like(Kind::Result(k), &[node], &like)
         };
         initial.iter().enumerate().map(result).collect()
     }
@@ -120,7 +117,7 @@ impl Legaliser {
         let regions = branches.iter().map(region).collect::<Result<_>>()?;
         let node = self.graph.add(Kind::Switch(regions), &shared.list, DType::Bool, &[0]);
         let result = |(k, ty): (usize, &&Type)| {
-            let shape = self.extents(ty)?;
+            let shape = extents(ty)?;
             Ok(self.graph.add(Kind::Result(k), &[node], ty.dtype, &shape))
         };
         types.iter().enumerate().map(result).collect()
@@ -146,9 +143,12 @@ impl Legaliser {
         // The carries are the scan's own, then the stacks of its outputs, then the counter.
         let mut initial = own.to_vec();
         for ty in &types[scan.carries..] {
-            let shape = self.extents(ty)?;
-            let rows = dim::number(&scan.len).is_none().then_some(len);
-            initial.push(self.graph.add(Kind::Blank, rows.as_slice(), ty.dtype, &shape));
+            let (ty, rows, count) = match dim::number(&scan.len) {
+                Some(_) => (Type::clone(ty), Rows::Fixed, None),
+                None => (ty.with_len(0, 1.into()), Rows::AtRunTime, Some(len)),
+            };
+            let blank = self.graph.add(Kind::Blank, count.as_slice(), ty.dtype, &extents(&ty)?);
+            initial.push(self.graph.with_rows(blank, rows));
         }
         if scan.len == 0 {
             return Ok(initial);

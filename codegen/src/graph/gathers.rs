@@ -18,10 +18,7 @@ impl Graph {
     pub(super) fn transposed(&mut self, x: Id, axes: &[usize]) -> Id {
         let mut ops = MOST_OPS;
         let along = axes.iter().copied().rfind(|&axis| self[x].shape[axis] > SHORT_AXIS);
-        match along
-            .filter(|_| !self[x].is_dynamic())
-            .and_then(|along| self.scattered_reads(x, along, &mut ops))
-        {
+        match along.and_then(|along| self.scattered_reads(x, along, &mut ops)) {
             Some(1..) => self.transpose_operands(x, axes, &mut HashMap::new()),
             _ => self.permuted(x, axes),
         }
@@ -57,7 +54,7 @@ impl Graph {
         whole_lines[window.axis] = Affine::constant(0);
         window.view == whole_lines
             && table.shape.len() == self[x].shape.len()
-            && !table.is_dynamic()
+            && !table.is_stack()
             && stride(positions) == 0
             && stride(table) > 1
             && self[x].count() >= table.count() / 2

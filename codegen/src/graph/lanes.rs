@@ -145,7 +145,7 @@ impl Unmapper {
             (is_plain && uses.next().is_none() && moved != Some(from)).then(|| own(shape_of(0), from))
         };
         Some(match &node.kind {
-            Kind::Blank if node.is_dynamic() => return None,
+            Kind::Blank if node.is_stack() => return None,
             Kind::Join(joined) if *joined == axis => return None,
             Kind::Join(_) => (0..node.operands.len()).map(|piece| own(shape_of(piece), axis)).collect(),
             Kind::View(view) => [viewed(view, None)?].into_iter().collect(),
@@ -332,10 +332,10 @@ impl Unmapper {
     fn copy(&self, graph: &mut Graph, node: &Node, need: Need, operands: &[Id], lane: Id) -> Option<Id> {
         let mut shape = node.shape.clone();
         let axis = match (need, self.axis(&shape, need), &node.kind) {
-            (Need::Whole, ..) => return Some(graph.add(node.kind.clone(), operands, node.dtype, &shape)),
+            (Need::Whole, ..) => return Some(graph.add_like(node.kind.clone(), operands, node)),
             (_, Some(axis), _) => axis,
             // It is taken whole by a loop, which gives it another shape.
-            (_, None, Kind::Param(_)) if !node.is_dynamic() => {
+            (_, None, Kind::Param(_)) if !node.is_stack() => {
                 return Some(graph.add(node.kind.clone(), &[], node.dtype, &[node.count() / self.lanes]));
             }
             _ => return None,
@@ -362,7 +362,8 @@ impl Unmapper {
             }
             kind => kind.clone(),
         };
-        Some(graph.add(kind, operands, node.dtype, &shape))
+        let copy = graph.add(kind, operands, node.dtype, &shape);
+        Some(graph.with_rows(copy, node.rows))
     }
 }
 
@@ -392,7 +393,7 @@ fn is_silent_when_idle(region: &Region, needs: &[Option<Need>], rewrites: &HashM
 }
 
 impl Node {
-    /// How many elements computing it visits. For a dynamic first axis, that is those of a row.
+    /// How many elements computing it visits.
     pub fn work(&self, region: &Region) -> usize {
         let domain = match self.kind {
             Kind::Map(_) | Kind::Join(_) | Kind::Lookup(_) => self,
@@ -400,6 +401,6 @@ impl Node {
             Kind::Update(_) => &region[self.operands[1]],
             _ => return 0,
         };
-        count(&domain.shape[usize::from(domain.is_dynamic())..])
+        domain.count()
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use wengert_ir::AxisSet;
 
 use super::build::Graph;
-use super::{DYNAMIC, Extents, Id, Kind, Map, SHORT_AXIS, View, flat};
+use super::{Extents, Id, Kind, Map, SHORT_AXIS, View, flat};
 use crate::affine::{Affine, origin};
 
 /// A copy is repaid by this many readings.
@@ -31,10 +31,7 @@ impl Graph {
         let (node, along) = (&self[x], self[x].shape.iter().rposition(|&extent| extent > SHORT_AXIS));
         let (Kind::View(view), Some(along)) = (&node.kind, along) else { return x };
         let address = flat(view, &self[node.operands[0]].shape);
-        if matches!(address.coefficient(along), 0 | 1)
-            || node.shape.contains(&DYNAMIC)
-            || self.readings(x) < READINGS
-        {
+        if matches!(address.coefficient(along), 0 | 1) || self.readings(x) < READINGS {
             return x;
         }
         let moving = address.terms.iter().map(|term| term.0).filter(|&axis| axis != along);
@@ -59,10 +56,7 @@ impl Graph {
     pub(super) fn turned_terms(&mut self, x: Id, axes: AxisSet) -> Option<Id> {
         let [.., rows, terms] = self[x].shape[..] else { return None };
         let is_last = axes.iter().eq([self[x].shape.len() - 1]);
-        let suits = is_last
-            && (SHORT_AXIS + 1..=MOST_TERMS).contains(&terms)
-            && rows > SHORT_AXIS
-            && !self[x].is_dynamic();
+        let suits = is_last && (SHORT_AXIS + 1..=MOST_TERMS).contains(&terms) && rows > SHORT_AXIS;
         (suits && self.is_table(x, &mut { MOST_OPS })).then(|| self.turn_operands(x))
     }
 

@@ -10,9 +10,7 @@ use wengert_ir::{
 };
 
 use super::build::Graph;
-use super::{
-    DYNAMIC, Extents, Host, Id, Kind, Map, Region, SHORT_AXIS, Update, View, Window, count, identity,
-};
+use super::{Extents, Host, Id, Kind, Map, Region, SHORT_AXIS, Update, View, Window, count, identity};
 use crate::affine::Affine;
 
 /// Products with no side longer than this are generated: a library call costs more than they do.
@@ -24,10 +22,11 @@ const FEW_TAPS: usize = 7;
 
 /// The graph of `function`, whose sizes must be numbers.
 pub(crate) fn legalise(function: &Function) -> Result<Region> {
+    let function = &super::rows::sink_into_scans(function)?;
     let mut legaliser = Legaliser::default();
     let mut inputs = Vec::new();
     for (position, ty) in function.param_types().iter().enumerate() {
-        let shape = legaliser.extents(ty)?;
+        let shape = extents(ty)?;
         inputs.push(legaliser.graph.add(Kind::Param(position), &[], ty.dtype, &shape));
     }
     let results = legaliser.inline(function, &inputs)?;
@@ -47,6 +46,11 @@ pub(crate) fn unsupported(what: String) -> Error {
     report(ErrorKind::Unsupported, format!("cannot compile {what}")).into()
 }
 
+pub(super) fn extents(ty: &Type) -> Result<Extents> {
+    let unknown = |dim| unsupported(format!("a value of type {ty} with the size `{dim}` unknown"));
+    ty.shape.iter().map(|dim| dim.get().map_err(|_| unknown(dim))).collect()
+}
+
 impl Legaliser {
     pub fn finish(self, results: &[Id]) -> Region {
         let results = results.iter().map(|&result| self.graph.whole(result)).collect();
@@ -62,15 +66,6 @@ impl Legaliser {
         }
     }
 
-    pub fn extents(&self, ty: &Type) -> Result<Extents> {
-        let extent = |(axis, dim): (usize, &Dim)| match dim::number(dim) {
-            Some(extent) => Ok(extent as usize),
-            None if axis == 0 && self.sizes.iter().any(|(named, _)| named == dim) => Ok(DYNAMIC),
-            None => Err(unsupported(format!("a value of type {ty} with the size `{dim}` unknown"))),
-        };
-        ty.shape.iter().enumerate().map(extent).collect()
-    }
-
     /// Adds the body of `function`, and returns its results.
     pub fn inline(&mut self, function: &Function, arguments: &[Id]) -> Result<Vec<Id>> {
         let mut ids = Vec::with_capacity(function.value_count());
@@ -82,9 +77,8 @@ impl Legaliser {
             if let Some(marks) = node.op.product_marks()
                 && node.results().all(|product| !read_upright[product.index()])
             {
-                let shape =
-                    self.extents(function.ty(node.results().next().expect("a product has a result")))?;
-                if count(&shape) > 0 && operands.iter().all(|&x| !self.graph[x].is_dynamic()) {
+                let shape = extents(function.ty(node.results().next().expect("a product has a result")))?;
+                if count(&shape) > 0 {
                     ids.push(self.turned_product(operands[0], operands[1], marks, shape));
                     continue;
                 }
@@ -97,10 +91,6 @@ impl Legaliser {
     }
 
     fn op(&mut self, op: &Op, operands: &[Id], types: &[&Type], results: &mut Vec<Id>) -> Result<()> {
-        let has_rows = operands.iter().any(|&x| self.graph[x].is_dynamic());
-        if has_rows && !works_by_row(op) {
-            return Err(unsupported(format!("`{}` on the residuals of an unbounded loop", op.name())));
-        }
         match op {
             Op::Call(callee) | Op::Checkpoint(callee) => results.extend(self.inline(callee, operands)?),
             Op::Custom(custom) => results.extend(self.inline(&custom.primal, operands)?),
@@ -121,7 +111,7 @@ impl Legaliser {
             }
             Op::Print(_) | Op::Assign(_) => drop(self.host(op, operands, DType::Bool, &[0])),
             _ => {
-                let (dtype, shape) = (types[0].dtype, self.extents(types[0])?);
+                let (dtype, shape) = (types[0].dtype, extents(types[0])?);
                 results.push(match count(&shape) {
                     0 => self.graph.filled(Scalar::zero(dtype), &shape),
                     _ => self.value(op, operands, dtype, &shape)?,
@@ -324,21 +314,6 @@ fn read_upright(function: &Function) -> Vec<bool> {
         .chain(function.results())
         .for_each(|value| upright[value.index()] = true);
     upright
-}
-
-/// Whether each row of the result needs only the same row of the operands.
-fn works_by_row(op: &Op) -> bool {
-    match op {
-        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Scan(_) => true,
-        Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) => true,
-        Op::StopGradient | Op::Redirect | Op::Barrier | Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) => {
-            true
-        }
-        Op::Slice(span) | Op::Pad { span, .. } => span.axis > 0,
-        Op::Concat { axis } => *axis > 0,
-        Op::Reduce { axes, .. } => !axes.contains(0),
-        _ => false,
-    }
 }
 
 fn spanning(span: &Span, rank: usize) -> Result<View> {

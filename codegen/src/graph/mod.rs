@@ -14,6 +14,7 @@ mod layout;
 mod legalise;
 mod part;
 mod present;
+mod rows;
 mod tidy;
 
 use std::sync::Arc;
@@ -27,9 +28,6 @@ pub(crate) use self::lanes::{Need, one_lane, own};
 pub(crate) use self::legalise::{legalise, unsupported};
 pub(crate) use self::part::part;
 use crate::affine::{Affine, Index, row_major};
-
-/// The extent of a first axis whose length is known only at run time.
-pub(crate) const DYNAMIC: usize = usize::MAX;
 
 /// An axis this short is unrolled, so that the loop around it can be the vectorised one.
 pub(crate) const SHORT_AXIS: usize = 4;
@@ -63,8 +61,20 @@ pub(crate) struct Node {
     pub operands: SmallVec<[Id; 3]>,
     pub dtype: DType,
     pub shape: Extents,
+    pub rows: Rows,
     pub site: Option<Site>,
     pub rounding: contract::Rounding,
+}
+
+/// How long the first axis of a node is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rows {
+    /// As long as its shape says.
+    Fixed,
+    /// It is known only at run time. The node is a *stack*, and its shape is that of one row, with a first axis of 1.
+    ///
+    /// Only a blank, a parameter, an update of a row or a loop's result is a stack. It stays in one buffer.
+    AtRunTime,
 }
 
 #[derive(Clone)]
@@ -74,7 +84,7 @@ pub(crate) enum Kind {
     Scalar(Scalar),
     Data(Constant),
     Iota,
-    /// Memory that is yet to be written. If its first axis is dynamic, the operand is its length.
+    /// Memory that is yet to be written. For a stack, the operand is the number of rows.
     Blank,
     Map(Map),
     View(Box<View>),
@@ -149,6 +159,12 @@ impl Host {
 }
 
 impl Region {
+    /// The bytes of these nodes, apart from stacks.
+    pub fn bytes_of<'a>(&self, ids: impl IntoIterator<Item = &'a Id>) -> usize {
+        let nodes = ids.into_iter().map(|&id| &self[id]).filter(|node| !node.is_stack());
+        nodes.map(Node::bytes).fold(0, usize::saturating_add)
+    }
+
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = Id> + use<> {
         (0..self.nodes.len() as u32).map(Id)
     }
@@ -190,16 +206,35 @@ pub(crate) fn flat<S: Copy + Ord>(index: &[Affine<S>], shape: &[usize]) -> Affin
 }
 
 impl Node {
+    /// The number of its elements, unless it is a stack.
+    pub fn fixed_count(&self) -> Option<usize> {
+        (!self.is_stack()).then(|| count(&self.shape))
+    }
+
+    /// The number of its elements. Code that may meet a stack asks for [`fixed_count`](Self::fixed_count).
     pub fn count(&self) -> usize {
-        count(&self.shape)
+        self.fixed_count().expect("nothing copies a stack or plans its memory")
     }
 
     pub fn bytes(&self) -> usize {
         self.count().saturating_mul(self.dtype.size())
     }
 
-    pub fn is_dynamic(&self) -> bool {
-        self.shape.first() == Some(&DYNAMIC)
+    pub fn is_stack(&self) -> bool {
+        self.rows == Rows::AtRunTime
+    }
+
+    /// The bytes of one position of its first axis.
+    pub fn row_bytes(&self) -> usize {
+        count(&self.shape[1..]) * self.dtype.size()
+    }
+
+    /// Its type, as plans and pictures show it.
+    pub fn type_text(&self) -> String {
+        match self.rows {
+            Rows::Fixed => Type::new(self.dtype, self.shape.clone()).to_string(),
+            Rows::AtRunTime => format!("rows of {}", Type::new(self.dtype, self.shape[1..].to_vec())),
+        }
     }
 
     pub fn has_effects(&self) -> bool {

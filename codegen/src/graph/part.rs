@@ -11,7 +11,7 @@ use super::{Id, Kind, Region};
 pub(crate) fn part(region: &Region, stored: &[bool], nodes: &[Id], results: &[Id]) -> (Region, Vec<Id>) {
     let own: HashSet<Id> = nodes.iter().copied().collect();
     let is_copied = |id: Id| {
-        let is_free = matches!(region[id].kind, Kind::Scalar(_) | Kind::Blank) && !region[id].is_dynamic();
+        let is_free = matches!(region[id].kind, Kind::Scalar(_) | Kind::Blank) && !region[id].is_stack();
         own.contains(&id) || !stored[id.index()] || is_free
     };
     let (mut reached, mut pending) = (own.clone(), nodes.to_vec());
@@ -29,10 +29,10 @@ pub(crate) fn part(region: &Region, stored: &[bool], nodes: &[Id], results: &[Id
         graph.site = node.site;
         let copy = if is_copied(id) {
             let operands: Vec<Id> = node.operands.iter().map(|operand| copies[operand]).collect();
-            graph.add(node.kind.clone(), &operands, node.dtype, &node.shape)
+            graph.add_like(node.kind.clone(), &operands, node)
         } else {
             inputs.push(id);
-            graph.add(Kind::Param(inputs.len() - 1), &[], node.dtype, &node.shape)
+            graph.add_like(Kind::Param(inputs.len() - 1), &[], node)
         };
         copies.insert(id, copy);
     }

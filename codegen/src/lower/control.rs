@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 use wengert_ir::Result;
 
 use super::{Home, Lowerer, Scope};
-use crate::fusion::in_registers;
 use crate::graph::{Id, Kind, Loop, Node, Region};
 use crate::loops::{Bin, Buffer, Carry, Inst, Stmt, Switch, Ty, Val, While};
 use crate::program::Action;
@@ -19,8 +18,7 @@ impl Lowerer {
     pub(super) fn control(&mut self, scope: &mut Scope<'_>, node: &Node) -> Result<Vec<Home>> {
         let mut params = Vec::new();
         for &operand in &node.operands {
-            let registers =
-                in_registers(&scope.region[operand].shape).then(|| self.registers(scope, operand));
+            let registers = scope.region[operand].is_in_registers().then(|| self.registers(scope, operand));
             params.push(Home { registers, buffer: scope.homes[operand.index()].buffer, is_owned: false });
         }
         let mut counts = hashbrown::HashMap::<Id, usize>::new();
@@ -130,7 +128,7 @@ impl Lowerer {
             let is_free =
                 |&param: &usize| !params[param].is_owned && Self::is_expendable(scope, node.operands[param]);
             let reused = updated.find(is_free);
-            targets.push((!in_registers(&like.shape)).then(|| match reused {
+            targets.push((!like.is_in_registers()).then(|| match reused {
                 Some(param) => {
                     params[param].is_owned = true;
                     params[param].buffer.expect("an owned node has a buffer")

@@ -47,7 +47,8 @@ impl Lowerer {
                     new.bytes() >= WORTH_REUSING && !scope.targets.values().any(|&target| target == buffer)
                 }
             };
-            let fits = (old.dtype, old.count()) == (new.dtype, new.count()) && !taken.contains(&buffer);
+            let fits =
+                (old.dtype, old.fixed_count()) == (new.dtype, new.fixed_count()) && !taken.contains(&buffer);
             (is_meant && fits && Self::is_expendable(scope, source) && kernel.may_overwrite(id, source))
                 .then_some(buffer)
         })
@@ -136,8 +137,7 @@ impl Lowerer {
             _ if let Some(bays) = bays => Action::Pipeline { stages, partition, finish, bays },
             _ => Action::Run { stages, partition, finish },
         };
-        let bytes =
-            step.reads.iter().chain(&kept).map(|&id| region[id].bytes()).fold(0, usize::saturating_add);
+        let bytes = region.bytes_of(step.reads.iter().chain(&kept));
         let computed = members().map(|member| member.node).chain(written).collect();
         self.call(action, sites(region, &scope.stored, computed), bytes, None, None);
     }

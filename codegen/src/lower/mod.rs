@@ -23,7 +23,7 @@ use self::expression::{Evaluator, Sources};
 pub(crate) use self::launch::{product, sites};
 pub(crate) use self::memory::Memory;
 use crate::affine::{Affine, each_position, origin};
-use crate::fusion::{Step, Work, in_registers, plan_for_threads};
+use crate::fusion::{Step, Work, plan_for_threads};
 use crate::graph::{Id, Kind, Node, Region};
 use crate::loops::{Access, Buffer, Builder, Stmt, Val, prune};
 use crate::program::{Action, Call, Kernel, Layout, Place, Program};
@@ -196,7 +196,7 @@ impl Lowerer {
         params: &[Home],
         targets: &[Option<Buffer>],
     ) -> Result<Scope<'a>> {
-        let (plan, count) = (plan_for_threads(region)?, region.nodes.len());
+        let (plan, count) = (plan_for_threads(region), region.nodes.len());
         let mut readers = vec![0; count];
         plan.steps
             .iter()
@@ -250,7 +250,7 @@ impl Lowerer {
     /// Copies a node into `target`.
     fn write(&mut self, scope: &mut Scope<'_>, id: Id, target: Buffer) {
         let node = &scope.region[id];
-        if in_registers(&node.shape) {
+        if node.is_in_registers() {
             let registers = self.registers(scope, id);
             store_all(&mut self.b, node, &registers, target);
         } else {
@@ -324,13 +324,18 @@ impl Lowerer {
                 self.constants.push((slot, constant.clone()));
                 Home::lent(buffer)
             }
-            Kind::Blank if node.is_dynamic() => {
+            Kind::Blank if node.is_stack() => {
                 let ((slot, buffer), rows) = (self.slot(), self.registers(scope, node.operands[0])[0]);
-                let row_bytes = crate::graph::count(&node.shape[1..]) * node.dtype.size();
-                self.call(Action::Reserve { slot, row_bytes }, sites(), 0, Some(rows), None);
+                self.call(
+                    Action::Reserve { slot, row_bytes: node.row_bytes() },
+                    sites(),
+                    0,
+                    Some(rows),
+                    None,
+                );
                 Home::owned(buffer)
             }
-            Kind::Blank if in_registers(&node.shape) => Home::scalars(SmallVec::from_elem(
+            Kind::Blank if node.is_in_registers() => Home::scalars(SmallVec::from_elem(
                 self.b.scalar(wengert_ir::Scalar::zero(node.dtype)),
                 node.count(),
             )),
