@@ -30,7 +30,8 @@ pub enum Stage {
 
 /// What `function` has become at `stage`, on its way to `target`.
 pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<String> {
-    let region = graph::legalise(function)?;
+    let region =
+        if stage == Stage::Ptx { graph::legalise_for_gpu(function) } else { graph::legalise(function) }?;
     if stage == Stage::Fused {
         return Ok(fusion::describe(&region));
     }

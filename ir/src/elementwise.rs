@@ -90,6 +90,12 @@ primitives! {
         UnsignZero "unsign_zero" floats,
         /// −0 for −0, and otherwise 1.
         Presence "presence" floats,
+        /// 1 / cosh²(x), the slope of `tanh`.
+        Sech2 "sech2" floats,
+        /// √x of a sum of squares. At 0 its slope is 0, and its higher derivatives are NaN.
+        NormRoot "norm_root" floats,
+        /// ⌊log₂ |x|⌋, and 0 for 0, an infinity or NaN.
+        Exponent "exponent" floats,
     }
 }
 
@@ -109,6 +115,8 @@ primitives! {
         Pow "pow" floats,
         Atan2 "atan2" floats,
         Hypot "hypot" floats,
+        /// x 2ⁿ of (x, n), for a whole n of any size. It is flat in n.
+        Ldexp "ldexp" floats,
         /// ψ⁽ⁿ⁾(x) of (n, x), for a whole n ≥ 0.
         Polygamma "polygamma" floats,
         /// NaN on either side wins.

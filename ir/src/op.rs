@@ -202,6 +202,8 @@ pub enum Linalg {
     LnAbsDet,
     /// `(a)`: the matrix of cofactors, also of a singular `a`.
     Cofactor,
+    /// `(a, d)`: the derivative of `Cofactor` along `d`, also at a singular `a`.
+    CofactorSlope,
 }
 
 /// A function with its own derivative rules.
@@ -355,6 +357,7 @@ impl Op {
                 Linalg::SignDet => "sign_det",
                 Linalg::LnAbsDet => "ln_abs_det",
                 Linalg::Cofactor => "cofactor",
+                Linalg::CofactorSlope => "cofactor_slope",
             },
             Self::StopGradient => "stop_gradient",
             Self::Redirect => "redirect",

@@ -365,6 +365,10 @@ impl<'a> Rule<'a> {
                 let [a, b] = self.exactly()?;
                 square(a).and_then(|()| self.product(a, b))
             }
+            Linalg::CofactorSlope => {
+                let [a, d] = self.exactly()?;
+                square(a).and_then(|()| square(d)).and_then(|()| self.product(a, d))
+            }
             Linalg::Cholesky | Linalg::Cofactor => {
                 self.exactly().and_then(|[a]| square(a).map(|()| a.clone()))
             }

@@ -115,7 +115,14 @@ impl Vectorised for Rows {
                                 l.mul(l.load(out.add(at), n), scale)
                             ));
                         } else {
-                            let ln = apply::<L, math::Ln>(l, total);
+                            // A weight of 1 that is nearly all of the total has rounded the others away.
+                            let others = sum!(|at, n| {
+                                let weight = l.load(out.add(at), n);
+                                l.select(l.lt(weight, l.float(1.0)), weight, l.float(0.0))
+                            });
+                            let rest =
+                                l.select(l.lt(total, l.float(1.5)), others, l.sub(total, l.float(1.0)));
+                            let ln = apply::<L, math::Ln1p>(l, rest);
                             sweep!(0..len, |at, n| l.store(
                                 out.add(at),
                                 n,

@@ -5,6 +5,14 @@ use wengert_kernels::math::{THREEFRY_PARITY, THREEFRY_ROTATIONS};
 
 use crate::writer::{Ty, Value, Writer};
 
+/// For a type of floats: the integers of that width, the bits of a fraction, and the exponent's bias.
+fn layout(floats: &Ty) -> (Ty, f64, f64) {
+    match floats.dtype {
+        DType::F32 => (Ty::new(DType::I32, &floats.shape), 23.0, 127.0),
+        _ => (Ty::new(DType::I64, &floats.shape), 52.0, 1023.0),
+    }
+}
+
 impl Writer {
     pub fn convert(&mut self, x: &Value, dtype: DType) -> Value {
         if x.ty.dtype == dtype {
@@ -61,7 +69,7 @@ impl Writer {
             Unary::Floor => "floor",
             Unary::Ceil => "ceil",
             Unary::Round => "round_nearest_even",
-            Unary::Sqrt => "sqrt",
+            Unary::Sqrt | Unary::NormRoot => "sqrt",
             Unary::Rsqrt => "rsqrt",
             Unary::Exp => "exponential",
             Unary::ExpM1 => "exponential_minus_one",
@@ -95,6 +103,8 @@ impl Writer {
                 let ones = self.filled(&x.ty, 1.0);
                 return self.where_present(x, &ones);
             }
+            Unary::Sech2 => return self.sech2(x),
+            Unary::Exponent => return self.exponent(x),
         };
         self.like(name, &[x])
     }
@@ -118,6 +128,7 @@ impl Writer {
             Binary::Pow => "power",
             Binary::Atan2 => "atan2",
             Binary::Hypot => return self.hypot(a, b),
+            Binary::Ldexp => return self.ldexp(a, b),
             Binary::Polygamma => "chlo.polygamma",
             Binary::Max => "maximum",
             Binary::Min => "minimum",
@@ -177,6 +188,48 @@ impl Writer {
                 self.replace(&is_special, special, &length)
             },
         )
+    }
+
+    /// `4 e / (1 + e)²`, with `e = exp(−2 |x|)`.
+    fn sech2(&mut self, x: &Value) -> Value {
+        let magnitude = self.like("abs", &[x]);
+        let exponent = self.with("multiply", &magnitude, -2.0);
+        let e = self.like("exponential", &[&exponent]);
+        let (dividend, sum) = (self.with("multiply", &e, 4.0), self.with("add", &e, 1.0));
+        let divisor = self.like("multiply", &[&sum, &sum]);
+        self.like("divide", &[&dividend, &divisor])
+    }
+
+    /// It reads the bits, and so takes a subnormal for 0, as XLA's arithmetic does.
+    fn exponent(&mut self, x: &Value) -> Value {
+        let (words, fraction_bits, bias) = layout(&x.ty);
+        let magnitude = self.like("abs", &[x]);
+        let bits = self.op("bitcast_convert", &[&magnitude], "", &words);
+        let field = self.with("shift_right_logical", &bits, fraction_bits);
+        let field = self.convert(&field, x.ty.dtype);
+        let power = self.with("subtract", &field, bias);
+        let distance = self.like("abs", &[&power]);
+        let [is_low, is_high] =
+            [self.compare_with("EQ", &field, 0.0), self.compare_with("GT", &distance, bias)];
+        let is_special = self.like("or", &[&is_low, &is_high]);
+        self.replace(&is_special, 0.0, &power)
+    }
+
+    /// Three steps, each by a normal power of two.
+    fn ldexp(&mut self, x: &Value, n: &Value) -> Value {
+        let (words, fraction_bits, bias) = layout(&x.ty);
+        let (mut x, mut left) = (x.clone(), n.clone());
+        for _ in 0..3 {
+            let raised = self.with("maximum", &left, 1.0 - bias);
+            let step = self.with("minimum", &raised, bias);
+            left = self.like("subtract", &[&left, &step]);
+            let field = self.with("add", &step, bias);
+            let field = self.convert(&field, words.dtype);
+            let bits = self.with("shift_left", &field, fraction_bits);
+            let factor = self.op("bitcast_convert", &[&bits], "", &x.ty);
+            x = self.like("multiply", &[&x, &factor]);
+        }
+        x
     }
 
     fn threefry(&mut self, key: &Value, counter: &Value) -> Value {

@@ -76,16 +76,21 @@ pub fn bits(key: &Tensor, shape: impl IntoShape) -> Tensor {
     composed(|| blocks("bits", key, counters(shape.into_shape())))
 }
 
-/// Evenly spaced floats in [0, 1), from as many of the high bits as the dtype holds exactly.
-fn fractions(name: &str, bits: Tensor, dtype: DType) -> Result<Tensor> {
-    let (digits, whole) = match dtype {
-        DType::F32 => (f32::MANTISSA_DIGITS, DType::I32),
-        DType::F64 => (f64::MANTISSA_DIGITS, DType::I64),
+/// The binary digits of a float, and a dtype of integers that holds them.
+fn digits(name: &str, dtype: DType) -> Result<(u32, DType)> {
+    match dtype {
+        DType::F32 => Ok((f32::MANTISSA_DIGITS, DType::I32)),
+        DType::F64 => Ok((f64::MANTISSA_DIGITS, DType::I64)),
         _ => {
             let message = format!("`{name}` needs f32 or f64, but got {dtype}");
-            return Err(ir::error::report(ErrorKind::DType, message).into());
+            Err(ir::error::report(ErrorKind::DType, message).into())
         }
-    };
+    }
+}
+
+/// Evenly spaced floats in [0, 1), from as many of the high bits as the dtype holds exactly.
+fn fractions(name: &str, bits: Tensor, dtype: DType) -> Result<Tensor> {
+    let (digits, whole) = digits(name, dtype)?;
     let high = binary(Binary::Shr, bits, tensor(i64::from(64 - digits)));
     Ok(high.cast(whole).cast(dtype) * (1.0 / (1_u64 << digits) as f64))
 }
@@ -107,7 +112,7 @@ pub fn normal(key: &Tensor, shape: impl IntoShape, dtype: DType) -> Tensor {
     })
 }
 
-/// `bool`s that are true with probability `p`, which broadcasts to `shape`.
+/// `bool`s that are true with probability `p`, to within 2⁻⁶². It broadcasts to `shape`.
 #[track_caller]
 pub fn bernoulli(key: &Tensor, shape: impl IntoShape, p: impl Operand) -> Tensor {
     composed(|| {
@@ -117,7 +122,10 @@ pub fn bernoulli(key: &Tensor, shape: impl IntoShape, p: impl Operand) -> Tensor
         let covers = ir::shape::broadcast(&shape, &ty.shape).is_some_and(|both| both == shape);
         let need = || format!("probabilities that broadcast to {:?}", shape.as_slice());
         Use("bernoulli", &[&p]).need(covers, ErrorKind::Shape, need)?;
-        Ok(fractions("bernoulli", blocks("bernoulli", key, counters(shape))?, from_ir(ty.dtype))?.less(&p))
+        digits("bernoulli", from_ir(ty.dtype))?;
+        // A fraction of the dtype's digits would be 0, and so below any `p`, once in 2²⁴ draws for `f32`.
+        let draws = binary(Binary::Shr, blocks("bernoulli", key, counters(shape))?, tensor(2_i64));
+        Ok(draws.less((&p * (1_u64 << 62) as f64).cast(DType::I64)))
     })
 }
 

@@ -37,6 +37,7 @@ pub use crate::dispatch::{apply, effect};
 pub use crate::dtype::{from_ir, to_ir};
 pub use crate::ops::create::{filled, zeros_of};
 pub use crate::ops::effects::{print_to_stderr, show};
+pub use crate::rules::determinant::slope_by_rows;
 pub use crate::rules::partials::is_flat;
 pub use crate::rules::plain::{binary_slope, binary_value, unary_slope, unary_value};
 pub use crate::tensor::{

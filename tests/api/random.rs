@@ -117,3 +117,13 @@ fn bad_arguments_are_refused() {
     assert_eq!(failure(&random::integers(&key, 2, 3..3)), ErrorKind::Attribute);
     assert_eq!(failure(&random::bits(&key, [-2, -2])), ErrorKind::Shape);
 }
+
+#[test]
+fn bernoulli_tells_probabilities_below_the_spacing_of_uniform() {
+    // This key draws one `f32` that is 0, which is below any probability.
+    let (key, count) = (random::key(484), 1 << 16);
+    assert_eq!(value(&random::uniform(&key, count, DType::F32).min()), 0.0);
+    let least = value(&random::uniform(&key, count, DType::F64).min());
+    let hits = |p: f64| value(&random::bernoulli(&key, count, tensor(p as f32)).cast(DType::I32).sum());
+    assert_eq!([hits(1e-12), hits(least * 0.99), hits(least * 1.01), hits(f64::NAN)], [0.0, 0.0, 1.0, 0.0]);
+}

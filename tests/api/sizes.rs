@@ -119,3 +119,58 @@ fn a_call_checks_what_the_trace_assumed() {
     );
     assert_eq!(of_vector(|x| x.take(2, 0)).call(tensor([1.0])).unwrap_err().kind(), ErrorKind::Index);
 }
+
+#[test]
+fn a_named_size_gives_what_a_fixed_one_does_or_an_error() {
+    fn image(x: &Tensor) -> Tensor {
+        x.t().reshape((1, 1, 2, x.dim(0)))
+    }
+    fn gram(x: &Tensor) -> Tensor {
+        x.matmul(&x.t()) + eye(x.dim(0), DType::F64)
+    }
+    macro_rules! cases {
+        ($x:ident: $($case:expr),* $(,)?) => { [$((stringify!($case), (|$x| $case) as fn(&Tensor) -> Tensor)),*] };
+    }
+    let cases = cases![x:
+        x.sum_over(0), x.prod_over(0), x.max_over(0), x.argmin().cast(DType::F64), x.mean_over(0), x.norm_over(0),
+        x.logsumexp_over(0), x.var(0), x.var_over(0, 1), x.var_over(0, 3), x.softmax(0), x.log_softmax(0),
+        x.cumsum(0), x.cumprod(0), x.sort(0), x.flip(0), x.tril(-1), x.pad([[1, 2], [0, 0]], 0.5),
+        x.slice(2), x.slice(-2), x.slice(2..), x.slice(..2), x.slice(-2..), x.slice(..-2), x.slice(wengert::span(1, -2)),
+        x.slice(x.dim(0) - 2), x.slice(x.dim(0) - 2..), x.slice(..x.dim(0) - 2), x.slice(wengert::span(x.dim(0) - 3, -3)),
+        x.slice((2..).step(3)), x.slice((..4).step(3)), x.slice((..-3).step(3)), x.slice((-3..).step(2)),
+        x.slice((..x.dim(0) - 3).step(2)), x.slice((x.dim(0) - 3..).step(-1)), x.slice((..x.dim(0) - 3).step(-1)),
+        x.slice((3..).step(-2)), x.slice((..2).step(-2)), x.slice((..-4).step(-3)), x.slice((-3..).step(-2)),
+        x.reshape(-1), x.reshape((x.dim(0), -1)), x.reshape((2, -1)), x.split(2, 1).remove(1),
+        gram(x).diagonal(0, [0, 1]), gram(x).diagonal(2, [0, 1]), gram(x).diagonal(-1, [0, 1]),
+        x.take(1, 0), x.take(tensor([0, -2]), 0), x.take(zeros(0, DType::I64), 0), x.dynamic_slice(1, 2, 0),
+        x.dynamic_slice(0, x.dim(0) - 1, 0), x.dynamic_update(-1, &x.slice(..1), 0),
+        x.scatter_add(&tensor([[1, 0]]), 1.0, 0), x.t().matmul(x), einsum("ij,ik->jk", [x, x]),
+        gram(x).det(), gram(x).slogdet().1, gram(x).solve(x), gram(x).inv(), gram(x).cholesky(),
+        grad(Tensor::det)(&gram(x)), image(x).max_pool2d([1, 3], [1, 1], [0, 0]), image(x).avg_pool2d([1, 4], [1, 3], [0, 0]),
+        image(x).avg_pool2d([2, 3], [1, 2], [0, 1]),
+        image(x).conv2d(&ones([1, 1, 1, 2], DType::F64), wengert::Conv::default().dilation([1, 2]).stride([1, 2])),
+        linspace(1.0, 2.0, x.dim(0), DType::F64), linspace(1.0, 2.0, x.dim(0) - 2, DType::F64), x / x.dim(0),
+        random::uniform(&random::key(1), x.dim(0) - 1, DType::F64),
+        (tensor(1) + x.dim(0) * (1 << 30)).cast(DType::F64), tensor(7).remainder(x.dim(0)).cast(DType::F64),
+    ];
+    for (case, f) in cases {
+        let both = |x: &Tensor| (f(x), grad(|x| f(x).sin().sum())(x));
+        let named = trace("f", both, of((size("n"), 2))).unwrap_or_else(|error| panic!("{case}: {error}"));
+        for n in [0, 1, 2, 3, 6] {
+            let x = (arange(2 * n, DType::F64) + 1.0).sin().reshape((n, 2));
+            let (Ok(got), want) = (named.call(&x), both(&x)) else {
+                assert!(n < 6 || f(&x).check().is_err(), "{case} is refused at a length that is not short");
+                continue;
+            };
+            for (got, want) in [(got.0, want.0), (got.1, want.1)] {
+                assert_eq!(got.shape().ok(), want.shape().ok(), "{case} at the length {n}");
+                let is_near =
+                    (&got - &want).abs().less(1e-9) | got.equal(&want) | got.is_nan() & want.is_nan();
+                assert!(
+                    is_near.all().item::<bool>().unwrap(),
+                    "{case} at the length {n} is {got}, not {want}"
+                );
+            }
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! Writes the ops that have a precompiled kernel as loops of simpler ones, for code that must run without it.
 //!
 //! Invariant: the meaning is the kernel's, and so is the order of growth of the time, but for a factor of
-//! log n in sorting. Factorisations and running sums are computed in `f64`, as there.
+//! log n in sorting, and of n in the slope of cofactors. Factorisations and running sums are computed in `f64`, as there.
 
 use wengert_ir::{Binary, Function, Linalg, Marks, Op, Result, Type, Unary};
 use wengert_tape::seam::{self, apply};
@@ -61,6 +61,9 @@ fn expansion(op: &Op, x: &[Tensor], result: &Type) -> Result<Tensor> {
                 }
             }
         }
+        Op::Linalg(Linalg::CofactorSlope) => seam::slope_by_rows(&wide(&x[0]), &wide(last), |a| {
+            Matrices::like(&a).unary(Linalg::Cofactor, &a).unwrap_or_else(seam::failed)
+        }),
         Op::Linalg(op) => Matrices::like(last).unary(op, &wide(last))?,
         _ => apply(op.clone(), x.to_vec()),
     };
@@ -205,8 +208,16 @@ impl Matrices {
             let best = rows.less(k).select(-1.0, column(m, k).abs()).argmax_over(keep(-2));
             let top = gather(m, &best, axis);
             let m = rows.equal(k).select(&top, rows.equal(&best).select(row(m, k), m));
-            let factors = column(&top, k).equal(0.0).select(0.0, column(&m, k) / column(&top, k));
-            (rows.greater(k).select(&m - factors * top, &m), best.equal(k).select(sign, -sign))
+            let (entries, pivot) = (column(&m, k), column(&top, k));
+            // The quotient is taken on the side where it does not underflow, or is exactly 1.
+            let factors = &entries / &pivot;
+            let is_turned =
+                (factors.abs().less(f64::MIN_POSITIVE) & entries.not_equal(0.0)) | top.equal(&pivot);
+            let taken = is_turned.select(entries * (&top / &pivot), factors * top);
+            (
+                rows.greater(k).select(&m - pivot.equal(0.0).select(0.0, taken), &m),
+                best.equal(k).select(sign, -sign),
+            )
         });
         Ok((both.dynamic_slice(0, self.n, -1), both.dynamic_slice(self.n as i64, b.dim(-1), -1), sign))
     }

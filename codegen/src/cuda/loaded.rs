@@ -42,7 +42,7 @@ fn multiplies(function: &Function) -> bool {
 impl Loaded {
     pub fn new(gpu: Arc<Gpu>, function: &Function, is_timed: bool) -> Result<Self> {
         let has_blas = multiplies(function) && gpu.has_blas()?;
-        let mut program = gpu::lower(&graph::legalise(function)?, function.params().len(), has_blas)?;
+        let mut program = gpu::lower(&graph::legalise_for_gpu(function)?, function.params().len(), has_blas)?;
         let text = ptx::module(function.base(), &program);
         program.kernels.iter_mut().for_each(|kernel| kernel.code = Default::default());
 

@@ -10,6 +10,7 @@ use wengert_ir::{
 };
 
 use super::build::Graph;
+use super::scatter::moving;
 use super::{Extents, Host, Id, Kind, Map, Region, SHORT_AXIS, Update, View, Window, count, identity};
 use crate::affine::Affine;
 
@@ -22,8 +23,16 @@ const FEW_TAPS: usize = 7;
 
 /// The graph of `function`, whose sizes must be numbers.
 pub(crate) fn legalise(function: &Function) -> Result<Region> {
+    legalise_by(Legaliser::default(), function)
+}
+
+/// As [`legalise`], for the GPU.
+pub(crate) fn legalise_for_gpu(function: &Function) -> Result<Region> {
+    legalise_by(Legaliser { is_for_gpu: true, ..Legaliser::default() }, function)
+}
+
+fn legalise_by(mut legaliser: Legaliser, function: &Function) -> Result<Region> {
     let function = &super::rows::sink_into_scans(function)?;
-    let mut legaliser = Legaliser::default();
     let mut inputs = Vec::new();
     for (position, ty) in function.param_types().iter().enumerate() {
         let shape = extents(ty)?;
@@ -40,6 +49,8 @@ pub(super) struct Legaliser {
     pub graph: Graph,
     /// The sizes that are known at run time, and the nodes that hold them.
     pub sizes: Vec<(Dim, Id)>,
+    /// The GPU has its own way to add up a long scatter.
+    pub is_for_gpu: bool,
 }
 
 pub(crate) fn unsupported(what: String) -> Error {
@@ -135,6 +146,7 @@ impl Legaliser {
             Op::Binary(op) => graph.fusible(Map::Binary(*op), operands, dtype, shape),
             Op::Select => graph.map(Map::Select, operands, dtype, shape),
             Op::Cast(_) => graph.cast(x, dtype),
+            Op::Reduce { kind: Reduction::Prod, axes } if dtype.is_float() => graph.prod(x, *axes),
             Op::Reduce { kind, axes } => graph.reduce(*kind, x, *axes),
             Op::Reshape(_) => graph.reshape(x, shape),
             Op::Broadcast(_) => graph.broadcast(x, shape),
@@ -150,16 +162,12 @@ impl Legaliser {
                     return Ok(graph.filled(Scalar::zero(dtype), shape));
                 }
                 let positions = graph.positions(operands[1], len, len - 1);
-                let mut window = Window { view: identity(&graph[x].shape), axis: *axis };
-                window.view[*axis] = Affine::constant(0);
                 match *op {
-                    Op::Scatter { combine, .. } => graph.update(
-                        x,
-                        operands[2],
-                        Some(positions),
-                        Update { window, combine, disjoint: false },
-                    ),
-                    _ => graph.lookup(x, positions, window, shape),
+                    Op::Scatter { combine: Combine::Add, .. } if !self.is_for_gpu => {
+                        graph.scatter_without_drift([x, positions, operands[2]], *axis)
+                    }
+                    Op::Scatter { combine, .. } => graph.scatter([x, positions, operands[2]], *axis, combine),
+                    _ => graph.lookup(x, positions, moving(&graph[x].shape, *axis), shape),
                 }
             }
             Op::DynamicSlice { axis, .. } => {

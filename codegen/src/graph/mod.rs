@@ -14,7 +14,9 @@ mod layout;
 mod legalise;
 mod part;
 mod present;
+mod prod;
 mod rows;
+mod scatter;
 mod tidy;
 
 use std::sync::Arc;
@@ -25,7 +27,7 @@ use wengert_ir::{
 };
 
 pub(crate) use self::lanes::{Need, one_lane, own};
-pub(crate) use self::legalise::{legalise, unsupported};
+pub(crate) use self::legalise::{legalise, legalise_for_gpu, unsupported};
 pub(crate) use self::part::part;
 use crate::affine::{Affine, Index, row_major};
 

@@ -75,6 +75,7 @@ pub(crate) fn binary(b: &mut Builder, op: Binary, x: Val, y: Val) -> Val {
         | Binary::Pow
         | Binary::Atan2
         | Binary::Hypot
+        | Binary::Ldexp
         | Binary::Polygamma => {
             unreachable!("`{}` takes only floats", op.name())
         }

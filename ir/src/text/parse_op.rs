@@ -104,6 +104,7 @@ impl<'p> OpParser<'_, 'p> {
             "sign_det" => Op::Linalg(Linalg::SignDet),
             "ln_abs_det" => Op::Linalg(Linalg::LnAbsDet),
             "cofactor" => Op::Linalg(Linalg::Cofactor),
+            "cofactor_slope" => Op::Linalg(Linalg::CofactorSlope),
             "stop_gradient" => Op::StopGradient,
             "redirect" => Op::Redirect,
             "barrier" => Op::Barrier,

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use wengert_ir::{DType, Op, Result, Scalar};
 
+use super::scaled::Scaled;
 use super::sides;
 use crate::Array;
 use crate::array::out_of_memory;
@@ -97,14 +98,34 @@ unsafe fn cumulative_sum(x: &Array, way: Way, out: Shared<u8>) {
 /// # Safety
 /// As for [`scan`].
 unsafe fn recurrence(operands: [&Array; 2], way: Way, out: Shared<u8>) {
-    let way = (way, out);
-    // SAFETY: each type is that of the elements.
+    let way = || (way, Shared::new(out.offset(0)));
+    // The first try shows NaN from where a product has underflowed. If any result is not finite, the second goes
+    // through the same roundings with an exponent that has no bounds.
+    macro_rules! floats {
+        ($t:ty, $round:expr) => {{
+            let step = |(y, is_lost): ($t, bool), a: $t, b: $t| {
+                (a * y + b, is_lost | ((a * y).abs() < <$t>::MIN_POSITIVE) & (a != 0.0) & (y != 0.0))
+            };
+            scan(operands, way(), |b| (b, false), step, |(y, is_lost)| if is_lost { <$t>::NAN } else { y });
+            let results = std::slice::from_raw_parts(out.offset(0).cast::<$t>(), operands[0].count());
+            if !results.iter().fold(true, |all, y| all & y.is_finite()) {
+                let scaled = |x: $t| Scaled::of(x.into());
+                let step = |y: Scaled, a, b| $round($round(y.times(scaled(a))).plus(scaled(b)));
+                scan(operands, way(), scaled, step, |y| y.value() as $t);
+            }
+        }};
+    }
+    // SAFETY: each type is that of the elements, and a scan writes every result.
     unsafe {
         match operands[0].dtype() {
-            DType::F32 => scan(operands, way, |b| b, |y, a, b: f32| a * y + b, |y| y),
-            DType::F64 => scan(operands, way, |b| b, |y, a, b: f64| a * y + b, |y| y),
-            DType::I32 => scan(operands, way, |b| b, |y, a: i32, b| a.wrapping_mul(y).wrapping_add(b), |y| y),
-            DType::I64 => scan(operands, way, |b| b, |y, a: i64, b| a.wrapping_mul(y).wrapping_add(b), |y| y),
+            DType::F32 => floats!(f32, Scaled::shortened),
+            DType::F64 => floats!(f64, std::convert::identity),
+            DType::I32 => {
+                scan(operands, way(), |b| b, |y, a: i32, b| a.wrapping_mul(y).wrapping_add(b), |y| y)
+            }
+            DType::I64 => {
+                scan(operands, way(), |b| b, |y, a: i64, b| a.wrapping_mul(y).wrapping_add(b), |y| y)
+            }
             DType::Bool => unreachable!("`recurrence` takes numbers"),
         }
     }

@@ -1,9 +1,12 @@
 //! The ops whose positions are data. Their operands have passed the shape rule, and positions are clamped.
 
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+
 use wengert_ir::{Combine, DType, Result, Scalar, Type};
 
 use super::{assemble, broadcast_stride, elementwise, views};
 use crate::Array;
+use crate::array::out_of_memory;
 use crate::element::with_word;
 use crate::layout::{Axis, Nest, Tiling, length};
 use crate::pool::{self, Shared};
@@ -11,6 +14,8 @@ use crate::seams::integer;
 
 /// The elements in a tile.
 const AREA: usize = 4096;
+/// A running `f32` total of more terms than this drifts.
+const LONGEST_RUN: usize = 2048;
 
 /// Counts a negative index from the end of `len`, and brings it within `0..=last`.
 #[inline(always)]
@@ -119,6 +124,59 @@ impl<'a> Lookup<'a> {
     /// # Safety
     /// As for [`Lookup::pairs`], and the table is writable.
     unsafe fn update<T>(&self, combine: impl Fn(T, T) -> T + Sync) {
+        // SAFETY: the caller's promise.
+        unsafe { self.in_order::<T>(|picked, listed| picked.write(combine(picked.read(), listed.read()))) }
+    }
+
+    /// Whether more than [`LONGEST_RUN`] of the listed elements might be paired with one element of the table.
+    fn is_crowded(&self) -> Result<bool> {
+        let count = |is_still: fn([isize; 3]) -> bool| -> usize {
+            self.nest.axes.iter().filter(|axis| is_still(axis.strides)).map(|axis| axis.len).product()
+        };
+        if count(|[table, ..]| table == 0) <= LONGEST_RUN {
+            return Ok(false);
+        }
+        // Positions that share a counter only make the bound a looser one.
+        let (mut hits, indices) = ([0_usize; 4093], self.indices.contiguous()?);
+        for &index in indices.as_slice().expect("the indices are i64") {
+            hits[clamped(index, self.len, self.len - 1) as usize % hits.len()] += 1;
+        }
+        let repeats = count(|[table, index, _]| table == 0 && index == 0);
+        Ok(hits.iter().any(|hits| hits.saturating_mul(repeats) > LONGEST_RUN))
+    }
+
+    /// Adds `f32`s, and keeps beside each total what its rounding has added, to take it off the next term.
+    ///
+    /// # Safety
+    /// As for [`Lookup::update`], and the table is contiguous and not empty.
+    unsafe fn add_without_drift(&self) -> Result<()> {
+        let layout = Layout::array::<f32>(self.table.count()).expect("the table is as large");
+        // SAFETY: the errors lie as the table's elements do, so each is touched by one thread.
+        unsafe {
+            // These zeros cost only the pages that are touched, which may be few of a large table's.
+            let errors = alloc_zeroed(layout);
+            if errors.is_null() {
+                return Err(out_of_memory(self.table.ty()));
+            }
+            let (table, shared) =
+                (Shared::new(self.table.as_ptr().cast::<f32>()), Shared::new(errors.cast::<f32>()));
+            self.in_order::<f32>(|picked, listed| {
+                let error = shared.offset(picked.offset_from(table.offset(0)));
+                // Subtracting +0 keeps the sign of a zero.
+                let sum = f64::from(*picked) + f64::from(*listed) - f64::from(*error);
+                *picked = sum as f32;
+                *error = if (*picked).is_finite() { (f64::from(*picked) - sum) as f32 } else { 0.0 };
+            });
+            dealloc(errors, layout);
+        }
+        Ok(())
+    }
+
+    /// Calls `visit(picked, listed)` for every pair. Those that pick one element come in order, on one thread.
+    ///
+    /// # Safety
+    /// As for [`Lookup::pairs`].
+    unsafe fn in_order<T>(&self, visit: impl Fn(*mut T, *mut T) + Sync) {
         let mut nest = self.nest.clone();
         // Trips of an outer loop that moves in the table never meet, so threads can share them.
         let is_apart = nest.axes.len() > 1 && nest.axes[0].strides[0] != 0;
@@ -129,14 +187,7 @@ impl<'a> Lookup<'a> {
             for trip in trips {
                 // SAFETY: the caller's promise.
                 unsafe {
-                    self.pairs::<T>(
-                        &tiling,
-                        0..tiling.count(),
-                        shared.advance([0; 3], trip),
-                        |picked, listed| {
-                            picked.write(combine(picked.read(), listed.read()));
-                        },
-                    );
+                    self.pairs::<T>(&tiling, 0..tiling.count(), shared.advance([0; 3], trip), &visit);
                 }
             }
         });
@@ -171,6 +222,7 @@ pub(super) fn scatter(operands: &[&Array], is_spent: bool, axis: usize, combine:
     // SAFETY: the table is writable, its axis is not empty, and each type is that of the elements.
     unsafe {
         match (combine, x.dtype()) {
+            (Combine::Add, DType::F32) if lookup.is_crowded()? => lookup.add_without_drift()?,
             (Combine::Add, DType::F32) => lookup.update(|old: f32, new| old + new),
             (Combine::Add, DType::F64) => lookup.update(|old: f64, new| old + new),
             (Combine::Add, DType::I32) => lookup.update(i32::wrapping_add),

@@ -10,6 +10,7 @@ mod linalg;
 mod loops;
 mod reduce;
 mod rows;
+mod scaled;
 #[cfg(test)]
 mod tests;
 mod views;

@@ -5,10 +5,11 @@
 
 use std::mem::MaybeUninit;
 
-use wengert_ir::{AxisSet, Op, Reduction, Result, Type};
+use wengert_ir::{AxisSet, DType, Op, Reduction, Result, Type};
 
 use super::loops::{self, Loop, Stream};
 use super::rows::{self, Rows};
+use super::scaled::Scaled;
 use super::{assemble, views};
 use crate::Array;
 use crate::layout::{Axis, Nest};
@@ -26,6 +27,9 @@ const WIDENED: usize = 256;
 pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Result<Array> {
     if x.count() == 0 {
         return assemble::filled(ty, kind.of_nothing(ty.dtype));
+    }
+    if kind == Reduction::Prod && ty.dtype.is_float() {
+        return multiply(x, axes, ty);
     }
     if let Some(mut order) = views::memory_order(x) {
         let moved = (0..order.len()).filter(|&k| axes.contains(order[k])).collect();
@@ -84,6 +88,34 @@ pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Re
             .collect();
         partial = Some(folded);
     }
+}
+
+/// The product of floats, in order and with an exponent that has no bounds. In lanes or blocks, one partial product
+/// could overflow while another underflows.
+fn multiply(x: &Array, axes: AxisSet, ty: &Type) -> Result<Array> {
+    let order: Vec<usize> = (0..x.rank()).filter(|&k| !axes.contains(k)).chain(axes.iter()).collect();
+    let rows = views::permuted(x, &order)?.contiguous()?;
+    // SAFETY: the tasks write every element.
+    let result = unsafe { Array::uninit(ty)? };
+    let len = x.count() / result.count();
+    pool::split(result.count(), 64 * len, &|items| {
+        let (singles, doubles) = (rows.as_slice::<f32>(), rows.as_slice::<f64>());
+        for item in items {
+            let row = item * len..(item + 1) * len;
+            let product: Scaled = match singles {
+                Some(singles) => singles[row].iter().map(|&x| f64::from(x)).product(),
+                None => doubles.expect("the rows are contiguous floats")[row].iter().copied().product(),
+            };
+            // SAFETY: the result has this dtype, and no other task has this element of it.
+            unsafe {
+                match ty.dtype {
+                    DType::F32 => result.data().cast::<f32>().add(item).write(product.value() as f32),
+                    _ => result.data().cast::<f64>().add(item).write(product.value()),
+                }
+            }
+        }
+    });
+    Ok(result)
 }
 
 /// The folding of `[outer…, along, inner]`, whose last loop is contiguous, to `[outer…, blocks, inner]`.

@@ -49,7 +49,7 @@ pub(super) fn kernel(kind: Reduction, dtype: DType, len: usize) -> Built<Rows> {
     match dtype {
         DType::F32 | DType::F64 if len >= 8 && simd::instructions() != Instructions::Baseline => match kind {
             Reduction::Sum => simd::build::<InLanes<math::Add>>(dtype),
-            Reduction::Prod => simd::build::<InLanes<math::Mul>>(dtype),
+            Reduction::Prod => unreachable!("a product of floats has a kernel of its own"),
             Reduction::Max | Reduction::Any => simd::build::<InLanes<math::Max>>(dtype),
             Reduction::Min | Reduction::All => simd::build::<InLanes<math::Min>>(dtype),
         },
@@ -107,7 +107,7 @@ macro_rules! neutral {
     )*};
 }
 
-neutral!(Add -0.0, Mul 1.0, Max f64::NEG_INFINITY, Min f64::INFINITY);
+neutral!(Add -0.0, Max f64::NEG_INFINITY, Min f64::INFINITY);
 
 impl<F: Neutral> Vectorised for InLanes<F> {
     type Operands = Rows;

@@ -20,6 +20,27 @@ pub fn hypot<'l, L: Lanes>(x: Real<'l, L>, y: Real<'l, L>) -> Real<'l, L> {
     (a.eq(f64::INFINITY) | b.eq(f64::INFINITY)).select(f64::INFINITY, length)
 }
 
+#[inline(always)]
+pub fn exponent<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
+    let a = x.abs();
+    let is_subnormal = a.lt(ByWidth::TINY);
+    let field = is_subnormal.select(a * two_to(64), a).bits() >> x.fraction_bits();
+    let whole = x.constant(ByWidth::WHOLE);
+    let power = (field | whole.bits()).real() - whole - is_subnormal.select(x.bias() + 64.0, x.bias());
+    (a.gt(0.0) & a.lt(f64::INFINITY)).select(power, 0.0)
+}
+
+/// 2ⁿ is applied in thirds, each a normal number. Together they reach from the least float to the greatest.
+#[inline(always)]
+pub fn ldexp<'l, L: Lanes>(x: Real<'l, L>, n: Real<'l, L>) -> Real<'l, L> {
+    let reach = 3.0 * (x.bias() - 3.0);
+    let n = n.at_least(-reach).at_most(reach);
+    let (third, shifted) = n.nearest(1.0 / 3.0, x.bias());
+    let factor = shifted.low_bits_as_exponent();
+    let last = (third.mul_add(-2.0, n) + x.shift(x.bias())).low_bits_as_exponent();
+    n.ne(n).select(n, x * factor * factor * last)
+}
+
 /// The exact remainder of `|x| / |y|`, and whether it is that of a negative quotient and not 0.
 #[inline(always)]
 fn truncated<'l, L: Lanes>(x: Real<'l, L>, y: Real<'l, L>) -> (Real<'l, L>, Mask<'l, L>) {

@@ -103,22 +103,53 @@ pub fn cosh<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
     hyperbolic(x, true)
 }
 
+/// `tanh |x|` as a quotient. Compiled code that needs both it and its slope computes this once.
+///
 /// With `|x| = n ln 2 / 2 + r` and `c = r coth r`, whose series is very short, `e^|2x| = 2ⁿ (c + r) / (c − r)`.
-/// The divisor is the dividend plus a positive term, so the result never passes 1.
+struct Tangent<'l, L: Lanes> {
+    dividend: Real<'l, L>,
+    /// The dividend plus a positive term, so the quotient never passes 1.
+    divisor: Real<'l, L>,
+    /// That term, `c − r`.
+    gap: Real<'l, L>,
+    /// `n` is capped, which the quotient cannot tell. This is 2 to the power of minus what was cut off.
+    shrinkage: Real<'l, L>,
+}
+
+impl<'l, L: Lanes> Tangent<'l, L> {
+    /// Beyond this, the slope rounds to 0.
+    const FLAT: ByWidth = ByWidth(53.0, 374.0);
+
+    #[inline(always)]
+    fn new(x: Real<'l, L>) -> Self {
+        let (magnitude, offset) = (x.abs().at_most(Self::FLAT), x.bias() - 1.0);
+        let (n, shifted) = magnitude.nearest(2.0 * LOG2_E, offset);
+        // The nearest `f32` to ln 2 happens to be near enough by itself, if its product is not rounded.
+        let r = match x.0.is_double() || !x.0.fuses() {
+            true => n.mul_add(LN_2[1].times(-0.5), n.mul_add(LN_2[0].times(-0.5), magnitude)),
+            false => n.mul_add(-consts::LN_2 / 2.0, magnitude),
+        };
+        let (z, capped) = (r * r, shifted.at_most(x.shift(offset + ABSORBING)));
+        // (2ⁿ − 1) / 2, and c + r − 1.
+        let (half, rise) = (capped.low_bits_as_exponent() - 0.5, z.mul_add(fitted::coth(z), r));
+        let (dividend, fall) = (half.mul_add(rise, half + r), r.mul_add(-2.0, rise));
+        let shrinkage = (((capped.bits() - shifted.bits()) << x.fraction_bits()) + x.bits_of(1.0)).real();
+        Self { dividend, divisor: dividend + fall + 1.0, gap: fall + 1.0, shrinkage }
+    }
+}
+
 #[inline(always)]
 pub fn tanh<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
-    let magnitude = x.abs().at_most(20.0);
-    let (n, shifted) = magnitude.nearest(2.0 * LOG2_E, x.bias() - 1.0);
-    // The nearest `f32` to ln 2 happens to be near enough by itself.
-    let r = match x.0.is_double() {
-        true => n.mul_add(LN_2[1].times(-0.5), n.mul_add(LN_2[0].times(-0.5), magnitude)),
-        false => n.mul_add(-consts::LN_2 / 2.0, magnitude),
-    };
-    let z = r * r;
-    // (2ⁿ − 1) / 2, and c + r − 1.
-    let (half, rise) = (shifted.low_bits_as_exponent() - 0.5, z.mul_add(fitted::coth(z), r));
-    let dividend = half.mul_add(rise, half + r);
-    (dividend / (dividend + r.mul_add(-2.0, rise) + 1.0)).signed_by(x)
+    let tangent = Tangent::new(x);
+    (tangent.dividend / tangent.divisor).signed_by(x)
+}
+
+/// `q (2 − q)`, where `q = 1 − tanh |x|` comes from no subtraction.
+#[inline(always)]
+pub fn sech2<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
+    let tangent = Tangent::new(x);
+    let q = tangent.gap / tangent.divisor;
+    q * (2.0 - q) * tangent.shrinkage
 }
 
 /// `2ⁿ / (2ⁿ + e⁻ʳ)`, whose dividend is exact.

@@ -110,6 +110,9 @@ functions! {
         LnGamma 25 => special::ln_gamma(x),
         UnsignZero 2 => x + 0.0,
         Presence 2 => x.bits().eq(x.bits_of(-0.0)).select(x, 1.0),
+        Sech2 5 => exponential::sech2(x),
+        NormRoot 3 => x.sqrt(),
+        Exponent 6 => algebraic::exponent(x),
     }
 }
 
@@ -128,6 +131,7 @@ functions! {
         Pow 30 => logarithm::pow(x, y),
         Atan2 12 => circular::atan2(x, y),
         Hypot 8 => algebraic::hypot(x, y),
+        Ldexp 6 => algebraic::ldexp(x, y),
         Polygamma 25 => special::polygamma(x, y),
         Max 3 => y.ne(y).select(y, x.at_least(y)),
         Min 3 => y.ne(y).select(y, x.at_most(y)),

@@ -18,6 +18,8 @@ const LEAST_WORK: usize = 1 << 18;
 const LARGEST_AREA: usize = 256 * 256;
 /// A smaller one is halved only until there are this many.
 const FEWEST_TILES: usize = 4;
+/// The terms in a run of a long `f32` sum. A running total of many more drifts.
+const LONGEST_RUN: usize = 2048;
 
 /// The sizes of a product: `[m, k]` by `[k, n]`.
 #[derive(Clone, Copy, Debug)]
@@ -161,6 +163,7 @@ unsafe fn product(dtype: DType, out: *mut u8, pitch: usize, sizes: Sizes, a: Mat
     // SAFETY: the caller's promise.
     unsafe {
         match dtype {
+            DType::F32 if sizes.k > 2 * LONGEST_RUN => long_singles(out.cast(), pitch, sizes, a, b),
             DType::F32 => floats(out.cast(), pitch, sizes, a, b, 1.0_f32),
             DType::F64 => floats(out.cast(), pitch, sizes, a, b, 1.0_f64),
             DType::I32 => {
@@ -170,6 +173,32 @@ unsafe fn product(dtype: DType, out: *mut u8, pitch: usize, sizes: Sizes, a: Mat
                 integers(out.cast(), pitch, sizes, a, b, |c, x, y: i64| y.wrapping_mul(x).wrapping_add(c))
             }
             DType::Bool => unreachable!("`matmul` takes numbers"),
+        }
+    }
+}
+
+/// Leaves a run of each sum at a time to faer, and adds the runs up in `f64`.
+///
+/// # Safety
+/// As for [`product`].
+#[inline(never)]
+unsafe fn long_singles(out: *mut f32, pitch: usize, Sizes { m, k, n }: Sizes, a: Matrix, b: Matrix) {
+    let mut totals = vec![-0.0_f64; m * n];
+    for first in (0..k).step_by(LONGEST_RUN) {
+        let (run, first) = (Sizes { m, k: LONGEST_RUN.min(k - first), n }, first as isize);
+        let (a, b) =
+            (a.moved(first * a.column_stride, DType::F32), b.moved(first * b.row_stride, DType::F32));
+        // SAFETY: the run is inside the operands, and it writes every row that is then read.
+        unsafe {
+            floats(out, pitch, run, a, b, 1.0);
+            for i in 0..m {
+                for (x, total) in
+                    std::slice::from_raw_parts_mut(out.add(i * pitch), n).iter_mut().zip(&mut totals[i * n..])
+                {
+                    *total += f64::from(*x);
+                    *x = *total as f32;
+                }
+            }
         }
     }
 }

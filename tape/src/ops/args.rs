@@ -8,6 +8,7 @@ use wengert_ir::error::{Report, locate, report};
 use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Result, Scalar, Shape, Type};
 
 use super::create::{scalar, size};
+use crate::dispatch::assert;
 use crate::for_tuples;
 use crate::tensor::failed;
 use crate::{Tensor, context};
@@ -276,6 +277,17 @@ impl Use<'_> {
     #[inline]
     pub fn need<T: AsRef<str>>(&self, holds: bool, kind: ErrorKind, need: impl FnOnce() -> T) -> Result<()> {
         if holds { Ok(()) } else { Err(self.refusal(kind, need().as_ref()).into()) }
+    }
+
+    /// As [`need`](Self::need), that `spare` is not negative. If it is named, that is checked when the function runs.
+    pub fn need_room<T: AsRef<str>>(&self, spare: &Dim, need: impl FnOnce() -> T) -> Result<()> {
+        match wengert_ir::dim::number(spare) {
+            Some(spare) => self.need(spare >= 0, ErrorKind::Shape, need),
+            None => {
+                let message = || format!("`{}` of {} needs {}", self.0, list_types(self.1), need().as_ref());
+                assert(size(spare, DType::I64).greater_equal(0), None, ErrorKind::Shape, message)
+            }
+        }
     }
 
     #[cold]

@@ -9,7 +9,7 @@ use wengert_kernels::Array;
 
 use super::args::literal;
 use super::shape::{broadcast, restore_axes};
-use crate::dispatch::{composed, primitive};
+use crate::dispatch::{assert, composed, primitive};
 use crate::dtype::to_ir;
 use crate::tensor::from_array;
 use crate::{DType, Element, IntoShape, Operand, Tensor, context};
@@ -28,7 +28,15 @@ pub(crate) fn scalar(value: Scalar) -> Tensor {
 pub(crate) fn size(dim: &Dim, dtype: ir::DType) -> Tensor {
     match number(dim) {
         Some(n) => literal(Scalar::I64(n), dtype),
-        None => primitive(Op::Cast(dtype), [primitive(Op::Size(dim.clone()), [])]),
+        None => composed(|| {
+            let whole = primitive(Op::Size(dim.clone()), []);
+            let size = primitive(Op::Cast(dtype), [whole.clone()]);
+            if let ir::DType::I32 | ir::DType::Bool = dtype {
+                let fits = size.cast(DType::I64).equal(whole) & (dtype != ir::DType::Bool);
+                assert(fits, None, ErrorKind::DType, || format!("the size `{dim}` is no {dtype}"))?;
+            }
+            Ok(size)
+        }),
     }
 }
 
@@ -180,16 +188,19 @@ pub fn arange(len: impl Into<Dim>, dtype: DType) -> Tensor {
     iota(to_ir(dtype), len.into())
 }
 
-/// `len` evenly spaced floats from `first` to `last`, both included.
+/// `len` evenly spaced floats from `first` to `last`, both included. They are those of NumPy's `linspace`.
 #[track_caller]
 pub fn linspace(first: f64, last: f64, len: impl Into<Dim>, dtype: DType) -> Tensor {
     let len = len.into();
     composed(|| {
-        let positions = arange(&len, dtype);
-        super::args::Use("linspace", &[&positions]).floats()?;
-        // Weighting both ends makes both exact.
-        let share = positions / size(&(&len - 1), to_ir(dtype)).maximum(1.0);
-        Ok((1.0 - &share) * first + share * last)
+        super::args::Use("linspace", &[&arange(&len, dtype)]).floats()?;
+        let (positions, steps) = (arange(&len, DType::F64), size(&(&len - 1), ir::DType::F64).maximum(1.0));
+        // The distance between the ends may overflow, but not half of it.
+        let scale = if (last - first).is_infinite() { 2.0 } else { 1.0 };
+        let (first, last) = (first / scale, last / scale);
+        let (is_last, offsets) = (positions.equal(&steps), positions * ((last - first) / steps));
+        // These are NumPy's roundings. The select also keeps compiled code from fusing the product and the sum.
+        Ok(((is_last.select(-0.0, offsets) + is_last.select(last, first)) * scale).cast(dtype))
     })
 }
 

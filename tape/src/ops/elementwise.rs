@@ -104,7 +104,7 @@ impl Tensor {
         powf Pow;
         /// The angle of the point (`other`, x).
         atan2 Atan2;
-        /// √(x² + `other`²), with no overflow on the way.
+        /// √(x² + `other`²), with no overflow on the way. At the origin its slope is 0, and its higher derivatives NaN.
         hypot Hypot;
         /// The greater of the two. NaN wins, and a tie shares the derivative evenly.
         maximum Max;
@@ -166,6 +166,10 @@ impl Tensor {
                 format!("floats for the power {n}")
             })?;
             let factors = n.unsigned_abs();
+            if factors >> f32::MANTISSA_DIGITS > 0 && self.element_type() == wengert_ir::DType::F32 {
+                // An `f32` would round the power, or the one below it that the slope has, and so lose its parity.
+                return Ok(self.cast(DType::F64).powf(n).cast(DType::F32));
+            }
             if factors > MOST_FACTORS && self.is_float() {
                 return Ok(self.powf(n));
             }
@@ -218,8 +222,13 @@ impl Tensor {
     /// x Φ(x), where Φ is the normal distribution function: the exact form.
     #[track_caller]
     pub fn gelu(&self) -> Tensor {
-        // 1 + erf would cancel for negative x.
-        self.float_op("gelu", || (self * -FRAC_1_SQRT_2).erfc() * 0.5 * self)
+        // Beyond this Φ is 0 or 1 to the last bit, and its slope would meet an infinite x as 0 · ∞.
+        const FLAT: f64 = 40.0;
+        self.float_op("gelu", || {
+            let x = self.less(-FLAT).select(-FLAT, self);
+            // 1 + erf would cancel for negative x.
+            self.greater(FLAT).select(self, (&x * -FRAC_1_SQRT_2).erfc() * (x * 0.5))
+        })
     }
 
     /// ln(eˣ + e^`other`), with no overflow on the way.
@@ -231,8 +240,8 @@ impl Tensor {
             // Either order gives the same smooth function, so a tie is no kink, as it would be for `maximum`.
             let leads = self.greater_equal(&other);
             let (high, low) = (leads.select(self, &other), leads.select(&other, self));
-            let shift = (self.equal(&other) & !self.is_finite()).select(0.0, &high);
-            Ok((low - shift).softplus() + high)
+            let is_endless = self.equal(&other) & !self.is_finite();
+            Ok((is_endless.select(0.0, low) - is_endless.select(0.0, &high)).softplus() + high)
         })
     }
 

@@ -10,6 +10,7 @@ pub(crate) mod einsum;
 pub(crate) mod elementwise;
 mod index;
 pub(crate) mod linalg;
+mod moments;
 mod operators;
 pub(crate) mod reduce;
 pub(crate) mod shape;

@@ -7,7 +7,8 @@ use wengert_kernels::RowOp;
 
 use super::args::{Use, axis_of, axis_set};
 use super::create::iota;
-use super::shape::{at_least_zero, drop_axes, narrow, reshape, restore_axes};
+use super::moments;
+use super::shape::{drop_axes, narrow, reshape, restore_axes};
 use crate::dispatch::{Operation, composed, dispatch, primitive, shortcut};
 use crate::{Axes, Tensor, context};
 
@@ -43,8 +44,9 @@ pub(crate) fn log_softmax(x: &Tensor, axis: usize) -> Tensor {
     shortcut(RowOp::LogSoftmax, [x], axis).unwrap_or_else(|| {
         let axes = [axis].into_iter().collect();
         let shifted = x - peak(x, axes);
-        let total = reduce_keeping(Reduction::Sum, shifted.exp(), axes);
-        shifted - total.ln()
+        let weights = shifted.exp();
+        let total = reduce(Reduction::Sum, weights.clone(), axes);
+        shifted - restore_axes(ln_of_total(total, &weights, axes), axes)
     })
 }
 
@@ -104,21 +106,22 @@ fn position_of_extreme(kind: Reduction) -> impl Fn(&Use, &Tensor, AxisSet) -> Re
 
 fn mean(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
     this.floats()?;
-    Ok(reduce(Reduction::Sum, x.clone(), axes) / count(x.ty()?, axes))
+    Ok(moments::mean(x, axes, count(x.ty()?, axes)))
 }
 
 fn variance(ddof: usize) -> impl Fn(&Use, &Tensor, AxisSet) -> Result<Tensor> {
     move |this, x, axes| {
-        let deviations = x - restore_axes(mean(this, x, axes)?, axes);
-        Ok(reduce(Reduction::Sum, deviations.square(), axes) / at_least_zero(count(x.ty()?, axes) - ddof))
+        this.floats()?;
+        Ok(moments::variance(x, axes, count(x.ty()?, axes), ddof))
     }
 }
 
 fn norm(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
-    this.floats()?;
-    let squares = reduce(Reduction::Sum, x.square(), axes);
-    let is_zero = squares.equal(0.0);
-    Ok(is_zero.select(0.0, is_zero.select(1.0, squares).sqrt()))
+    this.floats().map(|()| moments::norm(x, axes))
+}
+
+fn norm_squared(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
+    this.floats().map(|()| reduce(Reduction::Sum, x.square(), axes))
 }
 
 fn logsumexp(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
@@ -127,18 +130,33 @@ fn logsumexp(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
         return Ok(reduce(Reduction::Sum, x.clone(), axes) + f64::NEG_INFINITY);
     }
     let peak = peak(x, axes);
-    let total = reduce(Reduction::Sum, (x - peak.is_finite().select(&peak, 0.0)).exp(), axes);
+    let weights = (x - peak.is_finite().select(&peak, 0.0)).exp();
     let peak = drop_axes(peak, axes);
     // A row of only −∞ adds up to 0. Counting it as 1 leaves the result at −∞, and the derivative finite.
     let is_dead = peak.equal(f64::NEG_INFINITY).select(x.literal(1.0), 0.0);
-    Ok((total + is_dead).ln() + peak)
+    let total = reduce(Reduction::Sum, weights.clone(), axes) + is_dead;
+    Ok(ln_of_total(total, &weights, axes) + peak)
+}
+
+/// The logarithm of `total`, the sum over `axes` of `weights` of which the greatest is 1.
+///
+/// Where that one is nearly all of the total, it has rounded the others away, so they are added again without it.
+fn ln_of_total(total: Tensor, weights: &Tensor, axes: AxisSet) -> Tensor {
+    const CROWDED: f64 = 1.5;
+    let plain = total.ln();
+    if moments::is_known_within(&total, CROWDED..=f64::INFINITY) {
+        return plain;
+    }
+    let weights = weights.stop_gradient();
+    let others = reduce(Reduction::Sum, weights.less(1.0).select(weights, 0.0), axes);
+    moments::mended(plain, &total.less(CROWDED), others.ln_1p())
 }
 
 impl Tensor {
     reductions! {
         /// The sum of all elements.
         sum sum_over folding(Reduction::Sum);
-        /// The product of all elements. It is differentiable at zeros too.
+        /// The product of all elements, with no overflow or underflow on the way. It is differentiable at zeros too.
         prod prod_over folding(Reduction::Prod);
         /// Whether any element is true.
         any any_over folding(Reduction::Any);
@@ -152,10 +170,14 @@ impl Tensor {
         argmax argmax_over position_of_extreme(Reduction::Max);
         /// The row-major position, as an `i64`, of the first NaN or else of the first least element.
         argmin argmin_over position_of_extreme(Reduction::Min);
-        /// The mean of all elements.
+        /// The mean of all elements, even if their sum overflows.
         mean mean_over mean;
-        /// The square root of the sum of squares. Its derivative at zero is 0.
+        /// The square root of the sum of squares, with no overflow or underflow on the way.
+        ///
+        /// At zero its slope is 0 and its higher derivatives are NaN. [`norm_squared`](Self::norm_squared) is smooth.
         norm norm_over norm;
+        /// The sum of squares. Unlike the square of [`norm`](Self::norm), it has every derivative at zero.
+        norm_squared norm_squared_over norm_squared;
         /// ln Σ eˣ, with no overflow on the way.
         logsumexp logsumexp_over logsumexp;
     }

@@ -115,7 +115,11 @@ impl Tensor {
                     && rest != 0
                     && &count / &rest * &rest == count;
                 let need = || format!("a count that fixes one length for the -1 in {:?}", shape.as_slice());
-                Use("reshape", &[self]).need(fits, ErrorKind::Shape, need)?;
+                let this = Use("reshape", &[self]);
+                this.need(fits, ErrorKind::Shape, need)?;
+                if number(&rest).is_none() {
+                    this.need_room(&(&rest - 1), need)?;
+                }
                 shape[unknown] = count / rest;
             }
             Ok(reshape(self.clone(), shape))

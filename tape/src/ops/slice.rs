@@ -138,6 +138,12 @@ impl Span {
             return Ok(ir::Span { axis, start, step: 1, len: 1.into() });
         }
         this.need(self.step != 0, ErrorKind::Attribute, || "a step other than 0")?;
+        // A named bound counts from the start. With step 1, a negative one fails by leaving the axis.
+        for bound in [&self.start, &self.stop].into_iter().flatten() {
+            if self.step != 1 && number(bound).is_none() && failure(bound).is_none() && bound != len {
+                this.need_room(bound, || format!("the bound {bound} not to be negative"))?;
+            }
+        }
         // Going backwards, the bounds lie one lower: from the last position to just before the first.
         let lowest = -i64::from(self.step < 0);
         let bound = |bound: &Option<Dim>, default: Dim| {

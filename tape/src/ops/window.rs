@@ -1,6 +1,5 @@
 //! Convolution and pooling of `[batch, channels, height, width]` images, on unfolded windows.
 
-use wengert_ir::dim::number;
 use wengert_ir::{Dim, ErrorKind, Op, Result, Window};
 
 use super::args::Use;
@@ -53,8 +52,7 @@ impl Conv {
         for k in [1, 0] {
             let window = Window { axis: 2 + k, step: self.stride[k], dilation: self.dilation[k] };
             let room = &windows.ty()?.shape[window.axis] - Dim::from(size[k] - 1) * window.dilation - 1;
-            let fits = number(&room).is_none_or(|room| room >= 0);
-            this.need(fits, ErrorKind::Shape, || format!("a padded image that a window of {size:?} fits"))?;
+            this.need_room(&room, || format!("a padded image that a window of {size:?} fits"))?;
             windows =
                 primitive(Op::Unfold { window, count: room / window.step + 1, size: size[k] }, [windows]);
         }

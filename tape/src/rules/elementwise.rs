@@ -156,6 +156,13 @@ impl Number for Tensor {
     fn choose(self, yes: Self, no: Self) -> Self {
         primitive(Op::Select, [self, yes, no])
     }
+
+    fn unless(self, is_rare: Self, careful: impl FnOnce() -> Self) -> Self {
+        let flags =
+            is_rare.array().ok().filter(|_| open_trace().is_none()).and_then(|x| x.as_slice::<bool>());
+        let is_never = flags.is_some_and(|flags| !flags.iter().fold(false, |any, flag| any | flag));
+        if is_never { self } else { is_rare.choose(careful(), self) }
+    }
 }
 
 impl Operands for Step {

@@ -24,6 +24,7 @@ pub(crate) fn is_linear(op: &Operation, operands: &[Tensor], kept: &[Operand]) -
             varies(0) != varies(1)
         }
         Family::Elementwise(Op::Binary(Binary::Div | Binary::DivPresent)) => !varies(1),
+        Family::Elementwise(Op::Redirect) => true,
         Family::Solve(_) | Family::Recurrence { .. } => !varies(0),
         _ => false,
     }

@@ -142,7 +142,7 @@ pub(super) fn cholesky_reverse(step: &Step, d: Delta) -> Result<Delta> {
 }
 
 /// The Hessian of the determinant is symmetric, so this serves both directions.
-pub(super) fn cofactor(step: &Step, d: Delta) -> Result<Delta> {
+pub(super) fn cofactor(step: &Step, k: usize, d: Delta) -> Result<Delta> {
     let a = step.operand(0);
-    Ok(d.mixed(matrix_axes(a)?, |d| determinant::curvature(a, step.result(), d)))
+    Ok(d.mixed(matrix_axes(a)?, |d| determinant::curvature(step, k, d)))
 }

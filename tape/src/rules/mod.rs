@@ -4,7 +4,7 @@
 //!
 //! Invariant: [`family`] and [`saves`] name everything that a rule reads.
 
-mod determinant;
+pub(crate) mod determinant;
 mod elementwise;
 mod linear;
 pub(crate) mod linearity;
@@ -93,7 +93,7 @@ fn family(operation: &Operation) -> Family<'_> {
         &Op::MatMulPresent(marks) => Family::MatMul(marks),
         &Op::Linalg(solve @ (Linalg::Solve | Linalg::SolveTriangular { .. })) => Family::Solve(solve),
         Op::Linalg(Linalg::Cholesky) => Family::Cholesky,
-        Op::Linalg(Linalg::Cofactor) => Family::Cofactor,
+        Op::Linalg(Linalg::Cofactor | Linalg::CofactorSlope) => Family::Cofactor,
         Op::Scalar(_)
         | Op::Constant(_)
         | Op::Size(_)
@@ -178,7 +178,7 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
         Family::Recurrence { .. } | Family::Solve(_) => [X | Z, X][k],
         Family::MatMul(_) => [Y, X][k],
         Family::Softmax { .. } | Family::LogSoftmax { .. } | Family::Cholesky => Z,
-        Family::Cofactor => X | Z,
+        Family::Cofactor => X | Y,
     })
 }
 
@@ -226,7 +226,7 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
             matrix::solve_for(solve, step.operand(0).clone(), residual)
         }
         Family::Cholesky => sum_of(&|_, d| matrix::cholesky_forward(step.result(), d)),
-        Family::Cofactor => sum_of(&|_, d| matrix::cofactor(step, d)),
+        Family::Cofactor => sum_of(&|k, d| matrix::cofactor(step, k, d)),
     }
 }
 
@@ -267,7 +267,11 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
             }
         }
         Family::Cholesky => dense(0, matrix::cholesky_reverse(step, d)?),
-        Family::Cofactor => dense(0, matrix::cofactor(step, d)?),
+        Family::Cofactor => {
+            for (k, d) in each_wanted(step, d) {
+                dense(k, linear::sum_to(matrix::cofactor(step, k, d)?, step.operand(k).ty()?)?);
+            }
+        }
     }
     Ok(())
 }

@@ -23,7 +23,7 @@ pub fn unary_value(op: Unary, x: f64) -> f64 {
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
         Unary::Round => x.round_ties_even(),
-        Unary::Sqrt => x.sqrt(),
+        Unary::Sqrt | Unary::NormRoot => x.sqrt(),
         Unary::Rsqrt => 1.0 / x.sqrt(),
         Unary::Exp => x.exp(),
         Unary::ExpM1 => x.exp_m1(),
@@ -38,7 +38,8 @@ pub fn unary_value(op: Unary, x: f64) -> f64 {
         Unary::Sinh => x.sinh(),
         Unary::Cosh => x.cosh(),
         Unary::Tanh => x.tanh(),
-        Unary::Erf | Unary::Erfc | Unary::Sigmoid | Unary::Softplus | Unary::LnGamma => {
+        Unary::Sech2 => x.cosh().recip().powi(2),
+        Unary::Erf | Unary::Erfc | Unary::Sigmoid | Unary::Softplus | Unary::LnGamma | Unary::Exponent => {
             by_kernel(Op::Unary(op), [x])
         }
     }
@@ -65,9 +66,12 @@ pub fn binary_value(op: Binary, x: f64, y: f64) -> f64 {
         Binary::Le => (x <= y).into(),
         Binary::Gt => (x > y).into(),
         Binary::Ge => (x >= y).into(),
-        Binary::FloorDiv | Binary::Rem | Binary::Polygamma | Binary::MulPresent | Binary::DivPresent => {
-            by_kernel(Op::Binary(op), [x, y])
-        }
+        Binary::FloorDiv
+        | Binary::Rem
+        | Binary::Ldexp
+        | Binary::Polygamma
+        | Binary::MulPresent
+        | Binary::DivPresent => by_kernel(Op::Binary(op), [x, y]),
         Binary::Shl | Binary::Shr | Binary::Threefry => unreachable!("{op:?} takes integers"),
     }
 }
@@ -127,6 +131,11 @@ impl Number for f64 {
     #[inline(always)]
     fn choose(self, yes: Self, no: Self) -> Self {
         if self != 0.0 { yes } else { no }
+    }
+
+    #[inline(always)]
+    fn unless(self, is_rare: Self, careful: impl FnOnce() -> Self) -> Self {
+        if is_rare != 0.0 { careful() } else { self }
     }
 }
 

@@ -1,11 +1,16 @@
 //! The slope of a product of many elements.
 
-use wengert_ir::{AxisSet, Dim, Result};
+use std::f64::consts::LOG2_E;
+
+use wengert_ir::dim::number;
+use wengert_ir::{AxisSet, Binary, Dim, Op, Reduction, Result};
 
 use super::reduction::shift;
-use crate::Tensor;
-use crate::ops::reduce::cumprod;
+use crate::dispatch::primitive;
+use crate::ops::elementwise::binary;
+use crate::ops::reduce::{cumprod, reduce_keeping};
 use crate::ops::shape::{permute, reshape};
+use crate::{DType, Tensor};
 
 /// For each element, the product of those before it times that of those after. Nothing is divided, so
 /// zeros are no obstacle.
@@ -19,7 +24,31 @@ pub(super) fn product_of_others(x: &Tensor, axes: AxisSet) -> Result<Tensor> {
         permute(x.clone(), order.iter().copied()),
         kept.map(|k| shape[k].clone()).chain([count]).collect(),
     );
-    let partial = |reverse| cumprod(shift(&rows, axis, reverse, 1.0)?, axis, reverse);
-    let others = reshape(partial(false)? * partial(true)?, order.iter().map(|&k| shape[k].clone()).collect());
+    let others = reshape(along_rows(rows, axis)?, order.iter().map(|&k| shape[k].clone()).collect());
     Ok(permute(others, (0..shape.len()).filter_map(|k| order.iter().position(|&from| from == k))))
+}
+
+fn along_rows(x: Tensor, axis: usize) -> Result<Tensor> {
+    let others = |x: &Tensor| {
+        let partial = |reverse| cumprod(shift(x, axis, reverse, 1.0)?, axis, reverse);
+        Result::<Tensor>::Ok(partial(false)? * partial(true)?)
+    };
+    // Two factors have no partial product to overflow.
+    if number(&x.ty()?.shape[axis]).is_some_and(|len| len <= 3) {
+        return others(&x);
+    }
+    let (dtype, wide) = (x.dtype()?, x.cast(DType::F64));
+    let powers = levelling_powers(&wide, axis)?;
+    let levelled = others(&binary(Binary::Ldexp, wide, -&powers))?;
+    let total = reduce_keeping(Reduction::Sum, powers.clone(), [axis].into_iter().collect());
+    Ok(binary(Binary::Ldexp, levelled, total - powers).cast(dtype))
+}
+
+/// A power of two to divide each element by, which keeps the running product near 1. Zeros and infinities aside, so
+/// is then the product of any stretch.
+fn levelling_powers(x: &Tensor, axis: usize) -> Result<Tensor> {
+    let magnitude = x.stop_gradient().abs();
+    let logarithms = (magnitude.greater(0.0) & magnitude.is_finite()).select(magnitude, 1.0).ln() * LOG2_E;
+    let running = primitive(Op::CumSum { axis, reverse: false }, [logarithms]).round();
+    Ok(&running - shift(&running, axis, false, 0.0)?)
 }

@@ -3,7 +3,7 @@
 //! An entry is a value of shape `[…, 1, 1]`, and a row of a right-hand side one of shape `[…, 1, m]`.
 //! Rows are exchanged with selects, so the pivots are those of partial pivoting and nothing branches.
 
-use wengert_ir::Binary::{Add, And, Div, Gt, Mul, Ne, Sub};
+use wengert_ir::Binary::{Add, And, Div, Eq, Gt, Mul, Ne, Sub};
 use wengert_ir::{DType, Linalg, Op, Result, Unary, Value, dim};
 
 use crate::graph::Emit;
@@ -17,21 +17,22 @@ pub(super) fn expand(out: &mut impl Emit, op: Linalg, operands: &[Value]) -> Res
     let ty = out.graph().ty(operands[0]).clone();
     let row_axis = ty.rank() - 2;
     let Some(order @ 1..=MAX_ORDER) = dim::number(&ty.shape[row_axis]) else { return Ok(None) };
-    let mut rows = Rows::new();
-    for i in 0..order as usize {
-        let row = out.pick(operands[0], row_axis, i)?;
-        let entries = (0..order as usize).map(|j| out.pick(row, row_axis + 1, j));
-        rows.push(entries.collect::<Result<_>>()?);
-        if let Some(&b) = operands.get(1) {
-            rows[i].push(out.pick(b, row_axis, i)?);
+    let mut small = Small { out, dtype: ty.dtype, row_axis };
+    let mut rows = small.entries(operands[0], order as usize)?;
+    if let Linalg::Solve | Linalg::SolveTriangular { .. } = op {
+        for (i, row) in rows.iter_mut().enumerate() {
+            row.push(small.out.pick(operands[1], row_axis, i)?);
         }
     }
-    let mut small = Small { out, dtype: ty.dtype, row_axis };
     let result = match op {
         Linalg::Cholesky => small.cholesky(rows)?,
         Linalg::Solve => small.eliminate(&mut rows).and_then(|_| small.substitute(&rows, false, false))?,
         Linalg::SolveTriangular { lower, unit_diagonal } => small.substitute(&rows, lower, unit_diagonal)?,
-        Linalg::Cofactor => small.cofactors(&rows)?,
+        Linalg::Cofactor => small.cofactors(&rows).and_then(|cofactors| small.matrix(&cofactors))?,
+        Linalg::CofactorSlope => {
+            let along = small.entries(operands[1], order as usize)?;
+            small.cofactor_slope(&rows, &along)?
+        }
         Linalg::Det | Linalg::SignDet | Linalg::LnAbsDet => {
             let result = small.determinant(rows, op)?;
             out.reshape(result, ty.shape[..row_axis].into())?
@@ -55,6 +56,25 @@ impl<E: Emit> Small<'_, E> {
 
     fn unary(&mut self, op: Unary, x: Value) -> Result<Value> {
         self.out.emit(Op::Unary(op), &[x])
+    }
+
+    fn entries(&mut self, matrix: Value, order: usize) -> Result<Rows> {
+        let row = |i| {
+            let row = self.out.pick(matrix, self.row_axis, i)?;
+            (0..order).map(|j| self.out.pick(row, self.row_axis + 1, j)).collect()
+        };
+        (0..order).map(row).collect()
+    }
+
+    /// Whether `a` is greater in magnitude than `b`.
+    fn outweighs(&mut self, a: Value, b: Value) -> Result<Value> {
+        let (a, b) = (self.unary(Unary::Abs, a)?, self.unary(Unary::Abs, b)?);
+        self.out.binary(Gt, a, b)
+    }
+
+    fn swap_where(&mut self, mask: Value, a: &mut Value, b: &mut Value) -> Result<()> {
+        (*a, *b) = (self.out.select(mask, *b, *a)?, self.out.select(mask, *a, *b)?);
+        Ok(())
     }
 
     /// `x - a * b`.
@@ -98,16 +118,13 @@ impl<E: Emit> Small<'_, E> {
     /// Gaussian elimination, which leaves the upper triangle. Returns the sign of the row exchanges.
     fn eliminate(&mut self, rows: &mut Rows) -> Result<Value> {
         let (zero, one) = (self.number(0.0)?, self.number(1.0)?);
-        let mut sign = one;
-        for k in 0..rows.len() {
+        let (mut sign, order) = (one, rows.len());
+        for k in 0..order {
             let (above, below) = rows.split_at_mut(k + 1);
             let top = &mut above[k];
             for row in below.iter_mut() {
-                let (held, offered) = (self.unary(Unary::Abs, top[k])?, self.unary(Unary::Abs, row[k])?);
-                let swap = self.out.binary(Gt, offered, held)?;
-                for (a, b) in top[k..].iter_mut().zip(&mut row[k..]) {
-                    (*a, *b) = (self.out.select(swap, *b, *a)?, self.out.select(swap, *a, *b)?);
-                }
+                let swap = self.outweighs(row[k], top[k])?;
+                top[k..].iter_mut().zip(&mut row[k..]).try_for_each(|(a, b)| self.swap_where(swap, a, b))?;
                 let flipped = self.unary(Unary::Neg, sign)?;
                 sign = self.out.select(swap, flipped, sign)?;
             }
@@ -115,13 +132,53 @@ impl<E: Emit> Small<'_, E> {
             let usable = self.out.binary(Ne, top[k], zero)?;
             let pivot = self.out.select(usable, top[k], one)?;
             for row in below {
-                let factor = self.out.binary(Div, row[k], pivot)?;
+                let (factor, shrinkage) = self.multiplier(row[k], pivot)?;
                 for j in k + 1..top.len() {
-                    row[j] = self.minus_product(row[j], factor, top[j])?;
+                    let shrunk = self.out.binary(Mul, top[j], shrinkage)?;
+                    let mut rest = self.minus_product(row[j], factor, shrunk)?;
+                    if j < order {
+                        // Dividing by the pivot and multiplying by it again would keep a column from cancelling its twin.
+                        let (is_twin, exact) =
+                            (self.out.binary(Eq, top[j], pivot)?, self.out.binary(Sub, row[j], row[k])?);
+                        rest = self.out.select(is_twin, exact, rest)?;
+                    }
+                    row[j] = rest;
                 }
             }
         }
         Ok(sign)
+    }
+
+    /// Two factors of `entry / pivot`. The second is 1, unless the quotient would underflow: then it is the least
+    /// normal number, and is applied first, to the pivot's row.
+    fn multiplier(&mut self, entry: Value, pivot: Value) -> Result<(Value, Value)> {
+        let least = if self.dtype == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+        let [zero, one, least, growth] = [0.0, 1.0, least, 1.0 / least].map(|number| self.number(number));
+        let grown = self.out.binary(Mul, entry, growth?)?;
+        // Shrinking for a 0 too would make subnormals, which are slow.
+        let (is_small, counts) = (self.outweighs(pivot, grown)?, self.out.binary(Ne, entry, zero?)?);
+        let underflows = self.out.binary(And, is_small, counts)?;
+        let dividend = self.out.select(underflows, grown, entry)?;
+        Ok((self.out.binary(Div, dividend, pivot)?, self.out.select(underflows, least?, one?)?))
+    }
+
+    /// Multiplies the greatest factor by the least, again and again, which leaves the range only if the result does.
+    fn product(&mut self, mut factors: Vec<Value>) -> Result<Value> {
+        while let [greatest, between @ .., least] = &mut factors[..] {
+            if !between.is_empty() {
+                let swap = self.outweighs(*least, *greatest)?;
+                self.swap_where(swap, greatest, least)?;
+            }
+            for other in between {
+                let swap = self.outweighs(*other, *greatest)?;
+                self.swap_where(swap, greatest, other)?;
+                let swap = self.outweighs(*least, *other)?;
+                self.swap_where(swap, least, other)?;
+            }
+            *greatest = self.out.binary(Mul, *greatest, *least)?;
+            factors.pop();
+        }
+        factors.pop().map_or_else(|| self.number(1.0), Ok)
     }
 
     /// Solves a triangular system, whose right-hand side is the last of each row.
@@ -167,7 +224,9 @@ impl<E: Emit> Small<'_, E> {
         let (start, combine, maps): (_, _, &[Unary]) = match part {
             Linalg::LnAbsDet => (self.number(0.0)?, Add, &[Unary::Abs, Unary::Ln]),
             Linalg::SignDet => (sign, Mul, &[Unary::Sign]),
-            _ => (sign, Mul, &[]),
+            _ => {
+                return self.product(diagonal(&rows)).and_then(|product| self.out.binary(Mul, sign, product));
+            }
         };
         diagonal(&rows).into_iter().try_fold(start, |total, pivot| {
             let term = maps.iter().try_fold(pivot, |x, &op| self.unary(op, x))?;
@@ -175,19 +234,45 @@ impl<E: Emit> Small<'_, E> {
         })
     }
 
-    fn cofactors(&mut self, rows: &Rows) -> Result<Value> {
-        let mut cofactors = rows.clone();
-        for (i, row) in cofactors.iter_mut().enumerate() {
-            for (j, cofactor) in row.iter_mut().enumerate() {
-                let mut minor = rows.clone();
-                minor.remove(i);
-                minor.iter_mut().for_each(|row| _ = row.remove(j));
-                let minor = self.determinant(minor, Linalg::Det)?;
-                *cofactor = if (i + j) % 2 == 0 { minor } else { self.unary(Unary::Neg, minor)? };
-            }
-        }
-        self.matrix(&cofactors)
+    fn cofactors(&mut self, rows: &Rows) -> Result<Rows> {
+        self.with_signs(rows.len(), |small, i, j| small.determinant(minor(rows, i, j), Linalg::Det))
     }
+
+    /// The slope of each minor's determinant is the sum of its own cofactors, weighted by what it moves `along`.
+    fn cofactor_slope(&mut self, rows: &Rows, along: &Rows) -> Result<Value> {
+        let slopes = self.with_signs(rows.len(), |small, i, j| {
+            let (cofactors, weights) = (small.cofactors(&minor(rows, i, j))?, minor(along, i, j));
+            cofactors.concat().into_iter().zip(weights.concat()).try_fold(
+                small.number(0.0)?,
+                |sum, (cofactor, weight)| {
+                    let term = small.out.binary(Mul, cofactor, weight)?;
+                    small.out.binary(Add, sum, term)
+                },
+            )
+        })?;
+        self.matrix(&slopes)
+    }
+
+    /// The matrix of `entry(i, j)`, negated where `i + j` is odd.
+    fn with_signs(
+        &mut self,
+        order: usize,
+        entry: impl Fn(&mut Self, usize, usize) -> Result<Value>,
+    ) -> Result<Rows> {
+        let mut signed = |i: usize, j: usize| {
+            let value = entry(self, i, j)?;
+            if (i + j).is_multiple_of(2) { Ok(value) } else { self.unary(Unary::Neg, value) }
+        };
+        (0..order).map(|i| (0..order).map(|j| signed(i, j)).collect()).collect()
+    }
+}
+
+/// The matrix without row `i` and column `j`.
+fn minor(rows: &Rows, i: usize, j: usize) -> Rows {
+    let mut minor = rows.clone();
+    minor.remove(i);
+    minor.iter_mut().for_each(|row| _ = row.remove(j));
+    minor
 }
 
 fn diagonal(rows: &Rows) -> Vec<Value> {

@@ -133,6 +133,7 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
             &[x],
         ) => x,
         (Op::Unfold { .. } | Op::Fold { .. } | Op::Barrier, &[x]) => x,
+        (Op::Redirect, &[_, source @ (Zero | Linear)]) => source,
         (Op::Collective(op), &[x]) => {
             if op.exchange == Exchange::Rank {
                 Constant

@@ -121,7 +121,7 @@ fn documented() -> Vec<(Op, [f64; 4])> {
         Some((op, bounds.try_into().unwrap()))
     };
     let rows: Vec<_> = ops.filter_map(row).collect();
-    assert_eq!(rows.len(), 23, "a row for each op that is not correctly rounded");
+    assert_eq!(rows.len(), 24, "a row for each op that is not correctly rounded");
     rows
 }
 
@@ -208,12 +208,16 @@ fn exact_ops_are_exact() {
         (if rest != 0.0 && (rest < 0.0) != (y < 0.0) { rest + y } else { rest }).copysign(y)
     }
     type Definition = fn(f64, f64) -> f64;
-    let definitions: [(Op, Definition); 9] = [
+    let definitions: [(Op, Definition); 10] = [
         (Op::Unary(Unary::Sign), |x, _| if x == 0.0 { x } else { x.signum() }),
         (Op::Unary(Unary::Floor), |x, _| x.floor()),
         (Op::Unary(Unary::Ceil), |x, _| x.ceil()),
         (Op::Unary(Unary::Round), |x, _| x.round_ties_even()),
         (Op::Unary(Unary::Sqrt), |x, _| x.sqrt()),
+        (
+            Op::Unary(Unary::Exponent),
+            |x, _| if x != 0.0 && x.is_finite() { libm::ilogb(x).into() } else { 0.0 },
+        ),
         (Op::Binary(Binary::MulMasked), |x, y| if x == 0.0 { 0.0 } else { x * y }),
         (Op::Binary(Binary::Max), |x, y| if y > x || y.is_nan() { y } else { x }),
         (Op::Binary(Binary::Min), |x, y| if y < x || y.is_nan() { y } else { x }),
@@ -253,6 +257,21 @@ fn floor_division_is_that_of_the_exact_quotient() {
     let signs = [[5.5, 2.0, 2.0], [-5.5, 2.0, -3.0], [5.5, -2.0, -3.0], [-6.0, 2.0, -3.0], [-0.0, 2.0, -0.0]];
     let edges = [[1.0, 0.1, 9.0], [-1.0, 0.0, -inf], [0.0, 0.0, nan], [1.0, inf, 0.0], [-1.0, inf, -1.0]];
     assert_values(Binary::FloorDiv, &[signs, edges].concat());
+}
+
+#[test]
+fn ldexp_reaches_across_the_whole_range() {
+    for dtype in [DType::F32, DType::F64] {
+        let powers = || (-2200..2200).step_by(7).chain([i32::MIN, i32::MAX]).map(f64::from);
+        let numbers = special_pairs(dtype).into_iter().filter(|pair| pair[1] == 1.0);
+        let points: Vec<_> = numbers.flat_map(|[x, _]| powers().map(move |n| [x, n])).collect();
+        for results in both_ways(&Op::Binary(Binary::Ldexp), dtype, &points) {
+            for (&[x, n], got) in points.iter().zip(results) {
+                let want = narrowed(dtype, libm::scalbn(x, n as i32));
+                assert!(same(got, want), "{dtype} {x:e} times 2 to the {n} is {got:e}, not {want:e}");
+            }
+        }
+    }
 }
 
 #[test]

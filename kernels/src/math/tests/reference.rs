@@ -177,6 +177,7 @@ pub fn plain(op: &Op, x: f64, y: f64) -> f64 {
         Op::Unary(U::Sinh) => libm::sinh(x),
         Op::Unary(U::Cosh) => libm::cosh(x),
         Op::Unary(U::Tanh) => libm::tanh(x),
+        Op::Unary(U::Sech2) => libm::cosh(x).recip().powi(2),
         Op::Unary(U::Erf) => libm::erf(x),
         Op::Unary(U::Erfc) => libm::erfc(x),
         Op::Unary(U::Sigmoid) if x < 0.0 => libm::exp(x) / (1.0 + libm::exp(x)),
@@ -220,6 +221,10 @@ pub fn wide(op: &Op, x: f64, y: f64) -> Wide {
         Op::Unary(U::Sinh) => (w.exp_m1() - (-w).exp_m1()) * 0.5,
         Op::Unary(U::Cosh) => (w.exp() + (-w).exp()) * 0.5,
         Op::Unary(U::Tanh) => (w * 2.0).exp_m1() / ((w * 2.0).exp() + 1.0),
+        Op::Unary(U::Sech2) => {
+            let sech = ONE / ((w.exp() + (-w).exp()) * 0.5);
+            sech * sech
+        }
         Op::Unary(U::Erf) => erf_and_erfc(x).0,
         Op::Unary(U::Erfc) => erf_and_erfc(x).1,
         Op::Unary(U::Sigmoid) => ONE / ((-w).exp() + 1.0),

@@ -1,0 +1,98 @@
+//! Floats whose exponent has no bounds, for products that would overflow or underflow on the way.
+//!
+//! Invariant: wherever `f64`'s own arithmetic stays among the normal numbers, this gives its bits.
+
+use wengert_ir::Unary;
+
+use super::loops::of_scalar;
+
+/// `fraction · 2^power`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Scaled {
+    pub fraction: f64,
+    power: i64,
+}
+
+/// 2 to a power that leaves it normal.
+pub(super) const fn two_to(power: i64) -> f64 {
+    f64::from_bits(((1023 + power) as u64) << 52)
+}
+
+impl Scaled {
+    pub const ONE: Self = Self::of(1.0);
+
+    #[inline]
+    pub const fn of(value: f64) -> Self {
+        Self { fraction: value, power: 0 }
+    }
+
+    /// It times 2 to the `power`.
+    #[inline]
+    pub fn shifted(self, power: i64) -> Self {
+        Self { power: self.power + power, ..self }
+    }
+
+    /// The same number, with a fraction whose magnitude is in [1, 2) unless it is 0 or not finite.
+    #[inline]
+    fn normalised(self) -> Self {
+        if self.fraction == 0.0 || !self.fraction.is_finite() {
+            return Self::of(self.fraction);
+        }
+        let lift = if self.fraction.is_normal() { 0 } else { 64 };
+        let bits = (self.fraction * two_to(lift)).to_bits();
+        let (field, infinity) = ((bits << 1 >> 53).cast_signed(), f64::INFINITY.to_bits());
+        let fraction = f64::from_bits(bits & !infinity | 1_f64.to_bits());
+        Self { fraction, power: self.power + field - 1023 - lift }
+    }
+
+    /// ⌊log₂⌋ of its magnitude, unless it is 0 or not finite.
+    pub fn exponent(self) -> Option<i64> {
+        let Self { fraction, power } = self.normalised();
+        fraction.is_normal().then_some(power)
+    }
+
+    #[inline]
+    pub fn times(self, other: Self) -> Self {
+        let product = |a: Self, b: Self| Self { fraction: a.fraction * b.fraction, power: a.power + b.power };
+        let plain = product(self, other);
+        if plain.fraction.is_normal() { plain } else { product(self.normalised(), other.normalised()) }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        let power = self.exponent().max(other.exponent()).unwrap_or(0);
+        Self { fraction: self.shifted(-power).value() + other.shifted(-power).value(), power }
+    }
+
+    /// Rounds it to the digits of an `f32`.
+    pub fn shortened(self) -> Self {
+        let Self { fraction, power } = self.normalised();
+        Self { fraction: f64::from(fraction as f32), power }
+    }
+
+    #[inline]
+    pub fn value(self) -> f64 {
+        if self.power == 0 {
+            return self.fraction;
+        }
+        let Self { fraction, power } = self.normalised();
+        let power = power.clamp(-1100, 1100);
+        fraction * two_to(power / 2) * two_to(power - power / 2)
+    }
+
+    pub fn ln_abs(self) -> f64 {
+        match self.value().abs() {
+            value if value.is_normal() => of_scalar(Unary::Ln, value),
+            _ => {
+                let Self { fraction, power } = self.normalised();
+                of_scalar(Unary::Ln, fraction.abs()) + power as f64 * std::f64::consts::LN_2
+            }
+        }
+    }
+}
+
+impl std::iter::Product<f64> for Scaled {
+    #[inline]
+    fn product<I: Iterator<Item = f64>>(factors: I) -> Self {
+        factors.map(Self::of).fold(Self::ONE, Self::times)
+    }
+}
