@@ -19,7 +19,8 @@ INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+\b(?!::)")
 # For each folder, the modules that stand for things that are defined by each other.
 KNOTS = {
     "ir/src": ["function op shape text verify"],
-    "kernels/src": ["array device seams", "math simd"],
+    "kernels/src": ["math simd"],
+    "runtime/src": ["array device effects executable"],
     "tape/src": ["context device diff dispatch ops rules tape tensor transform tree variable"],
     "tape/src/diff": ["custom level link record"],
     "tape/src/ops": ["args create shape"],

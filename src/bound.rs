@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use wengert_codegen::{Input, Output};
 use wengert_ir::error::locate;
 use wengert_ir::{DType, Result};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 use wengert_tape::seam;
 use wengert_tracer::{Closure, Hidden, Host};
 

@@ -11,7 +11,7 @@ use arc_swap::ArcSwap;
 use smallvec::SmallVec;
 use wengert_ir::error::locate;
 use wengert_ir::{Result, Site};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 use wengert_tape::seam::{self, Content, Structure, apply_custom, flatten};
 use wengert_tape::{Arg, Tensor, Tree};
 use wengert_tracer::{Closure, Hidden, Host};

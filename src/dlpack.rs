@@ -12,8 +12,8 @@
 //! ```
 
 use wengert_ir::error::locate;
-use wengert_kernels::dlpack;
-pub use wengert_kernels::dlpack::{Abi, Managed};
+use wengert_runtime::dlpack;
+pub use wengert_runtime::dlpack::{Abi, Managed};
 use wengert_tape::{Result, Tensor, seam};
 
 /// Shares the elements of a tensor on the CPU, read-only, for as long as the other side wants them.

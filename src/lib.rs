@@ -53,7 +53,7 @@ pub use profile::{KernelProfile, Profile};
 pub use queue::{Pending, Queue};
 pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
-pub use wengert_kernels::cancel::CancelToken;
+pub use wengert_runtime::cancel::CancelToken;
 pub use wengert_tape::{
     Arg, Axes, AxisIndex, Conv, DType, Data, Device, Dim, Element, Error, ErrorKind, Indices, IntoShape,
     Keep, Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static, Step, Tape, Tensor,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use wengert_ir::Result;
-use wengert_kernels::Executable;
+use wengert_runtime::Executable;
 use wengert_tape::{Tensor, seam};
 use wengert_tracer::{Closure, Hidden, Host};
 
@@ -35,7 +35,7 @@ pub struct Profile {
 /// One fused loop, matrix product or precompiled op, or several that take each block of rows in turn.
 #[derive(Clone, Debug)]
 pub struct KernelProfile {
-    totals: wengert_kernels::KernelProfile,
+    totals: wengert_runtime::KernelProfile,
     calls: u32,
 }
 

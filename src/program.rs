@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use smallvec::SmallVec;
 use wengert_codegen::{Compiled, Options};
 use wengert_ir::{Function, Op, Result};
-use wengert_kernels::{Array, Device, Effects, Executable, Purpose, cancel, placement};
+use wengert_runtime::{Array, Device, Effects, Executable, Purpose, cancel, placement};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, Want, apply_custom};
 use wengert_tracer::derive::{self, Derived, Flow};

@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle, ThreadId};
 
 use wengert_ir::error::{io, report};
 use wengert_ir::{Error, ErrorKind};
-use wengert_kernels::cancel::{self, CancelToken};
+use wengert_runtime::cancel::{self, CancelToken};
 use wengert_tape::{Output, Result, Tensor, Tree};
 
 pub use self::pending::Pending;

@@ -3,7 +3,7 @@
 use cranelift_codegen::Context;
 use cranelift_module::{FuncId, Linkage, Module, ModuleError};
 use wengert_ir::Result;
-use wengert_kernels::locals::{Witness, run_beside};
+use wengert_runtime::locals::{Witness, run_beside};
 
 use crate::abi::Patches;
 use crate::avx;

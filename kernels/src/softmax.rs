@@ -3,10 +3,10 @@
 //! They are shortcuts for what the primitives can compute too, and decline a layout that those do better.
 
 use wengert_ir::Result;
+use wengert_runtime::{Array, pool};
 
 use crate::math::{self, Function, Lanes};
 use crate::simd::{self, Instructions, Native, Vectorised};
-use crate::{Array, pool};
 
 /// Shorter rows fill too little of a register.
 const SHORTEST: usize = 8;

@@ -1,9 +1,10 @@
 //! What the tests share.
 
 use wengert_ir::{DType, Op, Span};
+use wengert_runtime::Array;
 
+use crate::eval_borrowed;
 use crate::math::threefry;
-use crate::{Array, eval_borrowed};
 
 /// A reproducible stream of random numbers.
 #[derive(Default)]

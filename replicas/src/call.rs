@@ -8,8 +8,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wengert_ir::error::{explain, report};
 use wengert_ir::{Binary, Collective, Combine, ErrorKind, Exchange, Function, Op, Result, Scalar};
-use wengert_kernels::cancel::{self, CancelToken};
-use wengert_kernels::{Array, Effects, Executable, Profile, Purpose, eval_borrowed};
+use wengert_kernels::eval_borrowed;
+use wengert_runtime::cancel::{self, CancelToken};
+use wengert_runtime::{Array, Effects, Executable, Profile, Purpose};
 
 use crate::Replicas;
 use crate::meeting::{Meeting, rank, step};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use wengert_ir::{Collective, Exchange, Function, Op, Result, shape};
-use wengert_kernels::{Array, Device, Executable, Purpose, eval_borrowed};
+use wengert_kernels::eval_borrowed;
+use wengert_runtime::{Array, Device, Executable, Purpose};
 
 use crate::call::Spread;
 use crate::meeting::{combine, rank, step};

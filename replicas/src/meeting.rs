@@ -4,7 +4,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 use wengert_ir::error::report;
 use wengert_ir::{Binary, Collective, ErrorKind, Exchange, Op, Result, Scalar, Shape};
-use wengert_kernels::{Array, eval_borrowed};
+use wengert_kernels::eval_borrowed;
+use wengert_runtime::Array;
 
 use crate::{fault, lock};
 

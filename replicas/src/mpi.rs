@@ -15,7 +15,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Root, Source};
 use wengert_ir::error::report;
 use wengert_ir::{Collective, Constant, DType, Error, ErrorKind, Exchange, Result, Type};
-use wengert_kernels::{Array, Element};
+use wengert_runtime::{Array, Element};
 
 use crate::meeting::zeros_like;
 use crate::{Transport, fault, lock};

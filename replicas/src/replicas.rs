@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use wengert_ir::error::report;
 use wengert_ir::{Collective, ErrorKind, Function, Result};
-use wengert_kernels::{Array, Device, Executable, Purpose};
+use wengert_runtime::{Array, Device, Executable, Purpose};
 
 use crate::crew::Crew;
 use crate::{Transport, fault};

@@ -1,7 +1,7 @@
 //! What joins replicas that are in different processes.
 
 use wengert_ir::{Collective, Error, Result};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 /// Every process announces each step before it takes it. So a process that fails or strays is found out at the
 /// others' next step, and after an error all are in step again.

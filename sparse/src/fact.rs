@@ -1,6 +1,6 @@
 //! What is known of a value.
 
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 #[derive(Clone)]
 pub(crate) enum Fact {

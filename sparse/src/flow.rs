@@ -3,7 +3,8 @@
 //! What is known is computed as usual, so that a constant index or a loop's counter narrows the pattern.
 
 use wengert_ir::{Function, Op, Result, Scan, Span, Type, While};
-use wengert_kernels::{Array, eval_borrowed};
+use wengert_kernels::eval_borrowed;
+use wengert_runtime::Array;
 
 use crate::fact::Fact;
 use crate::ops::{ids, spread};

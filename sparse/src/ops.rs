@@ -4,7 +4,8 @@
 //! up is the transpose of such an op, which is run on positions to tell where each element lands.
 
 use wengert_ir::{Binary, Combine, DType, Dim, Op, Result, Scalar, Shape, Type};
-use wengert_kernels::{Array, eval_borrowed as eval};
+use wengert_kernels::eval_borrowed as eval;
+use wengert_runtime::Array;
 
 use crate::fact::Fact;
 use crate::sets::{EMPTY, Id, Sets};

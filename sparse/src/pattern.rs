@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use wengert_ir::error::report;
 use wengert_ir::{ErrorKind, Function, Result};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 use crate::fact::Fact;
 use crate::ops::ids;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use wengert_ir::error::{explain, locate, report};
 use wengert_ir::{Collective, Combine, Error, ErrorKind, Function, Op, Type, shape};
-use wengert_kernels::{Array, Effects, Executable, Purpose};
+use wengert_runtime::{Array, Effects, Executable, Purpose};
 use wengert_tape::seam::{self, from_array, from_device, into_array};
 use wengert_tape::{Device, Result, Tensor};
 
@@ -103,7 +103,7 @@ impl<B: Backend> Adapter<B> {
         if self.ask(|backend| backend.place(work))? == Placement::Host {
             return work.run(&work.operands.iter().map(|x| x.to_host()).collect::<Result<Vec<_>>>()?);
         }
-        let device: Arc<dyn wengert_kernels::Device> = self.clone();
+        let device: Arc<dyn wengert_runtime::Device> = self.clone();
         let operands = work.operands.iter().map(|x| x.moved(Some(&device))).collect::<Result<Vec<_>>>()?;
         let buffers: Vec<_> = operands.iter().filter_map(|x| self.buffer(x)).collect();
         let results = self.ask(|backend| backend.run(work, &buffers))?;
@@ -118,7 +118,7 @@ impl<B: Backend> Adapter<B> {
     }
 }
 
-impl<B: Backend> wengert_kernels::Device for Adapter<B> {
+impl<B: Backend> wengert_runtime::Device for Adapter<B> {
     fn name(&self) -> &str {
         &self.name.0
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use wengert_ir::artifact::{self, Artifact, Elements, Entry, Part};
 use wengert_ir::error::{explain, report};
 use wengert_ir::{Constant, ErrorKind, Result};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 use wengert_tape::seam::{self, Structure};
 use wengert_tape::{Tensor, Tree, Variable};
 use wengert_tracer::{Closure, Environment, Hidden, sizes};

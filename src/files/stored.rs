@@ -4,7 +4,7 @@ use std::io::Read;
 
 use wengert_ir::error::report;
 use wengert_ir::{Constant, DType, ErrorKind, Result, Type, artifact};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 use wengert_tape::{Tensor, seam};
 
 use super::checked::Checked;

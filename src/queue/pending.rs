@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
 
-use wengert_kernels::cancel::CancelToken;
+use wengert_runtime::cancel::CancelToken;
 use wengert_tape::{Result, Tensor, Tree};
 
 use super::own_wait;

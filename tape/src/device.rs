@@ -13,15 +13,15 @@ use crate::{Tensor, context};
 
 /// The CPU, a GPU, a parallel device or one of your own. It prints as its name, such as `cpu` or `gpu:0`, and cloning it is cheap.
 #[derive(Clone, Default)]
-pub struct Device(Option<Arc<dyn wengert_kernels::Device>>);
+pub struct Device(Option<Arc<dyn wengert_runtime::Device>>);
 
 /// The handle that users hold for `device`.
-pub fn from_device(device: Arc<dyn wengert_kernels::Device>) -> Device {
+pub fn from_device(device: Arc<dyn wengert_runtime::Device>) -> Device {
     Device(Some(device))
 }
 
 /// What `device` stands for, unless it is the host.
-pub fn device_within(device: &Device) -> Option<&Arc<dyn wengert_kernels::Device>> {
+pub fn device_within(device: &Device) -> Option<&Arc<dyn wengert_runtime::Device>> {
     device.0.as_ref()
 }
 

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{Assertion, Binary, Error, ErrorKind, Op, Result, Site, Unary};
-use wengert_kernels::{Array, Counted, RowOp, along_rows, check_assertion, eval_in_place};
+use wengert_kernels::{RowOp, along_rows, eval_in_place};
+use wengert_runtime::{Array, Counted, check_assertion};
 
 use crate::diff::delta::Delta;
 use crate::diff::level::{Level, Mode};

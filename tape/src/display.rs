@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use wengert_ir::Scalar;
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 use crate::Tensor;
 use crate::tensor::{Content, content, from_array};

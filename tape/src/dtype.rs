@@ -56,9 +56,9 @@ impl fmt::Display for DType {
 }
 
 /// A type that a tensor can hold: `f32`, `f64`, `i32`, `i64` or `bool`.
-pub trait Element: wengert_kernels::Element + Literal {}
+pub trait Element: wengert_runtime::Element + Literal {}
 
-impl<T: wengert_kernels::Element + Literal> Element for T {}
+impl<T: wengert_runtime::Element + Literal> Element for T {}
 
 /// An element, as the IR holds it.
 pub trait Literal {

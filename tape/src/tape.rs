@@ -8,7 +8,7 @@ use std::thread::{self, ThreadId};
 use smallvec::smallvec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{ErrorKind, Op, Result, Site};
-use wengert_kernels::Counted;
+use wengert_runtime::Counted;
 
 use crate::diff::delta::Delta;
 use crate::diff::level::{Level, Mode, Open, Scope};

@@ -2,7 +2,7 @@
 
 use wengert_ir::error::{locate, report};
 use wengert_ir::{self as ir, Dim, Error, ErrorKind, Result, Type, dim};
-use wengert_kernels::{Array, ArrayOr, Counted};
+use wengert_runtime::{Array, ArrayOr, Counted};
 
 use crate::context::{self, TraceId};
 use crate::diff::link::Link;

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use wengert_ir::error::{locate, report};
 use wengert_ir::{ErrorKind, Result, Type};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 use crate::diff::link::lock;
 use crate::tensor::{failed, from_array, into_array};
@@ -159,7 +159,7 @@ impl Variable {
 
 /// `array`, on the device of `held`.
 fn beside(array: Array, held: &Array) -> Result<Array> {
-    match wengert_kernels::placement(|| "assign", &[held, &array])? {
+    match wengert_runtime::placement(|| "assign", &[held, &array])? {
         None => Ok(array),
         Some(_) => array.moved(held.device()),
     }

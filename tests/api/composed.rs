@@ -13,7 +13,8 @@ use smallvec::SmallVec;
 use wengert::prelude::*;
 use wengert::{ErrorKind, placeholder, size};
 use wengert_ir::{Function, Op, Result, Type, verify};
-use wengert_kernels::{Array, Executable, eval};
+use wengert_kernels::eval;
+use wengert_runtime::{Array, Executable};
 use wengert_tracer::passes::{Passes, bind_sizes};
 use wengert_tracer::{Host, Interpreted};
 

@@ -2,7 +2,7 @@
 
 use wengert::prelude::*;
 use wengert::{Scan, placeholder, size};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 use wengert_tape::seam::into_array;
 
 use crate::common::{assert_close, values};

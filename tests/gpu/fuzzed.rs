@@ -7,7 +7,7 @@ mod random;
 
 use smallvec::SmallVec;
 use wengert_ir::Function;
-use wengert_kernels::{Array, Executable, Purpose};
+use wengert_runtime::{Array, Executable, Purpose};
 use wengert_tracer::{Host, Interpreted};
 
 use crate::harness::{CHECKED, on_gpu};

@@ -1,7 +1,7 @@
 //! Supplies a closure's hidden parameters for a call, in a trace or outside one.
 
 use wengert_ir::{Result, Scalar};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 use wengert_tape::Tensor;
 use wengert_tape::seam::from_array;
 

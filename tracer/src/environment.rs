@@ -5,8 +5,8 @@
 
 use wengert_ir::error::report;
 use wengert_ir::{Combine, DType, ErrorKind, Function, Result, Type};
-use wengert_kernels::locals::ScopeStack;
-use wengert_kernels::{Array, Effects};
+use wengert_runtime::locals::ScopeStack;
+use wengert_runtime::{Array, Effects};
 use wengert_tape::seam::{from_array, into_array, show, type_of, variable_id, variable_type};
 use wengert_tape::{Tensor, Variable};
 

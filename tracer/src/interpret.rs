@@ -6,9 +6,9 @@
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{DType, ErrorKind, Function, Op, Result, Scan, Span, Type, Value};
-use wengert_kernels::{
-    Array, Effects, Element, Executable, Purpose, cancel, check_assertion, eval, eval_borrowed, placement,
-    run_collective,
+use wengert_kernels::{eval, eval_borrowed};
+use wengert_runtime::{
+    Array, Effects, Element, Executable, Purpose, cancel, check_assertion, placement, run_collective,
 };
 
 use crate::graph::build;

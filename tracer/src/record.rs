@@ -12,7 +12,7 @@ use wengert_ir::error::report;
 use wengert_ir::{
     Builder, Combine, ErrorKind, Function, MAX_NESTING, Op, Operands, Result, Scalar, Site, Type, Value,
 };
-use wengert_kernels::locals::ScopeStack;
+use wengert_runtime::locals::ScopeStack;
 use wengert_tape::seam::{self, Content, Identity, Trace, TraceId, Traced, variable_id};
 use wengert_tape::{Tensor, Variable};
 

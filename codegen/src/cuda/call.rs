@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{Combine, DType, ErrorKind, Op, Result, Type};
-use wengert_kernels::{Array, Effects, Executable, Profile, cancel, eval_borrowed, run_collective};
+use wengert_kernels::eval_borrowed;
+use wengert_runtime::{Array, Effects, Executable, Profile, cancel, run_collective};
 
 use super::loaded::Loaded;
 use super::memory::{Allocation, KEEPS};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use wengert_ir::{Function, Op, Result, Type};
-use wengert_kernels::{KernelProfile, Profile};
+use wengert_runtime::{KernelProfile, Profile};
 
 use super::driver::{Entry, Graph, Module};
 use super::memory::Allocation;

@@ -14,7 +14,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use wengert_ir::{Builder, Combine, Function, Op, Result, Type, shape};
-use wengert_kernels::{Array, Device, Effects, Executable, Purpose};
+use wengert_runtime::{Array, Device, Effects, Executable, Purpose};
 
 use self::blas::Blas;
 use self::driver::{Stream, fault};

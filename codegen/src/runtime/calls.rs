@@ -6,8 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use smallvec::SmallVec;
 use wengert_ir::error::locate;
 use wengert_ir::{DType, Error, Op, Result, Type};
+use wengert_kernels::eval_into;
 use wengert_kernels::matmul::{self, Matrix, Sizes};
-use wengert_kernels::{Array, Effects, cancel, eval_into, pool, run_collective};
+use wengert_runtime::{Array, Effects, cancel, pool, run_collective};
 
 use super::Compiled;
 use super::bays::Claims;

@@ -15,7 +15,7 @@ use std::mem::MaybeUninit;
 use smallvec::SmallVec;
 use wengert_ir::error::report;
 use wengert_ir::{DType, Error, ErrorKind, Function, Result, Type};
-use wengert_kernels::{Array, Effects, Executable, Profile};
+use wengert_runtime::{Array, Effects, Executable, Profile};
 
 use self::calls::Context;
 use self::code::Native;
@@ -61,7 +61,7 @@ impl Compiled {
         let name = function.base().to_owned();
         let layout = &mut program.layout;
         layout.arena =
-            layout.arena.saturating_add(layout.bay.saturating_mul(wengert_kernels::pool::threads() - 1));
+            layout.arena.saturating_add(layout.bay.saturating_mul(wengert_runtime::pool::threads() - 1));
         if isize::try_from(program.layout.spill_offset()).is_err() {
             return Err(report(
                 ErrorKind::OutOfMemory,

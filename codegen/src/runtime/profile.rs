@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use wengert_kernels::{KernelProfile, Profile};
+use wengert_runtime::{KernelProfile, Profile};
 
 use super::Compiled;
 use crate::program::{Action, Product, Stage};

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use wengert_ir::DType;
-use wengert_kernels::Element;
+use wengert_runtime::Element;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slice {

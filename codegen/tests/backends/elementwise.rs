@@ -3,7 +3,7 @@
 
 use wengert_codegen::{Options, compile};
 use wengert_ir::{Binary, Builder, DType, Function, Op, Reduction, Scalar, Type, Unary};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 use crate::random::Random;
 use crate::{NoEffects, WIDTHS, disagreement};

@@ -2,7 +2,7 @@
 
 use wengert_codegen::{Input, Options, Output, compile, compile_exposed};
 use wengert_ir::{DType, Function, Result, Type};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 use wengert_tracer::Host;
 
 /// It is a multiple of every common page size.

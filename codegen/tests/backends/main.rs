@@ -11,7 +11,7 @@ mod seeded;
 
 use smallvec::SmallVec;
 use wengert_ir::{Combine, Function, Result};
-use wengert_kernels::{Array, Effects, Executable};
+use wengert_runtime::{Array, Effects, Executable};
 use wengert_tracer::Interpreted;
 
 /// A processor that lacks a width uses the next below.

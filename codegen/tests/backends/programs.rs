@@ -10,7 +10,7 @@ use wengert_ir::{
     Binary, Builder, Combine, DType, Dim, Function, Op, Reduction, Scalar, Scan, Span, Type, Unary, Value,
     While, Window, shape,
 };
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 use super::random::{Random, range_in};
 

@@ -1,7 +1,7 @@
 //! Random arrays.
 
 use wengert_ir::{Scalar, Type};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 pub use super::seeded::{Random, range_in};
 

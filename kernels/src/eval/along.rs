@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use wengert_ir::{DType, Op, Result, Scalar};
+use wengert_runtime::Array;
+use wengert_runtime::effects::integer;
+use wengert_runtime::out_of_memory;
+use wengert_runtime::pool::{self, Shared};
 
 use super::scaled::Scaled;
 use super::sides;
-use crate::Array;
-use crate::array::out_of_memory;
-use crate::pool::{self, Shared};
-use crate::seams::integer;
 
 /// The most lines that are scanned side by side.
 const BAND: usize = 64;

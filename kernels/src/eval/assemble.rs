@@ -1,10 +1,10 @@
 //! The ops that lay elements out in a fresh buffer. Their operands have passed the shape rule.
 
 use wengert_ir::{DType, Reduction, Result, Scalar, Span, Type, Window};
+use wengert_runtime::layout::{Axis, Strides, length};
+use wengert_runtime::{Array, copy};
 
 use super::{elementwise, sides, views};
-use crate::layout::{Axis, Strides, length};
-use crate::{Array, copy};
 
 /// A fresh, contiguous array of one value.
 pub(super) fn filled(ty: &Type, value: Scalar) -> Result<Array> {

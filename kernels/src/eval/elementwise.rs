@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 
 use smallvec::SmallVec;
 use wengert_ir::{Binary, DType, Op, Result, Scalar, Type, Unary};
+use wengert_runtime::layout::{Axis, Nest, Tiling, length};
+use wengert_runtime::pool::{self, Shared};
+use wengert_runtime::with_word;
+use wengert_runtime::{Array, copy};
 
 use super::loops::{self, CHUNK, Loop, Stream};
 use super::{Spent, broadcast_stride, views};
-use crate::element::with_word;
-use crate::layout::{Axis, Nest, Tiling, length};
-use crate::pool::{self, Shared};
-use crate::{Array, copy};
 
 /// The elements in a tile that has to be packed.
 const PACKED: usize = 512;

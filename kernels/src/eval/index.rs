@@ -3,14 +3,14 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 
 use wengert_ir::{Combine, DType, Result, Scalar, Type};
+use wengert_runtime::Array;
+use wengert_runtime::effects::integer;
+use wengert_runtime::layout::{Axis, Nest, Tiling, length};
+use wengert_runtime::out_of_memory;
+use wengert_runtime::pool::{self, Shared};
+use wengert_runtime::with_word;
 
 use super::{assemble, broadcast_stride, elementwise, views};
-use crate::Array;
-use crate::array::out_of_memory;
-use crate::element::with_word;
-use crate::layout::{Axis, Nest, Tiling, length};
-use crate::pool::{self, Shared};
-use crate::seams::integer;
 
 /// The elements in a tile.
 const AREA: usize = 4096;

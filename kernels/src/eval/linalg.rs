@@ -17,14 +17,14 @@ use faer::linalg::triangular_solve::{
 use faer::{MatMut, MatRef, Par};
 use smallvec::SmallVec;
 use wengert_ir::{DType, Linalg, Marks, Result, Scalar, Type, Unary};
+use wengert_runtime::layout::{Axis, Nest, length};
+use wengert_runtime::out_of_memory;
+use wengert_runtime::pool::{self, Shared};
+use wengert_runtime::{Array, copy};
 
 use super::loops::of_scalar;
 use super::{assemble, broadcast_stride, elementwise};
-use crate::array::out_of_memory;
-use crate::layout::{Axis, Nest, length};
 use crate::matmul::{self, Batch, Matrix, Sizes};
-use crate::pool::{self, Shared};
-use crate::{Array, copy};
 
 /// The right-hand sides of one solve are shared out in bands of at least so many columns and multiply-adds.
 const LEAST_BAND: usize = 32;

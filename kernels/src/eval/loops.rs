@@ -237,7 +237,7 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<(Loop, u8)> {
 
 /// The loop of `(mask, yes, no)`.
 pub(super) fn select(dtype: DType) -> Loop {
-    crate::element::with_word!(dtype.size(), Word => {
+    wengert_runtime::with_word!(dtype.size(), Word => {
         plain!(wide |mask: u8, yes: Word, no: Word| std::hint::select_unpredictable(mask != 0, yes, no))
     })
 }

@@ -15,12 +15,12 @@ mod scaled;
 mod tests;
 mod views;
 
-use elementwise::{Kernel, Placed};
 use smallvec::SmallVec;
 use wengert_ir::{Binary, Dim, Marks, Op, Result, Scalar, Type, Unary, dim, shape};
+use wengert_runtime::Array;
+use wengert_runtime::layout::length;
 
-use crate::Array;
-use crate::layout::length;
+use elementwise::{Kernel, Placed};
 
 /// The positions of the operands that may be overwritten.
 #[derive(Clone, Copy)]
@@ -131,7 +131,7 @@ pub unsafe fn eval_into(op: &Op, operands: &[&Array], out: *mut u8) -> Result<()
 
 #[inline(never)]
 fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
-    if let Some(device) = crate::placement(|| op.name(), operands)? {
+    if let Some(device) = wengert_runtime::placement(|| op.name(), operands)? {
         return device.clone().apply(op, operands);
     }
     let ty = &match *operands {
@@ -183,10 +183,10 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         Op::Linalg(op) => {
             let elements = operands.iter().map(|x| x.count()).max().unwrap_or(0);
             let side = operands[0].len_of(operands[0].ty().rank() - 1);
-            crate::locals::with_faer(elements.saturating_mul(side), || linalg::apply(op, operands, ty))
+            crate::packing::with_faer(elements.saturating_mul(side), || linalg::apply(op, operands, ty))
         }
         Op::StopGradient | Op::Redirect | Op::Barrier => Ok(operands[0].clone()),
-        Op::Collective(ref op) => Err(crate::seams::without_replicas(op)),
+        Op::Collective(ref op) => Err(wengert_runtime::effects::without_replicas(op)),
         Op::Call(_)
         | Op::Checkpoint(_)
         | Op::Custom(_)

@@ -6,14 +6,14 @@
 use std::mem::MaybeUninit;
 
 use wengert_ir::{AxisSet, DType, Op, Reduction, Result, Type};
+use wengert_runtime::Array;
+use wengert_runtime::layout::{Axis, Nest};
+use wengert_runtime::pool::{self, Shared};
 
 use super::loops::{self, Loop, Stream};
 use super::rows::{self, Rows};
 use super::scaled::Scaled;
 use super::{assemble, views};
-use crate::Array;
-use crate::layout::{Axis, Nest};
-use crate::pool::{self, Shared};
 
 /// The elements in a block of a contiguous row.
 const ROW_BLOCK: usize = 4096;

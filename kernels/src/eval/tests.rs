@@ -5,9 +5,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use wengert_ir::{
     AxisSet, Binary, Combine, DType, ErrorKind, Linalg, Op, Reduction, Scalar, Span, Unary, Window,
 };
+use wengert_runtime::Array;
 
 use crate::testing::{NUMBERS, Random, run, shape_of, values};
-use crate::{Array, eval, eval_borrowed};
+use crate::{eval, eval_borrowed};
 
 type Definition = fn(f64, f64) -> f64;
 

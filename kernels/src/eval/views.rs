@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 use wengert_ir::{Result, Type, Window};
+use wengert_runtime::Array;
+use wengert_runtime::layout::{Axis, Nest, Strides, length};
 
 use super::broadcast_stride;
-use crate::Array;
-use crate::layout::{Axis, Nest, Strides, length};
 
 pub(super) fn broadcast(x: &Array, ty: &Type) -> Result<Array> {
     if x.ty() == ty {

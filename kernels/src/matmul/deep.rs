@@ -3,10 +3,10 @@
 //! Threads share the sums instead, in a fixed number of pieces.
 
 use wengert_ir::DType;
+use wengert_runtime::pool::{self, Shared};
 
 use super::vector::{Accumulate, PIECES, Room};
 use super::{LEAST_WORK, Matrix, Sizes, product};
-use crate::pool::{self, Shared};
 use crate::simd;
 
 /// The most results, since each piece's are on the stack.

@@ -8,9 +8,8 @@ mod vector;
 
 use faer::{Accum, MatMut, MatRef, Par};
 use wengert_ir::{DType, Marks};
-
-use crate::layout::{Axis, Nest};
-use crate::pool::{self, Shared};
+use wengert_runtime::layout::{Axis, Nest};
+use wengert_runtime::pool::{self, Shared};
 
 /// A tile with fewer multiply-adds than this is not worth halving.
 const LEAST_WORK: usize = 1 << 18;
@@ -220,7 +219,7 @@ unsafe fn floats<T: faer::traits::ComplexField>(
         let a = MatRef::<T>::from_raw_parts(a.data.cast(), k, m, a.column_stride, a.row_stride);
         let b = MatRef::<T>::from_raw_parts(b.data.cast(), n, k, b.column_stride, b.row_stride);
         let multiply = || faer::linalg::matmul::matmul(out, Accum::Replace, b, a, one, Par::Seq);
-        crate::locals::with_faer((m * n).saturating_mul(k), multiply);
+        crate::packing::with_faer((m * n).saturating_mul(k), multiply);
     }
 }
 

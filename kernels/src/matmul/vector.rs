@@ -5,12 +5,13 @@
 use std::mem::MaybeUninit;
 
 use wengert_ir::DType;
+use wengert_runtime::copy;
+use wengert_runtime::layout::Axis;
+use wengert_runtime::pool::{self, Shared};
 
 use super::{Matrix, Sizes};
-use crate::layout::Axis;
-use crate::pool::{self, Shared};
+use crate::math;
 use crate::simd::{self, Instructions, Native, Vectorised};
-use crate::{copy, math};
 
 /// The most results that are computed together.
 const BAND: usize = 512;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use wengert_ir::error::{locate, report};
 use wengert_ir::{ErrorKind, Result, Site, Type};
-use wengert_kernels::Counted;
+use wengert_runtime::Counted;
 
 use super::delta::Delta;
 use super::level::{Level, Mode};

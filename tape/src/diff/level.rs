@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use wengert_kernels::{Counted, Watcher};
+use wengert_runtime::{Counted, Watcher};
 
 use super::link::{Link, lock};
 use crate::context;

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use smallvec::SmallVec;
 use wengert_ir::error::report;
 use wengert_ir::{Error, ErrorKind, Site};
-use wengert_kernels::Counted;
+use wengert_runtime::Counted;
 
 use super::delta::Delta;
 use super::level::{Level, Mode};

@@ -1,7 +1,7 @@
 //! Derivatives of a function from a list of tensors to a list. The transforms on trees stand on these.
 
 use wengert_ir::Result;
-use wengert_kernels::Counted;
+use wengert_runtime::Counted;
 
 use super::delta::Delta;
 use super::level::{Mode, Scope};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wengert_ir::{Op, Result, Site, Type};
-use wengert_kernels::Counted;
+use wengert_runtime::Counted;
 
 use super::custom::Call;
 use super::link::Link;

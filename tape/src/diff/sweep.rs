@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{ErrorKind, Op, Result};
-use wengert_kernels::Counted;
+use wengert_runtime::Counted;
 
 use super::custom::{Call, Sums, check_count, check_type};
 use super::delta::Delta;

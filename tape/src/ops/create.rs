@@ -5,7 +5,7 @@ use wengert_ir::check_size;
 use wengert_ir::dim::number;
 use wengert_ir::error::report;
 use wengert_ir::{self as ir, Constant, Dim, ErrorKind, Op, Result, Scalar, Shape, Type};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 use super::args::literal;
 use super::shape::{broadcast, restore_axes};

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use wengert_ir::{Error, ErrorKind, Op, Result};
-use wengert_kernels::Array;
+use wengert_runtime::Array;
 
 use crate::dispatch::{assert, effect};
 use crate::tensor::from_array;

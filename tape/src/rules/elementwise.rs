@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use wengert_ir::{Binary, Op, Result, Type, Unary};
-use wengert_kernels::Counted;
+use wengert_runtime::Counted;
 
 use super::linear::sum_to;
 use super::partials::{self, Factor, Number, Operands, saves};

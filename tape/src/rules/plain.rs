@@ -5,7 +5,8 @@
 use std::mem::ManuallyDrop;
 
 use wengert_ir::{Binary, Op, Scalar, Unary};
-use wengert_kernels::{Array, eval};
+use wengert_kernels::eval;
+use wengert_runtime::Array;
 
 use super::partials::{self, Factor, Number, Operands};
 

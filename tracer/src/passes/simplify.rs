@@ -7,7 +7,8 @@ use std::hash::BuildHasher;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use smallvec::smallvec;
 use wengert_ir::{Binary, Constant, DType, Function, Node, Op, Operands, Result, Scalar, Value, dim, shape};
-use wengert_kernels::{Array, eval};
+use wengert_kernels::eval;
+use wengert_runtime::Array;
 
 use super::{Pass, Passes, Rewritten, algebra, linalg};
 use crate::graph::{Emit, Few, Graph, walk};

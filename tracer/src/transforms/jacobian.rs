@@ -212,7 +212,7 @@ fn of_trees<I: Tree, O: Output<Tree: Nested>>(
 
 /// A leaf for a tree of which only the form matters.
 fn leaves_ignored() -> Tensor {
-    seam::from_array(wengert_kernels::Array::scalar(wengert_ir::Scalar::Bool(false)))
+    seam::from_array(wengert_runtime::Array::scalar(wengert_ir::Scalar::Bool(false)))
 }
 
 /// Where each leaf lies among the elements of all the float leaves.

@@ -4,13 +4,14 @@ mod reference;
 
 use std::f64::consts::FRAC_PI_2;
 
-use reference::Wide;
 use wengert_ir::{Binary, DType, Op, Unary};
+use wengert_runtime::Array;
 
 use super::{Lanes, binary, host_fuses, unary};
+use crate::eval_borrowed;
 use crate::simd::Single;
 use crate::testing::Random;
-use crate::{Array, eval_borrowed};
+use reference::Wide;
 
 /// A way to compute.
 #[derive(Clone, Copy, Debug, PartialEq)]

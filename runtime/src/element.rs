@@ -24,6 +24,7 @@ macro_rules! elements {
 elements!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, bool => Bool);
 
 /// Evaluates `$body` with `$word` as the unsigned integer of `$size` bytes, for code that only moves data.
+#[macro_export]
 macro_rules! with_word {
     ($size:expr, $word:ident => $body:expr) => {
         match $size {
@@ -35,12 +36,11 @@ macro_rules! with_word {
                 type $word = u32;
                 $body
             }
-            _ => {
+            1 => {
                 type $word = u8;
                 $body
             }
+            size => unreachable!("no word has {size} bytes"),
         }
     };
 }
-
-pub(crate) use with_word;

@@ -6,8 +6,8 @@ use wengert_ir::error::report;
 use wengert_ir::{ErrorKind, Result, Scalar};
 
 use super::{Array, out_of_memory, row_major};
-use crate::element::with_word;
 use crate::layout::Axis;
+use crate::with_word;
 use crate::{Element, copy};
 
 impl Array {
@@ -24,7 +24,7 @@ impl Array {
     ///
     /// # Safety
     /// Those positions are distinct, writable and apart from this array.
-    pub(crate) unsafe fn copy_to(&self, target: *mut u8, strides: &[isize]) {
+    pub unsafe fn copy_to(&self, target: *mut u8, strides: &[isize]) {
         if self.count() == 0 {
             return;
         }
@@ -81,7 +81,7 @@ impl Array {
     }
 
     /// A contiguous copy that no other handle reaches.
-    pub(crate) fn duplicate(&self) -> Result<Self> {
+    pub fn duplicate(&self) -> Result<Self> {
         if let Some(device) = self.device() {
             return device.download(self)?.duplicate();
         }

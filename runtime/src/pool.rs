@@ -103,14 +103,14 @@ pub fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
 
 /// Whether [`split`] could make more than one task of this work.
 #[inline]
-pub(crate) fn pays(items: usize, cost: usize) -> bool {
+pub fn pays(items: usize, cost: usize) -> bool {
     items.saturating_mul(cost) >= 2 * GRAIN
 }
 
 /// Covers `0..items` with ranges, shared among threads if that pays. `cost` is the work of one item,
 /// in bytes moved. The ranges depend on the thread count, so the items must be independent.
 #[inline]
-pub(crate) fn split(items: usize, cost: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+pub fn split(items: usize, cost: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
     let tasks = (items.saturating_mul(cost) / GRAIN).min(items);
     if tasks < 2 {
         return work(0..items);
@@ -221,12 +221,13 @@ impl Pool {
 }
 
 /// A pointer that the tasks of one job share. What they do through it is their own unsafe business.
-pub(crate) struct Shared<T>(*mut T);
+pub struct Shared<T>(*mut T);
 
 // SAFETY: the wrapper gives out only raw pointers.
 unsafe impl<T> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
+    /// Wraps a pointer.
     #[inline]
     pub fn new(pointer: *const T) -> Self {
         Self(pointer.cast_mut())

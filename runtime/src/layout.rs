@@ -6,18 +6,20 @@ use smallvec::SmallVec;
 use wengert_ir::{Dim, dim};
 
 /// The distance, in elements, between neighbours on each axis.
-pub(crate) type Strides = SmallVec<[isize; 3]>;
+pub type Strides = SmallVec<[isize; 3]>;
 
 /// A size that is known to be a number.
 #[inline]
-pub(crate) fn length(dim: &Dim) -> usize {
+pub fn length(dim: &Dim) -> usize {
     dim::number(dim).unwrap_or(0) as usize
 }
 
 /// One loop: its trip count, and how far each of `N` operands moves in a trip.
 #[derive(Clone, Copy)]
-pub(crate) struct Axis<const N: usize> {
+pub struct Axis<const N: usize> {
+    /// The trip count.
     pub len: usize,
+    /// In elements.
     pub strides: [isize; N],
 }
 
@@ -35,7 +37,8 @@ impl<const N: usize> Axis<N> {
 
 /// Nested loops, outermost first. None has one trip, and no two neighbours could be one loop.
 #[derive(Clone, Default)]
-pub(crate) struct Nest<const N: usize> {
+pub struct Nest<const N: usize> {
+    /// The loops.
     pub axes: SmallVec<[Axis<N>; 4]>,
 }
 
@@ -86,9 +89,12 @@ impl<const N: usize> Nest<N> {
 }
 
 /// A nest, none of whose loops is empty, with its two innermost loops cut into tiles.
-pub(crate) struct Tiling<const N: usize> {
+pub struct Tiling<const N: usize> {
+    /// The loops that are not cut.
     pub outer: Nest<N>,
+    /// The loop next to the innermost.
     pub rows: Axis<N>,
+    /// The innermost loop.
     pub columns: Axis<N>,
     /// The rows of a whole tile.
     pub height: usize,

@@ -22,8 +22,8 @@ use wengert_ir::{DType, Dim, Error, ErrorKind, MAX_RANK, Result, Scalar, Type, d
 
 use crate::blocks;
 use crate::device::{Device, Remote};
-use crate::element::with_word;
 use crate::layout::{Strides, length};
+use crate::with_word;
 
 /// Elements of one dtype with a shape. A clone shares them.
 #[repr(transparent)]
@@ -79,8 +79,9 @@ unsafe impl Sync for Array {}
 impl std::panic::UnwindSafe for Array {}
 impl std::panic::RefUnwindSafe for Array {}
 
+/// The error for an array, or room of its size, that cannot be allocated.
 #[cold]
-pub(crate) fn out_of_memory(ty: &Type) -> Error {
+pub fn out_of_memory(ty: &Type) -> Error {
     report(ErrorKind::OutOfMemory, format!("there is not enough memory for a {ty}")).into()
 }
 
@@ -183,8 +184,11 @@ impl Array {
     }
 
     /// As [`Array::uninit`], with this array's shape.
+    ///
+    /// # Safety
+    /// As there.
     #[inline(always)]
-    pub(crate) unsafe fn uninit_like(&self, dtype: DType) -> Result<Self> {
+    pub unsafe fn uninit_like(&self, dtype: DType) -> Result<Self> {
         if dtype.size() > self.dtype().size() {
             checked_count(&self.ty().with_dtype(dtype))?;
         }
@@ -195,7 +199,7 @@ impl Array {
     ///
     /// # Safety
     /// `data` holds aligned, valid elements for `ty`. They stay there unchanged while this array, a
-    /// clone or a view of it lives; the result of [`eval`](crate::eval()) may be such a view.
+    /// clone or a view of it lives; the result of a kernel may be such a view.
     ///
     /// # Panics
     /// If no array can have this type.
@@ -221,7 +225,7 @@ impl Array {
     ///
     /// # Safety
     /// As there, for each position of `ty` by `strides`, of which there is one for each axis.
-    pub(crate) unsafe fn foreign_strided(
+    pub unsafe fn foreign_strided(
         ty: &Type,
         data: *const u8,
         strides: Strides,
@@ -273,7 +277,7 @@ impl Array {
     /// # Safety
     /// `ty` has this array's dtype, and each of its positions, by `strides` or else in row-major
     /// order, is an element of this array.
-    pub(crate) unsafe fn view(&self, ty: &Type, offset: isize, strides: Option<Strides>) -> Result<Self> {
+    pub unsafe fn view(&self, ty: &Type, offset: isize, strides: Option<Strides>) -> Result<Self> {
         let base = if let Owner::Base(base) = &self.header().owner { base } else { self };
         let mut view = Self::allocate(ty, ty.dtype, checked_count(ty)?, Owner::Base(base.clone()))?;
         // SAFETY: there is no other handle yet.
@@ -310,10 +314,12 @@ impl Array {
         array
     }
 
+    /// Writes its one element.
+    ///
     /// # Safety
     /// It has one element, of the dtype of `value`, and the caller may write it.
     #[inline(always)]
-    pub(crate) unsafe fn overwrite(&self, value: Scalar) {
+    pub unsafe fn overwrite(&self, value: Scalar) {
         // SAFETY: the caller's promise.
         with_word!(value.dtype().size(), Word => unsafe { self.data().cast::<Word>().write(value.to_bits() as Word) });
     }
@@ -386,8 +392,9 @@ impl Array {
         self.data()
     }
 
+    /// The address of the first element, for a kernel that may write it.
     #[inline]
-    pub(crate) fn data(&self) -> *mut u8 {
+    pub fn data(&self) -> *mut u8 {
         self.header().data
     }
 }

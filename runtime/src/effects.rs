@@ -1,12 +1,9 @@
-//! What joins the tape to the back ends, so that neither depends on the other.
+//! What a running function does besides computing: it checks, prints, assigns and communicates.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use smallvec::SmallVec;
-use wengert_ir::{
-    Assertion, Collective, Combine, DType, Error, ErrorKind, Op, Result, Scalar, Site, error::report, shape,
-};
+use wengert_ir::error::report;
+use wengert_ir::{Assertion, Collective, Combine, DType, Error, ErrorKind, Op, Result, Scalar, shape};
 
 use crate::Array;
 
@@ -28,8 +25,9 @@ pub trait Effects {
     }
 }
 
+/// The error for a collective that runs alone.
 #[cold]
-pub(crate) fn without_replicas(op: &Collective) -> Error {
+pub fn without_replicas(op: &Collective) -> Error {
     let message = format!("`{}` needs {} replicas, but runs on no parallel device", op.name(), op.replicas);
     report(ErrorKind::Device, message).help("give the function a packed tensor: it follows its inputs").into()
 }
@@ -40,48 +38,6 @@ pub fn run_collective(effects: &mut dyn Effects, op: &Arc<Collective>, x: Array)
     let result = effects.communicate(op, x)?.contiguous()?;
     assert!(*result.ty() == ty, "`{}` gave a {} for a {ty}", op.name(), result.ty());
     Ok(result)
-}
-
-/// A function that is ready to run.
-pub trait Executable: Send + Sync {
-    /// Runs it on inputs of its parameters' types, and pushes its results onto `outputs`.
-    fn run(
-        &self,
-        inputs: &[&Array],
-        outputs: &mut SmallVec<[Array; 4]>,
-        effects: &mut dyn Effects,
-    ) -> Result<()>;
-
-    /// Its profile, which starts afresh. Unless it was compiled for profiling, that has no kernels.
-    fn take_profile(&self) -> Profile {
-        Profile { kernels: Vec::new(), arena_bytes: 0 }
-    }
-}
-
-/// What a function has spent since it was compiled for profiling.
-#[derive(Clone, Debug)]
-pub struct Profile {
-    /// Its kernels, in the order in which they are first reached.
-    pub kernels: Vec<KernelProfile>,
-    /// The size of the memory that a call works in.
-    pub arena_bytes: usize,
-}
-
-/// One kernel, product or precompiled op, or several that take each block of rows in turn.
-#[derive(Clone, Debug)]
-pub struct KernelProfile {
-    /// Its name, which ends the name that `perf` shows.
-    pub name: String,
-    /// How often it ran.
-    pub runs: u64,
-    /// The time of all its runs.
-    pub time: Duration,
-    /// The size of what one run reads and writes.
-    pub bytes: usize,
-    /// The pieces that threads share it in.
-    pub tasks: usize,
-    /// The user's lines that it does the work of.
-    pub sites: Vec<Site>,
 }
 
 /// Runs an [`Op::Assert`](wengert_ir::Op::Assert) on `(ok)` or `(ok, witness)`.
@@ -118,6 +74,6 @@ fn check(assertion: &Assertion, ok: &Array, witness: Option<&Array>) -> Result<(
 }
 
 /// The value of an integer element.
-pub(crate) fn integer(value: Scalar) -> i64 {
+pub fn integer(value: Scalar) -> i64 {
     value.cast(DType::I64).to_bits().cast_signed()
 }

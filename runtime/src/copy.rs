@@ -1,8 +1,8 @@
 //! Copies between any two strided layouts.
 
-use crate::element::with_word;
 use crate::layout::{Axis, Nest, Tiling};
 use crate::pool::{self, Shared};
+use crate::with_word;
 
 /// The elements in a tile of a copy that keeps the order of the axes.
 const AREA: usize = 4096;
@@ -10,8 +10,11 @@ const AREA: usize = 4096;
 const SIDE: usize = 32;
 
 /// As [`block`], but on several threads if that pays.
+///
+/// # Safety
+/// As there.
 #[inline]
-pub(crate) unsafe fn plane(size: usize, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
+pub unsafe fn plane(size: usize, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
     // SAFETY: the caller's promise.
     unsafe {
         match rows.len * columns.len {
@@ -22,9 +25,11 @@ pub(crate) unsafe fn plane(size: usize, target: *mut u8, source: *const u8, rows
     }
 }
 
+/// As [`plane`], over any number of axes.
+///
 /// # Safety
 /// As for [`block`], and no loop is empty.
-pub(crate) unsafe fn nested(size: usize, target: *mut u8, source: *const u8, mut nest: Nest<2>) {
+pub unsafe fn nested(size: usize, target: *mut u8, source: *const u8, mut nest: Nest<2>) {
     let transposes = bring_dense_axis_inward(&mut nest);
     let tiling =
         if transposes { Tiling::new(nest, SIDE * SIDE, SIDE) } else { Tiling::new(nest, AREA, AREA) };
@@ -53,7 +58,7 @@ fn bring_dense_axis_inward(nest: &mut Nest<2>) -> bool {
 /// # Safety
 /// Both sides are valid at every position, and apart.
 #[inline]
-pub(crate) unsafe fn block(size: usize, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
+pub unsafe fn block(size: usize, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
     // SAFETY: the caller's promise.
     with_word!(size, Word => unsafe { block_of::<Word>(target.cast(), source.cast(), rows, columns) })
 }

@@ -1,0 +1,28 @@
+//! What every kernel and back end of wengert runs on: arrays, their memory, the thread pool, devices, effects and
+//! cancellation.
+//!
+//! Invariant: work is partitioned by shape alone, so no result depends on the number of threads.
+//! Invariant: nothing here computes an op, or knows of derivatives or traces.
+
+mod array;
+mod blocks;
+pub mod cancel;
+pub mod copy;
+mod counted;
+mod device;
+pub mod dlpack;
+pub mod effects;
+mod either;
+mod element;
+mod executable;
+pub mod layout;
+pub mod locals;
+pub mod pool;
+
+pub use array::{Array, out_of_memory};
+pub use counted::{Counted, Watcher};
+pub use device::{Device, Purpose, placement};
+pub use effects::{Effects, check_assertion, run_collective};
+pub use either::ArrayOr;
+pub use element::Element;
+pub use executable::{Executable, KernelProfile, Profile};
