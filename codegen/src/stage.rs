@@ -7,10 +7,12 @@ use cranelift_codegen::ir::Signature;
 use cranelift_module::FuncId;
 use wengert_ir::{Function, Result};
 
-use crate::link::{Emitted, Sink, link, refused, with_cranelift};
-use crate::program::Program;
-use crate::target::{Machine, Target};
-use crate::{fusion, gpu, graph, lower, ptx};
+use crate::cpu::link::{Emitted, Sink, link, refused, with_cranelift};
+use crate::cpu::lower;
+use crate::cpu::program::Program;
+use crate::cpu::target::{Machine, Target};
+use crate::cuda::{kernels, ptx};
+use crate::plan::{fusion, graph};
 
 /// A stage of compilation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,12 +33,12 @@ pub enum Stage {
 /// What `function` has become at `stage`, on its way to `target`.
 pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<String> {
     let region =
-        if stage == Stage::Ptx { graph::legalise_for_gpu(function) } else { graph::legalise(function) }?;
+        if stage == Stage::Ptx { graph::translate_for_gpu(function) } else { graph::translate(function) }?;
     if stage == Stage::Fused {
         return Ok(fusion::describe(&region));
     }
     if stage == Stage::Ptx {
-        return Ok(ptx::module(function.base(), &gpu::lower(&region, function.params().len(), false)?));
+        return Ok(ptx::module(function.base(), &kernels::lower(&region, function.params().len(), false)?));
     }
     let mut machine = Machine::of(target)?;
     let mut program =

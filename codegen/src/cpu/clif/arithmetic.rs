@@ -1,0 +1,178 @@
+//! The instructions that compute values.
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::{BlockArg, InstBuilder, Value, types};
+use wengert_kernels::math;
+
+use super::values::{scalar_type, vector_type};
+use super::{Routine, Translator, VECTOR};
+use crate::cpu::abi::{PATCH_PITCH, Patch};
+use crate::plan::affine::Affine;
+use crate::plan::loops::{Bin, Inst, Ty, Un, Val};
+
+impl Translator<'_> {
+    pub(super) fn compute(&mut self, x: Val) -> Value {
+        let ty = self.code[x].ty;
+        match self.code[x].inst {
+            Inst::Load(ref access) => self.load(access, ty),
+            Inst::Position(ref first, stride) => self.position(first, stride, ty),
+            Inst::Un(Un::Convert, a) => self.convert(a, ty),
+            Inst::Un(op, a) => self.unary(op, a, ty),
+            Inst::Bin(op, a, b) if self.code[a].ty.is_float() => self.on_floats(op, a, b),
+            Inst::Bin(op, a, b) => self.on_integers(op, a, b),
+            Inst::MulAdd { factors: [a, b], addend, negate_product, negate_addend } => {
+                let [a, b, c] =
+                    [(a, negate_product), (b, false), (addend, negate_addend)].map(|(x, negated)| {
+                        let x = self.vector(x);
+                        if negated { self.b.ins().fneg(x) } else { x }
+                    });
+                self.b.ins().fma(a, b, c)
+            }
+            Inst::Select(mask, yes, no) if self.is_in_vector(yes) || self.is_in_vector(no) => {
+                let [mask, yes, no] = [mask, yes, no].map(|x| self.vector(x));
+                self.blend(mask, yes, no)
+            }
+            Inst::Select(mask, yes, no) => {
+                let [mask, yes, no] = [mask, yes, no].map(|x| self.scalar(x));
+                self.b.ins().select(mask, yes, no)
+            }
+            Inst::Patch(routine, operands) => self.patch(routine, operands, ty),
+            Inst::Const(_) | Inst::Bound | Inst::Counter => unreachable!("these have no statement"),
+        }
+    }
+
+    fn blend(&mut self, mask: Value, yes: Value, no: Value) -> Value {
+        let mask = self.reinterpret(mask, self.type_of(yes));
+        self.b.ins().bitselect(mask, yes, no)
+    }
+
+    fn position(&mut self, first: &Affine<Val>, stride: i64, ty: Ty) -> Value {
+        let start = self.b.ins().iconst(types::I64, first.offset);
+        let sum = self.add_terms(start, &first.terms, 0);
+        let first = if ty.is_wide() { sum } else { self.b.ins().ireduce(types::I32, sum) };
+        if self.code.lanes == 1 {
+            return first;
+        }
+        let (firsts, steps) =
+            (self.widen(first, ty), self.constant(ty, |lane| (lane as i64 * stride).cast_unsigned()));
+        self.b.ins().iadd(firsts, steps)
+    }
+
+    fn unary(&mut self, op: Un, a: Val, ty: Ty) -> Value {
+        let is_shift = matches!(op, Un::ShiftLeft(_) | Un::ShiftRight(_));
+        let a = if is_shift && !self.is_in_vector(a) { self.scalar(a) } else { self.vector(a) };
+        match op {
+            Un::Neg => self.b.ins().fneg(a),
+            Un::Abs => self.b.ins().fabs(a),
+            Un::Sqrt => self.b.ins().sqrt(a),
+            Un::Floor => self.b.ins().floor(a),
+            Un::Round => self.b.ins().nearest(a),
+            Un::Bitcast => self.reinterpret(a, vector_type(ty)),
+            Un::ShiftLeft(count) => self.b.ins().ishl_imm_u(a, i64::from(count)),
+            Un::ShiftRight(count) => self.b.ins().ushr_imm_u(a, i64::from(count)),
+            Un::Swap(bit) => self.shuffle(a, ty, |byte| byte ^ (usize::from(bit) * ty.bytes())),
+            Un::Spread => self.shuffle(a, ty, |byte| byte % ty.bytes()),
+            Un::Convert => unreachable!("conversions are apart"),
+        }
+    }
+
+    fn convert(&mut self, a: Val, to: Ty) -> Value {
+        let from = self.code[a].ty;
+        let has_vector_form = from.is_float() == to.is_float() || from == Ty::I32;
+        if !has_vector_form || !(self.is_in_vector(a) || to.is_float()) {
+            let a = self.scalar(a);
+            let converted = match (from.is_float(), to) {
+                (true, _) => self.b.ins().fcvt_to_sint_sat(scalar_type(to), a),
+                (false, Ty::F32 | Ty::F64) => self.b.ins().fcvt_from_sint(scalar_type(to), a),
+                (false, Ty::I32) => self.b.ins().ireduce(types::I32, a),
+                (false, Ty::I64) => self.b.ins().sextend(types::I64, a),
+                (false, Ty::Mask32 | Ty::Mask64) => a,
+            };
+            return if to.is_float() { self.widen(converted, to) } else { converted };
+        }
+        let a = self.vector(a);
+        match (from, to) {
+            (Ty::F32, _) => self.b.ins().fvpromote_low(a),
+            (Ty::F64, _) => self.b.ins().fvdemote(a),
+            (_, Ty::F32) => self.b.ins().fcvt_from_sint(types::F32X4, a),
+            (_, Ty::F64) => {
+                let wide = self.b.ins().swiden_low(a);
+                self.b.ins().fcvt_from_sint(types::F64X2, wide)
+            }
+            (_, Ty::I64 | Ty::Mask64) => self.b.ins().swiden_low(a),
+            (_, Ty::I32 | Ty::Mask32) => self.shuffle(a, to, |byte| byte % 4 + byte / 4 % 2 * 8),
+        }
+    }
+
+    fn on_floats(&mut self, op: Bin, a: Val, b: Val) -> Value {
+        let (a, b) = (self.vector(a), self.vector(b));
+        match op {
+            Bin::Add => self.b.ins().fadd(a, b),
+            Bin::Sub => self.b.ins().fsub(a, b),
+            Bin::Mul => self.b.ins().fmul(a, b),
+            Bin::Div => self.b.ins().fdiv(a, b),
+            Bin::Eq => self.b.ins().fcmp(FloatCC::Equal, a, b),
+            Bin::Ne => self.b.ins().fcmp(FloatCC::NotEqual, a, b),
+            Bin::Lt => self.b.ins().fcmp(FloatCC::LessThan, a, b),
+            Bin::Le => self.b.ins().fcmp(FloatCC::LessThanOrEqual, a, b),
+            // Cranelift makes one instruction of each of these, and seven of `fmin`.
+            Bin::Lesser | Bin::Greater => {
+                let (low, high) = if op == Bin::Lesser { (a, b) } else { (b, a) };
+                let mask = self.b.ins().fcmp(FloatCC::LessThan, low, high);
+                self.blend(mask, a, b)
+            }
+            Bin::And | Bin::Or | Bin::Xor | Bin::Shl | Bin::Shr => unreachable!("{op:?} takes no floats"),
+        }
+    }
+
+    fn on_integers(&mut self, op: Bin, a: Val, b: Val) -> Value {
+        let has_vector_form = !matches!(op, Bin::Div | Bin::Shl | Bin::Shr);
+        let in_vectors = has_vector_form && (self.is_in_vector(a) || self.is_in_vector(b));
+        let [a, b] = [a, b].map(|x| if in_vectors { self.vector(x) } else { self.scalar(x) });
+        let ins = self.b.ins();
+        match op {
+            Bin::Add => ins.iadd(a, b),
+            Bin::Sub => ins.isub(a, b),
+            Bin::Mul => ins.imul(a, b),
+            Bin::Div => ins.sdiv(a, b),
+            Bin::And => ins.band(a, b),
+            Bin::Or => ins.bor(a, b),
+            Bin::Xor => ins.bxor(a, b),
+            Bin::Shl => ins.ishl(a, b),
+            Bin::Shr => ins.ushr(a, b),
+            Bin::Eq => ins.icmp(IntCC::Equal, a, b),
+            Bin::Lt => ins.icmp(IntCC::SignedLessThan, a, b),
+            Bin::Lesser | Bin::Greater | Bin::Ne | Bin::Le => unreachable!("{op:?} takes only floats"),
+        }
+    }
+
+    fn patch(&mut self, routine: math::Routine, operands: [Val; 4], ty: Ty) -> Value {
+        let (rare, done) = (self.b.create_block(), self.b.create_block());
+        let [mask, a, b, usual] = operands.map(|x| self.vector(x));
+        let lanes = self.code.lanes.min(VECTOR / ty.bytes());
+        let (signs, counted) = (self.b.ins().vhigh_bits(types::I32, mask), (1 << lanes) - 1);
+        let is_needed = self.b.ins().band_imm_u(signs, counted);
+        self.b.ins().brif(is_needed, rare, &[], done, &[BlockArg::Value(usual)]);
+
+        self.b.set_cold_block(rare);
+        self.b.switch_to_block(rare);
+        let block = self.patch_block.unwrap_or_else(|| self.stack(4 * PATCH_PITCH));
+        self.patch_block = Some(block);
+        for (position, value) in [mask, a, b, usual].into_iter().enumerate() {
+            self.b.ins().stack_store(types::I64, value, block, (position * PATCH_PITCH) as i32);
+        }
+        let number = self.patches.number(Patch { routine, ty, lanes });
+        let arguments = [
+            self.frame,
+            self.b.ins().iconst(types::I64, number as i64),
+            self.b.ins().stack_addr(types::I64, block, 0),
+        ];
+        let trampoline = self.import(self.links.trampoline, Routine::Trampoline);
+        self.b.ins().call(trampoline, &arguments);
+        let patched = self.b.ins().stack_load(types::I64, vector_type(ty), block, 3 * PATCH_PITCH as i32);
+        self.b.ins().jump(done, &[BlockArg::Value(patched)]);
+
+        self.b.switch_to_block(done);
+        self.b.append_block_param(done, vector_type(ty))
+    }
+}

@@ -1,0 +1,96 @@
+//! Cuts the outermost loop of a kernel into tasks.
+//!
+//! Invariant: the cut depends on shapes alone, so sums are added in the same order on any number of
+//! threads.
+
+use crate::cpu::program::Partition;
+use crate::plan::fusion::{BLOCK_ROWS, Item, Kernel, Member};
+use crate::plan::graph::{Kind, Node, Region, count};
+use crate::plan::loops::BLOCK_MULTIPLE;
+
+/// The work of the smallest task that repays waking a thread, in additions times bytes: about 4 µs.
+const GRAIN: usize = 600_000;
+const MOST_TASKS: usize = 64;
+/// The bytes of products that a block of a pipeline can expect to keep in a core's own cache.
+const CACHED_BLOCK: usize = 128 << 10;
+/// A task that sums columns has a row of totals to clear and to combine, so it takes many rows.
+const ROWS_FOR_TOTALS: usize = 32;
+/// Or else it does this many additions for each total, and is one of few.
+const WORK_FOR_TOTALS: usize = 128;
+const FEW_TASKS: usize = 16;
+
+impl Partition {
+    /// At most `most` tasks, whose blocks are multiples of `multiple`.
+    fn new(len: usize, most: usize, multiple: usize) -> Self {
+        // A power of two divides evenly among the commonest numbers of threads.
+        let block = len.div_ceil(1 << most.max(1).ilog2()).next_multiple_of(multiple);
+        Self { tasks: len.div_ceil(block), block }
+    }
+
+    pub(super) fn of_copy(node: &Node) -> Self {
+        Self::new(node.count(), MOST_TASKS.min(node.bytes().saturating_mul(3) / GRAIN), BLOCK_MULTIPLE)
+    }
+
+    pub(super) fn of_kernel(region: &Region, kernel: &Kernel) -> Self {
+        let (len, work) = (kernel.members[0].extent(0), work_of(region, &kernel.members));
+        let mut most = MOST_TASKS.min(work / GRAIN);
+        if kernel.members.iter().any(|member| may_collide(region, member)) {
+            most = 1;
+        }
+        let totals = kernel.members.iter().filter(|member| member.first_reduced() == Some(0));
+        let totals = totals.map(|member| &region[member.node]).filter(|node| node.count() > 16);
+        if let bytes @ 1.. = totals.map(Node::bytes).fold(0, usize::saturating_add) {
+            let repaid = work / bytes.saturating_mul(WORK_FOR_TOTALS);
+            most = most.min((len / ROWS_FOR_TOTALS).max(repaid.min(FEW_TASKS)));
+        }
+        Self::new(len, most, if is_vectorised(kernel) { BLOCK_MULTIPLE } else { 1 })
+    }
+
+    /// The blocks of a pipeline of these products and members. Unless it has totals to combine, they may be
+    /// as many as keeps each one small.
+    pub(super) fn of_pipeline<'a>(
+        region: &Region,
+        products: impl Iterator<Item = &'a Node>,
+        members: impl Iterator<Item = &'a Member> + Clone,
+    ) -> Self {
+        let (mut len, mut work, mut bytes, mut least_rows) = (0, work_of(region, members.clone()), 0usize, 1);
+        for product in products {
+            let terms = region[product.operands[0]].shape[product.shape.len() - 1];
+            (len, work) = (product.shape[0], work.saturating_add(product.bytes().saturating_mul(terms)));
+            bytes = bytes.saturating_add(product.bytes());
+            least_rows = least_rows.max(if product.shape.len() == 2 { BLOCK_ROWS } else { 1 });
+        }
+        let has_totals = members.into_iter().any(|member| member.first_reduced() == Some(0));
+        let wanted = MOST_TASKS.min(work / GRAIN / 4).max(if has_totals { 1 } else { bytes / CACHED_BLOCK });
+        let most = wanted.min(len / least_rows).max(1);
+        Self::new(len, most, if len / most >= BLOCK_MULTIPLE { BLOCK_MULTIPLE } else { 1 })
+    }
+
+    /// Whether each vector of `kernel` lies within one block, as the stages of a pipeline need.
+    pub(super) fn respects_vectors(self, kernel: &Kernel) -> bool {
+        let is_aligned =
+            self.block.is_multiple_of(BLOCK_MULTIPLE) && kernel.members.iter().all(|m| m.seams(0).is_empty());
+        self.tasks == 1 || is_aligned || !is_vectorised(kernel)
+    }
+}
+
+/// In additions times bytes.
+fn work_of<'a>(region: &Region, members: impl IntoIterator<Item = &'a Member>) -> usize {
+    let work = |member: &Member| {
+        count(&member.domain).saturating_mul(member.cost * region[member.node].dtype.size().max(4))
+    };
+    members.into_iter().map(work).fold(0, usize::saturating_add)
+}
+
+/// Whether two steps of the outermost loop of `member` might update one element.
+fn may_collide(region: &Region, member: &Member) -> bool {
+    let Kind::Update(update) = &region[member.node].kind else { return false };
+    let mut fixed = update.window.view.iter().enumerate().filter(|&(axis, _)| axis != update.window.axis);
+    !update.disjoint
+        && !fixed.any(|(_, position)| matches!(position.terms[..], [(own, _)] if own == member.loops[0]))
+}
+
+/// Whether the outermost loop is also the innermost.
+fn is_vectorised(kernel: &Kernel) -> bool {
+    kernel.nest.iter().all(|item| matches!(item, Item::Member(_)))
+}

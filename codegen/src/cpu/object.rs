@@ -1,0 +1,189 @@
+//! Compiles a function to an object file that needs nothing else.
+//!
+//! The code is the JIT's. What that asks of the runtime is generated too, by `glue`: tasks run one after
+//! another, a failed check leaves its number, and each routine of the maths is a small function of its own.
+//!
+//! Invariant: the object has one global symbol, no undefined one, no writable data and no absolute address.
+
+mod glue;
+
+use std::collections::BTreeSet;
+
+use cranelift_codegen::ir::Signature;
+use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, default_libcall_names};
+use cranelift_object::{ObjectBuilder, ObjectModule};
+use wengert_ir::{Function, Result};
+use wengert_kernels::math::Routine;
+
+use crate::cpu::link::{Emitted, Sink, link, refused, with_cranelift};
+use crate::cpu::lower::{Manner, lower};
+use crate::cpu::program::{Action, Layout, Stage};
+use crate::cpu::target::{Machine, Target};
+use crate::plan::graph::{translate, unsupported};
+
+/// The alignment of a frame.
+const FRAME_ALIGNMENT: usize = 64;
+
+/// Code reaches its constants by 32-bit distances.
+const MAX_CONSTANTS: usize = 1 << 30;
+
+/// An ELF object, and what its caller must know.
+pub struct Object {
+    /// The file.
+    pub bytes: Vec<u8>,
+    /// The size of the memory that a call is given to work in.
+    pub workspace: usize,
+    /// The message of each check. The first has the number 1.
+    pub checks: Vec<String>,
+}
+
+/// Compiles `function` as `int name(inputs…, results…, workspace)`, where each is a pointer.
+///
+/// `routines` gives a function of two `f64`s for each routine that is needed.
+pub fn object(
+    function: &Function,
+    name: &str,
+    target: Target,
+    routines: &(dyn Fn(Routine) -> Result<Function> + Sync),
+) -> Result<Object> {
+    with_cranelift(|| assemble(function, name, target, routines))
+}
+
+fn assemble(
+    function: &Function,
+    name: &str,
+    target: Target,
+    routines: &dyn Fn(Routine) -> Result<Function>,
+) -> Result<Object> {
+    let machine = Machine::of(target)?;
+    let builder = ObjectBuilder::new(machine.isa.clone(), name, default_libcall_names()).map_err(refused)?;
+    let (module, checks) = (ObjectModule::new(builder), Vec::new());
+    let mut assembly = Assembly {
+        module,
+        machine,
+        routines: Vec::new(),
+        checks,
+        constant_bytes: 0,
+        undefined: BTreeSet::new(),
+    };
+    let main = assembly.program(function, name)?;
+    assembly.export(name, &main, function.params().len() + function.results().len())?;
+    let mut done = 0;
+    while let Some(&(routine, id)) = assembly.routines.get(done) {
+        let program = assembly.program(&routines(routine)?, &format!("{name}.{routine:?}"))?;
+        assembly.define_routine(id, &program)?;
+        done += 1;
+    }
+    for id in assembly.undefined {
+        assembly.module.define_function_bytes(id, 1, &[], &[]).map_err(refused)?;
+    }
+    let bytes = assembly.module.finish().emit().map_err(|why| unsupported(format!("this object: {why}")))?;
+    Ok(Object { bytes, workspace: main.frame_bytes + FRAME_ALIGNMENT - 1, checks: assembly.checks })
+}
+
+struct Assembly {
+    module: ObjectModule,
+    machine: Machine,
+    /// The routines that some patch calls.
+    routines: Vec<(Routine, FuncId)>,
+    checks: Vec<String>,
+    constant_bytes: usize,
+    /// What has only been declared. In the end those are the trampolines that nothing calls.
+    undefined: BTreeSet<FuncId>,
+}
+
+/// A program in the object, and what its caller sets up.
+struct Placed {
+    entry: FuncId,
+    /// The two functions of the table that [`crate::cpu::abi`] describes.
+    table: [FuncId; 2],
+    /// The offset in the frame of the address of each constant.
+    constants: Vec<(usize, DataId)>,
+    frame_bytes: usize,
+}
+
+/// What a call of the entry's does.
+enum Reply {
+    /// Runs each task through the stages, and then the finishing kernels.
+    Run { tasks: usize, stages: Vec<FuncId>, finish: Vec<FuncId> },
+    /// Fails with the number of a check.
+    Fail(usize),
+}
+
+/// Every routine is in the same section, so calls need no table of addresses.
+impl Sink for Assembly {
+    fn declare(&mut self, name: &str, signature: &Signature) -> Result<FuncId> {
+        self.module.declare(name, signature).inspect(|&id| _ = self.undefined.insert(id))
+    }
+
+    fn define(&mut self, id: FuncId, mut emitted: Emitted<'_>) -> Result<()> {
+        if let Emitted::Clif(context) = &mut emitted {
+            context.func.dfg.ext_funcs.values_mut().for_each(|callee| callee.colocated = true);
+        }
+        self.undefined.remove(&id);
+        self.module.define(id, emitted)
+    }
+}
+
+impl Assembly {
+    fn program(&mut self, function: &Function, name: &str) -> Result<Placed> {
+        let machine = self.machine.clone();
+        let mut program =
+            lower(&translate(function)?, function.params().len(), machine.fuses, Manner::default())?;
+        if program.layout.spill_offset() > isize::MAX as usize / 2 {
+            return Err(unsupported(format!(
+                "`{}`: no memory could hold its intermediates",
+                function.base()
+            )));
+        }
+        let linked = link(self, name, &mut program, &machine, false)?;
+        let replies = program.calls.iter().map(|call| self.reply(&call.action, &linked.kernels));
+        let replies = replies.collect::<Result<Vec<_>>>()?;
+        let table = [self.define_calls(name, &replies)?, self.define_patches(name, &linked.patches.0)?];
+        let constants = program.layout.constants.iter().map(|(slot, constant)| {
+            Ok((
+                Layout::slot_offset(*slot),
+                self.constant(&format!("{name}.constant{slot}"), constant.bytes())?,
+            ))
+        });
+        let frame_bytes = program.layout.spill_offset() + linked.spills;
+        Ok(Placed { entry: linked.entry, table, constants: constants.collect::<Result<_>>()?, frame_bytes })
+    }
+
+    fn reply(&mut self, action: &Action, kernels: &[FuncId]) -> Result<Reply> {
+        let needs_library =
+            |op: &str| unsupported(format!("`{op}` into an object file: it needs the library"));
+        match action {
+            Action::Run { stages, partition, finish } => {
+                let stages = stages.iter().map(|stage| match *stage {
+                    Stage::Kernel(kernel) => Ok(kernels[kernel]),
+                    _ => Err(needs_library("matmul")),
+                });
+                let finish = finish.iter().map(|&kernel| kernels[kernel]).collect();
+                Ok(Reply::Run { tasks: partition.tasks, stages: stages.collect::<Result<_>>()?, finish })
+            }
+            Action::Fail { assertion, .. } => {
+                self.checks.push(assertion.message.clone());
+                Ok(Reply::Fail(self.checks.len()))
+            }
+            Action::Product(_) | Action::Pipeline { .. } => Err(needs_library("matmul")),
+            Action::Host { host, .. } => Err(needs_library(host.op.name())),
+            Action::Poll => unreachable!("an object file is lowered without polls"),
+            Action::Reserve { .. } => Err(needs_library("with_size")),
+        }
+    }
+
+    fn constant(&mut self, name: &str, bytes: &[u8]) -> Result<DataId> {
+        self.constant_bytes += bytes.len();
+        if self.constant_bytes > MAX_CONSTANTS {
+            return Err(unsupported(
+                "more than 1 GiB of constants into an object file: pass them as arguments".into(),
+            ));
+        }
+        let id = self.module.declare_data(name, Linkage::Local, false, false).map_err(refused)?;
+        let mut data = DataDescription::new();
+        data.define(bytes.into());
+        data.set_align(FRAME_ALIGNMENT as u64);
+        self.module.define_data(id, &data).map(|()| id).map_err(refused)
+    }
+}

@@ -1,0 +1,133 @@
+//! The processors that code is made for.
+
+use std::sync::LazyLock;
+
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::settings::{self, Configurable};
+use wengert_ir::Result;
+
+use crate::cpu::program::Kernel;
+use crate::plan::graph::unsupported;
+use crate::plan::loops::{Code, Stmt, Vectors, vectorise, walk};
+
+/// The bytes in one of Cranelift's vectors.
+pub(crate) const VECTOR: usize = 16;
+/// In a shorter loop, 512-bit vectors spend more on their tail and on adding up their lanes than they save.
+const LONG_LOOP: i64 = 48;
+
+/// How to compile for this machine.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The widest vectors that kernels may use, where the processor has them: 128, 256 or 512 bits.
+    /// By default that is 512, or 256 if `WENGERT_AVX512` is `0`, or 128 if `WENGERT_AVX2` is `0`.
+    pub vector_bits: usize,
+    /// Whether each kernel is timed, which costs some 50 ns each time that it runs.
+    pub profile: bool,
+    /// Whether its loops look now and then whether the call has been cancelled.
+    pub polls: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        static BITS: LazyLock<usize> = LazyLock::new(|| {
+            let is_off =
+                |&(name, _): &(&str, usize)| std::env::var_os(name).is_some_and(|setting| setting == "0");
+            [("WENGERT_AVX2", 128), ("WENGERT_AVX512", 256)]
+                .into_iter()
+                .find(is_off)
+                .map_or(512, |limit| limit.1)
+        });
+        Self { vector_bits: *BITS, profile: false, polls: false }
+    }
+}
+
+/// A kind of processor, running Linux. What is made for one does not depend on the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    /// x86-64 with SSE4.2: 128-bit vectors and no fused multiply-add.
+    X86_64V2,
+    /// x86-64 with AVX2 and FMA.
+    X86_64V3,
+    /// 64-bit Arm.
+    Aarch64,
+}
+
+/// What the back ends need to know of a processor.
+#[derive(Clone)]
+pub(crate) struct Machine {
+    pub isa: OwnedTargetIsa,
+    /// Whether it has a multiply-add that rounds once.
+    pub fuses: bool,
+    /// Beyond 128, kernels go to our own emitter.
+    pub vector_bits: usize,
+}
+
+impl Machine {
+    pub fn host(options: &Options) -> Result<Self> {
+        static HOST: LazyLock<Result<Machine>> = LazyLock::new(|| {
+            Machine::new(cranelift_native::builder().map_err(|why| unsupported(format!("here: {why}")))?)
+        });
+        HOST.clone().map(|host| Self { vector_bits: host.vector_bits.min(options.vector_bits), ..host })
+    }
+
+    pub fn of(target: Target) -> Result<Self> {
+        let (triple, level) = match target {
+            Target::X86_64V2 => ("x86_64-unknown-linux-gnu", Some("x86-64-v2")),
+            Target::X86_64V3 => ("x86_64-unknown-linux-gnu", Some("x86-64-v3")),
+            Target::Aarch64 => ("aarch64-unknown-linux-gnu", None),
+        };
+        let mut builder = isa::lookup_by_name(triple).expect("both architectures are built in");
+        // Cranelift's preset for the third level leaves AVX itself out.
+        for feature in level.into_iter().chain((target == Target::X86_64V3).then_some("has_avx")) {
+            builder.enable(feature).expect("Cranelift knows the x86-64 levels");
+        }
+        Self::new(builder)
+    }
+
+    fn new(builder: isa::Builder) -> Result<Self> {
+        let mut flags = settings::builder();
+        for (name, value) in [
+            // The loop IR is optimised already, and Cranelift's optimiser would undo its interleaving.
+            ("opt_level", "none"),
+            ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
+            ("unwind_info", "false"),
+            ("enable_probestack", "true"),
+            ("probestack_strategy", "inline"),
+        ] {
+            flags.set(name, value).expect("Cranelift has these settings");
+        }
+        let isa =
+            builder.finish(settings::Flags::new(flags)).map_err(|why| unsupported(format!("here: {why}")))?;
+        let has =
+            |name: &str| isa.isa_flags().iter().any(|flag| flag.name == name && flag.as_bool() == Some(true));
+        let fuses = isa.name() != "x64" || (has("has_fma") && has("has_avx"));
+        let has_avx2 = fuses && has("has_avx2") && isa.default_call_conv() == isa::CallConv::SystemV;
+        // Processors from before VBMI slow their clock to run 512-bit code.
+        let has_avx512 =
+            ["has_avx512f", "has_avx512dq", "has_avx512vl", "has_avx512vbmi"].into_iter().all(has);
+        let vector_bits = if !has_avx2 {
+            128
+        } else if has_avx512 {
+            512
+        } else {
+            256
+        };
+        Ok(Self { isa, fuses, vector_bits })
+    }
+
+    /// `kernel` in the vectors that suit it, unless it must stay scalar.
+    pub fn vectorise(&self, kernel: &Kernel) -> Option<(Code, Vectors)> {
+        let mut longest = 0;
+        walk(&kernel.code.body, &mut |stmt| match stmt {
+            Stmt::For(repeat) if repeat.is_innermost() => longest = longest.max(repeat.end - repeat.start),
+            _ => {}
+        });
+        let vectors = match self.vector_bits {
+            512.. if longest >= LONG_LOOP => Vectors { bytes: 64, registers: 32 },
+            256.. => Vectors { bytes: 32, registers: 16 },
+            _ => Vectors { bytes: VECTOR, registers: if self.isa.name() == "x64" { 16 } else { 32 } },
+        };
+        Some((vectorise(&kernel.code, vectors, self.fuses).filter(|_| kernel.has_vectors)?, vectors))
+    }
+}

@@ -1,0 +1,171 @@
+//! Lowers a graph, by the same plan as the CPU's, to kernels in the loop IR and the commands that launch them.
+//!
+//! A kernel's code is that of one thread. `Un::Swap` exchanges values within a warp, and the rest of what
+//! is particular to a GPU is in the kernel's [`Space`]s and [`Act`]s.
+//!
+//! Invariant: threads and their shares of work depend on shapes alone, and no float is added atomically,
+//! so results are the same on every run.
+//! Invariant: a kernel's one parameter is the *frame*, which holds the address in each slot and the arena.
+
+mod control;
+mod element;
+mod groups;
+mod lower;
+mod matmul;
+mod present;
+mod routines;
+mod scan;
+mod serial;
+mod sweep;
+mod thread;
+mod update;
+mod writer;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use wengert_ir::{Assertion, Constant, Site};
+
+pub(crate) use self::lower::lower;
+pub(crate) use self::routines::routine;
+use crate::cpu::program::{Place, Product};
+use crate::plan::graph::Host;
+use crate::plan::loops::{Buffer, Code, Val};
+
+/// A host's input of at most this many bytes travels in the frame.
+pub(crate) const SMALL_INPUT: usize = 16;
+
+/// A function for a GPU.
+#[derive(Default)]
+pub(crate) struct Program {
+    pub commands: Vec<Command>,
+    pub tasks: Vec<Task>,
+    pub kernels: Vec<Kernel>,
+    /// The assertions, by number. The status holds the least number that failed, then a witness for each.
+    pub checks: Vec<Check>,
+    pub places: Vec<Place>,
+    /// The slots are the inputs', the results', the status's, and then those of constants and stacks.
+    pub slots: usize,
+    pub constants: Vec<(usize, Constant)>,
+    /// The bytes of the frame before the arena: the slots, the status and room for small inputs.
+    pub header: usize,
+    pub arena: usize,
+}
+
+pub(crate) struct Check {
+    pub assertion: Arc<Assertion>,
+    pub has_witness: bool,
+    pub site: Option<Site>,
+}
+
+/// What the host does. All but the first and the last wait for the device.
+pub(crate) enum Command {
+    /// Queues these tasks.
+    Queue(Range<usize>),
+    /// Carries out this task, which is an [`Action::Host`].
+    Host(usize),
+    /// Points a slot at as many rows of this size as the `i64` in a buffer says.
+    Reserve {
+        slot: usize,
+        rows: Buffer,
+        row_bytes: usize,
+    },
+    While {
+        test: Vec<Command>,
+        goes_on: Buffer,
+        body: Vec<Command>,
+    },
+    Switch {
+        choice: Buffer,
+        branches: Vec<Vec<Command>>,
+    },
+    Repeat {
+        times: u64,
+        body: Vec<Command>,
+    },
+}
+
+pub(crate) struct Task {
+    pub action: Action,
+    pub sites: Vec<Site>,
+    pub bytes: usize,
+}
+
+pub(crate) enum Action {
+    Launch(usize),
+    /// A product for cuBLAS.
+    Gemm(Gemm),
+    Copy {
+        from: Buffer,
+        to: Buffer,
+        bytes: usize,
+    },
+    /// An op for a precompiled kernel, or an effect. `is_final` says that its last operand is a result.
+    Host {
+        host: Arc<Host>,
+        operands: Vec<Buffer>,
+        result: Option<Buffer>,
+        is_final: bool,
+    },
+}
+
+/// A batch of products whose operands each lie by rows or by columns.
+pub(crate) struct Gemm {
+    pub product: Product,
+    pub batch: i32,
+    pub sides: [Side; 2],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Side {
+    pub by_columns: bool,
+    /// The distance between its rows, or between its columns if it lies by them.
+    pub pitch: i32,
+    pub batch_stride: i64,
+}
+
+pub(crate) struct Kernel {
+    pub name: String,
+    pub code: Code,
+    /// What each buffer of the code is.
+    pub spaces: Vec<Space>,
+    /// The values that it starts with: the numbers of the thread and of its block, or a routine's arguments.
+    pub given: [Val; 2],
+    pub blocks: usize,
+    pub threads: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Space {
+    /// A buffer of the program.
+    Global(Buffer),
+    /// The same, where a store combines atomically and a load may race with one.
+    Atomic(Buffer, Atomic),
+    /// So many bytes of a block's shared memory.
+    Shared(usize),
+    /// The binary digits of 2 / π.
+    Digits,
+    /// A routine's result.
+    Returned,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Atomic {
+    Add,
+    Min,
+    Max,
+}
+
+/// What a `Stmt::Call` does, by its number.
+pub(crate) enum Act {
+    /// Waits for the threads of the block.
+    Barrier,
+    /// Ends the thread.
+    Exit,
+}
+
+impl Program {
+    pub fn place(&self, buffer: Buffer) -> Place {
+        self.places[buffer.0 as usize]
+    }
+}

@@ -1,0 +1,293 @@
+//! Writes the code of one thread: its position, its branches and loops, and its exchanges with others.
+
+use hashbrown::HashMap;
+use wengert_ir::{Binary, DType, Reduction};
+
+use super::{Act, Atomic, Kernel, Space};
+use crate::plan::affine::Affine;
+use crate::plan::loops::{
+    Access, Bin, Buffer, Builder, Carry, Inst, Stmt, Switch, Ty, Un, Val, While, ops, prune,
+};
+
+pub(super) const WARP: usize = 32;
+/// The threads in a block, unless a team needs more or the whole kernel fewer.
+pub(super) const BLOCK: usize = 256;
+/// About as many threads as the largest GPUs keep in flight.
+pub(super) const FULL: usize = 1 << 18;
+
+/// The status of a call, and how many checks come before a kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Status {
+    pub buffer: Buffer,
+    pub checks: usize,
+}
+
+pub(super) struct Writer {
+    pub b: Builder,
+    /// The type of positions: 32 bits wherever they suffice.
+    pub ty: Ty,
+    /// The numbers of the thread in its block and of the block, or a routine's arguments.
+    pub given: [Val; 2],
+    spaces: Vec<Space>,
+    globals: HashMap<Space, Buffer>,
+    total: usize,
+    threads: usize,
+}
+
+impl Writer {
+    /// A kernel of `total` threads, in blocks of whole teams, whose positions are all below `reach`.
+    /// It does nothing after a failed check, since its operands may then be unwritten.
+    pub fn new(status: Status, total: usize, team: usize, reach: usize) -> Self {
+        let mut writer = Self::routine(Ty::I32);
+        writer.ty = if total.max(reach) < 1 << 30 { Ty::I32 } else { Ty::I64 };
+        (writer.total, writer.threads) = (total, BLOCK.min(total.next_power_of_two()).max(team));
+        if team > 1 {
+            writer.threads = writer.threads.max(WARP);
+        }
+        if status.checks > 0 {
+            let space = writer.space(Space::Atomic(status.buffer, Atomic::Min));
+            let failed = writer.b.load(Access::new(space, DType::I64, Affine::constant(0)), None);
+            let last = writer.b.integer(Ty::I64, status.checks as i64 - 1);
+            let is_sound = writer.b.bin(Bin::Lt, last, failed);
+            writer.act(Act::Exit, Some(is_sound));
+        }
+        writer
+    }
+
+    /// A routine of two values.
+    pub fn routine(ty: Ty) -> Self {
+        let mut b = Builder::new(false, true);
+        let given = [(); 2].map(|()| b.fresh(ty, Inst::Bound));
+        Self { b, ty: Ty::I32, given, spaces: Vec::new(), globals: HashMap::new(), total: 1, threads: 1 }
+    }
+
+    pub fn finish(self, name: &str) -> Kernel {
+        let Self { b, spaces, given, total, threads, .. } = self;
+        let mut code = b.finish(1);
+        prune(&mut code, &[]);
+        Kernel { name: name.to_owned(), code, spaces, given, blocks: total.div_ceil(threads), threads }
+    }
+
+    /// The buffer by which the code names `space`. Shared memory is new each time.
+    pub fn space(&mut self, space: Space) -> Buffer {
+        let next = Buffer(self.spaces.len() as u32);
+        let own =
+            if let Space::Shared(_) = space { next } else { *self.globals.entry(space).or_insert(next) };
+        if own == next {
+            self.spaces.push(space);
+        }
+        own
+    }
+
+    /// Loads from a buffer that this kernel does not write.
+    pub fn read(&mut self, buffer: Buffer, dtype: DType, index: Affine<Val>) -> Val {
+        let access = self.at(buffer, dtype, index);
+        self.b.load(access, Some(0))
+    }
+
+    pub fn write(&mut self, buffer: Buffer, dtype: DType, index: Affine<Val>, value: Val) {
+        let access = self.at(buffer, dtype, index);
+        self.b.store(access, value);
+    }
+
+    pub fn at(&mut self, buffer: Buffer, dtype: DType, index: Affine<Val>) -> Access {
+        Access::new(self.space(Space::Global(buffer)), dtype, index)
+    }
+
+    pub fn atomic(&mut self, op: Atomic, buffer: Buffer, index: Affine<Val>, value: Val) {
+        let dtype = if self.b[value].ty.is_wide() { DType::I64 } else { DType::I32 };
+        let access = Access::new(self.space(Space::Atomic(buffer, op)), dtype, index);
+        self.b.store(access, value);
+    }
+
+    pub fn act(&mut self, act: Act, unless: Option<Val>) {
+        self.b.push(Stmt::Call { call: act as usize, argument: None, unless });
+    }
+
+    pub fn number(&mut self, value: usize) -> Val {
+        self.b.integer(self.ty, value as i64)
+    }
+
+    /// The number of the thread in the whole kernel.
+    pub fn id(&mut self) -> Val {
+        let [thread, block] = self.given;
+        let stride = if self.total > self.threads { self.threads as i64 } else { 0 };
+        self.sum(&Affine::symbol(thread).plus_term(block, stride), self.ty)
+    }
+
+    /// Whether `id` is one of the threads that were asked for, unless all are.
+    pub fn is_live(&mut self, id: Val) -> Option<Val> {
+        (!self.total.is_multiple_of(self.threads)).then(|| self.below(id, self.total))
+    }
+
+    /// The number of the thread, after those that only fill the last block have ended.
+    pub fn live_id(&mut self) -> Val {
+        let id = self.id();
+        if let Some(is_live) = self.is_live(id) {
+            self.act(Act::Exit, Some(is_live));
+        }
+        id
+    }
+
+    pub fn sum(&mut self, sum: &Affine<Val>, ty: Ty) -> Val {
+        let mut total = (sum.offset != 0).then(|| self.b.integer(ty, sum.offset));
+        for &(symbol, scale) in &sum.terms {
+            let mut term = self.b.convert(symbol, ty);
+            if scale != 1 {
+                term = self.with(Bin::Mul, term, scale);
+            }
+            total = Some(total.map_or(term, |total| self.b.bin(Bin::Add, term, total)));
+        }
+        total.unwrap_or_else(|| self.b.integer(ty, 0))
+    }
+
+    /// `value` as a position, which is constant if the value is.
+    pub fn symbol(&self, value: Val) -> Affine<Val> {
+        self.b.moved(Affine::constant(0), value)
+    }
+
+    /// `op` on an integer and a constant.
+    pub fn with(&mut self, op: Bin, value: Val, constant: i64) -> Val {
+        let constant = self.b.integer(self.b[value].ty, constant);
+        self.b.bin(op, value, constant)
+    }
+
+    pub fn below(&mut self, value: Val, bound: usize) -> Val {
+        self.with(Bin::Lt, value, bound as i64)
+    }
+
+    pub fn at_most(&mut self, value: Val, most: usize) -> Val {
+        let most = self.b.integer(self.b[value].ty, most as i64);
+        ops::binary(&mut self.b, Binary::Min, value, most)
+    }
+
+    pub fn both(&mut self, a: Option<Val>, b: Option<Val>) -> Option<Val> {
+        a.zip(b).map(|(a, b)| self.b.bin(Bin::And, a, b)).or(a).or(b)
+    }
+
+    /// The quotient and remainder of a value that is not negative.
+    pub fn divide(&mut self, value: Val, divisor: usize) -> [Val; 2] {
+        if divisor == 1 {
+            return [value, self.b.integer(self.b[value].ty, 0)];
+        }
+        if divisor.is_power_of_two() {
+            let quotient = self.b.un(Un::ShiftRight(divisor.ilog2() as u8), value);
+            return [quotient, self.with(Bin::And, value, divisor as i64 - 1)];
+        }
+        let quotient = self.with(Bin::Div, value, divisor as i64);
+        let covered = self.with(Bin::Mul, quotient, divisor as i64);
+        [quotient, self.b.bin(Bin::Sub, value, covered)]
+    }
+
+    /// The position on each axis of the element `flat` of a row-major shape.
+    pub fn unravel(&mut self, mut flat: Val, shape: &[usize]) -> Vec<Val> {
+        let mut index = vec![self.number(0); shape.len()];
+        let first = shape.iter().position(|&extent| extent > 1).unwrap_or(shape.len());
+        for axis in (first..shape.len()).rev() {
+            [flat, index[axis]] = if axis == first { [flat; 2] } else { self.divide(flat, shape[axis]) };
+        }
+        index
+    }
+
+    /// Combines `value` over each team of so many neighbouring threads, and gives each of them the total.
+    /// Every thread of the block must come here, once.
+    pub fn team_total(&mut self, kind: Reduction, dtype: DType, mut value: Val, team: usize) -> Val {
+        for bit in 0..team.min(WARP).ilog2() {
+            let other = self.b.un(Un::Swap(1 << bit), value);
+            value = ops::binary(&mut self.b, kind.combiner(), value, other);
+        }
+        if team <= WARP {
+            return value;
+        }
+        let shared = self.space(Space::Shared(self.threads / WARP * dtype.size()));
+        let ([warp, lane], [own, _]) = (self.divide(self.given[0], WARP), self.divide(self.given[0], team));
+        let is_first = self.with(Bin::Eq, lane, 0);
+        self.when(Some(is_first), |w| w.b.store(Access::new(shared, dtype, Affine::symbol(warp)), value));
+        self.act(Act::Barrier, None);
+        let warps = (team / WARP) as i64;
+        let part = |k| Access::new(shared, dtype, Affine::constant(k).plus_term(own, warps));
+        let parts: Vec<Val> = (0..warps).map(|k| self.b.load(part(k), None)).collect();
+        parts.into_iter().reduce(|a, b| ops::binary(&mut self.b, kind.combiner(), a, b)).unwrap_or(value)
+    }
+}
+
+/// Structured control flow, for a writer or for what holds one.
+pub(super) trait Flow: Sized {
+    fn builder(&mut self) -> &mut Builder;
+
+    /// Runs `body` in a scope of its own, and returns the statements too.
+    fn scope<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> (Vec<Stmt>, R) {
+        self.builder().open();
+        let result = body(self);
+        (self.builder().close(), result)
+    }
+
+    /// The values of `branch` for the number in `choice`. A mask counts as 0 or 1.
+    fn switch(
+        &mut self,
+        choice: Val,
+        count: usize,
+        mut branch: impl FnMut(&mut Self, usize) -> Vec<Val>,
+    ) -> Vec<Val> {
+        let branches: Vec<_> = (0..count).map(|k| self.scope(|this| branch(this, k))).collect();
+        let b = self.builder();
+        let results: Vec<Val> = branches[0].1.iter().map(|&like| b.fresh(b[like].ty, Inst::Bound)).collect();
+        b.push(Stmt::Switch(Box::new(Switch { choice, branches, results: results.clone() })));
+        results
+    }
+
+    /// Runs `body` if `mask` holds, or if there is none.
+    fn when(&mut self, mask: Option<Val>, mut body: impl FnMut(&mut Self)) {
+        let Some(mask) = mask else { return body(self) };
+        self.switch(mask, 2, |this, k| {
+            if k == 1 {
+                body(this);
+            }
+            Vec::new()
+        });
+    }
+
+    /// Replaces the carries by what `body` gives while `test` holds, and returns the last.
+    fn repeat(
+        &mut self,
+        initial: &[Val],
+        test: impl FnOnce(&mut Self, &[Val]) -> Val,
+        body: impl FnOnce(&mut Self, &[Val]) -> Vec<Val>,
+    ) -> Vec<Val> {
+        let bound =
+            |b: &mut Builder| initial.iter().map(|&x| b.fresh(b[x].ty, Inst::Bound)).collect::<Vec<_>>();
+        let (test, (current, goes_on, (body, next))) = self.scope(|this| {
+            let current = bound(this.builder());
+            let (goes_on, step) = (test(this, &current), this.scope(|this| body(this, &current)));
+            (current, goes_on, step)
+        });
+        let results = bound(self.builder());
+        let carry =
+            |k: usize| Carry { initial: initial[k], current: current[k], next: next[k], result: results[k] };
+        let carries = (0..initial.len()).map(carry).collect();
+        self.builder().push(Stmt::While(Box::new(While { carries, test, goes_on, body })));
+        results
+    }
+
+    /// As [`repeat`](Self::repeat), for a counter that goes from `start` up to `end` by `step`.
+    fn count(
+        &mut self,
+        (start, end, step): (Val, Val, usize),
+        initial: &[Val],
+        body: impl FnOnce(&mut Self, Val, &[Val]) -> Vec<Val>,
+    ) -> Vec<Val> {
+        let test = |this: &mut Self, state: &[Val]| this.builder().bin(Bin::Lt, state[0], end);
+        let advance = |this: &mut Self, state: &[Val]| {
+            let (next, b) = (body(this, state[0], &state[1..]), this.builder());
+            let step = b.integer(b[start].ty, step as i64);
+            [vec![b.bin(Bin::Add, state[0], step)], next].concat()
+        };
+        self.repeat(&[&[start], initial].concat(), test, advance).split_off(1)
+    }
+}
+
+impl Flow for Writer {
+    fn builder(&mut self) -> &mut Builder {
+        &mut self.b
+    }
+}

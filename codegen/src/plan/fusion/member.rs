@@ -1,0 +1,204 @@
+//! The loops of one large stored node, and how many of them it can share with a reader.
+
+use smallvec::SmallVec;
+use wengert_ir::{AxisSet, DType, Reduction};
+
+use super::reads::{COMPUTED, Read, Reads};
+use super::storage::{MOST_UNROLLED, Seams, Storage, in_registers, is_ragged};
+use crate::plan::affine::Affine;
+use crate::plan::graph::{Extents, Id, Kind, Region, SHORT_AXIS, count, flat, identity};
+
+/// A running `f32` total of more terms than this drifts, so it is kept as an `f64`.
+const LONGEST_RUN: usize = 2048;
+/// Rows shorter than this do not repay the scalar code that sharing their outer loop makes of
+/// per-row arithmetic.
+const SHORT_ROW: usize = 48;
+
+pub(crate) type Axes = SmallVec<[usize; 4]>;
+
+/// A stored node that is computed by loops.
+pub(crate) struct Member {
+    pub node: Id,
+    /// The shape that it loops over: its own, or its operand's if it is a reduction or an update.
+    pub domain: Extents,
+    /// The axes of the domain that are loops, outermost first.
+    pub loops: Axes,
+    /// The axes of the domain that are written out within the innermost loop.
+    pub unrolled: Axes,
+    /// The axes of the domain that it reduces, unless it is written out term by term.
+    pub reduced: AxisSet,
+    /// Whether it is an `f32` sum that is accumulated in `f64`.
+    pub widened: bool,
+    /// The work for one position of the domain, in additions.
+    pub cost: usize,
+    /// How many outer loops it shares with all its readers, if they are all in its kernel.
+    pub private: Option<usize>,
+    /// Whether its loops have been merged into one, which runs along its last axis and beyond.
+    pub is_flattened: bool,
+    pub(super) size: usize,
+    pub(super) seams: Seams,
+    pub(super) reads: Vec<Read>,
+    uses_positions: bool,
+}
+
+impl Member {
+    /// The loops of `id`, if it has any.
+    pub(super) fn of(region: &Region, storage: &Storage, id: Id) -> Option<Self> {
+        let node = &region[id];
+        let (parts, reduced): (&[Id], _) = match node.kind {
+            Kind::Reduce(_, axes) if !storage.is_short_reduction(region, id, axes) => (&node.operands, axes),
+            Kind::Update(_) => (&node.operands[1..], AxisSet::default()),
+            _ if is_expression(&node.kind) => (&[], AxisSet::default()),
+            _ => return None,
+        };
+        let domain = &region[parts.first().copied().unwrap_or(id)].shape;
+        if in_registers(domain) {
+            return None;
+        }
+
+        let mut reads = Reads::new(region, &storage.stored);
+        let mut expressions: SmallVec<[_; 2]> = parts.iter().map(|&part| storage.inlined(part)).collect();
+        parts.iter().for_each(|&part| reads.value(part, identity(domain)));
+        if parts.is_empty() {
+            reads.definition(id, identity(domain));
+            expressions.push(storage.definition(id));
+        }
+        let mut seams = vec![Vec::new(); domain.len()];
+        for expression in &expressions {
+            seams.iter_mut().zip(&expression.seams).for_each(|(all, more)| all.extend(more));
+        }
+
+        let (mut loops, unrolled) = split_axes(domain, &seams);
+        if !reduced.is_empty() {
+            follow_memory(&mut loops, &reads.found);
+        }
+        let mut member = Self {
+            node: id,
+            domain: domain.clone(),
+            loops,
+            reduced,
+            widened: false,
+            cost: 1 + reads.found.len() + expressions.iter().map(|x| x.cost).sum::<usize>(),
+            size: expressions.iter().map(|x| x.size + x.cost).sum::<usize>()
+                * unrolled.iter().map(|&axis| domain[axis]).product::<usize>(),
+            unrolled,
+            private: None,
+            is_flattened: false,
+            seams,
+            reads: reads.found,
+            uses_positions: reads.uses_positions,
+        };
+        let is_single_sum = node.dtype == DType::F32 && matches!(node.kind, Kind::Reduce(Reduction::Sum, _));
+        member.widened = is_single_sum && member.run() > LONGEST_RUN;
+        Some(member)
+    }
+
+    /// The length of the loop at `depth`.
+    pub fn extent(&self, depth: usize) -> usize {
+        if self.is_flattened { count(&self.domain) } else { self.domain[self.loops[depth]] }
+    }
+
+    /// Where the loop at `depth` must be cut, in any order.
+    pub fn seams(&self, depth: usize) -> &[usize] {
+        &self.seams[self.loops[depth]]
+    }
+
+    /// Whether each step of its outermost loop writes one row of its node, and nothing else does.
+    pub fn is_by_rows(&self, region: &Region) -> bool {
+        self.loops[0] == 0
+            && !self.reduced.contains(0)
+            && !self.widened
+            && !matches!(region[self.node].kind, Kind::Update(_))
+    }
+
+    /// The depth of the outermost loop that it reduces over.
+    pub fn first_reduced(&self) -> Option<usize> {
+        self.loops.iter().position(|&axis| self.reduced.contains(axis))
+    }
+
+    /// The axis of the node that an axis of the domain becomes.
+    pub fn kept_axis(&self, axis: usize) -> usize {
+        (0..axis).filter(|&before| !self.reduced.contains(before)).count()
+    }
+
+    /// About how many terms one accumulator adds, given that tasks split the outermost loop and
+    /// lanes the innermost.
+    fn run(&self) -> usize {
+        let reduces = |axis: Option<&usize>| axis.is_some_and(|&axis| self.reduced.contains(axis));
+        let terms: usize =
+            self.loops.iter().filter(|axis| reduces(Some(axis))).map(|&axis| self.domain[axis]).product();
+        let tasks = if reduces(self.loops.first()) { self.extent(0).min(64) } else { 1 };
+        let lanes = if reduces(self.loops.last()) { self.extent(self.loops.len() - 1).min(16) } else { 1 };
+        terms / tasks / lanes
+    }
+
+    /// How many outer loops of `self` can also hold `reader`, which reads it by `read`.
+    pub(super) fn depth_shared(&self, reader: &Self, read: &Read) -> usize {
+        let Some(index) = read.index.as_ref().filter(|_| read.address.coefficient(COMPUTED) == 0) else {
+            return 0;
+        };
+        if self.widened {
+            return 0;
+        }
+        let in_step = |&depth: &usize| {
+            let (own, theirs) = (self.loops[depth], reader.loops[depth]);
+            !self.reduced.contains(own)
+                && self.extent(depth) == reader.extent(depth)
+                && index[self.kept_axis(own)] == Affine::symbol(theirs)
+                && index.iter().filter(|position| position.coefficient(theirs) != 0).count() == 1
+        };
+        let depth = (0..self.loops.len().min(reader.loops.len())).take_while(in_step).count();
+        let starves = |outer: &Self, inner: &Self| {
+            let row: usize = (depth..inner.loops.len()).map(|deeper| inner.extent(deeper)).product();
+            outer.loops.len() == depth && row > 1 && row < SHORT_ROW
+        };
+        depth - usize::from(depth > 0 && (starves(self, reader) || starves(reader, self)))
+    }
+
+    /// Whether one loop over all the domain in row-major order would do.
+    pub(super) fn can_flatten(&self) -> bool {
+        let in_order = flat(&identity(&self.domain), &self.domain).terms;
+        let reduces = |axis: &usize| self.reduced.contains(*axis);
+        !self.uses_positions
+            && (self.reduced.is_empty() || self.loops.iter().chain(&self.unrolled).all(reduces))
+            && self.reads.iter().all(|read| read.address.terms.is_empty() || read.address.terms == in_order)
+    }
+
+    /// Addresses are linear, so running the last axis past its end walks the whole domain.
+    pub(super) fn flatten(&mut self) {
+        self.loops = self.loops.iter().chain(&self.unrolled).copied().max().into_iter().collect();
+        self.unrolled.clear();
+        self.is_flattened = true;
+    }
+}
+
+/// Whether a node of this kind can be computed one element at a time.
+pub(super) fn is_expression(kind: &Kind) -> bool {
+    use Kind::{Iota, Join, Lookup, Map, Reduce, Reshape, Scalar, View};
+    matches!(kind, Scalar(_) | Iota | Map(_) | View(_) | Reshape | Join(_) | Lookup(_) | Reduce(..))
+}
+
+/// The axes that become loops, and those that are unrolled.
+fn split_axes(domain: &[usize], seams: &Seams) -> (Axes, Axes) {
+    let mut loops: Axes = (0..domain.len()).filter(|&axis| domain[axis] > 1).collect();
+    let (mut unrolled, mut copies) = (Axes::new(), 1);
+    for position in (0..loops.len()).rev() {
+        let (axis, extent) = (loops[position], domain[loops[position]]);
+        let is_short = extent <= SHORT_AXIS && copies * extent <= MOST_UNROLLED;
+        let is_ragged = is_ragged(extent, seams[axis].len()) && copies * extent <= 4 * MOST_UNROLLED;
+        if loops.len() > 1 && (is_short || is_ragged) {
+            unrolled.insert(0, loops.remove(position));
+            copies *= extent;
+        }
+    }
+    (loops, unrolled)
+}
+
+/// Orders loops as some operand that they all move through is laid out.
+fn follow_memory(loops: &mut Axes, reads: &[Read]) {
+    if let Some(read) =
+        reads.iter().find(|read| loops.iter().all(|&axis| read.address.coefficient(axis) != 0))
+    {
+        loops.sort_by_key(|&axis| std::cmp::Reverse(read.address.coefficient(axis).unsigned_abs()));
+    }
+}

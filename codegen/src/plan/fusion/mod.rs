@@ -1,0 +1,112 @@
+//! Fusion: decides which values are stored, which loops they share, and in what order all of it runs.
+//!
+//! 1. `storage` picks the *stored* nodes. Every other node is recomputed wherever it is read.
+//! 2. `member` gives each large stored node a nest of loops, and finds what it reads.
+//! 3. `nest` merges nests from the outermost loop inwards, wherever the reads allow.
+//! 4. `schedule` orders the resulting kernels among the other steps.
+//!
+//! Invariant: nothing here depends on the target or on the number of threads.
+
+mod aligned;
+mod member;
+mod nest;
+mod print;
+mod reads;
+mod schedule;
+mod storage;
+
+pub(crate) use self::member::Member;
+pub(crate) use self::print::describe;
+pub(crate) use self::reads::reads_from;
+pub(crate) use self::schedule::BLOCK_ROWS;
+use crate::plan::graph::{Id, Region, flat, identity};
+
+/// How one region runs.
+pub(crate) struct Plan {
+    pub steps: Vec<Step>,
+    /// For each node, whether it is computed once and kept.
+    pub stored: Vec<bool>,
+}
+
+pub(crate) struct Step {
+    pub work: Work,
+    /// The stored nodes that it reads from earlier steps, each once.
+    pub reads: Vec<Id>,
+}
+
+pub(crate) enum Work {
+    /// A node in registers, a call to the host, or control flow.
+    Single(Id),
+    Kernel(Kernel),
+    /// Products and kernels that work on the same rows. Each task takes a block of rows through all
+    /// of them, while the block is in its cache.
+    Pipeline(Vec<Step>),
+}
+
+/// Stored nodes that are computed within one outer loop.
+pub(crate) struct Kernel {
+    pub members: Vec<Member>,
+    pub nest: Vec<Item>,
+}
+
+/// What the body of a loop does.
+pub(crate) enum Item {
+    /// Computes the member at this position of the kernel's list.
+    Member(usize),
+    Loop(Vec<Item>),
+}
+
+impl Item {
+    /// Whether two members are directly within the same loop.
+    fn are_siblings(items: &[Self], pair: [usize; 2]) -> bool {
+        pair.iter()
+            .all(|wanted| items.iter().any(|item| matches!(item, Self::Member(member) if member == wanted)))
+            || items.iter().any(|item| matches!(item, Self::Loop(inner) if Self::are_siblings(inner, pair)))
+    }
+
+    /// Adds the members within `items`, at any depth, to `found`.
+    pub fn members(items: &[Self], found: &mut Vec<usize>) {
+        for item in items {
+            match item {
+                Self::Member(member) => found.push(*member),
+                Self::Loop(inner) => Self::members(inner, found),
+            }
+        }
+    }
+}
+
+impl Kernel {
+    /// Whether `result` can be written over `source`, provided that each step stores last.
+    pub fn may_overwrite(&self, result: Id, source: Id) -> bool {
+        let mut order = Vec::new();
+        Item::members(&self.nest, &mut order);
+        let Some(turn) = order.iter().position(|&member| self.members[member].node == result) else {
+            return false;
+        };
+        let writer = &self.members[order[turn]];
+        let own = flat(&identity(&writer.domain), &writer.domain);
+        let is_safe = |(position, &member): (usize, &usize)| {
+            let reader = &self.members[member];
+            let is_in_step = (&reader.domain, &reader.loops) == (&writer.domain, &writer.loops)
+                && (position <= turn || Item::are_siblings(&self.nest, [member, order[turn]]));
+            reader.reads.iter().all(|read| read.source != source || (is_in_step && read.address == own))
+        };
+        writer.reduced.is_empty() && order.iter().enumerate().all(is_safe)
+    }
+}
+
+/// A plan in which each update is a kernel by itself.
+pub(crate) fn plan(region: &Region) -> Plan {
+    plan_with(region, false)
+}
+
+/// A plan in which an update, such as of a scan's stack, may share the loop that makes its values.
+pub(crate) fn plan_for_threads(region: &Region) -> Plan {
+    plan_with(region, true)
+}
+
+fn plan_with(region: &Region, fuses_updates: bool) -> Plan {
+    let storage = storage::choose(region);
+    let steps = schedule::schedule(region, &storage, fuses_updates);
+    Plan { steps, stored: storage.stored }
+}

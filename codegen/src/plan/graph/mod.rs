@@ -1,0 +1,279 @@
+//! A function as the back ends see it: sizes are numbers, calls are inlined, and the sixty-odd
+//! primitives have become a dozen kinds of node.
+//!
+//! Invariant: the operands of a [`Kind::Map`] have its shape; broadcasting is a [`Kind::View`].
+//! Invariant: every index that a node forms lies inside its operand.
+//! Invariant: where an operand is *whole* it stands for its row-major bytes, whatever its shape.
+
+mod build;
+mod contract;
+mod control;
+mod gathers;
+mod lanes;
+mod layout;
+mod part;
+mod present;
+mod prod;
+mod rows;
+mod scatter;
+mod tidy;
+mod translate;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use wengert_ir::{
+    Assertion, AxisSet, Binary, Combine, Constant, DType, Op, Reduction, Scalar, Site, Type, Unary,
+};
+
+pub(crate) use self::lanes::{Need, one_lane, own};
+pub(crate) use self::part::part;
+pub(crate) use self::translate::{translate, translate_for_gpu, unsupported};
+use crate::plan::affine::{Affine, Index, row_major};
+
+/// An axis this short is unrolled, so that the loop around it can be the vectorised one.
+pub(crate) const SHORT_AXIS: usize = 4;
+
+pub(crate) type Extents = SmallVec<[usize; 4]>;
+
+/// For each axis of an operand, its position in terms of the axes of the result.
+pub(crate) type View = Index<usize>;
+
+/// A node within one region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Id(pub u32);
+
+impl Id {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A straight line of nodes: a function, a branch, or a loop's test or body.
+#[derive(Default)]
+pub(crate) struct Region {
+    pub nodes: Vec<Node>,
+    /// Whole.
+    pub results: Vec<Id>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub kind: Kind,
+    pub operands: SmallVec<[Id; 3]>,
+    pub dtype: DType,
+    pub shape: Extents,
+    pub rows: Rows,
+    pub site: Option<Site>,
+    pub rounding: contract::Rounding,
+}
+
+/// How long the first axis of a node is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rows {
+    /// As long as its shape says.
+    Fixed,
+    /// It is known only at run time. The node is a *stack*, and its shape is that of one row, with a first axis of 1.
+    ///
+    /// Only a blank, a parameter, an update of a row or a loop's result is a stack. It stays in one buffer.
+    AtRunTime,
+}
+
+#[derive(Clone)]
+pub(crate) enum Kind {
+    /// An input of the function, or an operand of the enclosing loop or switch.
+    Param(usize),
+    Scalar(Scalar),
+    Data(Constant),
+    Iota,
+    /// Memory that is yet to be written. For a stack, the operand is the number of rows.
+    Blank,
+    Map(Map),
+    View(Box<View>),
+    /// `(whole)`: a reshape that merges axes, and so is no view.
+    Reshape,
+    /// The operands, end to end on an axis.
+    Join(usize),
+    /// `(x, positions)`: a view of `x`, moved along one of its axes by `i64` positions.
+    Lookup(Box<Window>),
+    Reduce(Reduction, AxisSet),
+    /// `(whole target, values)` or with `positions` too: the target, written through a window.
+    Update(Box<Update>),
+    /// `(a, b)`: a matrix product for the library's kernel. The operands are views of memory.
+    Product(wengert_ir::Marks),
+    /// `(whole…)`: an op for a precompiled kernel, or a print or an assignment.
+    Host(Arc<Host>),
+    /// `(ok)` or `(ok, witness)`, both scalars.
+    Check(Arc<Assertion>),
+    /// `(whole carries…, whole captures…)`.
+    Loop(Arc<Loop>),
+    /// `(branch, whole captures…)`, where `branch` is an `i64` in range.
+    Switch(Arc<[Region]>),
+    /// One result of its operand, a loop or a switch.
+    Result(usize),
+    /// A node that nothing needs.
+    Dead,
+}
+
+/// A function of elements.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Map {
+    Unary(Unary),
+    Binary(Binary),
+    Select,
+    Cast,
+    /// `±a·b ± c`, rounded once where the target can.
+    MulAdd {
+        negate_product: bool,
+        negate_addend: bool,
+    },
+}
+
+#[derive(Clone)]
+pub(crate) struct Window {
+    pub view: View,
+    /// The axis along which positions move the view.
+    pub axis: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Update {
+    pub window: Window,
+    pub combine: Combine,
+    /// Whether no two values land on one element.
+    pub disjoint: bool,
+}
+
+pub(crate) struct Host {
+    pub op: Op,
+    pub operands: Vec<Type>,
+}
+
+pub(crate) struct Loop {
+    pub test: Region,
+    pub body: Region,
+}
+
+impl Host {
+    pub fn has_result(&self) -> bool {
+        !matches!(self.op, Op::Print(_) | Op::Assign(_))
+    }
+}
+
+impl Region {
+    /// The bytes of these nodes, apart from stacks.
+    pub fn bytes_of<'a>(&self, ids: impl IntoIterator<Item = &'a Id>) -> usize {
+        let nodes = ids.into_iter().map(|&id| &self[id]).filter(|node| !node.is_stack());
+        nodes.map(Node::bytes).fold(0, usize::saturating_add)
+    }
+
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = Id> + use<> {
+        (0..self.nodes.len() as u32).map(Id)
+    }
+
+    /// The node whose memory `id` is a view or a reshape of; otherwise `id`.
+    pub fn base(&self, mut id: Id) -> Id {
+        while let Kind::View(_) | Kind::Reshape = self[id].kind {
+            id = self[id].operands[0];
+        }
+        id
+    }
+
+    pub fn has_effects(&self) -> bool {
+        self.nodes.iter().any(Node::has_effects)
+    }
+}
+
+impl std::ops::Index<Id> for Region {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[id.index()]
+    }
+}
+
+pub(crate) fn count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
+}
+
+/// The view that changes nothing. An axis of length 1 is the constant 0 in every view.
+pub(crate) fn identity(shape: &[usize]) -> View {
+    let position = |(axis, &extent)| if extent == 1 { Affine::constant(0) } else { Affine::symbol(axis) };
+    shape.iter().enumerate().map(position).collect()
+}
+
+/// The row-major position of `index` in a tensor of this shape.
+pub(crate) fn flat<S: Copy + Ord>(index: &[Affine<S>], shape: &[usize]) -> Affine<S> {
+    Affine::dot(index, &row_major(shape))
+}
+
+impl Node {
+    /// The number of its elements, unless it is a stack.
+    pub fn fixed_count(&self) -> Option<usize> {
+        (!self.is_stack()).then(|| count(&self.shape))
+    }
+
+    /// The number of its elements. Code that may meet a stack asks for [`fixed_count`](Self::fixed_count).
+    pub fn count(&self) -> usize {
+        self.fixed_count().expect("nothing copies a stack or plans its memory")
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.count().saturating_mul(self.dtype.size())
+    }
+
+    pub fn is_stack(&self) -> bool {
+        self.rows == Rows::AtRunTime
+    }
+
+    /// The bytes of one position of its first axis.
+    pub fn row_bytes(&self) -> usize {
+        count(&self.shape[1..]) * self.dtype.size()
+    }
+
+    /// Its type, as plans and pictures show it.
+    pub fn type_text(&self) -> String {
+        match self.rows {
+            Rows::Fixed => Type::new(self.dtype, self.shape.clone()).to_string(),
+            Rows::AtRunTime => format!("rows of {}", Type::new(self.dtype, self.shape[1..].to_vec())),
+        }
+    }
+
+    pub fn has_effects(&self) -> bool {
+        match &self.kind {
+            Kind::Check(_) => true,
+            Kind::Host(host) => host.op.has_effects(),
+            Kind::Loop(repeat) => repeat.test.has_effects() || repeat.body.has_effects(),
+            Kind::Switch(branches) => branches.iter().any(Region::has_effects),
+            _ => false,
+        }
+    }
+
+    /// What it is called in plans and profiles.
+    pub fn name(&self) -> &'static str {
+        match &self.kind {
+            Kind::Param(_) => "param",
+            Kind::Scalar(_) | Kind::Data(_) => "constant",
+            Kind::Iota => "iota",
+            Kind::Blank => "blank",
+            Kind::Map(Map::Unary(op)) => op.name(),
+            Kind::Map(Map::Binary(op)) => op.name(),
+            Kind::Map(Map::Select) => "select",
+            Kind::Map(Map::Cast) => "cast",
+            Kind::Map(Map::MulAdd { .. }) => "mul_add",
+            Kind::View(_) => "view",
+            Kind::Reshape => "reshape",
+            Kind::Join(_) => "join",
+            Kind::Lookup(_) => "lookup",
+            &Kind::Reduce(kind, axes) => Op::Reduce { kind, axes }.name(),
+            Kind::Update(_) => "update",
+            Kind::Product(_) => "matmul",
+            Kind::Host(host) => host.op.name(),
+            Kind::Check(_) => "assert",
+            Kind::Loop(_) => "loop",
+            Kind::Switch(_) => "switch",
+            Kind::Result(_) => "result",
+            Kind::Dead => "dead",
+        }
+    }
+}

@@ -1,0 +1,349 @@
+//! Rewrites the innermost loops of a kernel to step over vectors.
+//!
+//! Several vectors are interleaved, instruction by instruction, so that the processor has independent
+//! work while one waits. Lengths are known, so the last vectors are written out, with no test.
+//!
+//! Invariant: a lane computes exactly what the scalar code did. Only reductions change their order.
+
+use hashbrown::HashSet;
+use smallvec::SmallVec;
+use wengert_ir::DType;
+
+use super::{Access, Bin, Builder, Carry, Code, For, Inst, Share, Stmt, Ty, Un, Val, emulate, ops, walk};
+use crate::plan::affine::Affine;
+
+/// The step of every vectorised loop divides this.
+pub(crate) const BLOCK_MULTIPLE: usize = 64;
+
+/// Interleaving more instructions than this gains nothing that the processor does not find by itself.
+const LONGEST_STEP: usize = 400;
+
+/// A few values in memory cost less than a stall does.
+const SPILLS: usize = 4;
+
+/// A processor's vector registers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Vectors {
+    pub bytes: usize,
+    pub registers: usize,
+}
+
+/// Code for `vectors`, or `None` if `scalar` does something that they cannot.
+pub(crate) fn vectorise(scalar: &Code, vectors: Vectors, fuses: bool) -> Option<Code> {
+    let (mut is_possible, mut is_wide) = (true, false);
+    walk(&scalar.body, &mut |stmt| match stmt {
+        Stmt::Let(value) => is_possible &= !matches!(scalar[*value].inst, Inst::Bin(Bin::Shl | Bin::Shr, ..)),
+        Stmt::For(repeat) if repeat.is_innermost() => {
+            is_possible &= stores_apart(scalar, repeat);
+            is_wide |= needs_wide_lanes(scalar, repeat);
+        }
+        _ => {}
+    });
+    is_possible.then(|| {
+        let lanes = vectors.bytes / if is_wide { 8 } else { 4 };
+        let copies = vec![SmallVec::new(); scalar.values.len()];
+        let mut vectoriser = Vectoriser {
+            scalar,
+            b: Builder::new(false, fuses),
+            lanes,
+            registers: vectors.registers,
+            copies,
+            is_wide,
+        };
+        scalar.body.iter().for_each(|stmt| vectoriser.outer(stmt));
+        let mut code = vectoriser.b.finish(lanes);
+        super::promote::promote(&mut code.body, &mut code.values);
+        super::prune(&mut code, &[]);
+        code
+    })
+}
+
+/// Whether the steps of a loop are certain to store to different elements.
+fn stores_apart(code: &Code, repeat: &For) -> bool {
+    repeat.body.iter().all(|stmt| match stmt {
+        Stmt::Store(access, _) => {
+            access.index.coefficient(repeat.counter) != 0 && !gathers(code, repeat, access)
+        }
+        _ => true,
+    })
+}
+
+/// Whether an index holds a value that is computed within the loop.
+fn gathers(code: &Code, repeat: &For, access: &Access) -> bool {
+    let is_inside =
+        |value: Val| repeat.body.iter().any(|stmt| matches!(stmt, Stmt::Let(own) if *own == value));
+    access.operands().any(|value| code[value].inst != Inst::Counter && is_inside(value))
+}
+
+/// The most values of a loop's own that are needed at once.
+fn most_live(code: &Code, repeat: &For) -> usize {
+    let own: HashSet<Val> = repeat.body.iter().flat_map(Stmt::results).collect();
+    let mut live = HashSet::new();
+    let step = |stmt: &Stmt| {
+        stmt.results().iter().for_each(|result| _ = live.remove(result));
+        live.extend(stmt.operands(&code.values).into_iter().filter(|operand| own.contains(operand)));
+        live.len()
+    };
+    repeat.body.iter().rev().map(step).max().unwrap_or(0)
+}
+
+fn needs_wide_lanes(code: &Code, repeat: &For) -> bool {
+    let is_wide = |value: &Val| code[*value].ty.is_wide();
+    repeat.body.iter().any(|stmt| match stmt {
+        Stmt::Let(value) if stmt.access(&code.values).is_some() => is_wide(value),
+        Stmt::Let(value) if matches!(code[*value].inst, Inst::Position(..)) => is_wide(value),
+        Stmt::Let(value)
+            if matches!(code[*value].inst, Inst::Bin(Bin::Div, ..)) && !code[*value].ty.is_float() =>
+        {
+            true
+        }
+        Stmt::Let(value) => is_wide(value) || code[*value].inst.operands().iter().any(is_wide),
+        Stmt::Store(_, value) => is_wide(value),
+        _ => false,
+    })
+}
+
+struct Vectoriser<'a> {
+    scalar: &'a Code,
+    b: Builder,
+    lanes: usize,
+    registers: usize,
+    is_wide: bool,
+    /// What each scalar value has become: one vector, or one for each that is being interleaved.
+    copies: Vec<SmallVec<[Val; 4]>>,
+}
+
+/// One of the vectors in a step of an innermost loop.
+#[derive(Clone)]
+struct Vector<'a> {
+    number: usize,
+    /// The loop, the position of lane 0, and how many lanes are inside the loop's range.
+    within: Option<(&'a For, Affine<Val>, usize)>,
+}
+
+const UNIFORM: Vector<'static> = Vector { number: 0, within: None };
+
+impl Vectoriser<'_> {
+    fn value(&mut self, old: Val, vector: &Vector<'_>) -> Val {
+        if self.copies[old.index()].is_empty() {
+            let definition = self.scalar[old].clone();
+            let new = match definition.inst {
+                Inst::Const(bits) => self.b.bits(definition.ty, bits),
+                task => self.b.fresh(definition.ty, task),
+            };
+            self.copies[old.index()].push(new);
+        }
+        let copies = &self.copies[old.index()];
+        copies[vector.number.min(copies.len() - 1)]
+    }
+
+    /// The position of lane 0, and the stride between lanes.
+    fn position(&mut self, old: &Affine<Val>, vector: &Vector<'_>) -> (Affine<Val>, i64) {
+        let (mut new, mut stride) = (Affine::constant(old.offset), 0);
+        for &(symbol, coefficient) in &old.terms {
+            match &vector.within {
+                Some((repeat, first, _)) if repeat.counter == symbol => {
+                    (new, stride) = (new.plus(first, coefficient), coefficient)
+                }
+                _ => new = new.plus_term(self.value(symbol, vector), coefficient),
+            }
+        }
+        (new, stride)
+    }
+
+    fn access(&mut self, old: &Access, vector: &Vector<'_>) -> Access {
+        let (index, stride) = self.position(&old.index, vector);
+        let (lanes, gathers) = vector
+            .within
+            .as_ref()
+            .map_or((1, false), |(repeat, _, lanes)| (*lanes, gathers(self.scalar, repeat, old)));
+        Access { index, stride, lanes, gathers, ..*old }
+    }
+
+    /// Copies a statement that is no loop, for each of `vectors`.
+    fn copy(&mut self, stmt: &Stmt, vectors: &[Vector<'_>]) {
+        match stmt {
+            Stmt::Let(old) => {
+                self.copies[old.index()] = vectors.iter().map(|vector| self.inst(*old, vector)).collect()
+            }
+            Stmt::Store(access, old) => {
+                for vector in vectors {
+                    let store = Stmt::Store(Box::new(self.access(access, vector)), self.value(*old, vector));
+                    self.b.push(store);
+                }
+            }
+            _ => unreachable!("a kernel holds only values, stores and counted loops"),
+        }
+    }
+
+    fn inst(&mut self, old: Val, vector: &Vector<'_>) -> Val {
+        let (ty, mut inst) = (self.scalar[old].ty, self.scalar[old].inst.clone());
+        let mut renew =
+            |operands: &mut [&mut Val]| operands.iter_mut().for_each(|x| **x = self.value(**x, vector));
+        match &mut inst {
+            Inst::Un(_, a) => renew(&mut [a]),
+            Inst::Bin(_, a, b) => renew(&mut [a, b]),
+            Inst::MulAdd { factors: [a, b], addend, .. } => renew(&mut [a, b, addend]),
+            Inst::Select(mask, yes, no) => renew(&mut [mask, yes, no]),
+            Inst::Patch(_, operands) => renew(&mut operands.each_mut()),
+            Inst::Position(position, stride) => (**position, *stride) = self.position(position, vector),
+            Inst::Load(access) => {
+                **access = self.access(access, vector);
+                return self.b.fresh(ty, inst);
+            }
+            Inst::Const(_) | Inst::Bound | Inst::Counter => unreachable!("these have no statement"),
+        }
+        let (result, was_wide) = match inst {
+            Inst::Un(Un::Convert, from) => {
+                (emulate::convert(&mut self.b, from, ty), self.b[from].ty.is_wide())
+            }
+            Inst::Bin(Bin::Div, x, y) if !ty.is_float() => (emulate::divide(&mut self.b, x, y), true),
+            _ => return self.b.pure(ty, inst),
+        };
+        // Among narrow lanes, a wide value is uniform but fills only half of them.
+        let is_half_filled = !self.is_wide && was_wide && !ty.is_wide();
+        if is_half_filled { self.b.un(Un::Spread, result) } else { result }
+    }
+
+    fn share(&mut self, repeat: &For) -> Option<Share> {
+        repeat.shared.map(|share| Share { task: self.value(share.task, &UNIFORM), ..share })
+    }
+
+    fn outer(&mut self, stmt: &Stmt) {
+        match stmt {
+            Stmt::For(repeat) if repeat.is_innermost() => self.innermost(repeat),
+            Stmt::For(repeat) => {
+                let shared = self.share(repeat);
+                self.b.open();
+                let counter = self.value(repeat.counter, &UNIFORM);
+                repeat.body.iter().for_each(|inner| self.outer(inner));
+                let body = self.b.close();
+                self.b.push(Stmt::For(Box::new(For {
+                    counter,
+                    shared,
+                    body,
+                    carries: Vec::new(),
+                    ..**repeat
+                })));
+            }
+            _ => self.copy(stmt, &[UNIFORM]),
+        }
+    }
+
+    fn innermost(&mut self, repeat: &For) {
+        let len = (repeat.end - repeat.start) as usize;
+        let live = most_live(self.scalar, repeat) + repeat.carries.len();
+        let fits = |&copies: &usize| {
+            copies * repeat.body.len() <= LONGEST_STEP && copies * live <= self.registers + SPILLS
+        };
+        let interleaved = [4, 2].into_iter().find(fits).unwrap_or(1);
+        let (width, step) = (interleaved.min(len.div_ceil(self.lanes)), interleaved * self.lanes);
+
+        // One running total for each reduction and each interleaved vector.
+        let mut totals = Vec::new();
+        for (kind, carry) in &repeat.carries {
+            let ty = self.scalar[carry.current].ty;
+            let identity = self.b.scalar(kind.identity(dtype_of(ty)));
+            totals.extend(std::iter::repeat_n(self.b.convert(identity, ty), width));
+        }
+        let rest = repeat.start + (len - len % step) as i64;
+        for (start, end) in
+            [(repeat.start, rest), (rest, repeat.end)].into_iter().filter(|(start, end)| start < end)
+        {
+            if repeat.shared.is_none() && end - start <= step as i64 {
+                self.vectors(repeat, Affine::constant(start), (end - start) as usize, &mut totals);
+            } else {
+                self.stepping(repeat, start, end, step, &mut totals);
+            }
+        }
+
+        for ((kind, carry), totals) in repeat.carries.iter().zip(totals.chunks(width)) {
+            let initial = self.value(carry.initial, &UNIFORM);
+            let (b, op) = (&mut self.b, kind.combiner());
+            let mut total = totals[1..].iter().fold(totals[0], |sum, &other| ops::binary(b, op, sum, other));
+            for bit in (0..self.lanes.ilog2()).rev() {
+                let other = b.un(Un::Swap(1 << bit), total);
+                total = ops::binary(b, op, total, other);
+            }
+            // Lanes may have met two zeros or NaNs in either order.
+            if matches!(op, wengert_ir::Binary::Max | wengert_ir::Binary::Min) {
+                total = b.un(Un::Spread, total);
+            }
+            let is_first = matches!(b[initial].inst, Inst::Const(_));
+            let result = if is_first { total } else { ops::binary(b, op, initial, total) };
+            self.copies[carry.result.index()] = [result].into_iter().collect();
+        }
+    }
+
+    /// A loop over `start..end`, which is a whole number of steps or less than one.
+    fn stepping(&mut self, repeat: &For, start: i64, end: i64, step: usize, totals: &mut [Val]) {
+        let (shared, initial) = (self.share(repeat), totals.to_vec());
+        self.b.open();
+        let counter = self.b.fresh(Ty::I64, Inst::Counter);
+        totals.iter_mut().for_each(|total| *total = self.b.fresh(self.b[*total].ty, Inst::Bound));
+        let current = totals.to_vec();
+        self.vectors(repeat, Affine::symbol(counter), step.min((end - start) as usize), totals);
+        let body = self.b.close();
+
+        let width = totals.len() / repeat.carries.len().max(1);
+        let mut carries = Vec::new();
+        for (k, total) in totals.iter_mut().enumerate() {
+            let result = self.b.fresh(self.b[*total].ty, Inst::Bound);
+            let next = std::mem::replace(total, result);
+            carries.push((
+                repeat.carries[k / width].0,
+                Carry { initial: initial[k], current: current[k], next, result },
+            ));
+        }
+        self.b.push(Stmt::For(Box::new(For {
+            counter,
+            start,
+            end,
+            step: step as i64,
+            shared,
+            carries,
+            body,
+        })));
+    }
+
+    /// The body of `repeat` for `len` positions from `first`.
+    fn vectors(&mut self, repeat: &For, first: Affine<Val>, len: usize, totals: &mut [Val]) {
+        let lanes = self.lanes;
+        let vector = |number: usize| {
+            let position = first.clone().shifted((number * lanes) as i64);
+            Vector { number, within: Some((repeat, position, lanes.min(len - number * lanes))) }
+        };
+        let vectors: Vec<Vector<'_>> = (0..len.div_ceil(lanes)).map(vector).collect();
+        let width = (totals.len() / repeat.carries.len().max(1)).max(1);
+        for ((_, carry), totals) in repeat.carries.iter().zip(totals.chunks(width)) {
+            self.copies[carry.current.index()] = totals.into();
+        }
+        repeat.body.iter().for_each(|stmt| self.copy(stmt, &vectors));
+
+        for ((_, carry), totals) in repeat.carries.iter().zip(totals.chunks_mut(width)) {
+            for (vector, total) in vectors.iter().zip(totals) {
+                let (next, active) = (self.value(carry.next, vector), len - vector.number * lanes);
+                *total = if active >= lanes { next } else { first_lanes(&mut self.b, active, next, *total) };
+            }
+        }
+    }
+}
+
+/// `inside` in the first `count` lanes, and `outside` in the rest.
+fn first_lanes(b: &mut Builder, count: usize, inside: Val, outside: Val) -> Val {
+    let ty = b[inside].ty.integer();
+    let (lane, count) =
+        (b.pure(ty, Inst::Position(Box::new(Affine::constant(0)), 1)), b.integer(ty, count as i64));
+    let is_inside = b.bin(Bin::Lt, lane, count);
+    b.select(is_inside, inside, outside)
+}
+
+fn dtype_of(ty: Ty) -> DType {
+    match ty {
+        Ty::F32 => DType::F32,
+        Ty::F64 => DType::F64,
+        Ty::I32 => DType::I32,
+        Ty::I64 => DType::I64,
+        Ty::Mask32 | Ty::Mask64 => DType::Bool,
+    }
+}
