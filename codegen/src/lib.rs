@@ -8,6 +8,8 @@
 
 mod cpu;
 mod cuda;
+#[expect(unsafe_code, reason = "it writes results to raw addresses")]
+mod host;
 mod plan;
 mod stage;
 

@@ -71,7 +71,7 @@ pub(crate) enum Action {
     /// A product that the library spreads over threads.
     Product(Product),
     /// An op for a precompiled kernel, or an effect.
-    Host { host: Arc<Host>, operands: Vec<Buffer>, result: Option<Buffer> },
+    Host { host: Arc<Host>, operands: Vec<Buffer>, results: Vec<Buffer> },
     /// Reports a failed assertion. The argument is the witness, if it has one.
     Fail { assertion: Arc<Assertion>, has_witness: bool },
     /// Fails if the call has been cancelled.

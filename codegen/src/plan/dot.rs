@@ -94,7 +94,9 @@ impl Scope<'_> {
             (Kind::Host(host), _) if let Op::Print(label) = &host.op => {
                 return format!("print\n{label:.SHOWN$}");
             }
-            _ if node.has_effects() || matches!(node.kind, Kind::Loop(_) | Kind::Switch(_)) => {
+            _ if node.has_effects()
+                || matches!(node.kind, Kind::Host(_) | Kind::Loop(_) | Kind::Switch(_)) =>
+            {
                 return node.name().to_owned();
             }
             _ if literals.iter().all(Option::is_none) => node.name().to_owned(),

@@ -115,11 +115,13 @@ pub fn eval_borrowed(op: &Op, operands: &[&Array]) -> Result<Array> {
     by_rule(op, operands, Spent(0))
 }
 
-/// As [`eval_borrowed`], but the result is written to `out`, row-major.
+/// As [`eval_borrowed`], but each result is written to its place in `outs`, row-major.
 ///
 /// # Safety
-/// The operands are on the host and pass the op's shape rule. `out` has room for the result, and is apart from them.
-pub unsafe fn eval_into(op: &Op, operands: &[&Array], out: *mut u8) -> Result<()> {
+/// The operands are on the host and pass the op's shape rule. `outs` has an address for each result, with
+/// room for it, apart from the operands and from the other results.
+pub unsafe fn eval_into(op: &Op, operands: &[&Array], outs: &[*mut u8]) -> Result<()> {
+    let out = outs[0];
     // SAFETY: the caller's promise.
     unsafe {
         match op {

@@ -346,15 +346,12 @@ impl Lowerer {
             }
             Kind::Host(host) => {
                 let operands = node.operands.iter().map(|&operand| self.buffer(scope, operand)).collect();
-                let buffer = self.memory.temporary(node.bytes());
-                let result = host.has_result().then_some(buffer);
-                let bytes = node
-                    .operands
-                    .iter()
-                    .map(|&operand| region[operand].bytes())
-                    .fold(node.bytes(), usize::saturating_add);
-                self.call(Action::Host { host: host.clone(), operands, result }, sites(), bytes, None, None);
-                Home::owned(buffer)
+                let results: Vec<Buffer> =
+                    host.result_bytes().map(|bytes| self.memory.temporary(bytes)).collect();
+                let bytes = host.result_bytes().fold(region.bytes_of(&node.operands), usize::saturating_add);
+                scope.results.insert(id, results.iter().copied().map(Home::owned).collect());
+                self.call(Action::Host { host: host.clone(), operands, results }, sites(), bytes, None, None);
+                Home::default()
             }
             Kind::Check(assertion) => {
                 let scalars: Vec<Val> =

@@ -5,10 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use smallvec::SmallVec;
 use wengert_ir::error::locate;
-use wengert_ir::{DType, Error, Op, Result, Type};
-use wengert_kernels::eval_into;
+use wengert_ir::{DType, Error, Result, Type};
 use wengert_kernels::matmul::{self, Matrix, Sizes};
-use wengert_runtime::{Array, Effects, cancel, pool, run_collective};
+use wengert_runtime::{Array, Effects, cancel, pool};
 
 use super::Compiled;
 use super::bays::Claims;
@@ -143,8 +142,8 @@ impl Frame<'_> {
                         b,
                     );
                 }
-                Action::Host { host, operands, result } => {
-                    self.host(host, operands, *result, state.effects)?
+                Action::Host { host, operands, results } => {
+                    self.host(host, operands, results, state.effects)?
                 }
                 Action::Fail { assertion, has_witness } => {
                     return Err(assertion.failure(has_witness.then_some(argument)));
@@ -222,32 +221,15 @@ impl Frame<'_> {
         self,
         host: &Host,
         operands: &[Buffer],
-        result: Option<Buffer>,
+        results: &[Buffer],
         effects: &mut dyn Effects,
     ) -> Result<()> {
-        // SAFETY: each buffer holds its type, and no view of one outlives this call: effects get copies.
-        let borrow =
-            |(&buffer, ty): (&Buffer, &Type)| unsafe { Array::borrowed(ty.clone(), self.address(buffer)) };
-        let arrays: SmallVec<[Array; 2]> = operands.iter().zip(&host.operands).map(borrow).collect();
-        let copy = |array: &Array| Array::from_bytes(array.ty().clone(), array.bytes().unwrap_or_default());
-        match (&host.op, result) {
-            (Op::Print(label), _) => {
-                effects.print(label, &arrays.iter().map(copy).collect::<Result<Vec<_>>>()?)
-            }
-            (&Op::Assign(combine), _) => {
-                effects.assign(arrays[0].element(0).to_bits().cast_signed(), copy(&arrays[1])?, combine)
-            }
-            (op, None) => unreachable!("`{}` has a result", op.name()),
-            // SAFETY: the buffer was planned for the op's result, apart from its operands.
-            (op, Some(result)) => unsafe {
-                let out = self.address(result);
-                match op {
-                    Op::Collective(op) => run_collective(effects, op, copy(&arrays[0])?)?
-                        .to_host()
-                        .map(|value| value.write_to(out)),
-                    _ => eval_into(op, &arrays.iter().collect::<SmallVec<[&Array; 2]>>(), out),
-                }
-            },
+        // SAFETY: each buffer holds its type, and each result's was planned apart from all the others.
+        unsafe {
+            let borrow = |(&buffer, ty): (&Buffer, &Type)| Array::borrowed(ty.clone(), self.address(buffer));
+            let operands: SmallVec<[Array; 2]> = operands.iter().zip(&host.operands).map(borrow).collect();
+            let outs: SmallVec<[*mut u8; 3]> = results.iter().map(|&buffer| self.address(buffer)).collect();
+            crate::host::run(&host.op, &operands, &outs, effects)
         }
     }
 

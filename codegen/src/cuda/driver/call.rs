@@ -1,17 +1,17 @@
 //! One call of a function on a GPU. The host waits only where it needs a value: for a loop or a branch on
 //! large tensors, for an op of its own, and at the end if a check could have failed.
 //!
+//! Invariant: the call does not hold the GPU while the host runs an op, so the op may use the GPU too.
 //! Invariant: kernels run only with each slot pointing at memory of the type that they were compiled for.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
-use wengert_ir::{Combine, DType, ErrorKind, Op, Result, Type};
-use wengert_kernels::eval_borrowed;
-use wengert_runtime::{Array, Effects, Executable, Profile, cancel, run_collective};
+use wengert_ir::{DType, ErrorKind, Op, Result, Type};
+use wengert_runtime::{Array, Effects, Executable, Profile, cancel};
 
 use super::loaded::Loaded;
 use super::memory::{Allocation, KEEPS};
@@ -37,16 +37,7 @@ impl Executable for Loaded {
         if let Some(input) = inputs.iter().find(|input| input.device().is_some() && !self.gpu.owns(input)) {
             return Err(self.gpu.stranger(input));
         }
-        // An assignment may run an op on the GPU, which this call holds until it ends. So assignments come last.
-        let mut assignments = Vec::new();
-        let outcome = self
-            .gpu
-            .enter()
-            .and_then(|mut state| Call::run(self, &mut state, inputs, effects, &mut assignments));
-        assignments
-            .into_iter()
-            .try_for_each(|(variable, value, combine)| effects.assign(variable, value, combine))?;
-        outcome.map(|results| outputs.extend(results))
+        Call::run(self, inputs, effects).map(|results| outputs.extend(results))
     }
 
     fn take_profile(&self) -> Profile {
@@ -56,10 +47,10 @@ impl Executable for Loaded {
 
 struct Call<'a> {
     code: &'a Loaded,
-    state: &'a mut State,
+    /// It is `None` only while the host runs an op.
+    state: Option<MutexGuard<'a, State>>,
     inputs: &'a [&'a Array],
     effects: &'a mut dyn Effects,
-    assignments: &'a mut Vec<(i64, Array, Combine)>,
     frame: u64,
     slots: Vec<u64>,
     /// The memory that the call has taken for each slot.
@@ -68,14 +59,9 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// Runs `code` on inputs of its types, each its GPU's or the host's.
-    fn run(
-        code: &'a Loaded,
-        state: &'a mut State,
-        inputs: &'a [&'a Array],
-        effects: &'a mut dyn Effects,
-        assignments: &'a mut Vec<(i64, Array, Combine)>,
-    ) -> Result<Vec<Array>> {
+    fn run(code: &'a Loaded, inputs: &'a [&'a Array], effects: &'a mut dyn Effects) -> Result<Vec<Array>> {
         let (program, gpu) = (&code.program, &code.gpu);
+        let mut state = gpu.enter()?;
         let bytes = program.header.saturating_add(program.arena);
         let kept = state.frame.take().filter(|frame| *KEEPS && frame.bytes >= bytes);
         if kept.is_none() {
@@ -84,11 +70,32 @@ impl<'a> Call<'a> {
         let frame = kept.map_or_else(|| gpu.allocate(&state.stream, bytes), Ok)?;
         let frame = state.frame.insert(frame).address;
         let (slots, held) = (vec![0; program.slots], vec![None; program.slots]);
-        let mut call = Self { code, state, inputs, effects, assignments, frame, slots, held };
+        let mut call = Self { code, state: Some(state), inputs, effects, frame, slots, held };
         call.fill_frame()?;
         call.commands(&program.commands)?;
         call.check()?;
         (inputs.len()..).zip(&code.results).map(|(slot, ty)| call.array(ty, slot)).collect()
+    }
+
+    fn state(&self) -> &State {
+        self.state.as_ref().expect("the call holds the GPU")
+    }
+
+    fn state_mut(&mut self) -> &mut State {
+        self.state.as_mut().expect("the call holds the GPU")
+    }
+
+    /// Runs `work` without holding the GPU, so that it may use the GPU itself.
+    ///
+    /// The call takes its frame along, and any call that runs meanwhile gets another.
+    fn released(&mut self, work: impl FnOnce(&mut dyn Effects) -> Result<()>) -> Result<()> {
+        let state = self.state_mut();
+        let (frame, header) = (state.frame.take(), std::mem::take(&mut state.header));
+        self.state = None;
+        work(self.effects)?;
+        let state = self.state.insert(self.code.gpu.enter()?);
+        (state.frame, state.header) = (frame, header);
+        Ok(())
     }
 
     fn status_slot(&self) -> usize {
@@ -120,7 +127,7 @@ impl<'a> Call<'a> {
             let dense = input.contiguous()?;
             let bytes = dense.bytes().unwrap_or_default();
             if bytes.len() > SMALL_INPUT {
-                self.hold(slot, gpu.holding(&self.state.stream, bytes)?);
+                self.hold(slot, gpu.holding(&self.state().stream, bytes)?);
                 continue;
             }
             self.slots[slot] = self.frame + header.len() as u64;
@@ -128,7 +135,7 @@ impl<'a> Call<'a> {
             header.resize(header.len().next_multiple_of(SMALL_INPUT), 0);
         }
         for (slot, ty) in (self.inputs.len()..).zip(&self.code.results) {
-            self.hold(slot, gpu.allocate(&self.state.stream, bytes_of(ty)?)?);
+            self.hold(slot, gpu.allocate(&self.state().stream, bytes_of(ty)?)?);
         }
         for ((slot, _), constant) in program.constants.iter().zip(&self.code.constants) {
             self.slots[*slot] = constant.address;
@@ -139,12 +146,12 @@ impl<'a> Call<'a> {
         for (room, word) in header.chunks_exact_mut(8).zip(self.slots.iter().copied().chain(clear)) {
             room.copy_from_slice(&word.to_le_bytes());
         }
-        if header != std::mem::take(&mut self.state.header) {
+        if header != std::mem::take(&mut self.state_mut().header) {
             // SAFETY: the frame has room for the words and for every input.
-            unsafe { self.state.stream.upload(&header, self.frame) }?;
+            unsafe { self.state().stream.upload(&header, self.frame) }?;
         }
         if program.checks.is_empty() {
-            self.state.header = header;
+            self.state_mut().header = header;
         }
         Ok(())
     }
@@ -167,7 +174,7 @@ impl<'a> Call<'a> {
         let ty = Type::new(DType::I64, [1 + checks.len()]);
         // SAFETY: the status has that many words.
         let status =
-            unsafe { fetch(&self.state.stream, &ty, self.slots[self.status_slot()]) }?.to_vec::<i64>()?;
+            unsafe { fetch(&self.state().stream, &ty, self.slots[self.status_slot()]) }?.to_vec::<i64>()?;
         let Some(failed) = usize::try_from(status[0]).ok().filter(|&number| number < checks.len()) else {
             return Ok(());
         };
@@ -185,7 +192,7 @@ impl<'a> Call<'a> {
         match input.filter(|input| input.device().is_none() && input.ty() == ty) {
             Some(&input) => Ok(input.clone()),
             // SAFETY: the buffer holds a `ty`, which was written since no check has failed.
-            None => unsafe { fetch(&self.state.stream, ty, self.address(buffer)) },
+            None => unsafe { fetch(&self.state().stream, ty, self.address(buffer)) },
         }
     }
 
@@ -211,11 +218,11 @@ impl<'a> Call<'a> {
                     if self.held[slot].take_if(|stack| stack.bytes < bytes).is_some()
                         || self.held[slot].is_none()
                     {
-                        self.hold(slot, self.code.gpu.allocate(&self.state.stream, bytes)?);
-                        self.state.header.clear();
+                        self.hold(slot, self.code.gpu.allocate(&self.state().stream, bytes)?);
+                        self.state_mut().header.clear();
                         // SAFETY: the slot is in the frame.
                         unsafe {
-                            self.state
+                            self.state()
                                 .stream
                                 .upload(&self.slots[slot].to_le_bytes(), self.frame + 8 * slot as u64)
                         }?;
@@ -248,7 +255,7 @@ impl<'a> Call<'a> {
 
     /// Queues a run of tasks: one by one, or as a graph if it has been queued with the same addresses before.
     fn queue(&self, tasks: Range<usize>) -> Result<()> {
-        let stream = &self.state.stream;
+        let stream = &self.state().stream;
         if self.code.timers.is_some() {
             return tasks
                 .into_iter()
@@ -279,7 +286,7 @@ impl<'a> Call<'a> {
     }
 
     fn task(&self, task: usize) -> Result<()> {
-        let (stream, program) = (&self.state.stream, &self.code.program);
+        let (stream, program) = (&self.state().stream, &self.code.program);
         // SAFETY: every slot has been set, and lowering keeps each access inside its buffer.
         unsafe {
             match &program.tasks[task].action {
@@ -289,7 +296,7 @@ impl<'a> Call<'a> {
                     stream.launch(&self.code.entries[kernel], size, self.frame)
                 }
                 action @ Action::Gemm(gemm) => {
-                    let (blas, buffers) = (self.state.blas.iter().flatten().next(), buffers(action));
+                    let (blas, buffers) = (self.state().blas.iter().flatten().next(), buffers(action));
                     blas.expect("cuBLAS was there when it was compiled")
                         .multiply(gemm, [0, 1, 2].map(|k| self.address(buffers[k])))
                 }
@@ -300,33 +307,28 @@ impl<'a> Call<'a> {
     }
 
     fn host(&mut self, task: usize) -> Result<()> {
-        let Action::Host { host, operands, result, is_final } = &self.code.program.tasks[task].action else {
+        let Action::Host { host, operands, results, is_final } = &self.code.program.tasks[task].action else {
             unreachable!("the task is the host's")
         };
-        let read = |(&buffer, ty): (&Buffer, &Type)| self.read(buffer, ty);
-        let mut arrays = operands.iter().zip(&host.operands).map(read);
-        match (&host.op, result) {
-            (Op::Print(label), _) => {
-                let arrays = arrays.collect::<Result<Vec<_>>>()?;
-                self.effects.print(label, &arrays)
-            }
-            (&Op::Assign(combine), _) => {
-                let variable = arrays.next().expect("an assignment names its variable")?.element(0).to_bits();
-                let value = self.assigned(operands[1], &host.operands[1], *is_final)?;
-                self.assignments.push((variable.cast_signed(), value, combine));
-                Ok(())
-            }
-            (op, None) => unreachable!("`{}` has a result", op.name()),
-            (op, &Some(result)) => {
-                let arrays = arrays.collect::<Result<Vec<_>>>()?;
-                let value = match op {
-                    Op::Collective(op) => run_collective(self.effects, op, arrays[0].clone())?,
-                    _ => eval_borrowed(op, &arrays.iter().collect::<Vec<_>>())?.contiguous()?,
-                };
-                // SAFETY: the buffer was planned for the op's result.
-                unsafe { self.state.stream.upload(value.bytes().unwrap_or_default(), self.address(result)) }
-            }
+        // A variable's value stays on the GPU.
+        if let Op::Assign(combine) = host.op {
+            let variable = crate::host::variable(&self.read(operands[0], &host.operands[0])?);
+            let value = self.assigned(operands[1], &host.operands[1], *is_final)?;
+            return self.released(|effects| effects.assign(variable, value, combine));
         }
+        let read = |(&buffer, ty): (&Buffer, &Type)| self.read(buffer, ty)?.contiguous();
+        let operands = operands.iter().zip(&host.operands).map(read).collect::<Result<Vec<_>>>()?;
+        // SAFETY: the values are fresh and have the results' types. They are read only if the op has written them.
+        let mut values =
+            host.results.iter().map(|ty| unsafe { Array::uninit(ty) }).collect::<Result<Vec<_>>>()?;
+        let outs: Vec<*mut u8> = values.iter_mut().map(Array::as_mut_ptr).collect();
+        // SAFETY: the operands have the types that the op was compiled for.
+        self.released(|effects| unsafe { crate::host::run(&host.op, &operands, &outs, effects) })?;
+        for (value, &buffer) in values.iter().zip(results) {
+            // SAFETY: the buffer was planned for this result.
+            unsafe { self.state().stream.upload(value.bytes().unwrap_or_default(), self.address(buffer)) }?;
+        }
+        Ok(())
     }
 
     /// A variable's new value: the buffer itself if it was computed as a result, and otherwise a copy.
@@ -336,7 +338,7 @@ impl<'a> Call<'a> {
                 self.array(ty, slot)
             }
             _ => {
-                let (stream, bytes) = (&self.state.stream, bytes_of(ty)?);
+                let (stream, bytes) = (&self.state().stream, bytes_of(ty)?);
                 let copy = self.code.gpu.allocate(stream, bytes)?;
                 // SAFETY: both hold a `ty`.
                 unsafe {

@@ -4,8 +4,10 @@
 //!
 //! Invariant: a buffer is overwritten only by the last step that reads it, and only in a region that owns it.
 
+use std::sync::Arc;
+
 use hashbrown::HashMap;
-use wengert_ir::{Constant, Op, Result};
+use wengert_ir::{Constant, Result};
 
 use super::element::Stored;
 use super::writer::Status;
@@ -13,7 +15,7 @@ use super::{Action, Command, Kernel, Program, SMALL_INPUT, Task, groups, matmul,
 use crate::cpu::lower::{Memory, product, sites};
 use crate::cpu::program::Place;
 use crate::plan::fusion::{self, Step, Work, plan, reads_from};
-use crate::plan::graph::{Id, Kind, Node, Region, unsupported};
+use crate::plan::graph::{Host, Id, Kind, Node, Region, unsupported};
 use crate::plan::loops::Buffer;
 
 /// The driver's compiler takes more than linear time in the length of a kernel.
@@ -171,6 +173,7 @@ impl Lowerer {
     fn single(&mut self, scope: &mut Scope<'_>, id: Id, reads: &[Id]) {
         let (region, node) = (scope.region, &scope.region[id]);
         let buffer = match node.kind {
+            Kind::Host(ref host) => return self.host(scope, id, host),
             Kind::Update(_) => {
                 let is_still_read = reads_from(region, &scope.stored, &node.operands[1..], node.operands[0]);
                 self.take(scope, node.operands[0], is_still_read)
@@ -208,26 +211,29 @@ impl Lowerer {
                     Err(product) => [matmul::kernel(status, &product)].into_iter().chain(amendment).collect(),
                 }
             }
-            Kind::Host(host) => {
-                let operands: Vec<Buffer> = node.operands.iter().map(|&operand| home(operand)).collect();
-                if let Op::CumSum { .. } | Op::Recurrence { .. } = host.op {
-                    scan::kernels(status, &host.op, node, &operands, buffer, &mut self.memory)
-                } else {
-                    let result = host.has_result().then_some(buffer);
-                    let is_result = node.operands.last().is_some_and(|last| region.results.contains(last));
-                    let is_final = is_result && self.depth == 0;
-                    self.program.commands.push(Command::Host(self.program.tasks.len()));
-                    return self.program.tasks.push(task(Action::Host {
-                        host: host.clone(),
-                        operands,
-                        result,
-                        is_final,
-                    }));
-                }
-            }
             _ => unreachable!("`{}` is small or has loops", node.name()),
         };
         self.launch(kernels, task(Action::Launch(0)));
+    }
+
+    fn host(&mut self, scope: &mut Scope<'_>, id: Id, host: &Arc<Host>) {
+        let (region, node) = (scope.region, &scope.region[id]);
+        let operands: Vec<Buffer> =
+            node.operands.iter().map(|&operand| self.buffer(scope, operand)).collect();
+        let results: Vec<Buffer> = host.result_bytes().map(|bytes| self.memory.temporary(bytes)).collect();
+        for result in scope.results.get(&id).into_iter().flatten() {
+            let Kind::Result(position) = region[*result].kind else { continue };
+            scope.homes[result.index()] = Some(Home::owned(results[position]));
+        }
+        let bytes = host.result_bytes().fold(region.bytes_of(&node.operands), usize::saturating_add);
+        let task = |action| Task { action, sites: node.site.into_iter().collect(), bytes };
+        if let Some(kernels) = scan::kernels(self.status(), host, &operands, &results, &mut self.memory) {
+            return self.launch(kernels, task(Action::Launch(0)));
+        }
+        let is_final =
+            self.depth == 0 && node.operands.last().is_some_and(|last| region.results.contains(last));
+        self.program.commands.push(Command::Host(self.program.tasks.len()));
+        self.program.tasks.push(task(Action::Host { host: host.clone(), operands, results, is_final }));
     }
 
     fn fused(&mut self, scope: &mut Scope<'_>, kernel: &fusion::Kernel, reads: &[Id]) {

@@ -104,7 +104,7 @@ pub(crate) enum Action {
     Host {
         host: Arc<Host>,
         operands: Vec<Buffer>,
-        result: Option<Buffer>,
+        results: Vec<Buffer>,
         is_final: bool,
     },
 }

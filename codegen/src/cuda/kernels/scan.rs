@@ -10,7 +10,7 @@ use super::Kernel;
 use super::writer::{FULL, Flow, Status, WARP, Writer};
 use crate::cpu::lower::Memory;
 use crate::plan::affine::Affine;
-use crate::plan::graph::{Node, count};
+use crate::plan::graph::{Host, count};
 use crate::plan::loops::{Bin, Buffer, Ty, Un, Val};
 
 /// The fewest steps of a thread in one chunk.
@@ -25,23 +25,22 @@ struct Lines {
     is_reversed: bool,
 }
 
+/// The kernels of `host`, if it is a running sum or a recurrence.
 pub(super) fn kernels(
     status: Status,
-    op: &Op,
-    node: &Node,
+    host: &Host,
     operands: &[Buffer],
-    result: Buffer,
+    results: &[Buffer],
     memory: &mut Memory,
-) -> Vec<Kernel> {
-    let (&Op::CumSum { axis, reverse } | &Op::Recurrence { axis, reverse }) = op else {
-        unreachable!("`{}` is no scan", op.name())
-    };
-    let shape = [count(&node.shape[..axis]), node.shape[axis], count(&node.shape[axis + 1..])];
-    let lines = Lines { status, shape, dtype: node.dtype, is_reversed: reverse };
-    match *operands {
-        [factors, terms] => vec![lines.recurrence([factors, terms], result)],
-        _ => lines.sums(operands[0], result, memory),
-    }
+) -> Option<Vec<Kernel>> {
+    let (Op::CumSum { axis, reverse } | Op::Recurrence { axis, reverse }) = host.op else { return None };
+    let (dtype, shape) = (host.results[0].dtype, host.result_shape(0));
+    let shape = [count(&shape[..axis]), shape[axis], count(&shape[axis + 1..])];
+    let lines = Lines { status, shape, dtype, is_reversed: reverse };
+    Some(match *operands {
+        [factors, terms] => vec![lines.recurrence([factors, terms], results[0])],
+        _ => lines.sums(operands[0], results[0], memory),
+    })
 }
 
 impl Lines {

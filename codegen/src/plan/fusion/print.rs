@@ -64,7 +64,7 @@ impl Printer<'_> {
     fn definition(&mut self, id: Id, place: &str, indent: usize) {
         let node = &self.region[id];
         let ty = match node.kind {
-            Kind::Loop(_) | Kind::Switch(_) | Kind::Check(_) => String::new(),
+            Kind::Host(_) | Kind::Loop(_) | Kind::Switch(_) | Kind::Check(_) => String::new(),
             _ => format!(": {}", node.type_text()),
         };
         self.line(indent, &format!("{}{ty} = {}{place}", self.operand(id), self.expression(id)));

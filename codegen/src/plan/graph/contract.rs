@@ -212,6 +212,7 @@ fn products_within(region: &Region, scope: Scope) -> Vec<Products> {
             Kind::Map(Map::Binary(Binary::Add | Binary::Sub)) => (passed_on, below + 1),
             Kind::Map(Map::Unary(_) | Map::Binary(_)) => (Products::default(), below + 1),
             Kind::Param(_) if scope == Scope::Function => (Products::default(), 0),
+            Kind::Result(_) if matches!(region[node.operands[0]].kind, Kind::Host(_)) => (passed_on, below),
             Kind::Param(_) | Kind::Result(_) => (Products::ANY, below),
             _ => (passed_on, below),
         };

@@ -22,13 +22,15 @@ mod translate;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use wengert_ir::error::report;
 use wengert_ir::{
-    Assertion, AxisSet, Binary, Combine, Constant, DType, Op, Reduction, Scalar, Site, Type, Unary,
+    Assertion, AxisSet, Binary, Combine, Constant, DType, Error, ErrorKind, Op, Reduction, Scalar, Site,
+    Type, Unary,
 };
 
 pub(crate) use self::lanes::{Need, one_lane, own};
 pub(crate) use self::part::part;
-pub(crate) use self::translate::{translate, translate_for_gpu, unsupported};
+pub(crate) use self::translate::{translate, translate_for_gpu};
 use crate::plan::affine::{Affine, Index, row_major};
 
 /// An axis this short is unrolled, so that the loop around it can be the vectorised one.
@@ -101,7 +103,7 @@ pub(crate) enum Kind {
     Update(Box<Update>),
     /// `(a, b)`: a matrix product for the library's kernel. The operands are views of memory.
     Product(wengert_ir::Marks),
-    /// `(whole…)`: an op for a precompiled kernel, or a print or an assignment.
+    /// `(whole…)`: an op that the graph does not look into. The host runs it, with any number of results.
     Host(Arc<Host>),
     /// `(ok)` or `(ok, witness)`, both scalars.
     Check(Arc<Assertion>),
@@ -109,7 +111,7 @@ pub(crate) enum Kind {
     Loop(Arc<Loop>),
     /// `(branch, whole captures…)`, where `branch` is an `i64` in range.
     Switch(Arc<[Region]>),
-    /// One result of its operand, a loop or a switch.
+    /// One result of its operand, a host op, a loop or a switch.
     Result(usize),
     /// A node that nothing needs.
     Dead,
@@ -147,6 +149,8 @@ pub(crate) struct Update {
 pub(crate) struct Host {
     pub op: Op,
     pub operands: Vec<Type>,
+    /// The op writes them all, even those that no [`Kind::Result`] reads.
+    pub results: Vec<Type>,
 }
 
 pub(crate) struct Loop {
@@ -155,8 +159,14 @@ pub(crate) struct Loop {
 }
 
 impl Host {
-    pub fn has_result(&self) -> bool {
-        !matches!(self.op, Op::Print(_) | Op::Assign(_))
+    pub fn result_shape(&self, position: usize) -> Extents {
+        translate::extents(&self.results[position]).expect("translation has checked the sizes")
+    }
+
+    /// The size of each result.
+    pub fn result_bytes(&self) -> impl Iterator<Item = usize> {
+        let bytes = |(k, ty): (usize, &Type)| count(&self.result_shape(k)).saturating_mul(ty.dtype.size());
+        self.results.iter().enumerate().map(bytes)
     }
 }
 
@@ -190,6 +200,11 @@ impl std::ops::Index<Id> for Region {
     fn index(&self, id: Id) -> &Node {
         &self.nodes[id.index()]
     }
+}
+
+/// The error for something that no back end can compile.
+pub(crate) fn unsupported(what: String) -> Error {
+    report(ErrorKind::Unsupported, format!("cannot compile {what}")).into()
 }
 
 pub(crate) fn count(shape: &[usize]) -> usize {

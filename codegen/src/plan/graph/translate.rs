@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wengert_ir::error::{locate, report};
+use wengert_ir::error::locate;
 use wengert_ir::{
-    Binary, Combine, DType, Dim, Error, ErrorKind, Function, Marks, Op, Reduction, Result, Scalar, Span,
-    Type, dim,
+    Binary, Combine, DType, Dim, Function, Marks, Op, Reduction, Result, Scalar, Span, Type, dim,
 };
 
 use super::build::Graph;
 use super::scatter::moving;
-use super::{Extents, Host, Id, Kind, Map, Region, SHORT_AXIS, Update, View, Window, count, identity};
+use super::{
+    Extents, Host, Id, Kind, Map, Region, SHORT_AXIS, Update, View, Window, count, identity, unsupported,
+};
 use crate::plan::affine::Affine;
 
 /// Products with no side longer than this are generated: a library call costs more than they do.
@@ -51,10 +52,6 @@ pub(super) struct Translator {
     pub sizes: Vec<(Dim, Id)>,
     /// The GPU has its own way to add up a long scatter.
     pub is_for_gpu: bool,
-}
-
-pub(crate) fn unsupported(what: String) -> Error {
-    report(ErrorKind::Unsupported, format!("cannot compile {what}")).into()
 }
 
 pub(super) fn extents(ty: &Type) -> Result<Extents> {
@@ -120,7 +117,13 @@ impl Translator {
                 }
                 graph.add(Kind::Check(assertion.clone()), &scalars, DType::Bool, &[0]);
             }
-            Op::Print(_) | Op::Assign(_) => drop(self.host(op, operands, DType::Bool, &[0])),
+            Op::CumSum { .. }
+            | Op::Recurrence { .. }
+            | Op::ArgSort { .. }
+            | Op::Linalg(_)
+            | Op::Collective(_)
+            | Op::Print(_)
+            | Op::Assign(_) => results.extend(self.host(op, operands, types)?),
             _ => {
                 let (dtype, shape) = (types[0].dtype, extents(types[0])?);
                 results.push(match count(&shape) {
@@ -183,12 +186,8 @@ impl Translator {
             }
             Op::MatMul => self.product(x, operands[1], Marks::default(), shape),
             &Op::MatMulPresent(marks) => self.product(x, operands[1], marks, shape),
-            Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. } | Op::Linalg(_) => {
-                self.host(op, operands, dtype, shape)
-            }
             Op::StopGradient | Op::Redirect => x,
             Op::Barrier => graph.rounded(x),
-            Op::Collective(_) => self.host(op, operands, dtype, shape),
             Op::Call(_)
             | Op::Checkpoint(_)
             | Op::Custom(_)
@@ -197,16 +196,34 @@ impl Translator {
             | Op::Scan(_)
             | Op::WithSize(_)
             | Op::Assert(_)
+            | Op::CumSum { .. }
+            | Op::Recurrence { .. }
+            | Op::ArgSort { .. }
+            | Op::Linalg(_)
+            | Op::Collective(_)
             | Op::Print(_)
             | Op::Assign(_) => unreachable!("`{}` has a list of results", op.name()),
         })
     }
 
-    fn host(&mut self, op: &Op, operands: &[Id], dtype: DType, shape: &[usize]) -> Id {
+    /// Leaves `op` to the host, and returns its results, which have these `types`.
+    fn host(&mut self, op: &Op, operands: &[Id], types: &[&Type]) -> Result<Vec<Id>> {
         let graph = &mut self.graph;
-        let types = operands.iter().map(|&x| Type::new(graph[x].dtype, graph.shape(x))).collect();
+        let host = Host {
+            op: op.clone(),
+            operands: operands.iter().map(|&x| Type::new(graph[x].dtype, graph.shape(x))).collect(),
+            results: types.iter().copied().cloned().collect(),
+        };
         let wholes: Vec<Id> = operands.iter().map(|&x| graph.whole(x)).collect();
-        graph.add(Kind::Host(Arc::new(Host { op: op.clone(), operands: types })), &wholes, dtype, shape)
+        let node = graph.add(Kind::Host(Arc::new(host)), &wholes, DType::Bool, &[0]);
+        let result = |(position, ty): (usize, &&Type)| {
+            let shape = extents(ty)?;
+            Ok(match count(&shape) {
+                0 => graph.filled(Scalar::zero(ty.dtype), &shape),
+                _ => graph.add(Kind::Result(position), &[node], ty.dtype, &shape),
+            })
+        };
+        types.iter().enumerate().map(result).collect()
     }
 
     fn pad(&mut self, x: Id, span: &Span, fill: Scalar, shape: &[usize]) -> Result<Id> {
