@@ -13,7 +13,7 @@ fn counting(shape: impl wengert::IntoShape) -> Tensor {
 #[test]
 fn constructors() {
     assert_eq!(values(&eye(2, DType::I32)), [1.0, 0.0, 0.0, 1.0]);
-    assert_eq!(values(&linspace(0.1, 0.7, 3, DType::F64)), [0.1, 0.05 + 0.35, 0.7]);
+    assert_eq!(values(&linspace(0.1, 0.7, 3, DType::F64)), [0.1, 0.4, 0.7]);
     assert_eq!(values(&linspace(2.0, 5.0, 1, DType::F64)), [2.0]);
     assert_eq!(full([1, 2], 7_i64).to_vec::<i64>().unwrap(), [7, 7]);
     assert_eq!(ones(2, DType::F32).full_like(0.5).to_vec::<f32>().unwrap(), [0.5, 0.5]);

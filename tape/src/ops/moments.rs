@@ -86,9 +86,9 @@ pub(super) fn norm(x: &Tensor, axes: AxisSet) -> Tensor {
     }
     let total = sum(x.stop_gradient().abs(), axes).minimum(f64::MAX);
     let exponent = unary(Unary::Exponent, total);
-    // Derivatives pass through the scale too. Tiny elements are raised no further than it takes to square them, lest a
-    // slope underflow, and huge ones are brought most of the way to 1, lest a second derivative do so.
-    let excess = exponent.greater(400.0).select(&exponent - 40.0, (&exponent + 400.0).minimum(0.0));
+    // Derivatives pass through the scale too, so it is no further from 1 than it takes to square the elements.
+    let excess =
+        exponent.greater(400.0).select((&exponent * 0.5).ceil() + 2.0, (&exponent + 400.0).minimum(0.0));
     let power = |exponent: Tensor| binary(Binary::Ldexp, x.literal(1.0), exponent);
     plain(x * restore_axes(power(-&excess), axes)) * power(excess)
 }

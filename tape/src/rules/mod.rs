@@ -14,12 +14,14 @@ mod patch;
 pub(crate) mod plain;
 mod product;
 mod reduction;
+mod view;
 
 use smallvec::SmallVec;
 use wengert_ir::{Binary, Linalg, Marks, Op, Reduction, Result, Unary};
 
 pub(crate) use self::elementwise::reverse_elementwise;
-pub(crate) use self::patch::{Patch, View};
+pub(crate) use self::patch::Patch;
+pub(crate) use self::view::View;
 use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;

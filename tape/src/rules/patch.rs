@@ -1,13 +1,12 @@
 //! Terms of a cotangent that reach only some of its positions, and are added by touching only those.
 
-use smallvec::smallvec;
 use wengert_ir::dim::number;
-use wengert_ir::{Combine, DType, Op, Result, Scalar, Site, Span, Type};
+use wengert_ir::{Combine, Op, Scalar, Site, Span, Type};
 
+use super::view::{View, flat_positions, flattened};
 use crate::diff::delta::Delta;
-use crate::diff::record::{Saved, Step};
-use crate::dispatch::{Operation, apply, primitive};
-use crate::ops::create::{iota, zeros_of};
+use crate::dispatch::primitive;
+use crate::ops::create::zeros_of;
 use crate::ops::shape::reshape;
 use crate::{Tensor, context};
 
@@ -21,38 +20,13 @@ pub(crate) struct Patch {
     op: Op,
     positions: Tensor,
     values: Delta,
-    /// The views between the whole and what was read, from the last to the first.
+    /// If the whole was read through views: the read, and then those views, from the last to the first.
     views: Vec<View>,
     whole: Type,
     /// For a patch of much of the whole, the span that makes it a dense term.
     pad: Option<Span>,
     needs_marks: bool,
     site: Site,
-}
-
-/// An op whose every element is one of its first operand's.
-#[derive(Clone)]
-pub(crate) struct View {
-    op: Op,
-    positions: Option<Tensor>,
-    operand: Type,
-}
-
-impl View {
-    pub fn of(step: &Step) -> Result<Option<Self>> {
-        let Operation::Primitive(op) = &step.op else { return Ok(None) };
-        let positions = match op {
-            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Unfold { .. } => None,
-            Op::Gather { .. } | Op::DynamicSlice { .. } => Some(step.operand(1).clone()),
-            _ => return Ok(None),
-        };
-        let operand = match &step.operands[0].saved {
-            Saved::Value(value) => value.ty()?.clone(),
-            Saved::Type(ty) => (**ty).clone(),
-            Saved::Nothing => return Ok(None),
-        };
-        Ok(Some(Self { op: op.clone(), positions, operand }))
-    }
 }
 
 /// `d` in a `span` of a longer axis, whose other positions are absent.
@@ -92,6 +66,9 @@ impl Patch {
 
     /// The same term, for the operand of the `view` that it was a term for.
     pub fn through(mut self, view: &View) -> Self {
+        if self.views.is_empty() {
+            self.views.push(self.read());
+        }
         self.whole = view.operand.clone();
         self.views.push(view.clone());
         self
@@ -105,38 +82,27 @@ impl Patch {
                 (None, None) if self.needs_marks => Delta::absent(&self.whole),
                 (None, None) => Delta::plain(zeros_of(&self.whole)),
             };
-            let places = (!self.views.is_empty()).then(|| self.flat_positions());
+            let places = (!self.views.is_empty()).then(|| flat_positions(&self.views, &self.values.tensor));
             let values = if sum.is_marked { self.values.into_marked() } else { self.values.tensor };
             sum.map(|sum| match places {
                 None => primitive(self.op, [sum, self.positions, values]),
                 Some(places) => {
                     let add = Op::Scatter { axis: 0, combine: Combine::Add };
-                    reshape(primitive(add, [sum, places, values].map(flattened)), self.whole.shape)
+                    reshape(primitive(add, [flattened(sum), places, flattened(values)]), self.whole.shape)
                 }
             })
         })
     }
 
-    /// Where in the whole each value belongs. It takes the same views of the positions as were taken of the data.
-    fn flat_positions(&self) -> Tensor {
-        let all = reshape(iota(DType::I64, self.whole.count()), self.whole.shape.clone());
-        let viewed = self
-            .views
-            .iter()
-            .rev()
-            .fold(all, |x, view| apply(view.op.clone(), [x].into_iter().chain(view.positions.clone())));
-        let read = match self.op {
+    /// The read that it is the transpose of.
+    fn read(&self) -> View {
+        let op = match self.op {
             Op::Scatter { axis, .. } => Op::Gather { axis },
             Op::DynamicUpdate { axis, .. } => {
                 Op::DynamicSlice { axis, len: self.values.tensor.dim(axis as isize) }
             }
             _ => unreachable!("`{}` is no patch", self.op.name()),
         };
-        primitive(read, [viewed, self.positions.clone()])
+        View { op, positions: Some(self.positions.clone()), operand: self.whole.clone() }
     }
-}
-
-fn flattened(x: Tensor) -> Tensor {
-    let count = x.count();
-    reshape(x, smallvec![count])
 }

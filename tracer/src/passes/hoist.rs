@@ -27,6 +27,29 @@ struct Place {
     inside: Value,
     /// The same value before the loop, if it does not change.
     outside: Option<Value>,
+    layout: Layout,
+}
+
+/// How a value that does not change can be read inside the loop.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    RowMajor,
+    Strided,
+    /// It fuses with what reads it in order, but all of it is written out for a read by position.
+    Computed,
+}
+
+impl Layout {
+    /// That of a literal or a view.
+    fn after(op: &Op, operand: Option<Self>) -> Self {
+        match (op, operand) {
+            (Op::Iota { .. }, _) | (_, Some(Self::Computed)) | (Op::Reshape(_), Some(Self::Strided)) => {
+                Self::Computed
+            }
+            (Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_), _) => Self::Strided,
+            _ => Self::RowMajor,
+        }
+    }
 }
 
 /// The loop's functions as they are rebuilt. They all take the same operands.
@@ -41,7 +64,7 @@ impl Loop {
         self.operands.push(value);
         let params: Few<_> =
             self.graphs.iter_mut().map(|graph| graph.add_param(outer.ty(value).clone())).collect();
-        Place { inside: params[which], outside: Some(value) }
+        Place { inside: params[which], outside: Some(value), layout: Layout::RowMajor }
     }
 
     fn step(
@@ -59,10 +82,22 @@ impl Loop {
         if let Some(outside) = outside.as_ref().filter(|_| !is_free) {
             return Ok(outside.iter().map(|&value| self.capture(outer, value, which)).collect());
         }
-        let inside: Operands = operands.iter().map(|place| place.inside).collect();
+        let mut inside: Operands = operands.iter().map(|place| place.inside).collect();
+        let reads_by_position = |k: usize| match node.op {
+            Op::Gather { .. } | Op::DynamicSlice { .. } => k == 0,
+            _ => !node.op.callees().is_empty(),
+        };
+        for (k, place) in operands.iter().enumerate() {
+            if let Some(table) =
+                place.outside.filter(|_| place.layout == Layout::Computed && reads_by_position(k))
+            {
+                inside[k] = self.capture(outer, table, which).inside;
+            }
+        }
+        let layout = Layout::after(&node.op, operands.first().map(|place| place.layout));
         let inside = self.graphs[which].copy(node, &inside)?.into_iter().enumerate();
         Ok(inside
-            .map(|(k, inside)| Place { inside, outside: outside.as_ref().map(|values| values[k]) })
+            .map(|(k, inside)| Place { inside, outside: outside.as_ref().map(|values| values[k]), layout })
             .collect())
     }
 }
@@ -78,7 +113,11 @@ fn hoist_from(outer: &mut Graph, op: &Op, operands: Operands, carries: usize, xs
     for (which, function) in functions.iter().enumerate() {
         let place = |(k, &inside): (usize, &Value)| match is_fixed(k) {
             true => rebuilt.capture(outer, operands[k], which),
-            false => Place { inside, outside: (k >= carries + xs).then_some(operands[k]) },
+            false => Place {
+                inside,
+                outside: (k >= carries + xs).then_some(operands[k]),
+                layout: Layout::RowMajor,
+            },
         };
         let arguments: Vec<_> = params.iter().enumerate().map(place).collect();
         results
