@@ -6,6 +6,7 @@ mod routines;
 use std::collections::HashSet;
 use std::path::Path;
 
+use wengert_formats::{data, elements, file};
 use wengert_ir::error::{io, locate, report};
 use wengert_ir::{self as ir, Builder, Constant, ErrorKind, Op, Result, dim};
 use wengert_tape::seam;
@@ -13,9 +14,8 @@ use wengert_tracer::expand;
 use wengert_tracer::passes::Passes;
 use wengert_tracer::{Closure, Hidden};
 
-use crate::files::stored::{data, elements};
 use crate::function::Definition;
-use crate::{Function, Target, files};
+use crate::{Function, Target};
 
 /// Machine code for a C program to link, and the header that declares it: see [`Function::to_object`].
 #[derive(Clone, Debug)]
@@ -43,8 +43,8 @@ impl Object {
                 report(ErrorKind::Attribute, "an object file cannot end in .h, as its header does").into()
             );
         }
-        files::replace(path.as_ref(), &mut |out| out.write_all(&self.bytes).map_err(io))?;
-        files::replace(&header, &mut |out| out.write_all(self.header.as_bytes()).map_err(io))
+        file::replace(path.as_ref(), &mut |out| out.write_all(&self.bytes).map_err(io))?;
+        file::replace(&header, &mut |out| out.write_all(self.header.as_bytes()).map_err(io))
     }
 }
 

@@ -27,7 +27,6 @@
 mod bound;
 mod cache;
 pub mod device;
-pub mod dlpack;
 mod export;
 mod files;
 mod function;
@@ -43,8 +42,6 @@ pub mod sparse;
 
 pub use bound::{Bound, InputSlices, OutputSlices};
 pub use export::Object;
-pub use files::info::TensorInfo;
-pub use files::{npy, safetensors, tensorflow};
 pub use function::{Function, trace};
 pub use gpus::{devices, gpu};
 pub use jit::{Jit, jit};
@@ -53,6 +50,7 @@ pub use profile::{KernelProfile, Profile};
 pub use queue::{Pending, Queue};
 pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
+pub use wengert_formats::{TensorInfo, dlpack, npy, safetensors, tensorflow};
 pub use wengert_runtime::cancel::CancelToken;
 pub use wengert_tape::{
     Arg, Axes, AxisIndex, Conv, DType, Data, Device, Dim, Element, Error, ErrorKind, Indices, IntoShape,

@@ -94,6 +94,14 @@ pub fn io(error: std::io::Error) -> Error {
     report(kind, error.to_string()).because(error).into()
 }
 
+/// The error for `what`, in a build without a Cargo feature that it needs.
+#[cold]
+pub fn needs_feature(what: &str, feature: &str) -> Error {
+    report(ErrorKind::Unsupported, format!("{what} needs the feature `{feature}`, which this build lacks"))
+        .help(format!("add \"{feature}\" to the features of `wengert`, or of `wengert-cli`"))
+        .into()
+}
+
 /// Puts `context` in front of the message of `error`.
 #[cold]
 pub fn explain(error: Error, context: &str) -> Error {

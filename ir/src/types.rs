@@ -27,6 +27,9 @@ pub enum DType {
 }
 
 impl DType {
+    /// Every dtype, each at the position `dtype as usize`.
+    pub const ALL: [Self; 5] = [Self::F32, Self::F64, Self::I32, Self::I64, Self::Bool];
+
     /// The bytes in one element.
     #[inline]
     pub const fn size(self) -> usize {

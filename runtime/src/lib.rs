@@ -10,7 +10,6 @@ pub mod cancel;
 pub mod copy;
 mod counted;
 mod device;
-pub mod dlpack;
 pub mod effects;
 mod either;
 mod element;

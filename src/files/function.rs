@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::path::Path;
 
+use wengert_formats::file::{about, extension, open, replace};
+use wengert_formats::{data, elements};
 use wengert_ir::artifact::{self, Artifact, Elements, Entry, Part};
 use wengert_ir::error::{explain, report};
 use wengert_ir::{Constant, ErrorKind, Result};
@@ -13,8 +15,6 @@ use wengert_tape::seam::{self, Structure};
 use wengert_tape::{Tensor, Tree, Variable};
 use wengert_tracer::{Closure, Environment, Hidden, sizes};
 
-use super::stored::{data, elements};
-use super::{about, extension, open, replace};
 use crate::Function;
 use crate::function::Definition;
 use crate::passes::Passes;

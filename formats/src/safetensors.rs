@@ -35,10 +35,10 @@ use wengert_ir::{ErrorKind, Result, Type};
 use wengert_tape::seam::{self, flatten};
 use wengert_tape::{Tensor, Tree, Variable};
 
-use super::checked::Checked;
-use super::info::TensorInfo;
-use super::stored::{Layout, Stored, WIDENING, data, elements};
-use super::{Input, about, malformed, missing, open, replace};
+use crate::checked::Checked;
+use crate::file::{Input, about, malformed, missing, open, replace};
+use crate::info::TensorInfo;
+use crate::stored::{Layout, Stored, WIDENING, data, elements};
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
@@ -79,7 +79,7 @@ pub fn save_named<'a>(
 }
 
 /// What the header says of a tensor that is to be written.
-pub(super) struct Item<'a> {
+pub(crate) struct Item<'a> {
     pub name: &'a str,
     pub layout: Layout<'a>,
     pub checksum: u32,
@@ -96,7 +96,7 @@ fn checksum_of_types<'a>(types: impl Iterator<Item = (&'a str, &'a str, &'a [usi
     })
 }
 
-pub(super) fn write(items: &mut [Item<'_>], out: &mut dyn Write, copy: Copy<'_>) -> Result<()> {
+pub(crate) fn write(items: &mut [Item<'_>], out: &mut dyn Write, copy: Copy<'_>) -> Result<()> {
     items.sort_by_key(|item| item.name);
     let types =
         checksum_of_types(items.iter().map(|item| (item.name, item.layout.stored.name, item.layout.shape)));

@@ -11,10 +11,13 @@
 //! # Ok::<(), wengert::Error>(())
 //! ```
 
+#[expect(unsafe_code, reason = "it reads and frees another library's structures")]
+mod structures;
+
 use wengert_ir::error::locate;
-use wengert_runtime::dlpack;
-pub use wengert_runtime::dlpack::{Abi, Managed};
 use wengert_tape::{Result, Tensor, seam};
+
+pub use self::structures::{Abi, Managed};
 
 /// Shares the elements of a tensor on the CPU, read-only, for as long as the other side wants them.
 ///
@@ -22,7 +25,7 @@ use wengert_tape::{Result, Tensor, seam};
 #[track_caller]
 pub fn export(x: &Tensor, abi: Abi) -> Result<Managed> {
     let site = seam::site();
-    dlpack::export(&seam::into_array(x.clone())?, abi).map_err(|error| locate(error, site))
+    structures::export(&seam::into_array(x.clone())?, abi).map_err(|error| locate(error, site))
 }
 
 /// The tensor that shares another library's elements, with any strides and offset. They are never written.
@@ -32,12 +35,12 @@ pub fn export(x: &Tensor, abi: Abi) -> Result<Managed> {
 #[track_caller]
 pub fn import(managed: Managed) -> Result<Tensor> {
     let site = seam::site();
-    dlpack::import(managed, false).map(seam::from_array).map_err(|error| locate(error, site))
+    structures::import(managed, false).map(seam::from_array).map_err(|error| locate(error, site))
 }
 
 /// As [`import`], but it copies the elements and runs the deleter, so that their owner may write them again.
 #[track_caller]
 pub fn import_copy(managed: Managed) -> Result<Tensor> {
     let site = seam::site();
-    dlpack::import(managed, true).map(seam::from_array).map_err(|error| locate(error, site))
+    structures::import(managed, true).map(seam::from_array).map_err(|error| locate(error, site))
 }

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use wengert_ir::error::report;
 use wengert_ir::{Error, ErrorKind, Result};
 
-use crate::files::malformed;
+use crate::file::malformed;
 
 const FOOTER: usize = 48;
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;

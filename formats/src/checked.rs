@@ -5,10 +5,10 @@ use std::io::{self, Read, Take};
 use wengert_ir::Error;
 use wengert_ir::error::io;
 
-use super::malformed;
+use crate::file::malformed;
 
 /// Reads the bytes of one tensor, and fails at the last of them unless they have the checksum.
-pub(super) struct Checked<R> {
+pub(crate) struct Checked<R> {
     input: Take<R>,
     so_far: u32,
     checksum: Option<u32>,

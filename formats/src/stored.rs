@@ -7,13 +7,13 @@ use wengert_ir::{Constant, DType, ErrorKind, Result, Type, artifact};
 use wengert_runtime::Array;
 use wengert_tape::{Tensor, seam};
 
-use super::checked::Checked;
-use super::malformed;
+use crate::checked::Checked;
+use crate::file::malformed;
 
 /// How to ask a reader for widening.
-pub(super) const WIDENING: &str = "`Reader::widening`, or the command's `--widen`";
+pub(crate) const WIDENING: &str = "`Reader::widening`, or the command's `--widen`";
 
-pub(super) struct Stored {
+pub(crate) struct Stored {
     /// Its name in a `.safetensors` file.
     pub name: &'static str,
     /// Its kind and width in a `.npy` file, if NumPy has it.
@@ -38,12 +38,8 @@ const fn narrow(
     Stored { name, code: Some(code), bytes, dtype, widen: Some(widen) }
 }
 
-pub(super) static STORED: [Stored; 12] = [
-    exact("F32", "f4", DType::F32),
-    exact("F64", "f8", DType::F64),
-    exact("I32", "i4", DType::I32),
-    exact("I64", "i8", DType::I64),
-    exact("BOOL", "b1", DType::Bool),
+/// The types that no tensor holds, and that a dtype can hold without loss.
+static NARROW: [Stored; 7] = [
     narrow("F16", "f2", 2, DType::F32, |bits| from_half(bits).to_bits().into()),
     Stored {
         name: "BF16",
@@ -69,7 +65,7 @@ fn from_half(bits: u32) -> f32 {
 }
 
 /// How the elements of one tensor lie in a file.
-pub(super) struct Layout<'a> {
+pub(crate) struct Layout<'a> {
     pub stored: &'static Stored,
     pub shape: &'a [usize],
     pub is_big_endian: bool,
@@ -81,11 +77,21 @@ impl Stored {
     pub fn named(name: &str) -> Result<&'static Self> {
         let unknown =
             || report(ErrorKind::DType, format!("its elements are {name:?}, which no tensor holds")).into();
-        STORED.iter().find(|stored| stored.name == name).ok_or_else(unknown)
+        Self::all().find(|stored| stored.name == name).ok_or_else(unknown)
+    }
+
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        DType::ALL.into_iter().map(Self::of).chain(&NARROW)
     }
 
     pub fn of(dtype: DType) -> &'static Self {
-        STORED.iter().find(|stored| stored.dtype == dtype).expect("every dtype is listed")
+        match dtype {
+            DType::F32 => const { &exact("F32", "f4", DType::F32) },
+            DType::F64 => const { &exact("F64", "f8", DType::F64) },
+            DType::I32 => const { &exact("I32", "i4", DType::I32) },
+            DType::I64 => const { &exact("I64", "i8", DType::I64) },
+            DType::Bool => const { &exact("BOOL", "b1", DType::Bool) },
+        }
     }
 }
 
@@ -133,11 +139,11 @@ impl Layout<'_> {
 }
 
 /// A tensor's elements, in row-major order.
-pub(crate) fn data(tensor: &Tensor) -> Result<Array> {
+pub fn data(tensor: &Tensor) -> Result<Array> {
     seam::into_array(tensor.clone())?.contiguous()
 }
 
 /// The type and the bytes of what [`data`] gave.
-pub(crate) fn elements(array: &Array) -> artifact::Elements<'_> {
+pub fn elements(array: &Array) -> artifact::Elements<'_> {
     (array.ty(), array.bytes().expect("the array is contiguous"))
 }

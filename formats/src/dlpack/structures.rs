@@ -7,18 +7,22 @@ use std::ptr::NonNull;
 
 use wengert_ir::error::report;
 use wengert_ir::{DType, Error, ErrorKind, MAX_RANK, Result, Type};
-
-use crate::Array;
-use crate::layout::Strides;
+use wengert_runtime::Array;
+use wengert_runtime::layout::Strides;
 
 const CPU: i32 = 1;
 /// The host's memory, pinned by CUDA or by ROCm.
 const PINNED: [i32; 2] = [3, 11];
 const READ_ONLY: u64 = 1;
 
-/// The code of each dtype's kind.
-const CODES: [(DType, u8); 5] =
-    [(DType::I32, 0), (DType::I64, 0), (DType::F32, 2), (DType::F64, 2), (DType::Bool, 6)];
+/// The code of a dtype's kind.
+fn code_of(dtype: DType) -> u8 {
+    match dtype {
+        DType::I32 | DType::I64 => 0,
+        DType::F32 | DType::F64 => 2,
+        DType::Bool => 6,
+    }
+}
 
 /// `DLTensor`.
 #[repr(C)]
@@ -146,7 +150,7 @@ fn refusal(kind: ErrorKind, fault: String) -> Error {
 }
 
 /// Shares the elements of `array`. Those with a negative stride are copied, since PyTorch aborts on one.
-pub fn export(array: &Array, abi: Abi) -> Result<Managed> {
+pub(super) fn export(array: &Array, abi: Abi) -> Result<Managed> {
     if let Some(device) = array.device() {
         let message = format!("a tensor on {} cannot be exported through DLPack", device.name());
         return Err(report(ErrorKind::Device, message).help("move it with `.to(&Device::cpu())`").into());
@@ -161,7 +165,7 @@ pub fn export(array: &Array, abi: Abi) -> Result<Managed> {
         device_type: CPU,
         device_id: 0,
         rank: rank as i32,
-        code: CODES.iter().find(|known| known.0 == dtype).expect("every dtype is listed").1,
+        code: code_of(dtype),
         bits: 8 * dtype.size() as u8,
         lanes: 1,
         shape: numbers.as_ptr(),
@@ -199,8 +203,8 @@ impl View {
                 format!("is on a device of type {device_type}, not the CPU"),
             ));
         }
-        let fits = |known: &&(DType, u8)| (known.1, 8 * known.0.size(), 1) == (code, bits.into(), lanes);
-        let Some(&(dtype, _)) = CODES.iter().find(fits) else {
+        let fits = |&dtype: &DType| (code_of(dtype), 8 * dtype.size(), 1) == (code, bits.into(), lanes);
+        let Some(dtype) = DType::ALL.into_iter().find(fits) else {
             let fault =
                 format!("has elements of code {code}, {bits} bits and {lanes} lanes, which no tensor holds");
             return Err(refusal(ErrorKind::DType, fault));
@@ -235,7 +239,7 @@ impl View {
 }
 
 /// The array of a structure, whose memory it shares unless `copies` or the elements are unfit to be read there.
-pub fn import(managed: Managed, copies: bool) -> Result<Array> {
+pub(super) fn import(managed: Managed, copies: bool) -> Result<Array> {
     let view = managed.view()?;
     let ty = view.ty()?;
     if ty.count() == 0 {

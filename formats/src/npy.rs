@@ -18,8 +18,8 @@ use wengert_ir::{ErrorKind, Op, Result};
 use wengert_kernels::eval_borrowed;
 use wengert_tape::{Tensor, seam};
 
-use super::stored::{Layout, STORED, Stored, data, elements};
-use super::{about, malformed, open, replace};
+use crate::file::{about, malformed, open, replace};
+use crate::stored::{Layout, Stored, data, elements};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -81,7 +81,7 @@ fn read(path: &Path, how_to_widen: Option<&str>) -> Result<Tensor> {
         )));
     };
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
-    let Some(stored) = STORED.iter().find(|stored| stored.code == Some(code)) else {
+    let Some(stored) = Stored::all().find(|stored| stored.code == Some(code)) else {
         let fault = report(ErrorKind::DType, format!("its elements are {descr:?}, which no tensor holds"));
         return Err(fault.help("convert the array with `astype` before saving it").into());
     };

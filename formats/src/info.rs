@@ -11,7 +11,7 @@ pub struct TensorInfo {
 }
 
 impl TensorInfo {
-    pub(super) fn new(name: &str, dtype: &str, shape: &[usize]) -> Self {
+    pub(crate) fn new(name: &str, dtype: &str, shape: &[usize]) -> Self {
         Self { name: name.to_owned(), dtype: dtype.to_lowercase(), shape: shape.to_vec() }
     }
 
