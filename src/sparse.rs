@@ -18,7 +18,7 @@
 use wengert_ir::error::{locate, report};
 use wengert_ir::{self as ir, ErrorKind, Op, Type};
 use wengert_scalar::check_len;
-use wengert_sparse::{Argument, Colouring, Pattern, Plan};
+use wengert_sparse::{Argument, Colouring, KnownZeros, Pattern, Plan};
 use wengert_tape::seam::{self, Content, Delta, Want};
 use wengert_tape::{DType, Output, Result, Tensor, arange, concat, grad, tensor, zeros};
 use wengert_tracer::passes::Passes;
@@ -126,7 +126,7 @@ impl Derivative {
         let build = || {
             // `f` itself runs once, so that every product sees the same ops.
             let f = trace(name, f, example)?;
-            let (products, matrix) = Products::of(&f.as_fn(), seam::type_of(example)?)?;
+            let (products, matrix) = Products::of(&f.as_fn(), seam::type_of(example)?, KnownZeros::Narrow)?;
             let function = trace(name, |x: &Tensor| products.entries(&f.as_fn(), x), example)?;
             let products = products.forward.count + products.reverse.count;
             Ok(Self { code: function.bind(example)?, function, matrix, products })
@@ -183,7 +183,7 @@ fn reverse_product(f: Map, x: &Tensor, hits: Tensor) -> Result<Tensor> {
 
 impl Products {
     /// Those for the Jacobian of `f` at any argument of type `ty`, and a matrix with its pattern.
-    pub fn of(f: Map, ty: &Type) -> Result<(Self, Matrix)> {
+    pub fn of(f: Map, ty: &Type, known_zeros: KnownZeros) -> Result<(Self, Matrix)> {
         let product = stage("product", Params::of([ty.clone(), ty.clone()]), &mut |arguments| {
             Ok(vec![forward_product(f, &arguments[0], Delta::plain(arguments[1].clone()))?])
         })?;
@@ -199,7 +199,7 @@ impl Products {
             _ => Argument::Unknown,
         });
         let arguments = [Argument::Unknown, Argument::Tangent].into_iter().chain(hidden).collect();
-        let rows = Pattern::of(&Passes::ALL.run(&product.function)?, arguments)?;
+        let rows = Pattern::of(&Passes::ALL.run(&product.function)?, arguments, known_zeros)?;
         let Plan { columns, forward, reverse, sources } = Plan::new(&rows);
         let values = vec![0.0; sources.len()];
         Ok((Self { forward, reverse, sources }, Matrix { columns, values }))

@@ -13,3 +13,4 @@ mod sets;
 
 pub use colour::{Colouring, Plan};
 pub use pattern::{Argument, MAX_ENTRIES, Pattern};
+pub use sets::KnownZeros;

@@ -8,7 +8,7 @@ use wengert_kernels::eval_borrowed as eval;
 use wengert_runtime::Array;
 
 use crate::fact::Fact;
-use crate::sets::{EMPTY, Id, Sets};
+use crate::sets::{EMPTY, Id, KnownZeros, Sets};
 
 pub(crate) fn ids(ids: Vec<Id>, shape: &[Dim]) -> Result<Array> {
     Array::from_vec(ids, shape)
@@ -40,12 +40,17 @@ impl Sets {
         let (x, known) = (&sets[0], |k: usize| facts.get(k).and_then(Fact::known));
         let only_where =
             |mask: &Array, sets: &Array| eval(&Op::Select, &[&is_nonzero(mask)?, sets, &blank(&[])?]);
+        let narrows = self.known_zeros == KnownZeros::Narrow;
         match (op, known(0), known(1)) {
-            (Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent), Some(factor), _) => {
+            (Op::Binary(Binary::MulMasked), Some(factor), _) => only_where(factor, &sets[1]),
+            (Op::Binary(Binary::Mul | Binary::MulPresent), Some(factor), _) if narrows => {
                 only_where(factor, &sets[1])
             }
-            (Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent), _, Some(factor)) => {
+            (Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent), _, Some(factor)) if narrows => {
                 only_where(factor, x)
+            }
+            (Op::Binary(Binary::MulPresent), Some(marked), _) => {
+                only_where(&eval(&Op::Unary(wengert_ir::Unary::Presence), &[marked])?, &sets[1])
             }
             (Op::Unary(wengert_ir::Unary::Presence), ..) => blank(shape),
             (Op::Select, Some(mask), _) => eval(op, &[mask, &sets[1], &sets[2]]),
@@ -93,8 +98,8 @@ impl Sets {
                 self.accumulate(&each, axis, reverse)
             }
 
-            (Op::MatMul | Op::MatMulPresent(_), Some(left), _) => self.product(left, &sets[1], true, shape),
-            (Op::MatMul | Op::MatMulPresent(_), _, Some(right)) => self.product(right, x, false, shape),
+            (Op::MatMul | Op::MatMulPresent(_), Some(left), _) if narrows => self.product(left, &sets[1], true, shape),
+            (Op::MatMul | Op::MatMulPresent(_), _, Some(right)) if narrows => self.product(right, x, false, shape),
             (Op::MatMul | Op::MatMulPresent(_), ..) => {
                 let rank = shape.len();
                 let lines = [self.reduce(x, |k| k == rank - 1)?, self.reduce(&sets[1], |k| k == rank - 2)?];

@@ -7,7 +7,7 @@ use wengert_runtime::Array;
 
 use crate::fact::Fact;
 use crate::ops::ids;
-use crate::sets::{EMPTY, Id, Sets};
+use crate::sets::{EMPTY, Id, KnownZeros, Sets};
 
 /// The most rows, columns or entries that a pattern can have.
 pub const MAX_ENTRIES: usize = 1 << 28;
@@ -43,7 +43,7 @@ fn check_size(what: &str, size: usize) -> Result<usize> {
 
 impl Pattern {
     /// The rows of the matrix by which `product` multiplies its tangent to give its first result.
-    pub fn of(product: &Function, arguments: Vec<Argument>) -> Result<Self> {
+    pub fn of(product: &Function, arguments: Vec<Argument>, known_zeros: KnownZeros) -> Result<Self> {
         let height = check_size("rows", product.ty(product.results()[0]).count().get()?)?;
         let (mut facts, mut width) = (Vec::new(), 0);
         for (argument, ty) in arguments.into_iter().zip(product.param_types()) {
@@ -56,7 +56,7 @@ impl Pattern {
                 }
             });
         }
-        let mut sets = Sets::new(width);
+        let mut sets = Sets::new(width, known_zeros);
         let rows =
             sets.run(product, facts)?[0].sets().map_or_else(|| Ok(vec![EMPTY; height]), Array::to_vec)?;
         check_size("entries", rows.iter().map(|&id| sets.least_len(id)).sum())?;

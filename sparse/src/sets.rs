@@ -25,7 +25,17 @@ struct Bounds {
     least_len: u32,
 }
 
+/// What a pattern makes of a factor that is known to be 0.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KnownZeros {
+    /// Its product depends on nothing, so a constant mask or matrix narrows the pattern.
+    Narrow,
+    /// It is a number like any other, so an entry in which it meets ∞ is there to hold the NaN.
+    Ordinary,
+}
+
 pub(crate) struct Sets {
+    pub known_zeros: KnownZeros,
     sets: IndexSet<Set, hashbrown::DefaultHashBuilder>,
     /// For each set, the number of the last search that met it.
     visits: Vec<usize>,
@@ -34,10 +44,10 @@ pub(crate) struct Sets {
 
 impl Sets {
     /// The set of column `k` alone has the id `k + 1`.
-    pub fn new(columns: usize) -> Self {
+    pub fn new(columns: usize, known_zeros: KnownZeros) -> Self {
         let singles = (0..columns as u32).map(|column| Set::List([column].into_iter().collect()));
         let sets = [Set::List(SmallVec::new())].into_iter().chain(singles).collect();
-        Self { sets, visits: Vec::new(), searches: 0 }
+        Self { known_zeros, sets, visits: Vec::new(), searches: 0 }
     }
 
     pub fn union(&mut self, a: Id, b: Id) -> Id {

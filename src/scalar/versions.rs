@@ -5,6 +5,7 @@
 
 use wengert_ir::{self as ir, Result};
 use wengert_scalar::{Guards, Recording, check_len, check_one_output};
+use wengert_sparse::KnownZeros;
 use wengert_tape::{DType, Tensor, grad, seam, tensor, value_and_grad, zeros};
 use wengert_tracer::replay;
 
@@ -64,7 +65,7 @@ impl<'a> Derivative<'a> {
             Request::Values | Request::Jacobian => {}
         }
         if matches!(request, Request::Jacobian | Request::Hessian) {
-            let (products, matrix) = Products::of(&|x| this.rows(x), &path.param_types()[0])?;
+            let (products, matrix) = Products::of(&|x| this.rows(x), &path.param_types()[0], KnownZeros::Ordinary)?;
             (this.products, found.matrix) = (Some(products), matrix);
         }
         Ok((this, found))

@@ -251,10 +251,13 @@ fn cosine<N: Number>(own: N, other: N, length: N) -> N {
     let divisor =
         length.clone().unless(is_huge.binary(B::Or, is_tiny), || own.clone().binary(B::Hypot, other.clone()));
     let [is_infinite, rivals] =
-        [own.clone(), other].map(|side| side.unary(Unary::Abs).compared(B::Eq, f64::INFINITY));
+        [own.clone(), other.clone()].map(|side| side.unary(Unary::Abs).compared(B::Eq, f64::INFINITY));
     let dominates = is_infinite.binary(B::And, rivals.unary(Unary::Not));
-    (own.clone() / divisor.replaced(is_zero.clone().binary(B::Or, dominates.clone()), 1.0))
-        .unless(dominates, || own.unary(Unary::Sign))
+    // Where `own` alone is infinite, the limit is its sign. That has no derivative, so `other / length` is added:
+    // a 0 whose derivatives are computed zeros, which give NaN where they meet an infinite slope.
+    let quotient = own.clone().unless(dominates.clone(), || other) / divisor.replaced(is_zero.clone(), 1.0);
+    (quotient.clone())
+        .unless(dominates, || own.unary(Unary::Sign).binary(B::Add, quotient))
         .unless(is_zero, || length.unary(Unary::Sqrt))
 }
 

@@ -48,6 +48,28 @@ fn an_infinite_curvature_stays_in_its_own_entry() {
     assert_eq!(matrix, [f64::INFINITY, 0.0, 0.0, 0.375]);
 }
 
+#[test]
+fn a_constant_zero_is_a_computed_zero_in_every_entry_and_spoils_no_other() {
+    let (f, x) = (|x: &[Real]| 0.0 * x[0].sqrt() + 2.0 * x[1], [0.0, 1.0]);
+    let mut row = [0.0; 2];
+    scalar::compile(f).jacobian(&x, &mut [0.0], &mut row).unwrap();
+    for row in [&row, &eagerly(f, &x).unwrap()[1..]] {
+        assert!(row[0].is_nan() && row[1] == 2.0, "{row:?}");
+    }
+}
+
+#[test]
+fn the_curvature_of_hypot_at_infinity_is_a_computed_zero() {
+    let mut matrix = [0.0; 4];
+    let mut plain = scalar::compile(|x| x[0].hypot(x[1]));
+    assert_eq!(compiled(&mut plain, &[f64::NEG_INFINITY, 4.0]).unwrap()[1..], [-1.0, 0.0]);
+    plain.hessian(&[f64::NEG_INFINITY, 4.0], &mut matrix).unwrap();
+    assert_eq!(matrix, [0.0; 4]);
+    // The mixed derivative grows without bound as x[0] falls to 0.
+    scalar::compile(|x| x[0].ln().hypot(x[1])).hessian(&[0.0, 4.0], &mut matrix).unwrap();
+    assert!(matrix[1].is_nan() && matrix[2].is_nan(), "{matrix:?}");
+}
+
 /// 3 + 2x, with a short cut that is right only in value, after a branch that is harmless.
 fn blend(x: &[Real]) -> Real {
     let spread = if x[0] < x[1] { x[1] - x[0] } else { x[0] - x[1] };

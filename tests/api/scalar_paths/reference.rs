@@ -191,7 +191,11 @@ impl Machine for Reference {
             Binary::Hypot => {
                 // Its slope at the origin is 0 by convention, and its curvature there is NaN.
                 let z = x.hypot(y);
-                let (unit, mut second) = ([x / z, y / z], vec![([0, 0], 1.0 / z), ([1, 1], 1.0 / z)]);
+                // Where one side alone is infinite, its slope is the limit, which is its sign.
+                let cosine =
+                    |own: f64, other: f64| if own.is_infinite() && other.is_finite() { own.signum() } else { own / z };
+                let unit = [cosine(x, y), cosine(y, x)];
+                let mut second = vec![([0, 0], 1.0 / z), ([1, 1], 1.0 / z)];
                 second
                     .extend([[0, 0], [0, 1], [1, 0], [1, 1]].map(|[k, l]| ([k, l], -unit[k] * unit[l] / z)));
                 (z, true, ((0..2).map(|k| (k, if z == 0.0 { 0.0 } else { unit[k] })).collect(), second))
