@@ -103,34 +103,53 @@ fn is_sound(
 fn in_order(sums: &[&Sum], types: &[Type], outer: &Writer) -> Result<Function> {
     let mut writer = Writer { builder: Builder::new(types.iter().cloned()), site: outer.site };
     let (count, runs, len) = (sums.len(), &sums[0].runs, sums[0].sequence.len());
-    let (mut pieces, mut starts) = (Vec::new(), vec![0]);
+    // A row for each term, run by run, and a column for each sum.
+    let mut blocks = Vec::new();
     for (run, mut terms) in runs.iter().zip(writer.builder.params().skip(1)) {
         if run.is_negated {
             terms = writer.op(Op::Unary(Unary::Neg), &[terms])?;
         }
-        starts.push(starts[pieces.len()] + count * run.terms.len());
-        pieces.push(writer.vector(terms, count * run.terms.len())?);
-    }
-    // A row for each step, and a column for each sum.
-    let mut positions = vec![0; len * count];
-    for (column, sum) in sums.iter().enumerate() {
-        let mut next: Vec<usize> =
-            runs.iter().zip(&starts).map(|(run, start)| start + column * run.terms.len()).collect();
-        for (row, &run) in sum.sequence.iter().enumerate() {
-            positions[row * count + column] = next[run as usize] as i64;
-            next[run as usize] += 1;
+        terms = writer.vector(terms, count * run.terms.len())?;
+        if count > 1 {
+            terms = writer.reshape(terms, [count, run.terms.len()])?;
+            terms = writer.op(Op::Transpose([1, 0].into_iter().collect()), &[terms])?;
         }
+        blocks.push(terms);
     }
-    let joined = writer.op(Op::Concat { axis: 0 }, &pieces)?;
-    let (mut rows, mut start) =
-        (writer.pick(joined, &positions)?, writer.op(Op::Scalar(Scalar::F64(-0.0)), &[])?);
-    if count > 1 {
-        (rows, start) = (writer.reshape(rows, [len, count])?, writer.vector(start, count)?);
+    let mut rows = writer.op(Op::Concat { axis: 0 }, &blocks)?;
+    let mut start = writer.op(Op::Scalar(Scalar::F64(-0.0)), &[])?;
+    if count == 1 {
+        rows = writer.pick(rows, &rows_in_order(sums))?;
+    } else {
+        start = writer.vector(start, count)?;
+        if !sums.iter().all(|sum| sum.sequence.is_sorted()) {
+            let indices: Vec<_> = rows_in_order(sums).into_iter().map(Scalar::I64).collect();
+            let indices = writer.constants(DType::I64, &indices)?;
+            let indices = writer.reshape(indices, [len, count])?;
+            rows = writer.op(Op::Gather { axis: 0 }, &[rows, indices])?;
+        }
     }
     let body = addition(if count > 1 { Type::new(DType::F64, [count]) } else { Type::scalar(DType::F64) })?;
     let scan = Scan { body, len: len.into(), carries: 1, xs: 1, reverse: false };
     let totals = writer.op(Op::Scan(scan.into()), &[start, rows])?;
     writer.builder.finish("in_order", vec![totals])
+}
+
+/// For each step, and within it each sum: where the term that is added then lies when the runs are joined.
+fn rows_in_order(sums: &[&Sum]) -> Vec<i64> {
+    let mut run_starts = vec![0];
+    for run in &sums[0].runs {
+        run_starts.push(run_starts[run_starts.len() - 1] + run.terms.len() as i64);
+    }
+    let mut rows = vec![0; sums[0].sequence.len() * sums.len()];
+    for (column, sum) in sums.iter().enumerate() {
+        let mut next = run_starts.clone();
+        for (step, &run) in sum.sequence.iter().enumerate() {
+            rows[step * sums.len() + column] = next[run as usize];
+            next[run as usize] += 1;
+        }
+    }
+    rows
 }
 
 fn addition(ty: Type) -> Result<Function> {
