@@ -46,7 +46,9 @@ impl Sets {
             (Op::Binary(Binary::Mul | Binary::MulPresent), Some(factor), _) if narrows => {
                 only_where(factor, &sets[1])
             }
-            (Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent), _, Some(factor)) if narrows => {
+            (Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent), _, Some(factor))
+                if narrows =>
+            {
                 only_where(factor, x)
             }
             (Op::Binary(Binary::MulPresent), Some(marked), _) => {
@@ -98,8 +100,12 @@ impl Sets {
                 self.accumulate(&each, axis, reverse)
             }
 
-            (Op::MatMul | Op::MatMulPresent(_), Some(left), _) if narrows => self.product(left, &sets[1], true, shape),
-            (Op::MatMul | Op::MatMulPresent(_), _, Some(right)) if narrows => self.product(right, x, false, shape),
+            (Op::MatMul | Op::MatMulPresent(_), Some(left), _) if narrows => {
+                self.product(left, &sets[1], true, shape)
+            }
+            (Op::MatMul | Op::MatMulPresent(_), _, Some(right)) if narrows => {
+                self.product(right, x, false, shape)
+            }
             (Op::MatMul | Op::MatMulPresent(_), ..) => {
                 let rank = shape.len();
                 let lines = [self.reduce(x, |k| k == rank - 1)?, self.reduce(&sets[1], |k| k == rank - 2)?];

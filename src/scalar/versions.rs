@@ -65,7 +65,8 @@ impl<'a> Derivative<'a> {
             Request::Values | Request::Jacobian => {}
         }
         if matches!(request, Request::Jacobian | Request::Hessian) {
-            let (products, matrix) = Products::of(&|x| this.rows(x), &path.param_types()[0], KnownZeros::Ordinary)?;
+            let (products, matrix) =
+                Products::of(&|x| this.rows(x), &path.param_types()[0], KnownZeros::Ordinary)?;
             (this.products, found.matrix) = (Some(products), matrix);
         }
         Ok((this, found))

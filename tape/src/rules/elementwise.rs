@@ -6,8 +6,8 @@ use wengert_ir::{Binary, Op, Result, Type, Unary};
 use wengert_runtime::Counted;
 
 use super::linear::sum_to;
-use super::partials::{self, Factor, Number, Operands, saves};
-use super::{NOTHING, Saves};
+use super::partials::{Factor, Number, Partial, Side, Values};
+use super::{NOTHING, Saves, X};
 use crate::Tensor;
 use crate::context::open_trace;
 use crate::diff::delta::Delta;
@@ -16,10 +16,28 @@ use crate::diff::record::{Operand, Saved, Step};
 use crate::dispatch::{Operation, primitive};
 use crate::ops::elementwise::{binary, unary};
 
+/// What the partial with respect to operand `k` reads, or `None` if there is no such partial.
+#[inline(always)]
+pub(super) fn saves(op: &Op, k: usize) -> Option<Saves> {
+    match *op {
+        Op::Unary(op) => op.saves(),
+        Op::Binary(op) => (op, Side::of(k)).saves(),
+        Op::Select => Some(X),
+        // It has the derivative of its second operand alone.
+        Op::Redirect if k == 0 => None,
+        Op::Redirect | Op::Cast(_) | Op::Barrier => Some(NOTHING),
+        _ => unreachable!("`{}` is not elementwise", op.name()),
+    }
+}
+
+/// The term of the result's tangent that comes from `d`, the tangent of operand `k`.
 pub(super) fn forward(op: &Op, step: &Step, k: usize, d: Delta) -> Delta {
     match op {
+        Op::Unary(_) | Op::Binary(_) => with_sign(op, k, scale(op, k, step, d)),
+        Op::Select => picked(step, k, d),
         &Op::Cast(dtype) => d.cast(dtype),
-        _ => signed(op, k, scale(op, step, k, d)),
+        Op::Redirect | Op::Barrier => d,
+        _ => unreachable!("`{}` is not elementwise", op.name()),
     }
 }
 
@@ -32,14 +50,20 @@ pub(super) fn spread(step: &Step, d: Delta) -> Result<Delta> {
     Ok(d.rearrange(|d| primitive(Op::Broadcast(shape), [d])))
 }
 
-/// The rule of an op whose derivative reads no more than a mask.
+/// The cotangent of operand `k`. A unary or binary op has [`reverse_elementwise`] instead.
 pub(super) fn reverse(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Delta> {
     let operand = step.operand_type(k, &d.tensor)?;
     match op {
-        Op::Cast(_) if d.tensor.element_type() == operand.dtype => Ok(d),
-        Op::Cast(_) => Ok(d.cast(operand.dtype)),
-        _ => sum_to(scale(op, step, k, d), &operand),
+        Op::Select => sum_to(picked(step, k, d), &operand),
+        Op::Cast(_) if d.tensor.element_type() != operand.dtype => Ok(d.cast(operand.dtype)),
+        Op::Cast(_) | Op::Redirect | Op::Barrier => Ok(d),
+        _ => unreachable!("`{}` has no reverse rule here", op.name()),
     }
+}
+
+/// `d` where a select picked operand `k`, and absent elsewhere.
+fn picked(step: &Step, k: usize, d: Delta) -> Delta {
+    d.only_where(step.operand(0), k == 1, step.needs_marks(k))
 }
 
 /// Gives `add` the link and the term of each wanted operand of a unary or binary op, last operand first.
@@ -55,35 +79,31 @@ pub(crate) fn reverse_elementwise(
         unreachable!("it is a primitive")
     };
     let operands = operands.as_mut_slice();
+    // The link of a wanted operand, and its type if the op broadcast it.
     let mut wanted = |k: usize| {
         let Some((link, operand)) = operands.get_mut(k).and_then(|x| Some((x.link.take()?, x))) else {
             return Ok(None);
         };
-        operand.saved.type_unless_like(&d.tensor).map(|thinner| Some((link, thinner)))
+        operand.saved.type_unless_like(&d.tensor).map(|broadcast_from| Some((link, broadcast_from)))
     };
     let (first, second) = (wanted(0)?, wanted(1)?);
-    let mut term = |k: usize, d: Delta, thinner: Option<Counted<Type>>, later: Saves| {
-        let saved = Spending { operands: RefCell::new(operands), result: RefCell::new(result), later };
-        let d = match *op {
-            Op::Unary(op) => partials::of_one(op, &saved, d),
-            Op::Binary(op) => partials::of_two(op, &saved, k, d),
-            _ => unreachable!("`{}` is neither unary nor binary", op.name()),
-        };
-        Result::<Delta>::Ok(signed(op, k, if let Some(operand) = thinner { sum_to(d, &operand)? } else { d }))
+    let mut term = |k: usize, d: Delta, broadcast_from: Option<Counted<Type>>, read_later: Saves| {
+        let values = Movable { operands: RefCell::new(operands), result: RefCell::new(result), read_later };
+        let d = scale(op, k, &values, d);
+        // The sign comes last, when there may be fewer elements to negate.
+        let d = if let Some(operand) = broadcast_from { sum_to(d, &operand)? } else { d };
+        Result::<Delta>::Ok(with_sign(op, k, d))
     };
     match (first, second) {
         (Some((first, first_type)), Some((second, second_type))) => {
-            // Adding waits until `d` is shared no more than it must be.
-            let (second_term, first_term) = match op {
-                Op::Binary(Binary::Mul)
-                    if std::ptr::eq::<Link>(&*first, &*second) && open_trace().is_none() =>
-                {
-                    term(0, d, first_type, NOTHING).map(|both| (both.clone(), both))?
-                }
-                _ => (
-                    term(1, d.clone(), second_type, saves(op, 0).unwrap_or(NOTHING))?,
-                    term(0, d, first_type, NOTHING)?,
-                ),
+            let is_square = matches!(op, Op::Binary(Binary::Mul)) && std::ptr::eq::<Link>(&*first, &*second);
+            // Both terms are made before either is added, so that `add` finds no other owner of `d`'s buffer.
+            let (second_term, first_term) = if is_square && open_trace().is_none() {
+                let both = term(0, d, first_type, NOTHING)?;
+                (both.clone(), both)
+            } else {
+                let second_term = term(1, d.clone(), second_type, saves(op, 0).unwrap_or(NOTHING))?;
+                (second_term, term(0, d, first_type, NOTHING)?)
             };
             add(second, second_term).and_then(|()| add(first, first_term))
         }
@@ -93,48 +113,52 @@ pub(crate) fn reverse_elementwise(
     }
 }
 
-/// The saved values of a step, as one partial reads them.
-struct Spending<'a> {
+/// The saved values of a step. A partial moves out those that it is the last to read.
+struct Movable<'a> {
     operands: RefCell<&'a mut [Operand]>,
     result: RefCell<&'a mut Option<Tensor>>,
     /// What the other partial has yet to read.
-    later: Saves,
+    read_later: Saves,
 }
 
-impl Operands for Spending<'_> {
+impl Values for Movable<'_> {
     type Number = Tensor;
 
     #[inline]
-    fn get(&self, k: usize) -> Tensor {
+    fn operand(&self, k: usize) -> Tensor {
         let Saved::Value(value) = &mut self.operands.borrow_mut()[k].saved else {
             unreachable!("a rule reads an operand only if it saved it")
         };
-        if self.later.operand(k) { value.clone() } else { value.take_out() }
+        if self.read_later.operand(k) { value.clone() } else { value.take_out() }
     }
 
     #[inline]
-    fn z(&self) -> Tensor {
+    fn result(&self) -> Tensor {
         let mut result = self.result.borrow_mut();
-        let value = if self.later.result() { result.clone() } else { result.take() };
+        let value = if self.read_later.result() { result.clone() } else { result.take() };
         value.expect("a rule reads a result only if it saved it")
     }
 }
 
-/// The minus sign of a partial. It is kept apart so that it can follow the sum over a broadcast.
-#[inline]
-fn signed(op: &Op, k: usize, d: Delta) -> Delta {
-    if partials::is_negated(op, k) { d.negated() } else { d }
+/// `d` times the partial of a unary or binary op with respect to operand `k`, without its sign.
+#[inline(always)]
+fn scale(op: &Op, k: usize, values: &impl Values<Number = Tensor>, d: Delta) -> Delta {
+    match *op {
+        Op::Unary(op) => op.scale(values, d),
+        Op::Binary(op) => (op, Side::of(k)).scale(values, d),
+        _ => unreachable!("`{}` is neither unary nor binary", op.name()),
+    }
 }
 
-/// `d` times the partial with respect to operand `k`, but for the sign that [`signed`] gives.
+/// Applies the sign that [`scale`] leaves out.
 #[inline]
-fn scale(op: &Op, step: &Step, k: usize, d: Delta) -> Delta {
-    match *op {
-        Op::Unary(op) => partials::of_one(op, step, d),
-        Op::Binary(op) => partials::of_two(op, step, k, d),
-        Op::Select => d.only_where(step.operand(0), k == 1, step.needs_marks(k)),
-        _ => d,
-    }
+fn with_sign(op: &Op, k: usize, d: Delta) -> Delta {
+    let is_negated = match *op {
+        Op::Unary(op) => op.is_negated(),
+        Op::Binary(op) => (op, Side::of(k)).is_negated(),
+        _ => unreachable!("`{}` is neither unary nor binary", op.name()),
+    };
+    if is_negated { d.negated() } else { d }
 }
 
 impl Number for Tensor {
@@ -153,29 +177,25 @@ impl Number for Tensor {
         binary(op, self, other)
     }
 
-    fn choose(self, yes: Self, no: Self) -> Self {
-        primitive(Op::Select, [self, yes, no])
-    }
-
     fn unless(self, is_rare: Self, careful: impl FnOnce() -> Self) -> Self {
         let flags =
             is_rare.array().ok().filter(|_| open_trace().is_none()).and_then(|x| x.as_slice::<bool>());
         let is_never = flags.is_some_and(|flags| !flags.iter().fold(false, |any, flag| any | flag));
-        if is_never { self } else { is_rare.choose(careful(), self) }
+        if is_never { self } else { primitive(Op::Select, [is_rare, careful(), self]) }
     }
 }
 
-impl Operands for Step {
+impl Values for Step {
     type Number = Tensor;
 
     #[inline]
-    fn get(&self, k: usize) -> Tensor {
-        self.operand(k).clone()
+    fn operand(&self, k: usize) -> Tensor {
+        Step::operand(self, k).clone()
     }
 
     #[inline]
-    fn z(&self) -> Tensor {
-        self.result().clone()
+    fn result(&self) -> Tensor {
+        Step::result(self).clone()
     }
 }
 

@@ -172,7 +172,7 @@ impl Saves {
 pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
     Some(match family(op) {
         Family::Flat => return None,
-        Family::Elementwise(op) => return partials::saves(op, k),
+        Family::Elementwise(op) => return elementwise::saves(op, k),
         Family::Linear(op) if linear::is_indexed(op) => Y,
         Family::Linear(_) => NOTHING,
         Family::Weighted(Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }) => X | Z,

@@ -2,13 +2,11 @@
 //!
 //! A truth value is 0 or 1. With the op known, each function inlines to the arithmetic of that op alone.
 
-use std::mem::ManuallyDrop;
-
 use wengert_ir::{Binary, Op, Scalar, Unary};
 use wengert_kernels::eval;
 use wengert_runtime::Array;
 
-use super::partials::{self, Factor, Number, Operands};
+use super::partials::{Factor, Number, Partial, Side, Values};
 
 /// `op(x)`.
 #[inline(always)]
@@ -86,31 +84,22 @@ fn by_kernel<const N: usize>(op: Op, operands: [f64; N]) -> f64 {
 /// ∂z/∂x for `z = op(x)`, or `None` if no derivative passes.
 #[inline(always)]
 pub fn unary_slope(op: Unary, x: f64, z: f64) -> Option<f64> {
-    slope(
-        Op::Unary(op),
-        0,
-        #[inline(always)]
-        || partials::of_one(op, &[x, x, z], Some(1.0)),
-    )
+    slope(op, [x, x, z])
 }
 
 /// The partial of `z = op(x, y)` with respect to operand `k`, or `None` if no derivative passes.
 #[inline(always)]
 pub fn binary_slope(op: Binary, k: usize, [x, y]: [f64; 2], z: f64) -> Option<f64> {
-    slope(
-        Op::Binary(op),
-        k,
-        #[inline(always)]
-        || partials::of_two(op, &[x, y, z], k, Some(1.0)),
-    )
+    slope((op, Side::of(k)), [x, y, z])
 }
 
 #[inline(always)]
-fn slope(op: Op, k: usize, rule: impl FnOnce() -> Option<f64>) -> Option<f64> {
-    // An elementwise op owns nothing, but the call that finds that out would not be inlined.
-    let op = ManuallyDrop::new(op);
-    let slope = if partials::is_flat(&op) { None } else { rule() }?;
-    Some(if partials::is_negated(&op, k) { -slope } else { slope })
+fn slope(partial: impl Partial, values: [f64; 3]) -> Option<f64> {
+    if partial.is_flat() {
+        return None;
+    }
+    let slope = partial.scale(&values, Some(1.0))?;
+    Some(if partial.is_negated() { -slope } else { slope })
 }
 
 impl Number for f64 {
@@ -130,26 +119,22 @@ impl Number for f64 {
     }
 
     #[inline(always)]
-    fn choose(self, yes: Self, no: Self) -> Self {
-        if self != 0.0 { yes } else { no }
-    }
-
-    #[inline(always)]
     fn unless(self, is_rare: Self, careful: impl FnOnce() -> Self) -> Self {
         if is_rare != 0.0 { careful() } else { self }
     }
 }
 
-impl Operands for [f64; 3] {
+/// `[x, y, z]`.
+impl Values for [f64; 3] {
     type Number = f64;
 
     #[inline(always)]
-    fn get(&self, k: usize) -> f64 {
+    fn operand(&self, k: usize) -> f64 {
         self[k]
     }
 
     #[inline(always)]
-    fn z(&self) -> f64 {
+    fn result(&self) -> f64 {
         self[2]
     }
 }
@@ -168,7 +153,7 @@ impl Factor<f64> for Option<f64> {
 
     #[inline(always)]
     fn shared(self, ties: f64, loses: f64) -> Self {
-        self.filter(|_| loses == 0.0).times(ties.choose(0.5, 1.0))
+        self.filter(|_| loses == 0.0).times(if ties != 0.0 { 0.5 } else { 1.0 })
     }
 
     fn times_marked(self, marked: f64) -> Self {

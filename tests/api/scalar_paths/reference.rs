@@ -192,8 +192,9 @@ impl Machine for Reference {
                 // Its slope at the origin is 0 by convention, and its curvature there is NaN.
                 let z = x.hypot(y);
                 // Where one side alone is infinite, its slope is the limit, which is its sign.
-                let cosine =
-                    |own: f64, other: f64| if own.is_infinite() && other.is_finite() { own.signum() } else { own / z };
+                let cosine = |own: f64, other: f64| {
+                    if own.is_infinite() && other.is_finite() { own.signum() } else { own / z }
+                };
                 let unit = [cosine(x, y), cosine(y, x)];
                 let mut second = vec![([0, 0], 1.0 / z), ([1, 1], 1.0 / z)];
                 second
