@@ -32,7 +32,8 @@ partials! {
     Neg => - |d| d,
     Abs => + |d, x| d.times(x.unary(Sign)),
     Square => + |d, x| d.times(x * 2.0),
-    Sqrt => + |d, z| d.over(z * 2.0),
+    // √−0 is −0, but the slope there is +∞. This product gives +0 for either zero.
+    Sqrt => + |d, z| d.over(z.constant(2.0).binary(MulPresent, z)),
     NormRoot => + |d, x| d.times(root_slope(x)),
     // −z³/2 needs no division. Halving first puts off the overflow.
     Rsqrt => + |d, z| d.times(z.clone() * -0.5 * z.squared()),

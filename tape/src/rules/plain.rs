@@ -52,6 +52,8 @@ pub fn binary_value(op: Binary, x: f64, y: f64) -> f64 {
         Binary::Sub => x - y,
         Binary::MulMasked if x == 0.0 => 0.0,
         Binary::Mul | Binary::MulMasked | Binary::And => x * y,
+        Binary::MulPresent if is_absent(x) => x,
+        Binary::MulPresent => x * y + 0.0,
         Binary::Div => x / y,
         Binary::Pow => x.powf(y),
         Binary::Atan2 => x.atan2(y),
@@ -65,14 +67,17 @@ pub fn binary_value(op: Binary, x: f64, y: f64) -> f64 {
         Binary::Le => (x <= y).into(),
         Binary::Gt => (x > y).into(),
         Binary::Ge => (x >= y).into(),
-        Binary::FloorDiv
-        | Binary::Rem
-        | Binary::Ldexp
-        | Binary::Polygamma
-        | Binary::MulPresent
-        | Binary::DivPresent => by_kernel(Op::Binary(op), [x, y]),
+        Binary::FloorDiv | Binary::Rem | Binary::Ldexp | Binary::Polygamma | Binary::DivPresent => {
+            by_kernel(Op::Binary(op), [x, y])
+        }
         Binary::Shl | Binary::Shr | Binary::Threefry => unreachable!("{op:?} takes integers"),
     }
+}
+
+/// Whether an element of a marked delta is absent.
+#[inline(always)]
+fn is_absent(marked: f64) -> bool {
+    marked.to_bits() == (-0.0_f64).to_bits()
 }
 
 /// For what Rust's `f64` lacks.
@@ -157,7 +162,7 @@ impl Factor<f64> for Option<f64> {
     }
 
     fn times_marked(self, marked: f64) -> Self {
-        self.filter(|_| marked.to_bits() != (-0.0_f64).to_bits()).times(marked)
+        self.filter(|_| !is_absent(marked)).times(marked)
     }
 
     fn times_mask(self, mask: f64) -> Self {

@@ -70,6 +70,17 @@ fn the_curvature_of_hypot_at_infinity_is_a_computed_zero() {
     assert!(matrix[1].is_nan() && matrix[2].is_nan(), "{matrix:?}");
 }
 
+#[test]
+fn a_root_rises_from_either_zero() {
+    let (f, mut curvature) = (|x: &[Real]| (-x[0]).sqrt(), [0.0]);
+    let mut fast = scalar::compile(f);
+    for x in [[0.0], [-0.0]] {
+        fast.hessian(&x, &mut curvature).unwrap();
+        let slopes = [eagerly(f, &x).unwrap()[1], compiled(&mut fast, &x).unwrap()[1], curvature[0]];
+        assert_eq!(slopes, [f64::NEG_INFINITY; 3]);
+    }
+}
+
 /// 3 + 2x, with a short cut that is right only in value, after a branch that is harmless.
 fn blend(x: &[Real]) -> Real {
     let spread = if x[0] < x[1] { x[1] - x[0] } else { x[0] - x[1] };

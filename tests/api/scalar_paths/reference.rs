@@ -134,7 +134,7 @@ impl Machine for Reference {
             Unary::Abs => (x.abs(), Some(sign), None),
             Unary::Floor => (x.floor(), None, None),
             Unary::Square => (x * x, Some(2.0 * x), Some(2.0)),
-            Unary::Sqrt => (x.sqrt(), Some(0.5 / x.sqrt()), Some(-0.25 / (x * x.sqrt()))),
+            Unary::Sqrt => (x.sqrt(), Some(0.5 / x.sqrt().abs()), Some(-0.25 / (x * x.sqrt()))),
             Unary::Exp => (x.exp(), Some(x.exp()), Some(x.exp())),
             Unary::Ln => (x.ln(), Some(1.0 / x), Some(-1.0 / (x * x))),
             Unary::Log10 => (x.log10(), Some(LOG10_E / x), Some(-LOG10_E / (x * x))),
