@@ -26,10 +26,12 @@ mod versions;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{DType, ErrorKind};
 use wengert_scalar::{Guards, record};
-pub use wengert_scalar::{Mask, Outputs, Real, gradient, jacobian};
+pub use wengert_scalar::{
+    Mask, Outputs, Real, TensorArguments, TensorResults, call_tensor_fn, gradient, jacobian,
+};
 use wengert_tape::seam::{self, Content, Structure};
 use wengert_tape::{Result, Tensor};
-use wengert_tracer::{Closure, replay};
+use wengert_tracer::replay;
 
 pub use self::branches::{check_branches, check_hessian_branches};
 pub use self::compiled::{Compiled, compile};
@@ -54,8 +56,7 @@ pub fn trace<O: Outputs>(
     f: impl FnOnce(&[Real]) -> O,
     x: &[f64],
 ) -> Result<Function<Tensor, Tensor>> {
-    let function = record(f, x, false, seam::site())?.function(name, Guards::Assert)?;
-    let closure = Closure { function, environment: Default::default() };
+    let closure = record(f, x, false, seam::site())?.closure(name, Guards::Assert)?;
     Definition::new(closure, Structure::default(), Structure::default()).map(Function::from)
 }
 
@@ -84,8 +85,9 @@ pub fn call<O: Outputs>(f: impl FnOnce(&[Real]) -> O, x: &Tensor) -> Tensor {
             Content::Array(array) => record(f, &array.to_vec()?, false, site),
             _ => record(f, &vec![1.0; ty.shape[0].get()?], true, site),
         };
-        // It runs where it was recorded, so its guards need no look.
-        Ok(replay(&recording?.function("scalar", Guards::Flag)?, vec![x.clone()])?.swap_remove(0))
+        // It runs where it was recorded, so its guards need not be checked.
+        let path = recording?.closure("scalar", Guards::Trust)?;
+        Ok(path.environment.call(vec![x.clone()], |all| replay(&path.function, all))?.swap_remove(0))
     };
     run().unwrap_or_else(|error| seam::failed(locate(error, site)))
 }

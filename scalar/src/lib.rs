@@ -5,6 +5,8 @@
 //! Invariant: whatever reveals something of a recorded value leaves a guard, or fails the derivative.
 #![deny(unsafe_code)]
 
+mod call;
+mod callees;
 #[cfg(any(feature = "simba-0_9", feature = "simba-0_10"))]
 #[expect(unsafe_code, reason = "simba declares two methods so, and their bodies are safe")]
 mod field;
@@ -20,9 +22,13 @@ mod record;
 mod recording;
 mod roll;
 mod session;
+mod sweep;
 mod tape;
+mod taped_call;
+mod trees;
 mod writer;
 
+pub use call::call_tensor_fn;
 pub use outputs::Outputs;
 pub use pack::Guards;
 pub use primitives::Mask;
@@ -30,3 +36,4 @@ pub use real::Real;
 pub use record::record;
 pub use recording::Recording;
 pub use tape::{check_len, check_one_output, gradient, jacobian, values};
+pub use trees::{TensorArguments, TensorResults};

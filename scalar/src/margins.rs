@@ -46,21 +46,25 @@ impl Recording {
     }
 }
 
-/// The functions that `f64` lacks are the same code in both.
+/// Whether compiled code may round it otherwise than an eager run. The functions that `f64` lacks are the same
+/// code in both.
 fn differs_from_rust(kind: Kind) -> bool {
     use Unary as U;
     match kind {
         Kind::Unary(U::Exp | U::ExpM1 | U::Ln | U::Ln1p | U::Sinh | U::Cosh | U::Tanh) => true,
         Kind::Unary(U::Sin | U::Cos | U::Tan | U::Asin | U::Acos | U::Atan) => true,
         Kind::Binary(op) => matches!(op, Binary::Pow | Binary::Atan2 | Binary::Hypot),
+        Kind::Returned { is_float } => is_float,
         _ => false,
     }
 }
 
 impl Copier {
     fn add(&mut self, node: Node) -> u32 {
-        // Once its margin holds, the result of a comparison or a rounding is Rust's.
-        let is_settled = node.jumps() && node.kind != Kind::Binary(Binary::Rem);
+        // Once its margin holds, the result of a comparison or a rounding is Rust's. An integer has no last
+        // digits to doubt.
+        let is_settled = node.jumps() && node.kind != Kind::Binary(Binary::Rem)
+            || node.kind == Kind::Returned { is_float: false };
         let inherits = !is_settled && node.operands().iter().any(|&operand| self.is_inexact(operand));
         self.is_inexact.push(inherits || differs_from_rust(node.kind));
         self.copy.add(node)

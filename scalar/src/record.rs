@@ -1,6 +1,7 @@
 //! From a closure to a recording, and from that to a function.
 
-use wengert_ir::{Function, Result, Site};
+use wengert_ir::{Result, Site};
+use wengert_tracer::Closure;
 
 use crate::outputs::once;
 use crate::pack::{self, Guards};
@@ -14,8 +15,17 @@ pub fn record<O: Outputs>(
     is_blind: bool,
     site: Site,
 ) -> Result<Recording> {
-    let nodes = x.iter().map(|_| Node::leaf(Kind::Input, 0.0, site)).collect();
-    let empty = Recording { nodes, inputs: x.len(), outputs: Vec::new(), is_scalar: O::IS_SCALAR, is_blind };
+    let mut input = Node::leaf(Kind::Input, 0.0, site);
+    input.is_known = !is_blind;
+    let empty = Recording {
+        nodes: vec![input; x.len()],
+        inputs: x.len(),
+        outputs: Vec::new(),
+        is_scalar: O::IS_SCALAR,
+        is_blind,
+        callees: Default::default(),
+        has_effect: false,
+    };
     session::run(&mut once(f), x, Some(Box::new(empty)), site, |workspace| {
         let positions: Vec<_> = workspace.outputs.iter().map(|&y| workspace.session.position(y)).collect();
         let mut recording = *workspace.session.close_recording();
@@ -30,7 +40,11 @@ pub fn record<O: Outputs>(
 
 impl Recording {
     /// The function from an `f64` vector of the inputs to the outputs: a scalar, or a vector of them.
-    pub fn function(&self, name: &str, guards: Guards) -> Result<Function> {
-        roll::roll(pack::function(self, name, guards)?)
+    ///
+    /// Its hidden parameters and results are those of the tensor functions that it calls.
+    pub fn closure(&self, name: &str, guards: Guards) -> Result<Closure> {
+        let environment = self.callees.environment();
+        let function = roll::roll(pack::function(self, &environment, name, guards)?)?;
+        Ok(Closure { function, environment })
     }
 }

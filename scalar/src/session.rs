@@ -17,6 +17,7 @@ use wengert_ir::{Error, ErrorKind, Result, Site};
 use crate::Real;
 use crate::real::CONSTANT;
 use crate::recording::{Kind, Recording};
+use crate::taped_call::TapedCall;
 
 /// The most values of one run, whose positions are `u32`s.
 const MAX_VALUES: u64 = u32::MAX as u64;
@@ -40,9 +41,11 @@ pub(crate) struct Entry {
 /// What ops write to.
 pub(crate) struct Session {
     /// The id of the first input.
-    first: u64,
+    pub first: u64,
     /// Empty while there is a recording, or no run.
     pub tape: Vec<Entry>,
+    /// The calls to tensor functions whose results are on the tape, in order.
+    pub calls: Vec<TapedCall>,
     pub recording: Option<Box<Recording>>,
     /// The length of a recording that has been taken away.
     spent: u64,
@@ -67,7 +70,7 @@ fn strays() -> MutexGuard<'static, BTreeMap<u64, Option<(u64, Site)>>> {
 
 impl Session {
     const fn at(first: u64) -> Self {
-        Self { first, tape: Vec::new(), recording: None, spent: 0, fault: None }
+        Self { first, tape: Vec::new(), calls: Vec::new(), recording: None, spent: 0, fault: None }
     }
 
     fn len(&self) -> u64 {
@@ -85,7 +88,22 @@ impl Session {
         self.recording.take().expect("the run was recorded")
     }
 
-    fn fail(&mut self, error: impl FnOnce() -> Error) {
+    /// The id of a new value on the tape that has no operands there.
+    pub fn push_leaf(&mut self) -> u64 {
+        self.tape.push(Entry::default());
+        self.first + (self.tape.len() - 1) as u64
+    }
+
+    /// Fails if the run has failed, or if one of `values` belongs to another.
+    pub fn check_usable(&mut self, values: &[Real], site: Site) -> Result<()> {
+        match self.stray(values, site) {
+            Some(_) => Err(stray_error(site)),
+            None => self.fault.clone().unwrap_or(Ok(())),
+        }
+    }
+
+    /// Fails the run in progress, unless it has failed already.
+    pub fn fail(&mut self, error: impl FnOnce() -> Error) {
         if let Some(fault @ Ok(())) = &mut self.fault {
             *fault = Err(error());
         }
@@ -103,6 +121,27 @@ impl Session {
         self.fail(|| stray_error(site));
         Some(id)
     }
+}
+
+/// Shows `look` this thread's session. It must run no code of the user's.
+pub(crate) fn with_current<R>(look: impl FnOnce(&mut Session) -> R) -> R {
+    CURRENT.with_borrow_mut(|session| look(session))
+}
+
+/// The error for a branch on a number that was made up.
+fn unknown_branch_error(is_blind: bool, site: Site) -> Error {
+    let (message, help) = match is_blind {
+        true => (
+            "scalar code branches on a traced tensor, which has no data",
+            "use `select`, or give `scalar::trace` an example and call the function",
+        ),
+        false => (
+            "scalar code branches on the result of a tensor function that cannot run while it is recorded, \
+             since it has an effect, follows one, or captures a traced value",
+            "use `select`, or branch inside the tensor function with `cond`",
+        ),
+    };
+    report(ErrorKind::Trace, message).at(site).help(help).into()
 }
 
 fn stray_error(site: Site) -> Error {
@@ -167,13 +206,9 @@ pub(crate) fn record(kind: Kind, operands: &[Real], site: Site) -> u64 {
         let first = session.first;
         let recording = session.recording.as_mut().expect("a value that is off the tape is in a recording");
         let position = recording.push(kind, operands, first, site);
-        if kind == Kind::Guard && recording.is_blind {
-            session.fail(|| {
-                report(ErrorKind::Trace, "scalar code branches on a traced tensor, which has no data")
-                    .at(site)
-                    .help("use `select`, or give `scalar::trace` an example and call the function")
-                    .into()
-            });
+        if kind == Kind::Guard && !recording.nodes[position as usize].is_known {
+            let is_blind = recording.is_blind;
+            session.fail(|| unknown_branch_error(is_blind, site));
         }
         first + u64::from(position)
     })
@@ -259,6 +294,7 @@ impl Workspace {
     fn bytes(&self) -> usize {
         self.session.tape.capacity() * size_of::<Entry>()
             + (self.inputs.capacity() + self.outputs.capacity()) * size_of::<Real>()
+            + self.session.calls.capacity() * size_of::<TapedCall>()
             + self.sweeps.quick.capacity() * size_of::<f64>()
             + self.sweeps.careful.capacity() * size_of::<Option<f64>>()
     }
@@ -272,7 +308,8 @@ impl Workspace {
         }
         (self.session.first, self.session.recording) = (next, None);
         if self.bytes() > MOST_BYTES_KEPT {
-            (self.session.tape, self.inputs, self.outputs, self.sweeps) = Default::default();
+            (self.session.tape, self.session.calls) = Default::default();
+            (self.inputs, self.outputs, self.sweeps) = Default::default();
         }
         self.session.tape.clear();
         self.inputs.clear();
@@ -302,6 +339,9 @@ pub(crate) fn run<R>(
     }
     workspace.session.recording = recording;
     let result = workspace.run(f, x, site).and_then(|()| finish(&mut workspace));
-    _ = SPARE.try_with(|spare| spare.borrow_mut().extend(workspace.recycled()));
+    // Dropping a call may run a user's destructor, so `SPARE` is not borrowed yet.
+    workspace.session.calls.clear();
+    let recycled = workspace.recycled();
+    _ = SPARE.try_with(|spare| spare.borrow_mut().extend(recycled));
     result.map_err(|error| locate(error, site))
 }

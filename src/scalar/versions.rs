@@ -3,11 +3,13 @@
 //! Invariant: a version's results are used only if its guards hold.
 //! Invariant: the number of compilations grows as the logarithm of the number of calls.
 
-use wengert_ir::{self as ir, Result};
+use wengert_ir::error::report;
+use wengert_ir::{self as ir, ErrorKind, Result};
 use wengert_scalar::{Guards, Recording, check_len, check_one_output};
 use wengert_sparse::KnownZeros;
 use wengert_tape::{DType, Tensor, grad, seam, tensor, value_and_grad, zeros};
-use wengert_tracer::replay;
+use wengert_tracer::passes::without_effects;
+use wengert_tracer::{Closure, Hidden, replay};
 
 use crate::sparse::{Matrix, Products};
 use crate::{Bound, trace};
@@ -29,6 +31,11 @@ pub(super) enum Request {
 
 impl Request {
     pub const ALL: [Self; 4] = [Self::Values, Self::Gradient, Self::Jacobian, Self::Hessian];
+
+    /// The closure's outputs, as a scalar if their gradient is taken.
+    fn shaped(self, outputs: &Tensor) -> Tensor {
+        if matches!(self, Self::Gradient | Self::Hessian) { outputs.reshape(()) } else { outputs.clone() }
+    }
 }
 
 /// The results of the last call.
@@ -50,14 +57,48 @@ impl Found {
 struct Derivative<'a> {
     request: Request,
     /// `(inputs) -> (outputs, whether the guards hold)`.
-    path: &'a ir::Function,
-    products: Option<Products>,
+    path: &'a Closure,
+    /// For a Jacobian or a Hessian.
+    matrix: Option<(Rows, Products)>,
+}
+
+/// What a matrix is the Jacobian of: the outputs, or their gradient.
+struct Rows {
+    request: Request,
+    /// The path without its effects, since the products run it again.
+    function: ir::Function,
+}
+
+impl Rows {
+    fn new(request: Request, path: &ir::Function) -> Result<Self> {
+        let function = if path.has_effects() { without_effects(path)? } else { path.clone() };
+        if function.has_effects() {
+            let message = "a compiled Jacobian or Hessian would repeat an effect whose result it needs";
+            let help = "use `gradient` or the eager `scalar::jacobian`, or declare the function pure";
+            return Err(report(ErrorKind::Unsupported, message).help(help).into());
+        }
+        Ok(Self { request, function })
+    }
+
+    fn at(&self, x: &Tensor, hidden: &[Tensor]) -> Result<Tensor> {
+        let outputs = |x: &Tensor| {
+            let arguments = std::iter::once(x).chain(hidden).cloned().collect();
+            Ok(self.request.shaped(&replay(&self.function, arguments)?[0]))
+        };
+        if self.request == Request::Hessian { grad(outputs)(x) } else { outputs(x) }
+    }
+}
+
+/// The arguments that the hidden parameters of `path` have now.
+fn hidden_arguments(path: &Closure) -> Result<Vec<Tensor>> {
+    path.environment.hidden.iter().map(Hidden::argument).collect()
 }
 
 impl<'a> Derivative<'a> {
-    fn new(request: Request, path: &'a ir::Function) -> Result<(Self, Found)> {
-        let outputs = path.ty(path.results()[0]).count().get()?;
-        let mut this = Self { request, path, products: None };
+    fn new(request: Request, path: &'a Closure) -> Result<(Self, Found)> {
+        let function = &path.function;
+        let outputs = function.ty(function.results()[0]).count().get()?;
+        let mut this = Self { request, path, matrix: None };
         let mut found = Found { values: vec![0.0; outputs], matrix: Matrix::default() };
         match request {
             Request::Gradient => check_one_output("gradient", outputs)?,
@@ -65,31 +106,30 @@ impl<'a> Derivative<'a> {
             Request::Values | Request::Jacobian => {}
         }
         if matches!(request, Request::Jacobian | Request::Hessian) {
-            let (products, matrix) =
-                Products::of(&|x| this.rows(x), &path.param_types()[0], KnownZeros::Ordinary)?;
-            (this.products, found.matrix) = (Some(products), matrix);
+            let rows = Rows::new(request, function)?;
+            let at = |x: &Tensor| rows.at(x, &hidden_arguments(path)?);
+            let (products, matrix) = Products::of(&at, &function.param_types()[0], KnownZeros::Ordinary)?;
+            (this.matrix, found.matrix) = (Some((rows, products)), matrix);
         }
         Ok((this, found))
     }
 
+    /// The outputs, and whether the guards hold. It is the one run of the path that has its effects.
     fn outputs(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
-        let results = replay(self.path, vec![x.clone()])?;
-        let is_loss = matches!(self.request, Request::Gradient | Request::Hessian);
-        Ok((if is_loss { results[0].reshape(()) } else { results[0].clone() }, results[1].clone()))
-    }
-
-    /// What the matrix is the Jacobian of.
-    fn rows(&self, x: &Tensor) -> Result<Tensor> {
-        let outputs = |x: &Tensor| Ok(self.outputs(x)?.0);
-        if self.request == Request::Hessian { grad(outputs)(x) } else { outputs(x) }
+        let results = self.path.environment.call(vec![x.clone()], |all| replay(&self.path.function, all))?;
+        Ok((self.request.shaped(&results[0]), results[1].clone()))
     }
 
     /// The outputs with whether the guards hold, and the gradient or the entries of the matrix.
     fn at(&self, x: &Tensor) -> Result<((Tensor, Tensor), Tensor)> {
-        match &self.products {
+        match &self.matrix {
             None if self.request == Request::Gradient => value_and_grad(|x: &Tensor| self.outputs(x))(x),
             None => Ok((self.outputs(x)?, zeros(0, DType::F64))),
-            Some(products) => Ok((self.outputs(x)?, products.entries(&|x| self.rows(x), x)?)),
+            Some((rows, products)) => {
+                // The variables are read before `outputs` assigns them.
+                let hidden = hidden_arguments(self.path)?;
+                Ok((self.outputs(x)?, products.entries(&|x| rows.at(x, &hidden), x)?))
+            }
         }
     }
 }
@@ -103,10 +143,10 @@ struct Version {
 }
 
 impl Version {
-    fn compile(request: Request, path: ir::Function, inputs: usize) -> Result<Self> {
+    fn compile(request: Request, path: Closure, inputs: usize) -> Result<Self> {
         let ((derivative, found), example) = (Derivative::new(request, &path)?, zeros(inputs, DType::F64));
         let code = trace("scalar", |x: &Tensor| derivative.at(x), &example)?.bind(&example)?;
-        Ok(Self { path, inputs, code, found })
+        Ok(Self { path: path.function, inputs, code, found })
     }
 
     /// Returns whether the guards hold. A gradient goes straight to `slopes`.
@@ -200,8 +240,8 @@ impl Versions {
     /// The position of the version for a recording, which is compiled unless it is kept already.
     #[cold]
     fn add(&mut self, recording: Recording, inputs: usize) -> Result<usize> {
-        let path = recording.with_margins().function("path", Guards::Flag)?;
-        if let Some(position) = self.kept.iter().position(|version| version.path == path) {
+        let path = recording.with_margins().closure("path", Guards::Flag)?;
+        if let Some(position) = self.kept.iter().position(|version| version.path == path.function) {
             self.recordings += 1;
             return Ok(position);
         }
@@ -218,7 +258,7 @@ impl Versions {
             return Ok(&self.kept[0].found.matrix);
         }
         seam::outside_traces(|| {
-            let path = record()?.function("path", Guards::Flag)?;
+            let path = record()?.closure("path", Guards::Trust)?;
             let (derivative, found) = Derivative::new(self.request, &path)?;
             self.eager = found.matrix;
             self.eager.values_mut().copy_from_slice(&derivative.at(&tensor(x))?.1.to_vec()?);

@@ -1,5 +1,6 @@
 //! The `Real` scalar: eagerly, recorded and compiled.
 
+mod calls;
 mod rounding;
 mod singular;
 

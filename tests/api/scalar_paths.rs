@@ -8,9 +8,9 @@ mod reference;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
-use wengert::Result;
-use wengert::scalar::{self, Compiled, Real};
+use wengert::scalar::{self, Compiled, Real, call_tensor_fn};
 use wengert::sparse::Matrix;
+use wengert::{Result, Tensor, ensure, stack};
 
 use self::program::{Binary, Choice, Machine, Program, Test, Unary, number};
 use self::reference::{Jet, Paths, Reference};
@@ -20,7 +20,13 @@ use crate::seeded::{Random, range_in};
 const JITTER: f64 = 1e-13;
 const TOLERANCE: f64 = 1e-10;
 
-struct Reals;
+/// A program of every fourth seed is tried again, with some of its ops as calls to tensor functions.
+const SEEDS_PER_CALLING_PROGRAM: u64 = 4;
+
+#[derive(Clone, Copy, Debug)]
+struct Reals {
+    calls_tensors: bool,
+}
 
 impl Machine for Reals {
     type Value = Real;
@@ -30,7 +36,13 @@ impl Machine for Reals {
     }
 
     fn unary(&mut self, op: Unary, x: Real) -> Real {
+        let call = |f: fn(&Tensor) -> Tensor| call_tensor_fn(f, x).unwrap()[0];
+        // An assertion makes the call wait for the guards before it.
+        let checked = |x: &Tensor| ensure(&(x.equal(x) | x.is_nan()), "it always holds").map(|()| x.sqrt());
         match op {
+            Unary::Sqrt if self.calls_tensors => call_tensor_fn(checked, x).unwrap()[0],
+            Unary::Ln if self.calls_tensors => call(Tensor::ln),
+            Unary::Sin if self.calls_tensors => call(Tensor::sin),
             Unary::Neg => -x,
             Unary::Abs => x.abs(),
             Unary::Floor => x.floor(),
@@ -50,6 +62,11 @@ impl Machine for Reals {
 
     fn binary(&mut self, op: Binary, x: Real, y: Real) -> Real {
         match op {
+            Binary::Mul if self.calls_tensors => call_tensor_fn(|(x, y)| x * y, (x, y)).unwrap()[0],
+            Binary::Sub if self.calls_tensors => {
+                call_tensor_fn(|pair| stack([pair.slice(0).sqrt(), pair.slice(0) - pair.slice(1)], 0), [x, y])
+                    .unwrap()[1]
+            }
             Binary::Add => x + y,
             Binary::Sub => x - y,
             Binary::Mul => x * y,
@@ -159,6 +176,7 @@ fn dense(matrix: &Matrix) -> Vec<f64> {
 /// Runs every mode at `x`, and returns a line for each that gives what it may not.
 fn misses(
     program: &Program,
+    reals: Reals,
     [all, sum]: &mut [Compiled; 2],
     x: &[f64],
     want: &Expected,
@@ -173,11 +191,12 @@ fn misses(
     let (mut values, mut jacobian) = (vec![0.0; outputs], vec![0.0; outputs * inputs]);
     let (mut gradient, mut hessian) = (vec![0.0; inputs], vec![0.0; inputs * inputs]);
 
-    hold("eager sum", &[scalar::gradient(|x| total(program, x), x, &mut gradient)?], want_sum);
+    hold("eager sum", &[scalar::gradient(|x| total(program, reals, x), x, &mut gradient)?], want_sum);
     hold("eager gradient", &gradient, want_gradient);
     // The tape is swept backwards for as many outputs as inputs, and forwards for more.
     for (mode, rows) in [("eager reverse", inputs), ("eager forward", outputs.max(inputs + 1))] {
-        let f = |x: &[Real]| program.run(&mut Reals, x).into_iter().cycle().take(rows).collect::<Vec<_>>();
+        let f =
+            |x: &[Real]| self::outputs(program, reals, x).into_iter().cycle().take(rows).collect::<Vec<_>>();
         let (mut values, mut matrix, known) = (vec![0.0; rows], vec![0.0; rows * inputs], rows.min(outputs));
         scalar::jacobian(f, x, &mut values, &mut matrix)?;
         hold(mode, &matrix[..known * inputs], &want.jacobian[..known * inputs]);
@@ -198,24 +217,31 @@ fn misses(
     Ok(misses)
 }
 
-fn total(program: &Program, x: &[Real]) -> Real {
-    program.run(&mut Reals, x).pop().unwrap()
+fn outputs(program: &Program, mut reals: Reals, x: &[Real]) -> Vec<Real> {
+    program.run(&mut reals, x)
+}
+
+fn total(program: &Program, reals: Reals, x: &[Real]) -> Real {
+    outputs(program, reals, x).pop().unwrap()
 }
 
 /// Tries one program at two points, so that the second meets the guards of the first.
-fn try_program(seed: u64, judged: &AtomicU64) -> Option<String> {
+fn try_program(seed: u64, reals: Reals, judged: &AtomicU64) -> Option<String> {
     let mut random = Random(seed);
     let program = Program::draw(&mut random);
     let mut x: Vec<f64> = (0..program.inputs).map(|_| number(&mut random)).collect();
     let mut compiled =
-        [scalar::compile(|x| program.run(&mut Reals, x)), scalar::compile(|x| total(&program, x))];
+        [scalar::compile(|x| outputs(&program, reals, x)), scalar::compile(|x| total(&program, reals, x))];
     for _ in 0..2 {
         if let Some(want) = Expected::at(&program, &x) {
-            judged.fetch_add(1, Relaxed);
-            let misses =
-                misses(&program, &mut compiled, &x, &want).unwrap_or_else(|error| vec![error.to_string()]);
+            judged.fetch_add(u64::from(!reals.calls_tensors), Relaxed);
+            let misses = misses(&program, reals, &mut compiled, &x, &want)
+                .unwrap_or_else(|error| vec![error.to_string()]);
             if !misses.is_empty() {
-                return Some(format!("seed {seed} at {x:?}: {}\n{program:?}", misses.join("; ")));
+                return Some(format!(
+                    "seed {seed} with {reals:?} at {x:?}: {}\n{program:?}",
+                    misses.join("; ")
+                ));
             }
         }
         x[random.below(program.inputs)] = number(&mut random);
@@ -230,7 +256,12 @@ fn every_mode_gives_what_the_paths_allow() {
     let work = || {
         let own =
             std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| seeds.contains(seed));
-        own.filter_map(|seed| try_program(seed, &judged)).collect::<Vec<_>>()
+        let both_ways = |seed: u64| {
+            let attempt = |calls_tensors| try_program(seed, Reals { calls_tensors }, &judged);
+            attempt(false)
+                .or_else(|| seed.is_multiple_of(SEEDS_PER_CALLING_PROGRAM).then(|| attempt(true))?)
+        };
+        own.filter_map(both_ways).collect::<Vec<_>>()
     };
     let failures: Vec<String> = thread::scope(|scope| {
         let threads = thread::available_parallelism().map_or(1, usize::from);

@@ -17,8 +17,8 @@ mod sizes;
 use wengert_ir::{Function, Op, Result};
 
 pub use self::optional::{apply_real_identities, narrow_products, strip_debugging};
-pub use self::prune::first_results;
-pub(crate) use self::prune::{Effects, prune, without_effects};
+pub(crate) use self::prune::{Effects, prune};
+pub use self::prune::{first_results, without_effects};
 pub use self::rounding::round_products;
 pub(crate) use self::simplify::branch_taken;
 pub use self::sizes::bind_sizes;

@@ -39,6 +39,26 @@ fn a_scalar_closure_returns_their_vectors() -> Result<()> {
 }
 
 #[test]
+fn their_matrices_of_reals_go_to_a_tensor_function_row_by_row() -> Result<()> {
+    let product = |(a, v): &(Tensor, Tensor)| a.matmul(v);
+    let by_nalgebra = |x: &[scalar::Real]| {
+        scalar::call_tensor_fn(
+            product,
+            (Matrix2::new(x[0], x[1], x[1] * 2.0, x[0]), &Vector2::new(x[0], x[1])),
+        )
+    };
+    let by_ndarray = |x: &[scalar::Real]| {
+        scalar::call_tensor_fn(product, (array![[x[0], x[1] * 2.0], [x[1], x[0]]].t(), ArrayView1::from(x)))
+    };
+    let (mut values, mut matrix) = ([0.0; 2], [0.0; 4]);
+    scalar::jacobian(by_nalgebra, &[2.0, 3.0], &mut values, &mut matrix)?;
+    assert_eq!((values, matrix), ([13.0, 18.0], [4.0, 6.0, 9.0, 6.0]));
+    scalar::jacobian(by_ndarray, &[2.0, 3.0], &mut values, &mut matrix)?;
+    assert_eq!((values, matrix), ([13.0, 18.0], [4.0, 6.0, 9.0, 6.0]));
+    Ok(())
+}
+
+#[test]
 fn faer_and_nalgebra_sparse_accept_a_sparse_matrix() -> Result<()> {
     let gaps = |x: &Tensor| (x.slice(1..) - x.slice(..-1)).square();
     let mut jacobian = sparse::jacobian(gaps, &zeros(3, DType::F64))?;

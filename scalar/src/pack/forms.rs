@@ -6,6 +6,7 @@ use wengert_ir::{Binary, Site, Unary};
 
 use super::SMALLEST_PACK;
 use crate::Recording;
+use crate::callees::Conduct;
 use crate::recording::{Kind, Node};
 
 /// A chain this long is taken for the running total, even on the right of an addition.
@@ -42,6 +43,16 @@ enum Form {
     /// Guards of different lines are kept apart, so that a failure can name its line.
     Guard(u32, Site),
     Sum(Box<[(u32, usize, bool)]>),
+    Call {
+        callee: u32,
+        arguments: u32,
+        wave: u64,
+    },
+    /// The elements of one result are alike, as the inputs are.
+    Returned {
+        call: u32,
+        result: u32,
+    },
 }
 
 pub(super) struct Forms<'a> {
@@ -50,38 +61,70 @@ pub(super) struct Forms<'a> {
     pub numbers: Vec<u32>,
     /// The chains that are added up as vectors, by their last addition.
     pub sums: HashMap<u32, Sum>,
+    /// For each call, the nodes in each of its arguments.
+    arguments: HashMap<u32, Vec<Vec<u32>>>,
+    /// For each node if there are calls: see [`waves`].
+    pub waves: Vec<u64>,
 }
 
 impl<'a> Forms<'a> {
     pub fn of(recording: &'a Recording) -> Self {
-        let mut forms =
-            Self { recording, numbers: Vec::with_capacity(recording.nodes.len()), sums: HashMap::new() };
+        let mut forms = Self {
+            recording,
+            numbers: Vec::with_capacity(recording.nodes.len()),
+            sums: HashMap::new(),
+            arguments: HashMap::new(),
+            waves: if recording.callees.list.is_empty() { Vec::new() } else { waves(recording) },
+        };
         let (chains, mut known) = (Chains::of(recording), HashMap::new());
         let (decides, never_negative) = (recording.upstream_of(Node::jumps), never_negative(recording));
         for (position, node) in (0..).zip(&recording.nodes) {
-            let number = |operand: &u32| forms.numbers[*operand as usize];
             let form = match chains.terms(position).and_then(|terms| forms.runs(terms)) {
                 Some((runs, sequence)) => {
-                    let parts =
-                        runs.iter().map(|run| (number(&run.terms[0]), run.terms.len(), run.is_negated));
-                    let form = Form::Sum(parts.collect());
                     let order = match () {
                         () if decides[position as usize] => Order::Kept,
                         () if have_one_sign(&runs, recording, &never_negative) => Order::Any,
                         () => Order::Checked,
                     };
-                    forms.sums.insert(position, Sum { runs, sequence, order });
-                    form
+                    forms.add_sum(position, Sum { runs, sequence, order })
                 }
-                None if node.kind == Kind::Guard => Form::Guard(number(&node.operands()[0]), node.site),
-                None => {
-                    Form::Op(node.kind, std::array::from_fn(|k| node.operands().get(k).map_or(0, number)))
-                }
+                None => forms.add_node(position, node),
             };
             let fresh = known.len() as u32;
             forms.numbers.push(*known.entry(form).or_insert(fresh));
         }
         forms
+    }
+
+    /// Notes that a long sum ends at `position`, and returns its form.
+    fn add_sum(&mut self, position: u32, sum: Sum) -> Form {
+        let part = |run: &Run| (self.numbers[run.terms[0] as usize], run.terms.len(), run.is_negated);
+        let form = Form::Sum(sum.runs.iter().map(part).collect());
+        self.sums.insert(position, sum);
+        form
+    }
+
+    /// The form of any other node. If that is a call, its arguments are noted.
+    fn add_node(&mut self, position: u32, node: &Node) -> Form {
+        let operands: [u32; 3] =
+            std::array::from_fn(|k| node.operands().get(k).map_or(0, |&x| self.numbers[x as usize]));
+        match node.kind {
+            Kind::Guard => Form::Guard(operands[0], node.site),
+            Kind::Call => {
+                let mut elements = self.recording.arguments_of(node).into_iter();
+                let types = self.recording.callees.list[node.callee() as usize].argument_types();
+                let lens = types.iter().map(|ty| ty.count().get().expect("an argument has a fixed size"));
+                self.arguments
+                    .insert(position, lens.map(|len| elements.by_ref().take(len).collect()).collect());
+                Form::Call {
+                    callee: node.callee(),
+                    arguments: operands[0],
+                    wave: self.waves[position as usize],
+                }
+            }
+            Kind::Returned { .. } => Form::Returned { call: operands[0], result: node.result_and_index().0 },
+            kind => Form::Op(kind, operands),
+        }
     }
 
     /// The terms in runs, if any run is long enough to be a vector. A term of no such run is one by itself.
@@ -103,22 +146,48 @@ impl<'a> Forms<'a> {
         (!places.is_empty()).then_some((runs, sequence))
     }
 
-    /// How many operands a node has. Each run of a sum is one.
+    /// How many operands a node has. Each run of a sum is one, and so is each argument of a call.
     pub fn slots(&self, node: u32) -> usize {
-        self.runs_of(node).map_or(self.recording.nodes[node as usize].kind.arity(), <[Run]>::len)
-    }
-
-    /// The nodes in one operand of `node`: one, or the terms of a run.
-    pub fn slot(&self, node: u32, slot: usize) -> &[u32] {
-        match self.runs_of(node) {
-            Some(runs) => &runs[slot].terms,
-            None => &self.recording.nodes[node as usize].operands()[slot..=slot],
+        match self.recording.nodes[node as usize].kind {
+            Kind::Call => self.arguments[&node].len(),
+            kind => self.sums.get(&node).map_or(kind.arity(), |sum| sum.runs.len()),
         }
     }
 
-    fn runs_of(&self, node: u32) -> Option<&[Run]> {
-        self.sums.get(&node).map(|sum| sum.runs.as_slice())
+    /// The nodes in one operand of `node`: one, the terms of a run, or the elements of an argument.
+    pub fn slot(&self, node: u32, slot: usize) -> &[u32] {
+        let own = &self.recording.nodes[node as usize];
+        match self.sums.get(&node) {
+            Some(sum) => &sum.runs[slot].terms,
+            None if own.kind == Kind::Call => &self.arguments[&node][slot],
+            None => &own.operands()[slot..=slot],
+        }
     }
+}
+
+/// For each node, a number that orders the calls among the guards and the effects. Nodes of one form have one wave.
+///
+/// A call that is not total is in a later wave than its arguments and than every guard and effect before it. An
+/// effect is in a later wave than all before it, and than every guard. Any other node is in the last of its operands'.
+fn waves(recording: &Recording) -> Vec<u64> {
+    let mut waves = Vec::<u64>::with_capacity(recording.nodes.len());
+    // No guard depends on an effect, so the waves of the guards stay below the number of nodes.
+    let (mut floor, mut ceiling) = (0, recording.nodes.len() as u64);
+    for node in &recording.nodes {
+        let mut wave = node.operands().iter().map(|&operand| waves[operand as usize]).max().unwrap_or(0);
+        match node.kind {
+            Kind::Guard => floor = wave.max(floor),
+            Kind::Call => match recording.callees.list[node.callee() as usize].conduct {
+                Conduct::Total => {}
+                Conduct::Partial => wave = wave.max(floor) + 1,
+                Conduct::Effect => (wave, floor) = (ceiling + 1, ceiling + 1),
+            },
+            _ => {}
+        }
+        ceiling = wave.max(ceiling);
+        waves.push(wave);
+    }
+    waves
 }
 
 /// For each node, whether its form shows that it is not below 0.

@@ -2,7 +2,7 @@
 //!
 //! Nodes of one form are packed together only if a vector needs them together: as one operand of a pack,
 //! as a run of a sum, as outputs or as guards. So statements that merely look alike stay apart, and their
-//! operands stay evenly spaced.
+//! operands stay evenly spaced. Calls of one form are always packed together.
 
 use hashbrown::HashMap;
 
@@ -17,7 +17,7 @@ pub(super) struct Place {
     pub index: usize,
 }
 
-/// Every needed node that has operands is in one pack, perhaps by itself.
+/// Every needed op or call is in one pack, perhaps by itself. What a call returns has the place of the call.
 pub(super) struct Packs {
     members: Vec<u32>,
     /// Where each pack ends in `members`.
@@ -61,17 +61,33 @@ impl Packs {
             demand.together([*firsts.entry(form(&root)).or_insert(root), root]);
         }
 
+        // A call that has effects or assertions is needed even if its results are not.
+        for (position, node) in (0..).zip(nodes).filter(|(_, node)| node.kind == Kind::Call) {
+            if forms.recording.callees.list[node.callee() as usize].function.has_effects() {
+                demand.root(position);
+            }
+        }
+
         let mut ops: Vec<u32> =
             (0..).zip(nodes).filter(|(_, node)| node.kind.arity() > 0).map(|(op, _)| op).collect();
         ops.sort_by_key(form);
         let mut packs = Self { members: Vec::new(), ends: Vec::new(), places: vec![(0, 0); nodes.len()] };
-        let (mut needed, mut members) = (Vec::new(), Vec::new());
+        let (mut needed, mut members, mut returned) = (Vec::new(), Vec::new(), Vec::new());
         // Every use of a form comes from a later one, so its demand is complete when its turn comes.
         for alike in ops.chunk_by(|a, b| form(a) == form(b)).rev() {
             needed.clear();
-            for &node in alike {
-                if demand.0[node as usize].is_some() {
-                    needed.push((demand.root(node), node));
+            for &position in alike {
+                if demand.0[position as usize].is_none() {
+                    continue;
+                }
+                let node = &nodes[position as usize];
+                match node.kind {
+                    Kind::Returned { .. } => {
+                        demand.root(node.operands()[0]);
+                        returned.push(position as usize);
+                    }
+                    Kind::Call => needed.push((alike[0], position)),
+                    _ => needed.push((demand.root(position), position)),
                 }
             }
             needed.sort_unstable();
@@ -81,6 +97,9 @@ impl Packs {
                 let size = if members.len() >= SMALLEST_PACK { members.len() } else { 1 };
                 members.chunks(size).for_each(|pack| packs.add(pack, forms, &mut demand));
             }
+        }
+        for element in returned {
+            packs.places[element] = packs.places[nodes[element].operands()[0] as usize];
         }
         packs
     }

@@ -7,12 +7,14 @@
 //! sum may be added in another order, where they do not cancel and nothing is decided by their last bit.
 //! Invariant: time and memory are linear in the length of the recording.
 
+mod calls;
 mod emit;
 mod forms;
 mod group;
 mod sums;
 
 use wengert_ir::{Function, Result};
+use wengert_tracer::Environment;
 
 use crate::Recording;
 
@@ -26,9 +28,16 @@ pub enum Guards {
     Assert,
     /// It has one more result, a `bool` that is true if none would.
     Flag,
+    /// As `Flag`, for a run at the point that was recorded: calls are made whatever the guards say.
+    Trust,
 }
 
-pub(crate) fn function(recording: &Recording, name: &str, guards: Guards) -> Result<Function> {
+pub(crate) fn function(
+    recording: &Recording,
+    environment: &Environment,
+    name: &str,
+    guards: Guards,
+) -> Result<Function> {
     let forms = forms::Forms::of(recording);
-    emit::function(&forms, &group::Packs::of(&forms), name, guards)
+    emit::function(&forms, &group::Packs::of(&forms), environment, name, guards)
 }

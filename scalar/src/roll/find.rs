@@ -7,11 +7,11 @@
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use wengert_ir::{Function, Type};
+use wengert_ir::{Function, Op, Type};
 
 use super::{Repeat, setting};
 
-/// Shorter loops compile quickly as they are, and run faster so.
+/// Shorter loops compile quickly as they are, and run faster so. The nodes are counted by their [`weight`].
 const FEWEST_STEPS: usize = 8;
 const FEWEST_NODES: usize = 2000;
 
@@ -27,12 +27,38 @@ struct Search<'a> {
     kinds: Vec<u32>,
     /// For each node, the index of its first result.
     firsts: Vec<usize>,
+    /// For each node, the total weight of those before it, and last that of all.
+    weights: Vec<usize>,
+}
+
+/// The nodes that `op` gives the compiler: itself, and those of a callee that will be inlined or compiled anew.
+///
+/// The count stops once it is enough for a loop.
+fn weight(op: &Op) -> usize {
+    fn count(op: &Op, total: &mut usize) {
+        *total += 1;
+        for node in op.callees().into_iter().flat_map(Function::nodes) {
+            if *total >= FEWEST_NODES {
+                return;
+            }
+            count(&node.op, total);
+        }
+    }
+    // A scan that an earlier round made is rolled already.
+    if !matches!(op, Op::Call(_) | Op::Switch(_)) {
+        return 1;
+    }
+    let mut total = 0;
+    count(op, &mut total);
+    total
 }
 
 /// The loops of `function`, in order. They do not overlap.
 pub(super) fn repeats(function: &Function) -> Vec<Repeat> {
     let len = function.nodes().len();
-    if len < FEWEST_NODES {
+    if len < FEWEST_NODES
+        && function.nodes().iter().map(|node| weight(&node.op)).sum::<usize>() < FEWEST_NODES
+    {
         return Vec::new();
     }
     let search = Search::new(function);
@@ -54,11 +80,8 @@ pub(super) fn repeats(function: &Function) -> Vec<Repeat> {
                 (start..len - period).take_while(|&node| search.agrees(start, node, period)).count();
             earliest[period] = start + agreeing + 1;
             let steps = agreeing / period + 1;
-            (steps >= FEWEST_STEPS && steps * period >= FEWEST_NODES).then_some(Repeat {
-                start,
-                period,
-                steps,
-            })
+            let weight = search.weights[start + steps * period] - search.weights[start];
+            (steps >= FEWEST_STEPS && weight >= FEWEST_NODES).then_some(Repeat { start, period, steps })
         });
         start += found.map_or(1, |repeat| repeat.period * repeat.steps);
         repeats.extend(found);
@@ -69,15 +92,19 @@ pub(super) fn repeats(function: &Function) -> Vec<Repeat> {
 impl<'a> Search<'a> {
     fn new(function: &'a Function) -> Self {
         let (mut known, mut kinds, mut firsts) = (HashMap::new(), Vec::new(), vec![function.params().len()]);
+        let mut weights = vec![0];
         for (position, node) in function.nodes().iter().enumerate() {
             let op = setting(&node.op).map_or(Ok(&node.op), |setting| Err(setting.dtype()));
             let types: SmallVec<[&Type; 3]> =
                 node.operands.iter().map(|&operand| function.ty(operand)).collect();
             let (line, fresh) = (node.site.map(|site| (site.line(), site.column())), known.len() as u32);
-            kinds.push(*known.entry((op, types, line)).or_insert(fresh));
+            // A function's own hash tells little, and there may be thousands that differ in one constant.
+            let digest = node.op.callees().last().map(|callee| callee.digest());
+            kinds.push(*known.entry((op, digest, types, line)).or_insert(fresh));
+            weights.push(weights[position] + weight(&node.op));
             firsts.push(firsts[position] + node.results().len());
         }
-        Self { function, kinds, firsts }
+        Self { function, kinds, firsts, weights }
     }
 
     /// Whether `node`, in a loop from `start`, is done again a period later.

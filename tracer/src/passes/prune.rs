@@ -26,7 +26,7 @@ pub fn first_results(function: &Function, count: usize) -> Result<Function> {
 }
 
 /// `function` without its effects, for a computation that is made again.
-pub(crate) fn without_effects(function: &Function) -> Result<Function> {
+pub fn without_effects(function: &Function) -> Result<Function> {
     prune(function, &vec![true; function.results().len()], Effects::Drop)
 }
 
