@@ -16,6 +16,7 @@ const MARGIN: f64 = 16.0 * f64::EPSILON;
 /// How many ops back to look for terms that have cancelled.
 const DEPTH: usize = 4;
 
+/// Copies a recording, and puts a margin guard before each comparison or rounding that needs one.
 struct Copier {
     copy: Recording,
     /// For each node of the copy, whether compiled code may give it other bits than Rust does.
@@ -33,15 +34,15 @@ impl Recording {
         }
         let nodes = std::mem::take(&mut self.nodes);
         let mut copier = Copier { copy: self, is_inexact: Vec::new(), site: nodes[0].site };
-        let mut places = Vec::with_capacity(nodes.len());
+        let mut copies = Vec::with_capacity(nodes.len());
         for (mut node, is_guarded) in nodes.into_iter().zip(is_guarded) {
-            node.operands_mut().iter_mut().for_each(|operand| *operand = places[*operand as usize]);
+            node.operands_mut().iter_mut().for_each(|operand| *operand = copies[*operand as usize]);
             if is_guarded && node.jumps() {
                 copier.guard_margin(&node);
             }
-            places.push(copier.add(node));
+            copies.push(copier.add(node));
         }
-        copier.copy.outputs.iter_mut().for_each(|output| *output = places[*output as usize]);
+        copier.copy.outputs.iter_mut().for_each(|output| *output = copies[*output as usize]);
         copier.copy
     }
 }
@@ -55,7 +56,8 @@ fn differs_from_rust(kind: Kind) -> bool {
         Kind::Unary(U::Sin | U::Cos | U::Tan | U::Asin | U::Acos | U::Atan) => true,
         Kind::Binary(op) => matches!(op, Binary::Pow | Binary::Atan2 | Binary::Hypot),
         Kind::Returned { is_float } => is_float,
-        _ => false,
+        Kind::Input | Kind::Number | Kind::Truth | Kind::Unary(_) | Kind::Select => false,
+        Kind::StopGradient | Kind::Redirect | Kind::Guard | Kind::Argument | Kind::Call => false,
     }
 }
 

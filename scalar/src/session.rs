@@ -49,7 +49,7 @@ pub(crate) struct Session {
     pub recording: Option<Box<Recording>>,
     /// The length of a recording that has been taken away.
     spent: u64,
-    /// The first fault of the run, while there is one.
+    /// `None` outside a run. Within one, its first failure, or `Ok` so far.
     fault: Option<Result<()>>,
 }
 
@@ -109,7 +109,7 @@ impl Session {
         }
     }
 
-    /// The first of `values` that belongs to another run. Both runs hear of it.
+    /// The id of the first of `values` that belongs to another run. Both runs then fail.
     fn stray(&mut self, values: &[Real], site: Site) -> Option<u64> {
         let id = values.iter().find(|&&value| !value.is_constant() && self.position(value).is_none())?.id;
         if let Some(newest) = strays().get_mut(&(id >> BLOCK_BITS))
@@ -155,6 +155,7 @@ fn stray_error(site: Site) -> Error {
 #[inline(always)]
 pub(crate) fn extend_tape([x, y]: [u64; 2], slopes: [Option<f64>; 2]) -> Option<u64> {
     let is_usable = |id| id == CONSTANT || is_on_tape(id);
+    // With one slope, the other operand must still be checked, since it may be a stray.
     let (operand, slope, other) = match slopes {
         [None, None] => return (is_usable(x) && is_usable(y)).then_some(CONSTANT),
         [Some(dx), Some(dy)] => return push(x, dx, Some(y), dy),
@@ -278,6 +279,7 @@ impl Workspace {
         drop(entered);
 
         self.session.stray(&self.outputs, site);
+        // Another thread or a nested run may have used a value of this one.
         if STRAY_USES.load(Ordering::Acquire) != stray_uses
             && let Some(&Some((id, site))) = strays().get(&(first >> BLOCK_BITS))
             && id >= first

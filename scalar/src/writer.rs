@@ -12,13 +12,13 @@ pub(crate) struct Writer {
 
 /// The positions `start + i * step`, for `i` below `len`.
 #[derive(Clone, Copy)]
-struct Line {
+struct Progression {
     start: i64,
     step: i64,
     len: usize,
 }
 
-impl Line {
+impl Progression {
     /// The longest that `positions` begin with.
     fn along(positions: impl IntoIterator<Item = i64>) -> Self {
         let mut positions = positions.into_iter().peekable();
@@ -74,9 +74,10 @@ impl Writer {
         self.op(Op::Constant(Constant::new(Type::new(dtype, [elements.len()]), &bytes)?), &[])
     }
 
-    fn line(&mut self, x: Value, Line { start, step, len }: Line) -> Result<Value> {
+    /// The elements of `x` at a progression of positions. With the step 0, it is the one element as a scalar.
+    fn slice(&mut self, x: Value, Progression { start, step, len }: Progression) -> Result<Value> {
         if step == 0 {
-            let element = self.line(x, Line { start, step: 1, len: 1 })?;
+            let element = self.slice(x, Progression { start, step: 1, len: 1 })?;
             return self.reshape(element, []);
         }
         if step == 1 && self.builder.ty(x).shape[0] == len {
@@ -87,29 +88,35 @@ impl Writer {
 
     /// The elements of the vector `x` at `positions`, of which there is one at least.
     pub fn pick(&mut self, x: Value, positions: &[i64]) -> Result<Value> {
-        let row = Line::along(positions.iter().copied());
+        let row = Progression::along(positions.iter().copied());
         if row.len == positions.len() {
-            return self.line(x, row);
+            return self.slice(x, row);
         }
-        let column = Line::along(positions.iter().copied().step_by(row.len));
+        // The positions may form a grid: rows like the first, whose starts are a progression too.
+        let column = Progression::along(positions.iter().copied().step_by(row.len));
         let is_row = |part: &[i64]| (0..).zip(part).all(|(j, position)| position - part[0] == j * row.step);
         let is_grid = column.len * row.len == positions.len() && positions.chunks(row.len).all(is_row);
         let grid = match (column.step, row.step) {
-            (0, _) if is_grid => self.line(x, row)?,
-            (_, 0) if is_grid => self.line(x, column).and_then(|x| self.reshape(x, [column.len, 1]))?,
+            // Every row is the same.
+            (0, _) if is_grid => self.slice(x, row)?,
+            // Each row repeats one element.
+            (_, 0) if is_grid => self.slice(x, column).and_then(|x| self.reshape(x, [column.len, 1]))?,
+            // The rows are sliding windows.
             (step @ 1.., dilation @ 1..) if is_grid => {
                 let len = (positions[positions.len() - 1] - row.start + 1) as usize;
-                let reach = self.line(x, Line { start: row.start, step: 1, len })?;
+                let covered = self.slice(x, Progression { start: row.start, step: 1, len })?;
                 let window = Window { axis: 0, step: step as usize, dilation: dilation as usize };
-                self.op(Op::Unfold { window, count: column.len.into(), size: row.len }, &[reach])?
+                self.op(Op::Unfold { window, count: column.len.into(), size: row.len }, &[covered])?
             }
-            _ => {
-                let indices: Vec<_> = positions.iter().map(|&position| Scalar::I64(position)).collect();
-                let indices = self.constants(DType::I64, &indices)?;
-                return self.op(Op::Gather { axis: 0 }, &[x, indices]);
-            }
+            _ => return self.gather(x, positions),
         };
         let grid = self.broadcast(grid, [column.len, row.len])?;
         self.reshape(grid, [positions.len()])
+    }
+
+    fn gather(&mut self, x: Value, positions: &[i64]) -> Result<Value> {
+        let indices: Vec<_> = positions.iter().map(|&position| Scalar::I64(position)).collect();
+        let indices = self.constants(DType::I64, &indices)?;
+        self.op(Op::Gather { axis: 0 }, &[x, indices])
     }
 }

@@ -1,7 +1,9 @@
 //! A check that the derivative of the path taken is the derivative of the function.
 //!
 //! Code that treats one point apart, as in `if angle == 0.0 { return zero }`, has the right value there
-//! and the wrong slope. Points a little way off take the general path, so their differences tell.
+//! and the wrong slope. Points a little way off take the general path, so their differences show the true slope.
+
+use std::cmp::Reverse;
 
 use wengert_ir::error::{locate, report};
 use wengert_ir::{Error, ErrorKind, Site};
@@ -165,9 +167,9 @@ impl Claim<'_> {
             let [near, middle, far] = [0, 1, 2].map(|k| (found[k + 1][row] - found[k][row]) / STEP);
             // The nearest difference is centred one and a half steps from `x`.
             let measured = near + 1.5 * (near - middle);
-            let doubt = 2.0 * (near - middle).abs().max((middle - far).abs())
-                + TOLERANCE * measured.abs()
-                + NOISE * found[0][row].abs().max(1.0) / STEP;
+            let from_curvature = 2.0 * (near - middle).abs().max((middle - far).abs());
+            let from_rounding = NOISE * found[0][row].abs().max(1.0) / STEP;
+            let doubt = from_curvature + TOLERANCE * measured.abs() + from_rounding;
             let agrees = (claimed - measured).abs() <= doubt;
             (doubt.is_finite() && !agrees).then_some(Mismatch { row, claimed, measured })
         }))
@@ -175,12 +177,12 @@ impl Claim<'_> {
 
     /// The error for the branch that turns most often where slopes differ, and least often where they agree.
     fn blame(&self, own: &Branches, probes: &[Probe]) -> Option<Error> {
-        let count = |line: &Site, differs: bool| {
+        let turns = |line: &Site, differs: bool| {
             let counts = |probe: &&Probe| probe.mismatch.is_some() == differs && probe.turned.contains(line);
             probes.iter().filter(counts).count()
         };
-        let suspects = own.keys().filter(|line| count(line, true) > 0);
-        let line = *suspects.min_by_key(|line| (std::cmp::Reverse(count(line, true)), count(line, false)))?;
+        let suspects = own.keys().filter(|line| turns(line, true) > 0);
+        let line = *suspects.min_by_key(|line| (Reverse(turns(line, true)), turns(line, false)))?;
         let probe = probes.iter().find(|probe| probe.mismatch.is_some() && probe.turned.contains(&line))?;
         let Mismatch { row, claimed, measured } = *probe.mismatch.as_ref()?;
         let (along, unit) = match probe.input {

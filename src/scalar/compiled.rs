@@ -65,10 +65,10 @@ pub struct Compiled<'f> {
     versions: [Versions; Request::ALL.len()],
 }
 
-/// Lays errors at the caller's door.
+/// Runs `call`, and gives an error that has no location the caller's line.
 #[inline]
 #[track_caller]
-fn here<T>(call: impl FnOnce(Site) -> Result<T>) -> Result<T> {
+fn at_caller<T>(call: impl FnOnce(Site) -> Result<T>) -> Result<T> {
     let site = seam::site();
     seam::at(site, || call(site)).map_err(|error| locate(error, site))
 }
@@ -77,7 +77,7 @@ impl Compiled<'_> {
     /// Writes the closure's outputs at `x` to `values`.
     #[track_caller]
     pub fn values(&mut self, x: &[f64], values: &mut [f64]) -> Result<()> {
-        here(|site| {
+        at_caller(|site| {
             match self.versions[Request::Values as usize].run(x, None, &|| self.f.record(x, site))? {
                 Some(found) => found.copy_values(values),
                 None => self.f.values(x, values),
@@ -95,7 +95,7 @@ impl Compiled<'_> {
     /// The closure's one output at `x`. Its gradient is written to `slopes`.
     #[track_caller]
     pub fn gradient(&mut self, x: &[f64], slopes: &mut [f64]) -> Result<f64> {
-        here(|site| {
+        at_caller(|site| {
             check_len("the slice for the gradient", x.len(), slopes.len())?;
             match self.versions[Request::Gradient as usize]
                 .run(x, Some(slopes), &|| self.f.record(x, site))?
@@ -109,7 +109,7 @@ impl Compiled<'_> {
     /// Writes the closure's outputs at `x` to `values`, and their slopes to `matrix`, a row for each output.
     #[track_caller]
     pub fn jacobian(&mut self, x: &[f64], values: &mut [f64], matrix: &mut [f64]) -> Result<()> {
-        here(|site| {
+        at_caller(|site| {
             match self.versions[Request::Jacobian as usize].run(x, None, &|| self.f.record(x, site))? {
                 Some(found) => found.copy_values(values).and_then(|()| found.matrix.write_dense(matrix)),
                 None => self.f.jacobian(x, values, matrix),
@@ -126,13 +126,13 @@ impl Compiled<'_> {
     /// The Jacobian at `x`. Its pattern is that of the path that the closure takes there.
     #[track_caller]
     pub fn sparse_jacobian(&mut self, x: &[f64]) -> Result<&Matrix> {
-        here(|site| self.versions[Request::Jacobian as usize].matrix(x, &|| self.f.record(x, site)))
+        at_caller(|site| self.versions[Request::Jacobian as usize].matrix(x, &|| self.f.record(x, site)))
     }
 
     /// The Hessian at `x`, with both its triangles. Its pattern is that of the path that the closure takes there.
     #[track_caller]
     pub fn sparse_hessian(&mut self, x: &[f64]) -> Result<&Matrix> {
-        here(|site| self.versions[Request::Hessian as usize].matrix(x, &|| self.f.record(x, site)))
+        at_caller(|site| self.versions[Request::Hessian as usize].matrix(x, &|| self.f.record(x, site)))
     }
 
     /// How many times it has compiled. It rises ever more slowly, however often the path changes.

@@ -202,7 +202,9 @@ impl Versions {
         record: Record,
     ) -> Result<Option<&Found>> {
         self.calls += 1;
-        if self.misses_in_a_row < PATIENCE || self.calls.is_multiple_of(PATIENCE) || self.may_compile() {
+        let is_worth_a_search =
+            self.misses_in_a_row < PATIENCE || self.calls.is_multiple_of(PATIENCE) || self.may_compile();
+        if is_worth_a_search {
             for position in 0..self.kept.len() {
                 if self.kept[position].run(x, slopes.as_deref_mut())? {
                     return Ok(Some(self.promote(position)));
@@ -228,6 +230,7 @@ impl Versions {
         self.recordings < MOST_VERSIONS + earned as usize
     }
 
+    /// Moves a version to the front, and returns its results.
     #[inline]
     fn promote(&mut self, position: usize) -> &Found {
         if position > 0 {

@@ -83,12 +83,12 @@ pub(super) fn function(
     };
     emitter.write_packs()?;
     let outputs = emitter.fetch(&recording.outputs)?;
-    let Emitter { mut writer, guards: lines, calls, .. } = emitter;
+    let Emitter { mut writer, guards: guards_by_line, calls, .. } = emitter;
     let mut results =
         vec![if recording.is_scalar { outputs } else { writer.vector(outputs, recording.outputs.len())? }];
     match guards {
         Guards::Assert => {
-            for (site, holds) in lines {
+            for (site, holds) in guards_by_line {
                 // The line is in the message, since that is what a saved function keeps.
                 let message = format!("the branch at {site} goes another way than it did when it was traced");
                 let assertion = Arc::new(Assertion { kind: ErrorKind::Guard, message });
@@ -98,7 +98,7 @@ pub(super) fn function(
         Guards::Flag | Guards::Trust => {
             let always = writer.op(Op::Scalar(Scalar::Bool(true)), &[])?;
             let both = |all, holds| writer.op(Op::Binary(Binary::And), &[all, holds]);
-            results.push(lines.into_values().try_fold(always, both)?);
+            results.push(guards_by_line.into_values().try_fold(always, both)?);
         }
     }
     results.extend(calls.last_values());
@@ -243,7 +243,7 @@ impl<'a> Emitter<'a> {
             if is_needed && self.writer.is_scalar(*operand) {
                 *operand = match self.broadcasts.entry((*operand, members.len())) {
                     Entry::Occupied(known) => *known.get(),
-                    Entry::Vacant(place) => *place.insert(self.writer.vector(*operand, members.len())?),
+                    Entry::Vacant(entry) => *entry.insert(self.writer.vector(*operand, members.len())?),
                 };
             }
         }
@@ -256,7 +256,8 @@ impl<'a> Emitter<'a> {
             return match node.kind {
                 Kind::Input => Origin::Element(self.inputs, position.into()),
                 Kind::Truth => Origin::Known(Scalar::Bool(node.number != 0.0)),
-                _ => Origin::Known(Scalar::F64(node.number)),
+                Kind::Number => Origin::Known(Scalar::F64(node.number)),
+                kind => unreachable!("a {kind:?} that is needed is in a pack"),
             };
         };
         let (value, index) = match node.kind {

@@ -13,7 +13,7 @@ use crate::recording::{Kind, Node};
 const SURE_CHAIN: u32 = 4;
 
 /// Terms of a sum that have one form and one sign.
-pub(super) struct Run {
+pub(super) struct Batch {
     pub terms: SmallVec<[u32; 1]>,
     pub is_negated: bool,
 }
@@ -31,8 +31,8 @@ pub(super) enum Order {
 
 /// A long chain of additions.
 pub(super) struct Sum {
-    pub runs: Vec<Run>,
-    /// The run of each term, in the closure's order.
+    pub batches: Vec<Batch>,
+    /// The batch of each term, in the closure's order.
     pub sequence: Vec<u32>,
     pub order: Order,
 }
@@ -79,14 +79,14 @@ impl<'a> Forms<'a> {
         let (chains, mut known) = (Chains::of(recording), HashMap::new());
         let (decides, never_negative) = (recording.upstream_of(Node::jumps), never_negative(recording));
         for (position, node) in (0..).zip(&recording.nodes) {
-            let form = match chains.terms(position).and_then(|terms| forms.runs(terms)) {
-                Some((runs, sequence)) => {
+            let form = match chains.terms(position).and_then(|terms| forms.batches(terms)) {
+                Some((batches, sequence)) => {
                     let order = match () {
                         () if decides[position as usize] => Order::Kept,
-                        () if have_one_sign(&runs, recording, &never_negative) => Order::Any,
+                        () if have_one_sign(&batches, recording, &never_negative) => Order::Any,
                         () => Order::Checked,
                     };
-                    forms.add_sum(position, Sum { runs, sequence, order })
+                    forms.add_sum(position, Sum { batches, sequence, order })
                 }
                 None => forms.add_node(position, node),
             };
@@ -98,8 +98,9 @@ impl<'a> Forms<'a> {
 
     /// Notes that a long sum ends at `position`, and returns its form.
     fn add_sum(&mut self, position: u32, sum: Sum) -> Form {
-        let part = |run: &Run| (self.numbers[run.terms[0] as usize], run.terms.len(), run.is_negated);
-        let form = Form::Sum(sum.runs.iter().map(part).collect());
+        let part =
+            |batch: &Batch| (self.numbers[batch.terms[0] as usize], batch.terms.len(), batch.is_negated);
+        let form = Form::Sum(sum.batches.iter().map(part).collect());
         self.sums.insert(position, sum);
         form
     }
@@ -127,38 +128,41 @@ impl<'a> Forms<'a> {
         }
     }
 
-    /// The terms in runs, if any run is long enough to be a vector. A term of no such run is one by itself.
-    /// With them comes the run of each term.
-    fn runs(&self, terms: Vec<(u32, bool)>) -> Option<(Vec<Run>, Vec<u32>)> {
-        let key = |&(term, is_negated): &(u32, bool)| (self.numbers[term as usize], is_negated);
+    /// Sorts the terms of a chain into batches, and tells the batch of each. It is `None` if no batch is long enough
+    /// to be a vector. A term that has too few like it is a batch by itself.
+    fn batches(&self, terms: Vec<(u32, bool)>) -> Option<(Vec<Batch>, Vec<u32>)> {
+        let form_and_sign = |&(term, is_negated): &(u32, bool)| (self.numbers[term as usize], is_negated);
         let mut counts = HashMap::<_, usize>::new();
-        terms.iter().for_each(|term| *counts.entry(key(term)).or_default() += 1);
-        let (mut runs, mut places, mut sequence) = (Vec::<Run>::new(), HashMap::new(), Vec::new());
-        for term in &terms {
-            let is_long = counts[&key(term)] >= SMALLEST_PACK;
-            let place = if is_long { *places.entry(key(term)).or_insert(runs.len()) } else { runs.len() };
-            sequence.push(place as u32);
-            match runs.get_mut(place) {
-                Some(run) => run.terms.push(term.0),
-                None => runs.push(Run { terms: [term.0].into(), is_negated: term.1 }),
+        terms.iter().for_each(|term| *counts.entry(form_and_sign(term)).or_default() += 1);
+
+        let (mut batches, mut long_batches, mut sequence) = (Vec::<Batch>::new(), HashMap::new(), Vec::new());
+        for signed @ &(term, is_negated) in &terms {
+            let index = match counts[&form_and_sign(signed)] >= SMALLEST_PACK {
+                true => *long_batches.entry(form_and_sign(signed)).or_insert(batches.len()),
+                false => batches.len(),
+            };
+            sequence.push(index as u32);
+            match batches.get_mut(index) {
+                Some(batch) => batch.terms.push(term),
+                None => batches.push(Batch { terms: [term].into(), is_negated }),
             }
         }
-        (!places.is_empty()).then_some((runs, sequence))
+        (!long_batches.is_empty()).then_some((batches, sequence))
     }
 
-    /// How many operands a node has. Each run of a sum is one, and so is each argument of a call.
+    /// How many operands a node has. Each batch of a sum is one, and so is each argument of a call.
     pub fn slots(&self, node: u32) -> usize {
         match self.recording.nodes[node as usize].kind {
             Kind::Call => self.arguments[&node].len(),
-            kind => self.sums.get(&node).map_or(kind.arity(), |sum| sum.runs.len()),
+            kind => self.sums.get(&node).map_or(kind.arity(), |sum| sum.batches.len()),
         }
     }
 
-    /// The nodes in one operand of `node`: one, the terms of a run, or the elements of an argument.
+    /// The nodes in one operand of `node`: one, the terms of a batch, or the elements of an argument.
     pub fn slot(&self, node: u32, slot: usize) -> &[u32] {
         let own = &self.recording.nodes[node as usize];
         match self.sums.get(&node) {
-            Some(sum) => &sum.runs[slot].terms,
+            Some(sum) => &sum.batches[slot].terms,
             None if own.kind == Kind::Call => &self.arguments[&node][slot],
             None => &own.operands()[slot..=slot],
         }
@@ -213,29 +217,32 @@ fn never_negative(recording: &Recording) -> Vec<bool> {
     found
 }
 
-fn have_one_sign(runs: &[Run], recording: &Recording, never_negative: &[bool]) -> bool {
+fn have_one_sign(batches: &[Batch], recording: &Recording, never_negative: &[bool]) -> bool {
     let is_zero = |&term: &u32| {
         let node = &recording.nodes[term as usize];
         node.kind == Kind::Number && node.number == 0.0
     };
-    let mut signs = runs.iter().filter(|run| !run.terms.iter().all(is_zero)).map(|run| run.is_negated);
+    let mut signs =
+        batches.iter().filter(|batch| !batch.terms.iter().all(is_zero)).map(|batch| batch.is_negated);
     let first = signs.next();
     signs.all(|sign| Some(sign) == first)
-        && runs.iter().flat_map(|run| &run.terms).all(|&term| never_negative[term as usize])
+        && batches.iter().flat_map(|batch| &batch.terms).all(|&term| never_negative[term as usize])
 }
 
 /// Running totals: additions and subtractions, each of which alone uses the one before it.
 struct Chains<'a> {
     recording: &'a Recording,
-    links: Vec<Link>,
+    additions: Vec<Addition>,
 }
 
+/// A node's part in a chain. It is the default for a node that is no addition or subtraction.
 #[derive(Clone, Copy, Default)]
-struct Link {
+struct Addition {
     /// How many additions lead up to this node and include it.
     len: u32,
     /// The operand that holds the total so far.
     side: u8,
+    /// Whether a later addition takes it as its total.
     is_continued: bool,
 }
 
@@ -245,29 +252,30 @@ impl<'a> Chains<'a> {
         for &node in recording.nodes.iter().flat_map(|node| node.operands()).chain(&recording.outputs) {
             uses[node as usize] = uses[node as usize].saturating_add(1);
         }
-        let mut links = vec![Link::default(); recording.nodes.len()];
+        let mut additions = vec![Addition::default(); recording.nodes.len()];
         for (position, node) in recording.nodes.iter().enumerate() {
             let Kind::Binary(op @ (Binary::Add | Binary::Sub)) = node.kind else { continue };
             let operands = [0, 1].map(|k| node.operands()[k] as usize);
-            let lens = operands.map(|operand| if uses[operand] == 1 { links[operand].len } else { 0 });
-            // Going into a term, as in `0 + (a - b)`, would set it apart from its like.
+            let lens = operands.map(|operand| if uses[operand] == 1 { additions[operand].len } else { 0 });
+            // The total is on the left unless the right is clearly a longer chain. Otherwise the `a - b` of
+            // `0 + (a - b)` would count as two terms, and differ in form from the later terms like it.
             let side = usize::from(op == Binary::Add && lens[1] >= SURE_CHAIN && lens[1] > lens[0]);
-            links[operands[side]].is_continued = lens[side] > 0;
-            links[position] = Link { len: lens[side] + 1, side: side as u8, is_continued: false };
+            additions[operands[side]].is_continued = lens[side] > 0;
+            additions[position] = Addition { len: lens[side] + 1, side: side as u8, is_continued: false };
         }
-        Self { recording, links }
+        Self { recording, additions }
     }
 
     /// The terms of the long chain that ends at `last`, in order, each with whether it is subtracted.
     fn terms(&self, last: u32) -> Option<Vec<(u32, bool)>> {
-        let end = self.links[last as usize];
+        let end = self.additions[last as usize];
         if end.is_continued || (end.len as usize) + 1 < SMALLEST_PACK {
             return None;
         }
         let (mut terms, mut total) = (Vec::new(), last);
         for _ in 0..end.len {
             let (node, side) =
-                (&self.recording.nodes[total as usize], usize::from(self.links[total as usize].side));
+                (&self.recording.nodes[total as usize], usize::from(self.additions[total as usize].side));
             terms.push((node.operands()[1 - side], node.kind == Kind::Binary(Binary::Sub)));
             total = node.operands()[side];
         }

@@ -1,7 +1,7 @@
 //! Sorts the nodes that matter into packs.
 //!
 //! Nodes of one form are packed together only if a vector needs them together: as one operand of a pack,
-//! as a run of a sum, as outputs or as guards. So statements that merely look alike stay apart, and their
+//! as a batch of a sum, as outputs or as guards. So statements that merely look alike stay apart, and their
 //! operands stay evenly spaced. Calls of one form are always packed together.
 
 use hashbrown::HashMap;

@@ -3,6 +3,10 @@
 //! Two nodes have one *form* if they apply the same op to operands of the same forms. Nodes of one form
 //! cannot depend on each other, so enough of them make a *pack*: one op on vectors. The rest stay scalars.
 //!
+//! ```text
+//! sin x[0] * 2.0;  sin x[1] * 3.0;  …;  sin x[15] * 17.0    becomes    sin x[0..16] * [2.0, 3.0, …, 17.0]
+//! ```
+//!
 //! Invariant: every value is computed by the ops that the closure ran, except that the terms of a long
 //! sum may be added in another order, where they do not cancel and nothing is decided by their last bit.
 //! Invariant: time and memory are linear in the length of the recording.

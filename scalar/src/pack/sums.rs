@@ -9,57 +9,57 @@
 use indexmap::IndexMap;
 use wengert_ir::{Binary, Builder, DType, Function, Op, Reduction, Result, Scalar, Scan, Type, Unary, Value};
 
-use super::forms::{Order, Run, Sum};
+use super::forms::{Batch, Order, Sum};
 use crate::writer::Writer;
 
 /// A sum that is this much smaller than its terms is added up again in order.
 const CANCELLED: f64 = 1.0 / 4096.0;
 
-/// Sums of one form. The operand for a run holds its terms for each sum in turn.
+/// Sums of one form. The operand for a batch holds its terms for each sum in turn.
 pub(super) fn write(writer: &mut Writer, sums: &[&Sum], operands: &[Value]) -> Result<Value> {
-    let (count, runs) = (sums.len(), &sums[0].runs[..]);
-    let quick = reduce(writer, count, runs, operands, true)?;
+    let (count, batches) = (sums.len(), &sums[0].batches[..]);
+    let reduced = reduce(writer, count, batches, operands, true)?;
     let order = sums.iter().map(|sum| sum.order).max().expect("a pack has members");
     if order == Order::Any {
-        return Ok(quick);
+        return Ok(reduced);
     }
     // No derivative is taken of what follows.
-    let mut fixed = Vec::new();
-    for &value in [quick].iter().chain(operands) {
-        fixed.push(writer.op(Op::StopGradient, &[value])?);
+    let mut detached = Vec::new();
+    for &value in [reduced].iter().chain(operands) {
+        detached.push(writer.op(Op::StopGradient, &[value])?);
     }
-    let types: Vec<Type> = fixed.iter().map(|&value| writer.builder.ty(value).clone()).collect();
-    let careful = in_order(sums, &types, writer)?;
+    let types: Vec<Type> = detached.iter().map(|&value| writer.builder.ty(value).clone()).collect();
+    let ordered = in_order(sums, &types, writer)?;
     let value = if order == Order::Kept {
-        writer.op(Op::Call(careful), &fixed)?
+        writer.op(Op::Call(ordered), &detached)?
     } else {
-        let is_sound = is_sound(writer, count, runs, fixed[0], &fixed[1..])?;
+        let is_sound = is_sound(writer, count, batches, detached[0], &detached[1..])?;
         let as_it_is = Builder::new(types);
         let first = as_it_is.params().take(1).collect();
-        fixed.insert(0, is_sound);
-        writer.op(Op::Switch([careful, as_it_is.finish("as_reduced", first)?].into()), &fixed)?
+        detached.insert(0, is_sound);
+        writer.op(Op::Switch([ordered, as_it_is.finish("as_reduced", first)?].into()), &detached)?
     };
-    writer.op(Op::Redirect, &[value, quick])
+    writer.op(Op::Redirect, &[value, reduced])
 }
 
-/// Runs of one length are joined term by term before they are reduced, so that `a[i] - b[i]` cancels first.
+/// Batches of one length are joined term by term before they are reduced, so that `a[i] - b[i]` cancels first.
 fn reduce(
     writer: &mut Writer,
     count: usize,
-    runs: &[Run],
+    batches: &[Batch],
     operands: &[Value],
     is_signed: bool,
 ) -> Result<Value> {
     let mut by_length = IndexMap::new();
-    for (run, &term) in runs.iter().zip(operands) {
-        let total = by_length.get(&run.terms.len()).copied();
-        let total = match (total, is_signed && run.is_negated) {
+    for (batch, &term) in batches.iter().zip(operands) {
+        let total = by_length.get(&batch.terms.len()).copied();
+        let total = match (total, is_signed && batch.is_negated) {
             (None, false) => term,
             (None, true) => writer.op(Op::Unary(Unary::Neg), &[term])?,
             (Some(total), false) => writer.op(Op::Binary(Binary::Add), &[total, term])?,
             (Some(total), true) => writer.op(Op::Binary(Binary::Sub), &[total, term])?,
         };
-        by_length.insert(run.terms.len(), total);
+        by_length.insert(batch.terms.len(), total);
     }
     let mut total = None;
     for (len, mut terms) in by_length {
@@ -79,22 +79,22 @@ fn reduce(
     Ok(total.expect("a sum has terms"))
 }
 
-/// Whether every one of the sums `quick` is finite, and not far below the magnitudes of its terms.
+/// Whether every one of the sums `reduced` is finite, and not far below the magnitudes of its terms.
 fn is_sound(
     writer: &mut Writer,
     count: usize,
-    runs: &[Run],
-    quick: Value,
+    batches: &[Batch],
+    reduced: Value,
     operands: &[Value],
 ) -> Result<Value> {
     let magnitudes = operands
         .iter()
         .map(|&terms| writer.op(Op::Unary(Unary::Abs), &[terms]))
         .collect::<Result<Vec<_>>>()?;
-    let bound = reduce(writer, count, runs, &magnitudes, false)?;
+    let bound = reduce(writer, count, batches, &magnitudes, false)?;
     let fraction = writer.op(Op::Scalar(Scalar::F64(CANCELLED)), &[])?;
     let least = writer.op(Op::Binary(Binary::Mul), &[bound, fraction])?;
-    let magnitude = writer.op(Op::Unary(Unary::Abs), &[quick])?;
+    let magnitude = writer.op(Op::Unary(Unary::Abs), &[reduced])?;
     let is_sound = writer.op(Op::Binary(Binary::Lt), &[least, magnitude])?;
     writer.all(is_sound)
 }
@@ -102,16 +102,16 @@ fn is_sound(
 /// `(the reductions, operands…) -> the sums`, each added up in the closure's order.
 fn in_order(sums: &[&Sum], types: &[Type], outer: &Writer) -> Result<Function> {
     let mut writer = Writer { builder: Builder::new(types.iter().cloned()), site: outer.site };
-    let (count, runs, len) = (sums.len(), &sums[0].runs, sums[0].sequence.len());
-    // A row for each term, run by run, and a column for each sum.
+    let (count, batches, len) = (sums.len(), &sums[0].batches, sums[0].sequence.len());
+    // A row for each term, batch by batch, and a column for each sum.
     let mut blocks = Vec::new();
-    for (run, mut terms) in runs.iter().zip(writer.builder.params().skip(1)) {
-        if run.is_negated {
+    for (batch, mut terms) in batches.iter().zip(writer.builder.params().skip(1)) {
+        if batch.is_negated {
             terms = writer.op(Op::Unary(Unary::Neg), &[terms])?;
         }
-        terms = writer.vector(terms, count * run.terms.len())?;
+        terms = writer.vector(terms, count * batch.terms.len())?;
         if count > 1 {
-            terms = writer.reshape(terms, [count, run.terms.len()])?;
+            terms = writer.reshape(terms, [count, batch.terms.len()])?;
             terms = writer.op(Op::Transpose([1, 0].into_iter().collect()), &[terms])?;
         }
         blocks.push(terms);
@@ -135,18 +135,18 @@ fn in_order(sums: &[&Sum], types: &[Type], outer: &Writer) -> Result<Function> {
     writer.builder.finish("in_order", vec![totals])
 }
 
-/// For each step, and within it each sum: where the term that is added then lies when the runs are joined.
+/// For each step, and within it each sum: where the term that is added then lies when the batches are joined.
 fn rows_in_order(sums: &[&Sum]) -> Vec<i64> {
-    let mut run_starts = vec![0];
-    for run in &sums[0].runs {
-        run_starts.push(run_starts[run_starts.len() - 1] + run.terms.len() as i64);
+    let mut batch_starts = vec![0];
+    for batch in &sums[0].batches {
+        batch_starts.push(batch_starts[batch_starts.len() - 1] + batch.terms.len() as i64);
     }
     let mut rows = vec![0; sums[0].sequence.len() * sums.len()];
     for (column, sum) in sums.iter().enumerate() {
-        let mut next = run_starts.clone();
-        for (step, &run) in sum.sequence.iter().enumerate() {
-            rows[step * sums.len() + column] = next[run as usize];
-            next[run as usize] += 1;
+        let mut next = batch_starts.clone();
+        for (step, &batch) in sum.sequence.iter().enumerate() {
+            rows[step * sums.len() + column] = next[batch as usize];
+            next[batch as usize] += 1;
         }
     }
     rows

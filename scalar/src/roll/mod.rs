@@ -2,6 +2,10 @@
 //!
 //! Their compile time then does not grow with their steps.
 //!
+//! ```text
+//! a = sin x;  b = a * 0.1;  c = sin b;  d = c * 0.2;  …    becomes    scan x, [0.1, 0.2, …], |y, k| sin y * k
+//! ```
+//!
 //! Invariant: every value is computed by the same ops, on the same operands.
 
 mod find;

@@ -6,9 +6,9 @@ use wengert_ir::{Builder, Function, Node, Op, Operands, Result, Scalar, Scan, Sp
 use super::{Repeat, roll, setting};
 use crate::writer::Writer;
 
-/// Where a value of the old function is in the new one.
+/// What a value of the old function has become in the new one.
 #[derive(Clone, Copy)]
-enum Place {
+enum Rewritten {
     Value(Value),
     /// In this row of what a scan has stacked.
     Row(Value, usize),
@@ -19,7 +19,7 @@ enum Place {
 struct Rewriter<'a> {
     function: &'a Function,
     writer: Writer,
-    places: Vec<Place>,
+    rewritten: Vec<Rewritten>,
     /// For each value, the last node that uses it. A result is used after them all.
     last_uses: Vec<usize>,
 }
@@ -44,8 +44,8 @@ pub(super) fn with_scans(function: &Function, repeats: &[Repeat]) -> Result<Func
     {
         operands.iter().for_each(|operand| last_uses[operand.index()] = position);
     }
-    let places = builder.params().map(Place::Value).collect();
-    let mut rewriter = Rewriter { function, writer: Writer { builder, site: None }, places, last_uses };
+    let rewritten = builder.params().map(Rewritten::Value).collect();
+    let mut rewriter = Rewriter { function, writer: Writer { builder, site: None }, rewritten, last_uses };
     let mut done = 0;
     for &repeat in repeats {
         rewriter.copy(&nodes[done..repeat.start])?;
@@ -59,19 +59,19 @@ pub(super) fn with_scans(function: &Function, repeats: &[Repeat]) -> Result<Func
 
 impl Rewriter<'_> {
     fn values(&mut self, old: impl IntoIterator<Item = usize>) -> Result<Operands> {
-        let value = |old: usize| match self.places[old] {
-            Place::Value(value) => Ok(value),
-            Place::Row(stack, row) => {
+        let value = |old: usize| match self.rewritten[old] {
+            Rewritten::Value(value) => Ok(value),
+            Rewritten::Row(stack, row) => {
                 let shape = self.writer.builder.ty(stack).shape[1..].into();
                 let row = Op::Slice(Span { axis: 0, start: row.into(), step: 1, len: 1.into() });
                 let value = self
                     .writer
                     .op(row, &[stack])
                     .and_then(|row| self.writer.op(Op::Reshape(shape), &[row]))?;
-                self.places[old] = Place::Value(value);
+                self.rewritten[old] = Rewritten::Value(value);
                 Ok(value)
             }
-            Place::Gone => unreachable!("a scan gives every value that is used after it"),
+            Rewritten::Gone => unreachable!("a scan gives every value that is used after it"),
         };
         old.into_iter().map(value).collect()
     }
@@ -81,7 +81,7 @@ impl Rewriter<'_> {
             self.writer.site = node.site;
             let operands = self.values(node.operands.iter().map(|operand| operand.index()))?;
             let results = self.writer.builder.push(node.op.clone(), &operands, node.site)?;
-            self.places.extend(results.into_iter().map(Place::Value));
+            self.rewritten.extend(results.into_iter().map(Rewritten::Value));
         }
         Ok(())
     }
@@ -90,7 +90,7 @@ impl Rewriter<'_> {
         let Repeat { start, period, steps } = repeat;
         let nodes = &self.function.nodes()[start..][..period * steps];
         let (first, stride) =
-            (self.places.len(), nodes[..period].iter().map(|node| node.results().len()).sum());
+            (self.rewritten.len(), nodes[..period].iter().map(|node| node.results().len()).sum());
         let interface = self.interface(repeat, nodes, first, stride);
         let Interface { carries, settings, captures, stacked } = &interface;
 
@@ -106,12 +106,12 @@ impl Rewriter<'_> {
             Scan { body, len: steps.into(), carries: carries.len(), xs: settings.len(), reverse: false };
         let results = self.writer.builder.push(Op::Scan(scan.into()), &operands, nodes[0].site)?;
 
-        self.places.resize(first + steps * stride, Place::Gone);
+        self.rewritten.resize(first + steps * stride, Rewritten::Gone);
         for (&value, &stack) in stacked.iter().zip(&results[carries.len()..]) {
-            (0..steps).for_each(|step| self.places[value + step * stride] = Place::Row(stack, step));
+            (0..steps).for_each(|step| self.rewritten[value + step * stride] = Rewritten::Row(stack, step));
         }
         for (&value, &last) in carries.iter().zip(&results) {
-            self.places[value + steps * stride] = Place::Value(last);
+            self.rewritten[value + steps * stride] = Rewritten::Value(last);
         }
         Ok(())
     }
@@ -121,6 +121,8 @@ impl Rewriter<'_> {
         let (mut interface, Repeat { start, period, steps }) = (Interface::default(), repeat);
         for (offset, (node, next)) in nodes.iter().zip(&nodes[period..]).take(period).enumerate() {
             for (now, next) in node.operands.iter().zip(&next.operands) {
+                // An operand that stays the same is a capture. One that moves on by a stride is a carry while it
+                // lies before the loop: an operand from three steps back needs three carries.
                 match now == next {
                     true => drop(interface.captures.insert(now.index())),
                     false => interface.carries.extend((now.index()..first).step_by(stride)),
@@ -131,6 +133,7 @@ impl Rewriter<'_> {
                 interface.settings.push((offset, each().collect()));
             }
         }
+        // A value that is used after the loop must be stacked, unless it is what some carry ends with.
         for value in first..first + stride {
             let escapes = |step: usize| self.last_uses[value + step * stride] >= start + nodes.len();
             let is_carried = |step: usize| {
@@ -161,25 +164,26 @@ fn body(
     let (carried, rest) = params.split_at(carries.len());
     let (given, captured) = rest.split_at(settings.len());
     let (mut given, mut own) = (settings.iter().zip(given).peekable(), Vec::new());
-    let moving = |own: &[Value], old: usize| {
+    let in_this_step = |own: &[Value], old: usize| {
         carries.get_index_of(&old).map_or_else(|| own[old - first], |k| carried[k])
     };
     for (offset, (node, next)) in step.iter().zip(next_step).enumerate() {
         let value = |(now, next): (&Value, &Value)| match captures.get_index_of(&now.index()) {
             Some(k) if now == next => captured[k],
-            _ => moving(&own, now.index()),
+            _ => in_this_step(&own, now.index()),
         };
         let operands: Operands = node.operands.iter().zip(&next.operands).map(value).collect();
-        own.extend(match (given.next_if(|((at, _), _)| *at == offset), &operands[..]) {
-            (None, _) => builder.push(node.op.clone(), &operands, node.site)?,
-            (Some((_, &constant)), []) => [constant].into_iter().collect(),
-            (Some((_, &position)), _) => builder.push(
-                Op::DynamicSlice { axis: 0, len: 1.into() },
-                &[operands[0], position],
-                node.site,
-            )?,
-        });
+        // A setting that differs between steps comes in as a parameter: the constant itself, or a slice's start.
+        let setting = given.next_if(|((at, _), _)| *at == offset).map(|(_, &setting)| setting);
+        match (setting, &operands[..]) {
+            (None, _) => own.extend(builder.push(node.op.clone(), &operands, node.site)?),
+            (Some(constant), []) => own.push(constant),
+            (Some(start), &[vector, ..]) => {
+                let slice = Op::DynamicSlice { axis: 0, len: 1.into() };
+                own.extend(builder.push(slice, &[vector, start], node.site)?);
+            }
+        }
     }
     let results = carries.iter().map(|carry| carry + stride).chain(stacked.iter().copied());
-    builder.finish("step", results.map(|old| moving(&own, old)).collect())
+    builder.finish("step", results.map(|old| in_this_step(&own, old)).collect())
 }
