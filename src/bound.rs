@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wengert_codegen::{Input, Output};
+use wengert_ir::Result;
 use wengert_ir::error::locate;
-use wengert_ir::{DType, Result};
 use wengert_runtime::Array;
+use wengert_runtime::with_element;
 use wengert_tape::seam;
 use wengert_tracer::{Closure, Hidden, Host};
 
@@ -155,14 +156,8 @@ fn argument(hidden: &Hidden) -> Result<Array> {
 }
 
 fn input(array: &Array) -> Input<'_> {
-    match array.dtype() {
-        DType::F32 => array.as_slice::<f32>().map(Input::from),
-        DType::F64 => array.as_slice::<f64>().map(Input::from),
-        DType::I32 => array.as_slice::<i32>().map(Input::from),
-        DType::I64 => array.as_slice::<i64>().map(Input::from),
-        DType::Bool => array.as_slice::<bool>().map(Input::from),
-    }
-    .expect("a hidden argument is contiguous")
+    with_element!(array.dtype(), T => array.as_slice::<T>().map(Input::from))
+        .expect("a hidden argument is contiguous")
 }
 
 impl Bound {

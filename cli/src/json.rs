@@ -8,18 +8,14 @@ use std::io::Write;
 use std::str::FromStr;
 
 use wengert::{DType, Element, Tensor};
+use wengert_runtime::with_element;
+use wengert_tape::seam::to_ir;
 
 use crate::Result;
 
 /// The tensor of the dtype and rank of `like` that `text` spells.
 pub fn read(text: &str, like: &Tensor) -> Result<Tensor> {
-    match like.dtype()? {
-        DType::F32 => parse::<f32>(text, like),
-        DType::F64 => parse::<f64>(text, like),
-        DType::I32 => parse::<i32>(text, like),
-        DType::I64 => parse::<i64>(text, like),
-        _ => parse::<bool>(text, like),
-    }
+    with_element!(to_ir(like.dtype()?), T => parse::<T>(text, like))
 }
 
 fn parse<T: Element + FromStr + Debug>(text: &str, like: &Tensor) -> Result<Tensor> {
@@ -122,12 +118,9 @@ impl<T: FromStr + Debug> Parser<'_, T> {
 
 /// Writes a line with an array of the tensors.
 pub fn write(tensors: &[Tensor], out: &mut dyn Write) -> Result {
-    list(tensors.len(), out, &mut |k, out| match (&tensors[k], tensors[k].dtype()?) {
-        (x, DType::F32) => nested(&x.to_vec::<f32>()?, &x.shape()?, out),
-        (x, DType::F64) => nested(&x.to_vec::<f64>()?, &x.shape()?, out),
-        (x, DType::I32) => nested(&x.to_vec::<i32>()?, &x.shape()?, out),
-        (x, DType::I64) => nested(&x.to_vec::<i64>()?, &x.shape()?, out),
-        (x, _) => nested(&x.to_vec::<bool>()?, &x.shape()?, out),
+    list(tensors.len(), out, &mut |k, out| {
+        let x = &tensors[k];
+        with_element!(to_ir(x.dtype()?), T => nested(&x.to_vec::<T>()?, &x.shape()?, out))
     })?;
     Ok(writeln!(out)?)
 }

@@ -37,11 +37,11 @@ fn integers(dtype: DType) -> bool {
 }
 
 fn numbers(dtype: DType) -> bool {
-    dtype != DType::Bool
+    dtype.is_number()
 }
 
 fn bits(dtype: DType) -> bool {
-    !dtype.is_float()
+    dtype.is_discrete()
 }
 
 fn words(dtype: DType) -> bool {

@@ -8,6 +8,7 @@
 pub mod artifact;
 mod collective;
 pub mod dim;
+mod dtype;
 mod elementwise;
 pub mod error;
 mod function;
@@ -21,10 +22,11 @@ mod verify;
 
 pub use collective::{Collective, Exchange};
 pub use dim::Dim;
+pub use dtype::{DType, Float};
 pub use elementwise::{Binary, Unary};
 pub use error::{Error, ErrorKind, Result, Site};
 pub use function::{Builder, Function, MAX_NESTING, Node, Operands, Value};
 pub use literal::{Constant, Scalar};
 pub use op::{Assertion, Combine, Custom, Linalg, Marks, Op, Reduction, Scan, Span, While, Window, WithSize};
-pub use types::{AxisSet, DType, MAX_RANK, Shape, Type, check_size, shape_of};
+pub use types::{AxisSet, MAX_RANK, Shape, Type, check_size, shape_of};
 pub use verify::verify;

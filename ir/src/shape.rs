@@ -104,13 +104,13 @@ impl<'a> Rule<'a> {
         if takes(x.dtype) {
             return Ok(());
         }
-        let all = [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool];
-        let names: Vec<String> = all.into_iter().filter(|&d| takes(d)).map(|d| d.to_string()).collect();
+        let names: Vec<String> =
+            DType::ALL.into_iter().filter(|&d| takes(d)).map(|d| d.to_string()).collect();
         Err(self.refusal(ErrorKind::DType, &names.join(" or ")).help("convert with `.cast(dtype)`").into())
     }
 
     fn numeric(&self, x: &Type) -> Result<()> {
-        self.dtype(x, |dtype| dtype != DType::Bool)
+        self.dtype(x, DType::is_number)
     }
 
     #[inline]

@@ -4,66 +4,12 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::Dim;
 use crate::dim::{failure, number};
 use crate::error::{ErrorKind, Result, report};
+use crate::{DType, Dim};
 
 /// The most axes that a tensor can have.
 pub const MAX_RANK: usize = 32;
-
-/// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum DType {
-    /// `f32`.
-    F32,
-    /// `f64`.
-    F64,
-    /// `i32`.
-    I32,
-    /// `i64`.
-    I64,
-    /// `bool`, stored as a byte that is 0 or 1.
-    Bool,
-}
-
-impl DType {
-    /// Every dtype, each at the position `dtype as usize`.
-    pub const ALL: [Self; 5] = [Self::F32, Self::F64, Self::I32, Self::I64, Self::Bool];
-
-    /// The bytes in one element.
-    #[inline]
-    pub const fn size(self) -> usize {
-        match self {
-            Self::F64 | Self::I64 => 8,
-            Self::F32 | Self::I32 => 4,
-            Self::Bool => 1,
-        }
-    }
-
-    /// Whether this is a floating-point type, and so differentiable.
-    #[inline]
-    pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
-    }
-
-    /// Whether this is an integer type.
-    #[inline]
-    pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I32 | Self::I64)
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "f32",
-            Self::F64 => "f64",
-            Self::I32 => "i32",
-            Self::I64 => "i64",
-            Self::Bool => "bool",
-        })
-    }
-}
 
 /// The lengths of a tensor's axes.
 pub type Shape = SmallVec<[Dim; 3]>;

@@ -32,11 +32,12 @@ pub enum RowOp {
 pub fn along_rows(op: RowOp, operands: &[&Array]) -> Option<Result<Array>> {
     let (&x, &y) = operands.first().zip(operands.last())?;
     let len = x.len_of(x.rank().checked_sub(1)?);
-    let fits = x.dtype().is_float() && x.ty() == y.ty() && x.is_contiguous() && y.is_contiguous();
+    let float = x.dtype().float()?;
+    let fits = x.ty() == y.ty() && x.is_contiguous() && y.is_contiguous();
     if !fits || !(SHORTEST..=LONGEST).contains(&len) || simd::instructions() == Instructions::Baseline {
         return None;
     }
-    let (kernel, bytes) = (simd::build::<Rows>(x.dtype()), len * x.dtype().size());
+    let (kernel, bytes) = (simd::build::<Rows>(float), len * x.dtype().size());
     // SAFETY: the tasks write every row of the fresh result, each from the same row of the operands.
     Some(unsafe { x.uninit_like(x.dtype()) }.inspect(|result| {
         pool::split(x.count() / len, 8 * bytes + 256, &|rows| {

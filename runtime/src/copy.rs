@@ -1,5 +1,7 @@
 //! Copies between any two strided layouts.
 
+use wengert_ir::DType;
+
 use crate::layout::{Axis, Nest, Tiling};
 use crate::pool::{self, Shared};
 use crate::with_word;
@@ -14,13 +16,13 @@ const SIDE: usize = 32;
 /// # Safety
 /// As there.
 #[inline]
-pub unsafe fn plane(size: usize, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
+pub unsafe fn plane(dtype: DType, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
     // SAFETY: the caller's promise.
     unsafe {
         match rows.len * columns.len {
             0 => {}
-            count if count <= SIDE * SIDE => block(size, target, source, rows, columns),
-            _ => nested(size, target, source, [rows, columns].into_iter().collect()),
+            count if count <= SIDE * SIDE => block(dtype, target, source, rows, columns),
+            _ => nested(dtype, target, source, [rows, columns].into_iter().collect()),
         }
     }
 }
@@ -29,18 +31,24 @@ pub unsafe fn plane(size: usize, target: *mut u8, source: *const u8, rows: Axis<
 ///
 /// # Safety
 /// As for [`block`], and no loop is empty.
-pub unsafe fn nested(size: usize, target: *mut u8, source: *const u8, mut nest: Nest<2>) {
+pub unsafe fn nested(dtype: DType, target: *mut u8, source: *const u8, mut nest: Nest<2>) {
     let transposes = bring_dense_axis_inward(&mut nest);
     let tiling =
         if transposes { Tiling::new(nest, SIDE * SIDE, SIDE) } else { Tiling::new(nest, AREA, AREA) };
-    let (target, from) = (Shared::new(target), Shared::new(source));
+    let (target, from, size) = (Shared::new(target), Shared::new(source), dtype.size());
     pool::split(tiling.count(), tiling.height * tiling.width * size, &|tiles| {
         tiling.visit(tiles, |[to, at], rows, columns| {
             let (rows, columns) =
                 (Axis { len: rows, ..tiling.rows }, Axis { len: columns, ..tiling.columns });
             // SAFETY: the tile is inside both sides, and no other task has it.
             unsafe {
-                block(size, target.offset(to * size as isize), from.offset(at * size as isize), rows, columns)
+                block(
+                    dtype,
+                    target.offset(to * size as isize),
+                    from.offset(at * size as isize),
+                    rows,
+                    columns,
+                )
             }
         });
     });
@@ -53,14 +61,14 @@ fn bring_dense_axis_inward(nest: &mut Nest<2>) -> bool {
     dense.filter(|_| innermost.strides[1].abs() > 1).map(|dense| outer[dense..].rotate_left(1)).is_some()
 }
 
-/// Copies rows of elements of `size` bytes. Each axis has the target's stride, then the source's.
+/// Copies rows of elements. Each axis has the target's stride, then the source's.
 ///
 /// # Safety
 /// Both sides are valid at every position, and apart.
 #[inline]
-pub unsafe fn block(size: usize, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
+pub unsafe fn block(dtype: DType, target: *mut u8, source: *const u8, rows: Axis<2>, columns: Axis<2>) {
     // SAFETY: the caller's promise.
-    with_word!(size, Word => unsafe { block_of::<Word>(target.cast(), source.cast(), rows, columns) })
+    with_word!(dtype, Word => unsafe { block_of::<Word>(target.cast(), source.cast(), rows, columns) })
 }
 
 /// # Safety

@@ -23,24 +23,40 @@ macro_rules! elements {
 
 elements!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, bool => Bool);
 
-/// Evaluates `$body` with `$word` as the unsigned integer of `$size` bytes, for code that only moves data.
+/// Evaluates `$body` with `$element` as the [`Element`] of a dtype.
+#[macro_export]
+macro_rules! with_element {
+    ($dtype:expr, $element:ident => $body:expr) => {
+        $crate::with_type!($dtype, DType { F32 => f32, F64 => f64, I32 => i32, I64 => i64, Bool => bool }, $element => $body)
+    };
+}
+
+/// Evaluates `$body` with `$element` as the [`Element`] of a [`Float`](wengert_ir::Float).
+#[macro_export]
+macro_rules! with_float {
+    ($float:expr, $element:ident => $body:expr) => {
+        $crate::with_type!($float, Float { F32 => f32, F64 => f64 }, $element => $body)
+    };
+}
+
+/// Evaluates `$body` with `$word` as the unsigned integer of a dtype's size, for code that only moves data.
 #[macro_export]
 macro_rules! with_word {
-    ($size:expr, $word:ident => $body:expr) => {
-        match $size {
-            8 => {
-                type $word = u64;
+    ($dtype:expr, $word:ident => $body:expr) => {
+        $crate::with_type!($dtype, DType { F64 | I64 => u64, F32 | I32 => u32, Bool => u8 }, $word => $body)
+    };
+}
+
+/// An exhaustive match on an enum of the IR, whose arms differ only in a type.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_type {
+    ($value:expr, $enum:ident { $($($variant:ident)|+ => $type:ty),* }, $alias:ident => $body:expr) => {
+        match $value {
+            $($($crate::__ir::$enum::$variant)|+ => {
+                type $alias = $type;
                 $body
-            }
-            4 => {
-                type $word = u32;
-                $body
-            }
-            1 => {
-                type $word = u8;
-                $body
-            }
-            size => unreachable!("no word has {size} bytes"),
+            })*
         }
     };
 }

@@ -25,3 +25,6 @@ pub use effects::{Effects, check_assertion, run_collective};
 pub use either::ArrayOr;
 pub use element::Element;
 pub use executable::{Executable, KernelProfile, Profile};
+/// What the macros name.
+#[doc(hidden)]
+pub use wengert_ir as __ir;

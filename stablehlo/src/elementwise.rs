@@ -7,10 +7,8 @@ use crate::writer::{Ty, Value, Writer};
 
 /// For a type of floats: the integers of that width, the bits of a fraction, and the exponent's bias.
 fn layout(floats: &Ty) -> (Ty, f64, f64) {
-    match floats.dtype {
-        DType::F32 => (Ty::new(DType::I32, &floats.shape), 23.0, 127.0),
-        _ => (Ty::new(DType::I64, &floats.shape), 52.0, 1023.0),
-    }
+    let float = floats.dtype.float().expect("the op takes floats");
+    (Ty::new(float.integers(), &floats.shape), (float.digits() - 1).into(), float.exponent_bias().into())
 }
 
 impl Writer {
@@ -50,12 +48,10 @@ impl Writer {
 
     /// −0 where `marked` is, and `other` elsewhere.
     fn where_present(&mut self, marked: &Value, other: &Value) -> Value {
-        let (integers, sign) = match marked.ty.dtype.size() {
-            4 => (DType::I32, i32::MIN.into()),
-            _ => (DType::I64, i64::MIN as f64),
-        };
-        let bits = self.op("bitcast_convert", &[marked], "", &Ty::new(integers, &marked.ty.shape));
-        let is_absent = self.compare_with("EQ", &bits, sign);
+        let (words, ..) = layout(&marked.ty);
+        let bits = self.op("bitcast_convert", &[marked], "", &words);
+        // The bits of −0 are those of the least integer, which is what −∞ is converted to.
+        let is_absent = self.compare_with("EQ", &bits, f64::NEG_INFINITY);
         self.select(&is_absent, marked, other)
     }
 

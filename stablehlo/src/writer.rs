@@ -59,7 +59,10 @@ impl Display for Ty {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("tensor<")?;
         self.shape.iter().try_for_each(|len| write!(f, "{len}x"))?;
-        if self.dtype == DType::Bool { f.write_str("i1>") } else { write!(f, "{}>", self.dtype) }
+        match self.dtype {
+            DType::Bool => f.write_str("i1>"),
+            DType::F32 | DType::F64 | DType::I32 | DType::I64 => write!(f, "{}>", self.dtype),
+        }
     }
 }
 
@@ -90,8 +93,11 @@ pub(crate) fn array(name: &str, items: &[usize]) -> String {
 
 /// MLIR reads a float as an `f64`, wants a point in it, and has no words for the others.
 fn literal(scalar: Scalar) -> String {
-    match scalar.to_f64() {
-        _ if !scalar.dtype().is_float() => scalar.to_string(),
+    let float = match scalar {
+        Scalar::F32(_) | Scalar::F64(_) => scalar.to_f64(),
+        Scalar::I32(_) | Scalar::I64(_) | Scalar::Bool(_) => return scalar.to_string(),
+    };
+    match float {
         x if !x.is_finite() => format!("{:#x}", scalar.to_bits()),
         x => Some(format!("{x:?}"))
             .map(|text| if text.contains('.') { text } else { text.replace('e', ".0e") })

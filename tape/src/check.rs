@@ -30,9 +30,12 @@ pub fn check_grad<I: Tree, O: Output>(f: impl Fn(&I) -> O, x: impl Arg<I>) -> Re
 
 fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> Result<()> {
     let (results, pullback) = lists::vjp(point, &vec![lists::Want::Values; point.len()], f)?;
-    let is_coarse = point.iter().chain(&results).any(|x| x.element_type() == ir::DType::F32);
-    let epsilon = if is_coarse { f32::EPSILON.into() } else { f64::EPSILON };
-    let (step, tolerance) = (epsilon.cbrt(), if is_coarse { 1e-2 } else { 1e-6 });
+    let floats = point.iter().chain(&results).filter_map(|x| x.element_type().float());
+    let (epsilon, tolerance) = match floats.min_by_key(|float| float.digits()) {
+        Some(ir::Float::F32) => (f32::EPSILON.into(), 1e-2),
+        Some(ir::Float::F64) | None => (f64::EPSILON, 1e-6),
+    };
+    let step = epsilon.cbrt();
 
     let mut seeds = 0..;
     let mut direction = |like: &Tensor| -> Result<Option<Tensor>> {

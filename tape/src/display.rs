@@ -52,7 +52,7 @@ fn element(value: Scalar, decimals: Option<usize>) -> String {
     let digits = match value {
         Scalar::F32(_) => 6,
         Scalar::F64(_) => 8,
-        _ => return value.to_string(),
+        Scalar::I32(_) | Scalar::I64(_) | Scalar::Bool(_) => return value.to_string(),
     };
     let x = value.to_f64();
     if let Some(decimals) = decimals {

@@ -78,10 +78,9 @@ pub fn bits(key: &Tensor, shape: impl IntoShape) -> Tensor {
 
 /// The binary digits of a float, and a dtype of integers that holds them.
 fn digits(name: &str, dtype: DType) -> Result<(u32, DType)> {
-    match dtype {
-        DType::F32 => Ok((f32::MANTISSA_DIGITS, DType::I32)),
-        DType::F64 => Ok((f64::MANTISSA_DIGITS, DType::I64)),
-        _ => {
+    match to_ir(dtype).float() {
+        Some(float) => Ok((float.digits(), crate::dtype::from_ir(float.integers()))),
+        None => {
             let message = format!("`{name}` needs f32 or f64, but got {dtype}");
             Err(ir::error::report(ErrorKind::DType, message).into())
         }

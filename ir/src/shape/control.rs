@@ -20,7 +20,7 @@ impl Rule<'_> {
             Op::Call(callee) | Op::Checkpoint(callee) => self.call(callee, all)?,
             Op::Custom(custom) => self.custom(custom)?,
             Op::Switch(branches) => {
-                let rest = self.after_scalar(|dtype| !dtype.is_float(), "an integer or bool scalar first")?;
+                let rest = self.after_scalar(DType::is_discrete, "an integer or bool scalar first")?;
                 self.need(!branches.is_empty(), ErrorKind::Attribute, || "a branch")?;
                 let results = self.call(&branches[0], rest)?;
                 for branch in &branches[1..] {

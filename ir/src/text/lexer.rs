@@ -196,13 +196,8 @@ impl<'a> Lexer<'a> {
 
     pub fn ty(&mut self) -> Result<Type> {
         let start = *self;
-        let dtype = self.take("a type such as `f64[3]`", |token| match token {
-            "f32" => Some(DType::F32),
-            "f64" => Some(DType::F64),
-            "i32" => Some(DType::I32),
-            "i64" => Some(DType::I64),
-            "bool" => Some(DType::Bool),
-            _ => None,
+        let dtype = self.take("a type such as `f64[3]`", |token| {
+            DType::ALL.into_iter().find(|dtype| dtype.name() == token)
         })?;
         let shape = if self.peek() == "[" { self.enclosed(["[", "]"], Self::dim)? } else { Vec::new() };
         let ty = Type::new(dtype, shape);

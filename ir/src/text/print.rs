@@ -87,8 +87,12 @@ fn list(items: impl Iterator<Item = impl Display> + Clone) -> impl Display {
 
 /// A scalar, with the bits of any NaN but the usual one.
 fn literal(scalar: Scalar) -> impl Display {
-    let usual = [Scalar::F32(f32::NAN), Scalar::F64(f64::NAN)].contains(&scalar);
-    fmt::from_fn(move |f| match scalar.to_f64().is_nan() && !usual {
+    let is_unusual = match scalar {
+        Scalar::F32(x) => x.is_nan() && x.to_bits() != f32::NAN.to_bits(),
+        Scalar::F64(x) => x.is_nan() && x.to_bits() != f64::NAN.to_bits(),
+        Scalar::I32(_) | Scalar::I64(_) | Scalar::Bool(_) => false,
+    };
+    fmt::from_fn(move |f| match is_unusual {
         true => write!(f, "{:#x}", scalar.to_bits()),
         false => scalar.fmt(f),
     })

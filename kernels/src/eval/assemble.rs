@@ -32,7 +32,7 @@ pub(super) fn pad(x: &Array, span: &Span, fill: Scalar, ty: &Type) -> Result<Arr
             let rows = Axis { len: outer, strides: [(len * inner) as isize, 0] };
             let columns = Axis { len: (to - from) * inner, strides: [1, 0] };
             copy::plane(
-                size,
+                ty.dtype,
                 result.data().wrapping_add(from * inner * size),
                 (&raw const bits).cast(),
                 rows,

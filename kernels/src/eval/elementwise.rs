@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::LazyLock;
 
 use smallvec::SmallVec;
-use wengert_ir::{Binary, DType, Op, Result, Scalar, Type, Unary};
+use wengert_ir::{Binary, DType, Float, Op, Result, Scalar, Type, Unary};
 use wengert_runtime::layout::{Axis, Nest, Tiling, length};
 use wengert_runtime::pool::{self, Shared};
 use wengert_runtime::with_word;
@@ -74,11 +74,13 @@ impl Kernel {
 }
 
 /// The kernel of each of `N` ops at each dtype.
-type Table<const N: usize> = LazyLock<[[Option<Kernel>; 5]; N]>;
+type Table<const N: usize> = LazyLock<[[Option<Kernel>; DType::ALL.len()]; N]>;
 
-fn tabulate<const N: usize>(find: fn(usize, DType) -> Option<Kernel>) -> [[Option<Kernel>; 5]; N] {
-    let mut table = [[None; 5]; N];
-    for dtype in [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool] {
+fn tabulate<const N: usize>(
+    find: fn(usize, DType) -> Option<Kernel>,
+) -> [[Option<Kernel>; DType::ALL.len()]; N] {
+    let mut table = [[None; _]; N];
+    for dtype in DType::ALL {
         (0..N).for_each(|op| table[op][dtype as usize] = find(op, dtype));
     }
     table
@@ -101,11 +103,13 @@ pub(super) fn of_scalars(op: Binary, x: &Array, y: &Array) -> Option<Scalar> {
         }};
     }
     // Only a scalar on a device is not contiguous.
-    match (x.rank() | y.rank() == 0 && x.is_contiguous() && y.is_contiguous(), x.dtype(), y.dtype()) {
-        (true, DType::F64, DType::F64) => Some(Scalar::F64(arithmetic!(f64))),
-        (true, DType::F32, DType::F32) => Some(Scalar::F32(arithmetic!(f32))),
-        _ => None,
+    if x.rank() | y.rank() != 0 || !x.is_contiguous() || !y.is_contiguous() || x.dtype() != y.dtype() {
+        return None;
     }
+    Some(match x.dtype().float()? {
+        Float::F64 => Scalar::F64(arithmetic!(f64)),
+        Float::F32 => Scalar::F32(arithmetic!(f32)),
+    })
 }
 
 /// Room for `N` elements of any dtype.
@@ -123,12 +127,12 @@ impl<const N: usize> Room<N> {
     /// A stream of the one element at `from`.
     ///
     /// # Safety
-    /// `size` bytes are readable there.
+    /// An element of `dtype` is readable there.
     #[inline]
-    unsafe fn repeat(&mut self, from: *const u8, size: usize) -> Stream {
+    unsafe fn repeat(&mut self, from: *const u8, dtype: DType) -> Stream {
         const { assert!(N >= CHUNK) };
         // SAFETY: there is room for a chunk.
-        with_word!(size, Word => unsafe { self.start().cast::<[Word; CHUNK]>().write([from.cast::<Word>().read(); _]) });
+        with_word!(dtype, Word => unsafe { self.start().cast::<[Word; CHUNK]>().write([from.cast::<Word>().read(); _]) });
         Stream::repeating(self.start())
     }
 }
@@ -175,7 +179,7 @@ pub(super) fn try_small<const N: usize>(
             Stream::dense(x.as_ptr())
         } else if x.device().is_none() && (x.rank() == 0 || is_whole && is_uniform(x)) {
             // SAFETY: the operand has an element.
-            unsafe { rooms[k].repeat(x.as_ptr(), x.dtype().size()) }
+            unsafe { rooms[k].repeat(x.as_ptr(), x.dtype()) }
         } else {
             return None;
         };
@@ -304,6 +308,7 @@ unsafe fn write(kernel: Kernel, result: &Array, operands: &[&Array]) -> Result<(
 /// How the tiles of one array reach a loop.
 struct Port<'a> {
     data: Shared<u8>,
+    dtype: DType,
     size: usize,
     /// The strides of a tile's rows and columns.
     steps: [isize; 2],
@@ -317,7 +322,16 @@ impl<'a> Port<'a> {
     fn new(x: &Array, tiling: &Tiling<4>, k: usize, room: &'a mut Room<PACKED>) -> Self {
         let steps = [if tiling.height > 1 { tiling.rows.strides[k] } else { 0 }, tiling.columns.strides[k]];
         let is_dense = steps[1] == 1 && (tiling.height == 1 || steps[0] == tiling.width as isize);
-        Self { data: Shared::new(x.as_ptr()), size: x.dtype().size(), steps, is_dense, room, packed: (0, 0) }
+        let dtype = x.dtype();
+        Self {
+            data: Shared::new(x.as_ptr()),
+            dtype,
+            size: dtype.size(),
+            steps,
+            is_dense,
+            room,
+            packed: (0, 0),
+        }
     }
 
     /// # Safety
@@ -330,14 +344,14 @@ impl<'a> Port<'a> {
         }
         if self.steps == [0, 0] {
             // SAFETY: the tile has an element.
-            return unsafe { self.room.repeat(from, self.size) };
+            return unsafe { self.room.repeat(from, self.dtype) };
         }
         if self.packed != (offset, rows * columns) {
             self.packed = (offset, rows * columns);
             let rows = Axis { len: rows, strides: [columns as isize, self.steps[0]] };
             let columns = Axis { len: columns, strides: [1, self.steps[1]] };
             // SAFETY: the caller's promise.
-            unsafe { copy::block(self.size, self.room.start(), from, rows, columns) };
+            unsafe { copy::block(self.dtype, self.room.start(), from, rows, columns) };
         }
         Stream::dense(self.room.start())
     }
@@ -352,7 +366,7 @@ impl<'a> Port<'a> {
             let rows = Axis { len: rows, strides: [self.steps[0], columns as isize] };
             let columns = Axis { len: columns, strides: [self.steps[1], 1] };
             // SAFETY: the caller's promise.
-            unsafe { copy::block(self.size, to, self.room.start(), rows, columns) };
+            unsafe { copy::block(self.dtype, to, self.room.start(), rows, columns) };
         }
     }
 }

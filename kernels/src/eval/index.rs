@@ -204,7 +204,7 @@ pub(super) fn gather(x: &Array, indices: &Array, axis: usize, ty: &Type) -> Resu
         let lookup = Lookup::new(x, indices, &result, axis)?;
         let tiling = Tiling::new(lookup.nest.clone(), AREA, AREA);
         pool::split(tiling.count(), tiling.height * tiling.width * 4 * ty.dtype.size(), &|tiles| {
-            with_word!(ty.dtype.size(), Word => {
+            with_word!(ty.dtype, Word => {
                 lookup.pairs::<Word>(&tiling, tiles, [0; 3], |picked, listed| listed.write(picked.read()));
             });
         });
@@ -227,7 +227,8 @@ pub(super) fn scatter(operands: &[&Array], is_spent: bool, axis: usize, combine:
             (Combine::Add, DType::F64) => lookup.update(|old: f64, new| old + new),
             (Combine::Add, DType::I32) => lookup.update(i32::wrapping_add),
             (Combine::Add, DType::I64) => lookup.update(i64::wrapping_add),
-            (_, dtype) => with_word!(dtype.size(), Word => lookup.update(|_: Word, new| new)),
+            (Combine::Add, DType::Bool) => unreachable!("the shape rule adds only numbers"),
+            (Combine::Replace, dtype) => with_word!(dtype, Word => lookup.update(|_: Word, new| new)),
         }
     }
     Ok(result.clone())

@@ -172,7 +172,7 @@ impl Workspace {
         self.factors.clear();
         // SAFETY: the room for a matrix was reserved, and all of it is written.
         unsafe {
-            copy::plane(size_of::<f64>(), self.factors.as_mut_ptr().cast(), a.as_ptr().cast(), rows, columns);
+            copy::plane(DType::F64, self.factors.as_mut_ptr().cast(), a.as_ptr().cast(), rows, columns);
             self.factors.set_len(n * n);
         }
     }

@@ -3,7 +3,7 @@
 
 use std::marker::PhantomData;
 
-use wengert_ir::{Binary, DType, Unary};
+use wengert_ir::{Binary, DType, Float, Unary};
 
 use crate::math::{self, Function, Visitor};
 use crate::simd::{self, Built, Native, Vectorised, autovectorised};
@@ -134,7 +134,7 @@ impl<F: Function> Vectorised for Registers<F> {
 }
 
 /// Finds the loop of a float op, and its effort.
-struct OfFloats(DType);
+struct OfFloats(Float);
 
 impl Visitor for OfFloats {
     type Output = (Loop, u8);
@@ -168,7 +168,7 @@ pub(super) fn unary(op: Unary, dtype: DType) -> Option<(Loop, u8)> {
         };
     }
     let run = match dtype {
-        DType::F32 | DType::F64 => return math::visit_unary(op, OfFloats(dtype)),
+        DType::F32 | DType::F64 => return math::visit_unary(op, OfFloats(dtype.float()?)),
         DType::I32 => integers!(i32),
         DType::I64 => integers!(i64),
         DType::Bool if op == Unary::Not => plain!(|x: u8| x ^ 1),
@@ -222,7 +222,7 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<(Loop, u8)> {
     let run = match (dtype, op) {
         (DType::F32, _) if op.is_comparison() => comparisons!(f32, wide),
         (DType::F64, _) if op.is_comparison() => comparisons!(f64, wide),
-        (DType::F32 | DType::F64, _) => return math::visit_binary(op, OfFloats(dtype)),
+        (DType::F32 | DType::F64, _) => return math::visit_binary(op, OfFloats(dtype.float()?)),
         (DType::I32, _) => integers!(i32),
         (DType::I64, Binary::Threefry) => plain!(wide |key: u64, counter: u64| math::threefry(key, counter)),
         (DType::I64, _) => integers!(i64),
@@ -237,27 +237,28 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<(Loop, u8)> {
 
 /// The loop of `(mask, yes, no)`.
 pub(super) fn select(dtype: DType) -> Loop {
-    wengert_runtime::with_word!(dtype.size(), Word => {
+    wengert_runtime::with_word!(dtype, Word => {
         plain!(wide |mask: u8, yes: Word, no: Word| std::hint::select_unpredictable(mask != 0, yes, no))
     })
 }
 
 /// The loop of a cast between different dtypes.
 pub(super) fn cast(from: DType, to: DType) -> Option<Loop> {
+    // The first dtype is the one that needs no cast.
     macro_rules! casts {
-        ($t:ty => $($dtype:ident $target:ty),*) => {
+        ($own:ident $t:ty => $($dtype:ident $target:ty),* $(; $bool:ident)?) => {
             match to {
-                _ if to == from => return None,
+                DType::$own => return None,
                 $(DType::$dtype => plain!(|x: $t| x as $target),)*
-                _ => plain!(|x: $t| x != <$t>::default()),
+                $(DType::$bool => plain!(|x: $t| x != <$t>::default()),)?
             }
         };
     }
     Some(match from {
-        DType::F32 => casts!(f32 => F64 f64, I32 i32, I64 i64),
-        DType::F64 => casts!(f64 => F32 f32, I32 i32, I64 i64),
-        DType::I32 => casts!(i32 => F32 f32, F64 f64, I64 i64),
-        DType::I64 => casts!(i64 => F32 f32, F64 f64, I32 i32),
-        DType::Bool => casts!(u8 => F32 f32, F64 f64, I32 i32, I64 i64),
+        DType::F32 => casts!(F32 f32 => F64 f64, I32 i32, I64 i64; Bool),
+        DType::F64 => casts!(F64 f64 => F32 f32, I32 i32, I64 i64; Bool),
+        DType::I32 => casts!(I32 i32 => F32 f32, F64 f64, I64 i64; Bool),
+        DType::I64 => casts!(I64 i64 => F32 f32, F64 f64, I32 i32; Bool),
+        DType::Bool => casts!(Bool u8 => F32 f32, F64 f64, I32 i32, I64 i64),
     })
 }

@@ -5,10 +5,10 @@
 
 use std::mem::MaybeUninit;
 
-use wengert_ir::{AxisSet, DType, Op, Reduction, Result, Type};
-use wengert_runtime::Array;
+use wengert_ir::{AxisSet, Float, Op, Reduction, Result, Type};
 use wengert_runtime::layout::{Axis, Nest};
 use wengert_runtime::pool::{self, Shared};
+use wengert_runtime::{Array, with_float};
 
 use super::loops::{self, Loop, Stream};
 use super::rows::{self, Rows};
@@ -28,8 +28,10 @@ pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Re
     if x.count() == 0 {
         return assemble::filled(ty, kind.of_nothing(ty.dtype));
     }
-    if kind == Reduction::Prod && ty.dtype.is_float() {
-        return multiply(x, axes, ty);
+    if kind == Reduction::Prod
+        && let Some(float) = ty.dtype.float()
+    {
+        return multiply(x, float, axes, ty);
     }
     if let Some(mut order) = views::memory_order(x) {
         let moved = (0..order.len()).filter(|&k| axes.contains(order[k])).collect();
@@ -92,28 +94,21 @@ pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Re
 
 /// The product of floats, in order and with an exponent that has no bounds. In lanes or blocks, one partial product
 /// could overflow while another underflows.
-fn multiply(x: &Array, axes: AxisSet, ty: &Type) -> Result<Array> {
+fn multiply(x: &Array, float: Float, axes: AxisSet, ty: &Type) -> Result<Array> {
     let order: Vec<usize> = (0..x.rank()).filter(|&k| !axes.contains(k)).chain(axes.iter()).collect();
     let rows = views::permuted(x, &order)?.contiguous()?;
     // SAFETY: the tasks write every element.
     let result = unsafe { Array::uninit(ty)? };
     let len = x.count() / result.count();
     pool::split(result.count(), 64 * len, &|items| {
-        let (singles, doubles) = (rows.as_slice::<f32>(), rows.as_slice::<f64>());
-        for item in items {
-            let row = item * len..(item + 1) * len;
-            let product: Scaled = match singles {
-                Some(singles) => singles[row].iter().map(|&x| f64::from(x)).product(),
-                None => doubles.expect("the rows are contiguous floats")[row].iter().copied().product(),
-            };
-            // SAFETY: the result has this dtype, and no other task has this element of it.
-            unsafe {
-                match ty.dtype {
-                    DType::F32 => result.data().cast::<f32>().add(item).write(product.value() as f32),
-                    _ => result.data().cast::<f64>().add(item).write(product.value()),
-                }
+        with_float!(float, T => {
+            let rows = rows.as_slice::<T>().expect("the rows are contiguous");
+            for item in items {
+                let product: Scaled = rows[item * len..][..len].iter().copied().map(Into::<f64>::into).product();
+                // SAFETY: the result has this dtype, and no other task has this element of it.
+                unsafe { result.data().cast::<T>().add(item).write(product.value() as T) };
             }
-        }
+        });
     });
     Ok(result)
 }

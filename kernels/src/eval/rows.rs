@@ -46,13 +46,18 @@ pub(super) fn kernel(kind: Reduction, dtype: DType, len: usize) -> Built<Rows> {
             )
         };
     }
-    match dtype {
-        DType::F32 | DType::F64 if len >= 8 && simd::instructions() != Instructions::Baseline => match kind {
-            Reduction::Sum => simd::build::<InLanes<math::Add>>(dtype),
+    if let Some(float) = dtype.float()
+        && len >= 8
+        && simd::instructions() != Instructions::Baseline
+    {
+        return match kind {
+            Reduction::Sum => simd::build::<InLanes<math::Add>>(float),
             Reduction::Prod => unreachable!("a product of floats has a kernel of its own"),
-            Reduction::Max | Reduction::Any => simd::build::<InLanes<math::Max>>(dtype),
-            Reduction::Min | Reduction::All => simd::build::<InLanes<math::Min>>(dtype),
-        },
+            Reduction::Max | Reduction::Any => simd::build::<InLanes<math::Max>>(float),
+            Reduction::Min | Reduction::All => simd::build::<InLanes<math::Min>>(float),
+        };
+    }
+    match dtype {
         DType::F32 => floats!(f32),
         DType::F64 => floats!(f64),
         DType::I32 => numbers!(i32, i32::wrapping_add, i32::wrapping_mul, i32::max, i32::min),

@@ -28,6 +28,7 @@ pub(super) unsafe fn write(dtype: DType, out: *mut u8, Sizes { m, k, n }: Sizes,
     let (rooms, target) = (Shared::new(rooms.as_mut_ptr()), Shared::new(out));
     let place =
         |piece: usize| if piece == 0 { target.offset(0) } else { rooms.offset(piece as isize).cast() };
+    let accumulate = simd::build::<Accumulate>(dtype.float().expect("a deep product is of floats"));
     let each = k.div_ceil(PIECES);
     // SAFETY: each piece has some terms, and its own room.
     unsafe {
@@ -36,6 +37,6 @@ pub(super) unsafe fn write(dtype: DType, out: *mut u8, Sizes { m, k, n }: Sizes,
             let (a, b) = (a.moved(first * a.column_stride, dtype), b.moved(first * b.row_stride, dtype));
             product(dtype, place(piece), n, Sizes { m, k, n }, a, b);
         });
-        (1..PIECES).for_each(|piece| simd::build::<Accumulate>(dtype)(out, &place(piece), m * n));
+        (1..PIECES).for_each(|piece| accumulate(out, &place(piece), m * n));
     }
 }

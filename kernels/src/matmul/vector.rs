@@ -4,7 +4,7 @@
 
 use std::mem::MaybeUninit;
 
-use wengert_ir::DType;
+use wengert_ir::{DType, Float};
 use wengert_runtime::copy;
 use wengert_runtime::layout::Axis;
 use wengert_runtime::pool::{self, Shared};
@@ -38,7 +38,7 @@ impl<const N: usize> Room<N> {
 /// `out[i] = Σ matrix[i][p] · vector[p]`, over `terms` values of `p`.
 #[derive(Clone, Copy)]
 pub(super) struct Product {
-    dtype: DType,
+    float: Float,
     matrix: Matrix,
     /// One row.
     vector: Matrix,
@@ -51,8 +51,8 @@ impl Product {
         let is_column = n == 1 && (m > 1 || a.column_stride == 1);
         let (matrix, vector) = if is_column { (a, b.transposed()) } else { (b.transposed(), a) };
         let is_dense = matrix.column_stride == 1 || matrix.row_stride == 1;
-        (dtype.is_float() && m.min(n) == 1 && k > 0 && is_dense).then_some(Self {
-            dtype,
+        (m.min(n) == 1 && k > 0 && is_dense).then_some(Self {
+            float: dtype.float()?,
             matrix,
             vector,
             terms: k,
@@ -60,11 +60,11 @@ impl Product {
     }
 
     fn starting_at_row(self, row: usize) -> Self {
-        Self { matrix: self.matrix.moved(row as isize * self.matrix.row_stride, self.dtype), ..self }
+        Self { matrix: self.matrix.moved(row as isize * self.matrix.row_stride, self.float.dtype()), ..self }
     }
 
     fn part(self, start: usize, end: usize) -> Self {
-        let moved = |x: Matrix| x.moved(start as isize * x.column_stride, self.dtype);
+        let moved = |x: Matrix| x.moved(start as isize * x.column_stride, self.float.dtype());
         Self { matrix: moved(self.matrix), vector: moved(self.vector), terms: end - start, ..self }
     }
 
@@ -73,7 +73,7 @@ impl Product {
     /// # Safety
     /// The matrix has that many rows, both operands are readable, and `out` is writable and apart from them.
     pub unsafe fn write(self, out: *mut u8, len: usize, may_share: bool) {
-        let (size, out) = (self.dtype.size(), Shared::new(out));
+        let (size, out) = (self.float.dtype().size(), Shared::new(out));
         // Whole rows can be dealt out a few at a time, but a narrow band of columns would waste cache lines.
         let step = if self.matrix.column_stride == 1 && len > 8 * CHAINS { CHAINS } else { BAND };
         let rows = |steps: std::ops::Range<usize>| {
@@ -113,7 +113,7 @@ impl Product {
             } else {
                 (0..PIECES).for_each(sum)
             }
-            (1..PIECES).for_each(|piece| simd::build::<Accumulate>(self.dtype)(out, &place(piece), len));
+            (1..PIECES).for_each(|piece| simd::build::<Accumulate>(self.float)(out, &place(piece), len));
         }
     }
 
@@ -122,7 +122,7 @@ impl Product {
     unsafe fn by_halves(self, out: *mut u8, len: usize) {
         let is_along_rows = self.matrix.column_stride == 1 && (self.terms > 1 || self.matrix.row_stride != 1);
         let kernel =
-            if is_along_rows { simd::build::<AlongRows> } else { simd::build::<DownColumns> }(self.dtype);
+            if is_along_rows { simd::build::<AlongRows> } else { simd::build::<DownColumns> }(self.float);
         let has_lanes = is_along_rows && simd::instructions() != Instructions::Baseline;
         let most = if has_lanes { TERMS_IN_LANES } else { TERMS };
         let mut room = Room::<TERMS_IN_LANES>::EMPTY;
@@ -132,12 +132,12 @@ impl Product {
                 let middle = self.terms.div_ceil(2 * most) * most;
                 self.part(0, middle).by_halves(out, len);
                 self.part(middle, self.terms).by_halves(room.start(), len);
-                simd::build::<Accumulate>(self.dtype)(out, &room.start(), len);
+                simd::build::<Accumulate>(self.float)(out, &room.start(), len);
             } else if self.vector.column_stride == 1 {
                 kernel(out, &self, len);
             } else {
                 let terms = Axis { len: self.terms, strides: [1, self.vector.column_stride] };
-                copy::block(self.dtype.size(), room.start(), self.vector.data, Axis::UNIT, terms);
+                copy::block(self.float.dtype(), room.start(), self.vector.data, Axis::UNIT, terms);
                 kernel(out, &Self { vector: Matrix { data: room.start(), ..self.vector }, ..self }, len);
             }
         }

@@ -9,7 +9,7 @@ mod single;
 use std::sync::LazyLock;
 
 pub(crate) use single::Single;
-use wengert_ir::DType;
+use wengert_ir::Float;
 
 #[cfg(target_arch = "x86_64")]
 use crate::math::Routine;
@@ -135,9 +135,9 @@ pub(crate) trait Vectorised {
 /// A loop, compiled for one dtype and this machine.
 pub(crate) type Built<Operands> = unsafe fn(out: *mut u8, operands: &Operands, len: usize);
 
-/// The best build of a loop for `f32` or `f64`.
+/// The best build of a loop for these floats.
 #[inline(always)]
-pub(crate) fn build<K: Vectorised>(dtype: DType) -> Built<K::Operands> {
+pub(crate) fn build<K: Vectorised>(float: Float) -> Built<K::Operands> {
     macro_rules! build {
         ($(#[$features:meta])? $narrow:ty, $wide:ty) => {{
             $(#[$features])?
@@ -145,7 +145,10 @@ pub(crate) fn build<K: Vectorised>(dtype: DType) -> Built<K::Operands> {
                 // SAFETY: this build is chosen only on a machine with these lanes.
                 unsafe { K::run(&L::new(), out.cast(), operands, len) }
             }
-            if dtype == DType::F32 { run::<$narrow, K> } else { run::<$wide, K> }
+            match float {
+                Float::F32 => run::<$narrow, K>,
+                Float::F64 => run::<$wide, K>,
+            }
         }};
     }
     match instructions() {

@@ -321,7 +321,7 @@ impl Array {
     #[inline(always)]
     pub unsafe fn overwrite(&self, value: Scalar) {
         // SAFETY: the caller's promise.
-        with_word!(value.dtype().size(), Word => unsafe { self.data().cast::<Word>().write(value.to_bits() as Word) });
+        with_word!(value.dtype(), Word => unsafe { self.data().cast::<Word>().write(value.to_bits() as Word) });
     }
 
     /// Its dtype and shape.

@@ -28,13 +28,13 @@ impl Array {
         if self.count() == 0 {
             return;
         }
-        let size = self.dtype().size();
+        let dtype = self.dtype();
         let axis = |k| Axis { len: self.len_of(k), strides: [strides[k], self.strides()[k]] };
         // SAFETY: the loops cover the whole of both sides.
         unsafe {
             match strides.len() {
-                1 => copy::plane(size, target, self.data(), Axis::UNIT, axis(0)),
-                rank => copy::nested(size, target, self.data(), (0..rank).map(axis).collect()),
+                1 => copy::plane(dtype, target, self.data(), Axis::UNIT, axis(0)),
+                rank => copy::nested(dtype, target, self.data(), (0..rank).map(axis).collect()),
             }
         }
     }
@@ -102,7 +102,7 @@ impl Array {
         assert!(position < self.count(), "a {} has no element {position}", self.ty());
         let offset = if self.is_contiguous() { position as isize } else { self.offset_of(position) };
         // SAFETY: the position is inside the shape.
-        let bits = with_word!(self.dtype().size(), Word => unsafe {
+        let bits = with_word!(self.dtype(), Word => unsafe {
             Into::<u64>::into(self.data().cast::<Word>().offset(offset).read())
         });
         Scalar::from_bits(self.dtype(), bits)

@@ -312,7 +312,7 @@ impl Use<'_> {
     }
 
     pub fn numbers(&self) -> Result<()> {
-        self.dtypes(|dtype| dtype != DType::Bool, "floats or integers")
+        self.dtypes(DType::is_number, "floats or integers")
     }
 }
 

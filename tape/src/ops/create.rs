@@ -31,7 +31,12 @@ pub(crate) fn size(dim: &Dim, dtype: ir::DType) -> Tensor {
         None => composed(|| {
             let whole = primitive(Op::Size(dim.clone()), []);
             let size = primitive(Op::Cast(dtype), [whole.clone()]);
-            if let ir::DType::I32 | ir::DType::Bool = dtype {
+            let may_not_fit = match dtype {
+                ir::DType::I32 | ir::DType::Bool => true,
+                // A size rounds to a float, as a literal does.
+                ir::DType::I64 | ir::DType::F32 | ir::DType::F64 => false,
+            };
+            if may_not_fit {
                 let fits = size.cast(DType::I64).equal(whole) & (dtype != ir::DType::Bool);
                 assert(fits, None, ErrorKind::DType, || format!("the size `{dim}` is no {dtype}"))?;
             }

@@ -166,9 +166,10 @@ impl Tensor {
                 format!("floats for the power {n}")
             })?;
             let factors = n.unsigned_abs();
-            if factors >> f32::MANTISSA_DIGITS > 0 && self.element_type() == wengert_ir::DType::F32 {
-                // An `f32` would round the power, or the one below it that the slope has, and so lose its parity.
-                return Ok(self.cast(DType::F64).powf(n).cast(DType::F32));
+            let dtype = self.element_type();
+            if dtype.float().is_some_and(|float| u64::from(factors) >> float.digits() > 0) {
+                // The dtype would round the power, or the one below it that the slope has, and so lose its parity.
+                return Ok(self.cast(DType::F64).powf(n).cast(crate::dtype::from_ir(dtype)));
             }
             if factors > MOST_FACTORS && self.is_float() {
                 return Ok(self.powf(n));

@@ -73,16 +73,21 @@ pub(super) fn variance(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> Te
 }
 
 pub(super) fn norm(x: &Tensor, axes: AxisSet) -> Tensor {
-    let is_single = x.element_type() == ir::DType::F32;
+    // The sums of squares that no overflow or underflow can have touched, and a dtype that holds every square.
+    let (safe, wider) = match x.element_type() {
+        ir::DType::F32 => (1e-20..=1e20, Some(DType::F64)),
+        ir::DType::F64 => (1e-200..=1e200, None),
+        ir::DType::I32 | ir::DType::I64 | ir::DType::Bool => unreachable!("a norm is of floats"),
+    };
     if context::open_trace().is_none() && x.array().is_ok_and(|x| x.device().is_none()) {
         let squares = sum(x.square(), axes);
-        if is_known_within(&squares, if is_single { 1e-20..=1e20 } else { 1e-200..=1e200 }) {
+        if is_known_within(&squares, safe) {
             return unary(Unary::NormRoot, squares);
         }
     }
     let plain = |x: Tensor| unary(Unary::NormRoot, sum(x.square(), axes));
-    if is_single {
-        return plain(x.cast(DType::F64)).cast(DType::F32);
+    if let Some(wider) = wider {
+        return plain(x.cast(wider)).cast(crate::dtype::from_ir(x.element_type()));
     }
     let total = sum(x.stop_gradient().abs(), axes).minimum(f64::MAX);
     let exponent = unary(Unary::Exponent, total);
