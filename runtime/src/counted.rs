@@ -4,10 +4,10 @@
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crate::blocks;
+use crate::sync::AtomicUsize;
 
 /// Set until the value has been dropped.
 const HELD: usize = 1;

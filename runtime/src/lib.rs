@@ -17,6 +17,7 @@ mod executable;
 pub mod layout;
 pub mod locals;
 pub mod pool;
+mod sync;
 
 pub use array::{Array, out_of_memory};
 pub use counted::{Counted, Watcher};

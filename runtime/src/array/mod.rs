@@ -8,21 +8,23 @@
 //! Invariant: an array on a device has no address and is not contiguous, so no fast path takes it.
 
 mod create;
+mod handles;
 mod read;
 
 use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use wengert_ir::check_size;
 use wengert_ir::error::report;
 use wengert_ir::{DType, Dim, Error, ErrorKind, MAX_RANK, Result, Scalar, Type, dim};
 
+use self::handles::Handles;
 use crate::blocks;
 use crate::device::{Device, Remote};
 use crate::layout::{Strides, length};
+use crate::sync::AtomicUsize;
 use crate::with_word;
 
 /// Elements of one dtype with a shape. A clone shares them.
@@ -30,7 +32,7 @@ use crate::with_word;
 pub struct Array(NonNull<Header>);
 
 struct Header {
-    handles: AtomicUsize,
+    handles: Handles,
     data: *mut u8,
     count: usize,
     contiguous: bool,
@@ -61,7 +63,7 @@ struct Vacant(Header);
 unsafe impl Sync for Vacant {}
 
 static VACANT: Vacant = Vacant(Header {
-    handles: AtomicUsize::new(usize::MAX / 2),
+    handles: Handles(AtomicUsize::new(usize::MAX / 2)),
     data: std::ptr::from_ref(&false).cast_mut().cast(),
     count: 1,
     contiguous: true,
@@ -147,7 +149,7 @@ impl Array {
         // SAFETY: the block is fresh, aligned and `block_bytes` long. Constants are written first, and
         // changed in place: copying a value that has only just been built would stall.
         unsafe {
-            (&raw mut (*header).handles).write(AtomicUsize::new(1));
+            (&raw mut (*header).handles).write(Handles::one());
             (&raw mut (*header).data).write(block.as_ptr().add(offset));
             (&raw mut (*header).count).write(count);
             (&raw mut (*header).contiguous).write(true);
@@ -369,13 +371,14 @@ impl Array {
     /// Whether it is contiguous and no other handle reaches its buffer, so that it may be overwritten.
     #[inline]
     pub fn is_exclusive(&mut self) -> bool {
-        let is_alone = |header: &Header| header.handles.load(Ordering::Acquire) == 1;
         let header = self.header();
         header.contiguous
-            && is_alone(header)
+            && header.handles.is_alone()
             && match &header.owner {
                 Owner::Block => true,
-                Owner::Base(base) => is_alone(base.header()) && matches!(base.header().owner, Owner::Block),
+                Owner::Base(base) => {
+                    base.header().handles.is_alone() && matches!(base.header().owner, Owner::Block)
+                }
                 Owner::Foreign { .. } | Owner::Device(_) => false,
             }
     }
@@ -402,7 +405,7 @@ impl Array {
 impl Clone for Array {
     #[inline]
     fn clone(&self) -> Self {
-        self.header().handles.fetch_add(1, Ordering::Relaxed);
+        self.header().handles.add();
         Self(self.0)
     }
 }
@@ -413,9 +416,7 @@ impl Drop for Array {
         if std::ptr::eq(self.0.as_ptr(), &VACANT.0) {
             return;
         }
-        // The last handle cannot be cloned meanwhile, so it needs no locked instruction.
-        let handles = &self.header().handles;
-        if handles.load(Ordering::Acquire) == 1 || handles.fetch_sub(1, Ordering::AcqRel) == 1 {
+        if self.header().handles.remove() {
             // SAFETY: this was the last handle.
             unsafe { release(self.0) }
         }

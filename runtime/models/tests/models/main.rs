@@ -1,0 +1,24 @@
+//! Each test runs under every order of its threads' steps, and with every stale value that the memory model allows.
+
+mod counted;
+mod handles;
+mod team;
+
+use loom::cell::Cell;
+
+/// A number that is not atomic. loom fails the run if a write of it races with any other access.
+#[derive(Default)]
+struct Plain(Cell<usize>);
+
+// SAFETY: loom's threads take turns on one of the system's, and it checks every access.
+unsafe impl Sync for Plain {}
+
+impl Plain {
+    fn get(&self) -> usize {
+        self.0.get()
+    }
+
+    fn add_one(&self) {
+        self.0.set(self.get() + 1);
+    }
+}
