@@ -1,6 +1,12 @@
 //! A function for other tools: a picture, StableHLO, or an object file.
+#![cfg_attr(
+    not(any(feature = "object", feature = "stablehlo")),
+    allow(dead_code, reason = "no export needs it")
+)]
 
+#[cfg(feature = "object")]
 mod header;
+#[cfg(feature = "object")]
 mod routines;
 
 use std::collections::HashSet;
@@ -67,17 +73,24 @@ impl<I, O> Function<I, O> {
     /// Captured tensors and the present values of variables become constants. If it has checks, such as of
     /// indices, `@main` also returns an `i32`: 0, or the number of the first that failed. Prints, assignments
     /// and the gradient of an unbounded loop are refused.
+    ///
+    /// It needs the feature `stablehlo`, which is on by default.
     #[track_caller]
     pub fn to_stablehlo(&self) -> Result<String> {
-        let function = self.definition.standalone("StableHLO", wengert_stablehlo::lacks)?;
-        wengert_stablehlo::export(&function, &self.name())
+        #[cfg(not(feature = "stablehlo"))]
+        return Err(locate(wengert_ir::error::needs_feature("StableHLO", "stablehlo"), seam::site()));
+        #[cfg(feature = "stablehlo")]
+        wengert_stablehlo::export(
+            &self.definition.standalone("StableHLO", wengert_stablehlo::lacks)?,
+            &self.name(),
+        )
     }
 
     /// Compiles it to a C function called `name`, which needs no library, no thread and no allocation.
     ///
     /// The function takes a pointer to each leaf of the argument, then of the result, and then a workspace.
     /// It returns 0, or the number of the check that failed. What becomes a constant and what is refused are
-    /// as for [`to_stablehlo`](Self::to_stablehlo).
+    /// as for [`to_stablehlo`](Self::to_stablehlo). It needs the feature `object`, which is on by default.
     ///
     /// ```
     /// use wengert::{Target, prelude::*};
@@ -89,6 +102,18 @@ impl<I, O> Function<I, O> {
     /// ```
     #[track_caller]
     pub fn to_object(&self, name: &str, target: Target) -> Result<Object> {
+        self.object(name, target)
+    }
+
+    #[cfg(not(feature = "object"))]
+    #[track_caller]
+    fn object(&self, _: &str, _: Target) -> Result<Object> {
+        Err(locate(wengert_ir::error::needs_feature("an object file", "object"), seam::site()))
+    }
+
+    #[cfg(feature = "object")]
+    #[track_caller]
+    fn object(&self, name: &str, target: Target) -> Result<Object> {
         header::check_name(name)?;
         let needs_kernel = |op: &Op| {
             matches!(

@@ -5,8 +5,13 @@
 //! Invariant: nothing here knows of tensors, tapes or derivatives.
 //! Invariant: every index is clamped before it forms an address, so no data can make code stray.
 #![deny(unsafe_code)]
+#![cfg_attr(
+    not(all(feature = "cuda", feature = "object")),
+    allow(dead_code, unused_imports, reason = "parts of `plan` and `cpu` serve only those features")
+)]
 
 mod cpu;
+#[cfg(feature = "cuda")]
 mod cuda;
 #[expect(unsafe_code, reason = "it writes results to raw addresses")]
 mod host;
@@ -15,10 +20,12 @@ mod stage;
 
 use wengert_ir::{Function, Result};
 
+#[cfg(feature = "object")]
 pub use self::cpu::object::{Object, object};
 pub use self::cpu::runtime::{Compiled, Exposed, Input, Output};
 pub use self::cpu::target::{Options, Target};
 use self::cpu::{link, lower, target};
+#[cfg(feature = "cuda")]
 pub use self::cuda::driver::{gpu, gpu_count};
 pub use self::plan::dot::draw;
 use self::plan::graph;

@@ -11,7 +11,6 @@ use crate::cpu::link::{Emitted, Sink, link, refused, with_cranelift};
 use crate::cpu::lower;
 use crate::cpu::program::Program;
 use crate::cpu::target::{Machine, Target};
-use crate::cuda::{kernels, ptx};
 use crate::plan::{fusion, graph};
 
 /// A stage of compilation.
@@ -27,18 +26,18 @@ pub enum Stage {
     /// The machine code, as assembly.
     Assembly,
     /// The kernels for NVIDIA's GPUs, whatever the target. It has our own kernel for each matrix product.
+    /// It needs the feature `cuda`, which is on by default.
     Ptx,
 }
 
 /// What `function` has become at `stage`, on its way to `target`.
 pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<String> {
-    let region =
-        if stage == Stage::Ptx { graph::translate_for_gpu(function) } else { graph::translate(function) }?;
+    if stage == Stage::Ptx {
+        return ptx(function);
+    }
+    let region = graph::translate(function)?;
     if stage == Stage::Fused {
         return Ok(fusion::describe(&region));
-    }
-    if stage == Stage::Ptx {
-        return Ok(ptx::module(function.base(), &kernels::lower(&region, function.params().len(), false)?));
     }
     let mut machine = Machine::of(target)?;
     let mut program =
@@ -52,6 +51,19 @@ pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<Str
     let mut listing = Listing { machine: &machine, stage, names: Vec::new(), text: String::new() };
     with_cranelift(|| link(&mut listing, function.base(), &mut program, &machine, false))?;
     Ok(listing.text)
+}
+
+#[cfg(feature = "cuda")]
+fn ptx(function: &Function) -> Result<String> {
+    use crate::cuda::{kernels, ptx};
+
+    let region = graph::translate_for_gpu(function)?;
+    Ok(ptx::module(function.base(), &kernels::lower(&region, function.params().len(), false)?))
+}
+
+#[cfg(not(feature = "cuda"))]
+fn ptx(_: &Function) -> Result<String> {
+    Err(wengert_ir::error::needs_feature("PTX", "cuda"))
 }
 
 fn loops(program: &Program, machine: &Machine) -> String {

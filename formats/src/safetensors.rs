@@ -3,6 +3,8 @@
 //! A leaf of a tree is named by the fields, keys and positions that lead to it, as PyTorch names a
 //! module's parameters: `layers.0.weight`.
 //!
+//! Reading and writing need the feature `safetensors`, which is on by default.
+//!
 //! ```
 //! use wengert::{prelude::*, safetensors};
 //!
@@ -23,18 +25,20 @@
 //! # Ok::<(), wengert::Error>(())
 //! ```
 
+mod header;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{Read, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value, json};
 use wengert_ir::error::{explain, io, report};
 use wengert_ir::{ErrorKind, Result, Type};
 use wengert_tape::seam::{self, flatten};
 use wengert_tape::{Tensor, Tree, Variable};
 
+use self::header::{CHECKSUMS, Header, Record};
 use crate::checked::Checked;
 use crate::file::{Input, about, malformed, missing, open, replace};
 use crate::info::TensorInfo;
@@ -42,12 +46,6 @@ use crate::stored::{Layout, Stored, WIDENING, data, elements};
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
-
-/// The one name in a header that is no tensor's.
-const METADATA: &str = "__metadata__";
-
-/// The key, among the metadata, of our checksums: that of the names and types, then each tensor's by name.
-const CHECKSUMS: &str = "wengert.crc32c";
 
 /// Writes the leaves of `tree`, and the values of its static [`Variable`]s, with checksums. A failure or a crash
 /// leaves an older file whole, so it serves as a checkpoint.
@@ -104,15 +102,16 @@ pub(crate) fn write(items: &mut [Item<'_>], out: &mut dyn Write, copy: Copy<'_>)
     let checksums = checksums.map(|checksum| format!("{checksum:08x}")).collect::<Vec<_>>().join(" ");
     // The widest first, so that each is aligned for readers that map the file.
     items.sort_by_key(|item| Reverse(item.layout.stored.bytes));
-    let (mut header, mut end) = (Map::from_iter([(METADATA.into(), json!({CHECKSUMS: checksums}))]), 0);
+    let (mut records, mut end) = (BTreeMap::new(), 0);
     for Item { name, layout, .. } in &*items {
-        let about = json!({"dtype": layout.stored.name, "shape": layout.shape, "data_offsets": [end, end + layout.len]});
-        if header.insert((*name).to_owned(), about).is_some() {
+        let (dtype, shape) = (layout.stored.name.to_owned(), layout.shape.to_vec());
+        let record = Record { dtype, shape, offsets: [end, end + layout.len], checksum: None };
+        if *name == header::METADATA || records.insert((*name).to_owned(), record).is_some() {
             return Err(report(ErrorKind::Tree, format!("the name {name:?} is taken")).into());
         }
         end += layout.len;
     }
-    let mut header = Value::Object(header).to_string().into_bytes();
+    let mut header = (header::codec()?.write)(Header { records, checksums: Some(checksums) });
     header.resize(header.len().next_multiple_of(8), b' ');
     if header.len() as u64 > MAX_HEADER {
         return Err(report(ErrorKind::Unsupported, "its header would be longer than 100 MB").into());
@@ -122,8 +121,8 @@ pub(crate) fn write(items: &mut [Item<'_>], out: &mut dyn Write, copy: Copy<'_>)
 }
 
 /// Gives each record its checksum from our list of them, after checking the first against the records.
-fn attach_checksums(list: &Value, records: &mut BTreeMap<String, Record>) -> Result<()> {
-    let words = list.as_str().unwrap_or_default().split(' ');
+fn attach_checksums(list: &str, records: &mut BTreeMap<String, Record>) -> Result<()> {
+    let words = list.split(' ');
     let checksums: Vec<_> =
         words.map(|word| u32::from_str_radix(word, 16).ok()).collect::<Option<_>>().unwrap_or_default();
     let types =
@@ -151,33 +150,6 @@ pub struct Reader {
     widens: bool,
 }
 
-struct Record {
-    dtype: String,
-    shape: Vec<usize>,
-    offsets: [u64; 2],
-    checksum: Option<u32>,
-}
-
-impl Record {
-    fn new(about: &Value) -> Option<Self> {
-        let numbers =
-            |key: &str| about[key].as_array()?.iter().map(Value::as_u64).collect::<Option<Vec<_>>>();
-        let shape = numbers("shape")?.into_iter().map(|len| len.try_into().ok()).collect::<Option<_>>()?;
-        let offsets =
-            <[u64; 2]>::try_from(numbers("data_offsets")?).ok().filter(|offsets| offsets.is_sorted())?;
-        Some(Self { dtype: about["dtype"].as_str()?.to_owned(), shape, offsets, checksum: None })
-    }
-
-    fn layout(&self) -> Result<Layout<'_>> {
-        Ok(Layout {
-            stored: Stored::named(&self.dtype)?,
-            shape: &self.shape,
-            is_big_endian: false,
-            len: self.offsets[1] - self.offsets[0],
-        })
-    }
-}
-
 impl Reader {
     /// Reads and checks the file's header.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -185,6 +157,7 @@ impl Reader {
     }
 
     fn new(path: &Path) -> Result<Self> {
+        let codec = header::codec()?;
         let ((mut input, len), mut first, mut header) = (open(path)?, [0; 8], Vec::new());
         let truncated = |needed| malformed(format!("the file is truncated: it has {len} bytes of {needed}"));
         input.read_exact(&mut first).map_err(|error| if len < 8 { truncated(8) } else { io(error) })?;
@@ -194,15 +167,8 @@ impl Reader {
             _ => return Err(malformed("it does not begin as a .safetensors file does")),
         };
         (&mut input).take(start - 8).read_to_end(&mut header).map_err(io)?;
-        let mut header: Map<String, Value> = serde_json::from_slice(&header)
-            .map_err(|error| malformed(format!("its header is corrupted: {error}")))?;
-        let record = |(name, about): (String, Value)| match Record::new(&about) {
-            Some(record) => Ok((name, record)),
-            None => Err(malformed(format!("{name:?} has no valid dtype, shape and data_offsets"))),
-        };
-        let metadata = header.remove(METADATA).unwrap_or_default();
-        let mut records: BTreeMap<_, _> = header.into_iter().map(record).collect::<Result<_>>()?;
-        metadata.get(CHECKSUMS).map_or(Ok(()), |list| attach_checksums(list, &mut records))?;
+        let Header { mut records, checksums } = (codec.read)(&header)?;
+        checksums.map_or(Ok(()), |list| attach_checksums(&list, &mut records))?;
 
         // If tensors could overlap, a small file could fill the memory.
         let mut spans: Vec<[u64; 2]> = records.values().map(|record| record.offsets).collect();

@@ -5,6 +5,7 @@ mod avx;
 mod clif;
 pub(crate) mod link;
 pub(crate) mod lower;
+#[cfg(feature = "object")]
 pub(crate) mod object;
 pub(crate) mod program;
 #[expect(unsafe_code, reason = "it runs generated code")]

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use wengert_ir::Result;
+use wengert_ir::error::needs_feature;
 
 use crate::cpu::program::Kernel;
 use crate::plan::graph::unsupported;
@@ -42,6 +43,8 @@ impl Default for Options {
 }
 
 /// A kind of processor, running Linux. What is made for one does not depend on the host.
+///
+/// Another architecture than the host's needs the feature `object`, which is on by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Target {
@@ -77,7 +80,8 @@ impl Machine {
             Target::X86_64V3 => ("x86_64-unknown-linux-gnu", Some("x86-64-v3")),
             Target::Aarch64 => ("aarch64-unknown-linux-gnu", None),
         };
-        let mut builder = isa::lookup_by_name(triple).expect("both architectures are built in");
+        let mut builder = isa::lookup_by_name(triple)
+            .map_err(|_| needs_feature("code for another architecture than this machine's", "object"))?;
         // Cranelift's preset for the third level leaves AVX itself out.
         for feature in level.into_iter().chain((target == Target::X86_64V3).then_some("has_avx")) {
             builder.enable(feature).expect("Cranelift knows the x86-64 levels");

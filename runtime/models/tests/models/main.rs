@@ -1,4 +1,4 @@
-//! Each test runs under every order of its threads' steps, and with every stale value that the memory model allows.
+//! Each test runs under the orders of its threads' steps, and with the stale values, that loom finds possible.
 
 mod counted;
 mod handles;

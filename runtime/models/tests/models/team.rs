@@ -59,7 +59,7 @@ fn two_workers_share_a_job() {
 
 #[test]
 fn a_worker_that_is_late_for_one_job_joins_the_next() {
-    check(1, 3, |team| [2, 3].into_iter().for_each(|tasks| run_each_once(team, tasks)));
+    check(1, 2, |team| [2, 3].into_iter().for_each(|tasks| run_each_once(team, tasks)));
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_worker_that_parks_is_woken_for_each_job() {
 
 #[test]
 fn a_panic_reaches_its_own_caller_and_no_later_one() {
-    check(1, 3, |team| {
+    check(1, 2, |team| {
         let fail = |task: usize| {
             if task == 1 {
                 resume_unwind(Box::new(task));

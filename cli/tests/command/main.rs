@@ -1,5 +1,7 @@
 //! The command, as a user runs it.
 
+mod features;
+
 use std::fs;
 use std::process::{Command, Output, Stdio};
 
@@ -16,7 +18,7 @@ impl Folder {
         let folder = TempDir::new().unwrap();
         fs::write(
             folder.path().join("rosenbrock.wir"),
-            include_str!("../../examples/functions/rosenbrock.wir"),
+            include_str!("../../../examples/functions/rosenbrock.wir"),
         )
         .unwrap();
         let fit = |(w, x, k): &(Tensor, Tensor, Tensor)| {

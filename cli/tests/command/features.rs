@@ -1,0 +1,73 @@
+//! Without a default feature, what needs it is an error that names it, and the rest works.
+//!
+//! `cargo test -p wengert-cli --no-default-features --test command features::` runs these.
+
+use wengert::prelude::*;
+use wengert::{ErrorKind, Function, Result, Stage, Target, safetensors, tensorflow};
+
+use crate::Folder;
+
+const ROSENBROCK: &str = "rosenbrock.wir";
+
+#[track_caller]
+fn assert_needs<T>(feature: &str, result: Result<T>) {
+    let error = result.err().expect("it fails");
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains(&format!("needs the feature `{feature}`")), "{error}");
+}
+
+fn sine() -> Function<Tensor, Tensor> {
+    trace("sine", |x: &Tensor| x.sin(), &zeros(64, DType::F64)).unwrap()
+}
+
+#[test]
+fn compiling_and_saving_need_no_feature() {
+    let folder = Folder::new();
+    folder.ok(&format!("grad {ROSENBROCK} -o slope.wgt"));
+    assert_eq!(folder.ok("run slope.wgt x=[0,1]"), "[[-2.0, 200.0]]\n");
+    assert!(!folder.ok("emit slope.wgt --to asm --size n=2").is_empty());
+}
+
+#[test]
+#[cfg_attr(feature = "cuda", ignore = "it needs a build without `cuda`")]
+fn a_gpu_needs_cuda() {
+    assert_needs("cuda", wengert::gpu(0));
+    assert_needs("cuda", sine().emit(Stage::Ptx, Target::X86_64V3));
+    assert_eq!(wengert::devices(), [Device::cpu()]);
+    Folder::new().fails(&format!("run {ROSENBROCK} x=[0,1] --device gpu:0"), "`cuda`");
+}
+
+#[test]
+#[cfg_attr(feature = "object", ignore = "it needs a build without `object`")]
+fn an_object_file_and_the_other_architecture_need_object() {
+    let other = if cfg!(target_arch = "aarch64") { Target::X86_64V3 } else { Target::Aarch64 };
+    assert_needs("object", sine().emit(Stage::Assembly, other));
+    for target in [Target::X86_64V3, Target::Aarch64] {
+        assert_needs("object", sine().to_object("sine", target));
+    }
+    Folder::new().fails(&format!("emit {ROSENBROCK} --to object --size n=2 -o f.o"), "`object`");
+}
+
+#[test]
+#[cfg_attr(feature = "safetensors", ignore = "it needs a build without `safetensors`")]
+fn named_tensors_need_safetensors() {
+    let folder = Folder::new();
+    let path = folder.0.path().join("x.safetensors");
+    assert_needs("safetensors", safetensors::save(&path, &tensor(1.0)));
+    assert!(!path.exists());
+    assert_needs("safetensors", safetensors::Reader::open(&path));
+}
+
+#[test]
+#[cfg_attr(feature = "stablehlo", ignore = "it needs a build without `stablehlo`")]
+fn a_module_for_xla_needs_stablehlo() {
+    assert_needs("stablehlo", sine().to_stablehlo());
+    Folder::new().fails(&format!("emit {ROSENBROCK} --to stablehlo --size n=2"), "`stablehlo`");
+}
+
+#[test]
+#[cfg_attr(feature = "tensorflow", ignore = "it needs a build without `tensorflow`")]
+fn a_checkpoint_needs_tensorflow() {
+    assert_needs("tensorflow", tensorflow::Reader::open("ckpt"));
+    Folder::new().fails("convert ckpt x.safetensors", "`tensorflow`");
+}
