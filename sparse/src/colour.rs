@@ -46,6 +46,10 @@ impl Plan {
 
 /// Which rows to leave to reverse mode: as many of the longest as make the fewest colours possible.
 fn long_rows(rows: &Pattern) -> Vec<bool> {
+    // One row is a gradient. Taken in reverse, it has the roundings and the range of the eager one.
+    if rows.lines() == 1 {
+        return vec![true];
+    }
     let mut order: Vec<usize> = (0..rows.lines()).collect();
     order.sort_by_key(|&row| std::cmp::Reverse(rows.line(row).len()));
     let longest_after = |taken: usize| order.get(taken).map_or(0, |&row| rows.line(row).len());
