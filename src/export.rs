@@ -9,19 +9,29 @@ mod header;
 #[cfg(feature = "object")]
 mod routines;
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use wengert_formats::{data, elements, file};
-use wengert_ir::error::{io, locate, report};
+use wengert_ir::error::{io, report};
 use wengert_ir::{self as ir, Builder, Constant, ErrorKind, Op, Result, dim};
 use wengert_tape::seam;
-use wengert_tracer::expand;
 use wengert_tracer::passes::Passes;
-use wengert_tracer::{Closure, Hidden};
+use wengert_tracer::{Abilities, Closure, Hidden, legalise};
 
 use crate::function::Definition;
 use crate::{Function, Target};
+
+#[cfg(feature = "stablehlo")]
+const STABLEHLO: Abilities = Abilities { target: "StableHLO", lacks: wengert_stablehlo::lacks };
+
+/// It has no runtime, and so no kernels, no allocation and no effects but checks.
+const OBJECT_FILE: Abilities = Abilities {
+    target: "an object file",
+    lacks: |op| {
+        matches!(op, Op::MatMul | Op::MatMulPresent(_) | Op::Library(_) | Op::Linalg(_))
+            || matches!(op, Op::Print(_) | Op::Assign(_) | Op::Collective(_) | Op::WithSize(_))
+    },
+};
 
 /// Machine code for a C program to link, and the header that declares it: see [`Function::to_object`].
 #[derive(Clone, Debug)]
@@ -78,10 +88,10 @@ impl<I, O> Function<I, O> {
     #[track_caller]
     pub fn to_stablehlo(&self) -> Result<String> {
         #[cfg(not(feature = "stablehlo"))]
-        return Err(locate(wengert_ir::error::needs_feature("StableHLO", "stablehlo"), seam::site()));
+        return Err(wengert_ir::error::locate(wengert_ir::error::needs_feature("StableHLO", "stablehlo"), seam::site()));
         #[cfg(feature = "stablehlo")]
         wengert_stablehlo::export(
-            &self.definition.standalone("StableHLO", wengert_stablehlo::lacks)?,
+            &self.definition.standalone(STABLEHLO)?,
             &self.name(),
         )
     }
@@ -108,25 +118,14 @@ impl<I, O> Function<I, O> {
     #[cfg(not(feature = "object"))]
     #[track_caller]
     fn object(&self, _: &str, _: Target) -> Result<Object> {
-        Err(locate(wengert_ir::error::needs_feature("an object file", "object"), seam::site()))
+        Err(wengert_ir::error::locate(wengert_ir::error::needs_feature("an object file", "object"), seam::site()))
     }
 
     #[cfg(feature = "object")]
     #[track_caller]
     fn object(&self, name: &str, target: Target) -> Result<Object> {
         header::check_name(name)?;
-        let needs_kernel = |op: &Op| {
-            matches!(
-                op,
-                Op::MatMul
-                    | Op::MatMulPresent(_)
-                    | Op::Linalg(_)
-                    | Op::CumSum { .. }
-                    | Op::Recurrence { .. }
-                    | Op::ArgSort { .. }
-            )
-        };
-        let function = self.definition.standalone("an object file", needs_kernel)?;
+        let function = self.definition.standalone(OBJECT_FILE)?;
         let object = wengert_codegen::object(&function, name, target, &routines::function)?;
         let names = [self.argument_names(), self.result_names()];
         Ok(Object {
@@ -156,13 +155,11 @@ impl Definition {
         }
     }
 
-    /// An optimised function of the arguments alone, without the ops that `lacks` picks.
+    /// An optimised function of the arguments alone, for a target with these `abilities`.
     #[track_caller]
-    fn standalone(&self, goal: &str, lacks: fn(&Op) -> bool) -> Result<ir::Function> {
+    fn standalone(&self, abilities: Abilities) -> Result<ir::Function> {
         self.sized()?;
-        let function = self.passes.run(&closed(&self.closure)?)?;
-        refuse_the_rest(&function, goal, &mut HashSet::new())?;
-        Passes::ALL.run(&expand(&function, lacks)?)
+        Passes::ALL.run(&legalise(&self.passes.run(&closed(&self.closure)?)?, abilities)?)
     }
 }
 
@@ -177,30 +174,4 @@ fn closed(closure: &Closure) -> Result<ir::Function> {
     }
     let results = builder.push(Op::Call(closure.function.clone()), &operands, None)?;
     builder.finish(closure.function.base(), results[..closure.result_count()].to_vec())
-}
-
-/// Refuses the ops that need a host.
-fn refuse_the_rest(function: &ir::Function, goal: &str, seen: &mut HashSet<usize>) -> Result<()> {
-    for node in function.nodes() {
-        for callee in node.op.callees() {
-            if seen.insert(callee.address()) {
-                refuse_the_rest(callee, goal, seen)?;
-            }
-        }
-        let (need, help) = match node.op {
-            Op::Print(_) => ("an output stream", "remove it, or turn the pass `strip_debug` on"),
-            Op::Assign(_) => ("a variable", "return the new value instead"),
-            Op::Collective(_) => ("other replicas", "export the part between the collectives"),
-            Op::WithSize(_) => {
-                ("memory for the gradient of a loop of unknown length", "use `bounded_while_loop` or `scan`")
-            }
-            _ => continue,
-        };
-        let fault = report(
-            ErrorKind::Unsupported,
-            format!("{goal} cannot hold `{}`, which needs {need}", node.op.name()),
-        );
-        return Err(locate(fault.help(help).into(), node.site));
-    }
-    Ok(())
 }

@@ -15,6 +15,7 @@ use hashbrown::HashMap;
 
 use self::text::{parse_artifact, print_artifact};
 use crate::error::{ErrorKind, Result, io, report};
+use crate::library::Declaration;
 use crate::{Constant, Function, Type};
 
 /// The newest version of both formats, and the one that is written.
@@ -102,16 +103,18 @@ impl Artifact<Elements<'_>> {
 }
 
 impl Artifact {
-    /// Reads either kind of file, of `len` bytes. It allocates in proportion to `len` alone.
-    pub fn read(input: &mut dyn Read, len: u64) -> Result<Self> {
+    /// Reads either kind of file, of `len` bytes, which may use these `library` ops. It allocates in proportion to `len` alone.
+    pub fn read(input: &mut dyn Read, len: u64, library: &[&'static Declaration]) -> Result<Self> {
         let mut bytes = Vec::new();
         input.take(container::HEADER as u64).read_to_end(&mut bytes).map_err(io)?;
         let artifact = if container::begins(&bytes) {
-            container::read(&bytes, input, len, |text, data| parse_artifact(utf8(text)?, Some(data)))?
+            container::read(&bytes, input, len, |text, data| {
+                parse_artifact(utf8(text)?, Some(data), library)
+            })?
         } else {
             check_text_len(len)?;
             input.read_to_end(&mut bytes).map_err(io)?;
-            parse_artifact(utf8(&bytes)?, None)?
+            parse_artifact(utf8(&bytes)?, None, library)?
         };
         check_ops(&artifact.function).map(|()| artifact)
     }

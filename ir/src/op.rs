@@ -5,7 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{
-    AxisSet, Binary, Collective, Constant, DType, Dim, ErrorKind, Exchange, Function, Scalar, Shape, Unary,
+    AxisSet, Binary, Collective, Constant, DType, Dim, ErrorKind, Exchange, Function, Library, Scalar, Shape,
+    Unary,
 };
 
 /// A primitive operation. It has one result unless its comment says otherwise.
@@ -32,14 +33,6 @@ pub enum Op {
 
     /// `(x)`: folds `axes` away.
     Reduce { kind: Reduction, axes: AxisSet },
-    /// `(x)`: inclusive sums along `axis`, from its end if `reverse`.
-    CumSum { axis: usize, reverse: bool },
-    /// `(a, b)` of one type: `y[0] = b[0]` and `y[i] = a[i] * y[i - 1] + b[i]` along `axis`, from
-    /// its end if `reverse`. Its derivatives are recurrences too, which makes products
-    /// differentiable at zeros.
-    Recurrence { axis: usize, reverse: bool },
-    /// `(x)`: the `i64` positions that sort `axis`, stably, with NaN last.
-    ArgSort { axis: usize },
 
     /// `(x)`: the same elements in row-major order.
     Reshape(Shape),
@@ -77,6 +70,8 @@ pub enum Op {
     MatMul,
     /// `(a, b)`: as `MatMul` on floats, without the terms that have an absent factor.
     MatMulPresent(Marks),
+    /// `(operands…)`: the results that its declaration lists.
+    Library(Library),
     /// A factorisation or solve on the last two axes.
     Linalg(Linalg),
 
@@ -330,9 +325,6 @@ impl Op {
                 Reduction::Any => "any",
                 Reduction::All => "all",
             },
-            Self::CumSum { .. } => "cumsum",
-            Self::Recurrence { .. } => "recurrence",
-            Self::ArgSort { .. } => "argsort",
             Self::Reshape(_) => "reshape",
             Self::Transpose(_) => "transpose",
             Self::Broadcast(_) => "broadcast",
@@ -359,6 +351,7 @@ impl Op {
                 Linalg::Cofactor => "cofactor",
                 Linalg::CofactorSlope => "cofactor_slope",
             },
+            Self::Library(op) => op.declaration.name,
             Self::StopGradient => "stop_gradient",
             Self::Redirect => "redirect",
             Self::Barrier => "barrier",

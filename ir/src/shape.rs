@@ -5,6 +5,7 @@
 //! Bounds on named sizes are not judged here. They are when the names are bound and the rule reruns.
 
 mod control;
+mod library;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -13,8 +14,10 @@ use crate::error::{Error, ErrorKind, Result, report};
 use crate::types::size_fault;
 use crate::{Combine, DType, Dim, Linalg, Op, Reduction, Shape, Type, Window, check_size, shape_of};
 
+type Types = SmallVec<[Type; 1]>;
+
 /// The types of all the results of `op`.
-pub fn infer_all(op: &Op, operands: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
+pub fn infer_all(op: &Op, operands: &[&Type]) -> Result<Types> {
     let rule = Rule { op, operands };
     match rule.control()? {
         Some(results) => results.iter().try_for_each(check_size).map(|()| results),
@@ -194,18 +197,6 @@ impl<'a> Rule<'a> {
                 self.need(filled, ErrorKind::Empty, || "at least one element to choose from")?;
                 Type::new(x.dtype, (0..x.rank()).filter(|&k| !axes.contains(k)).map(|k| &x.shape[k]))
             }
-            Op::CumSum { axis, .. } | Op::ArgSort { axis } => {
-                let [x] = self.exactly()?;
-                self.axis(x, *axis)?;
-                self.numeric(x)?;
-                x.with_dtype(if matches!(self.op, Op::ArgSort { .. }) { DType::I64 } else { x.dtype })
-            }
-            Op::Recurrence { axis, .. } => {
-                let [a, b] = self.exactly()?;
-                self.axis(a, *axis)?;
-                self.numeric(a)?;
-                self.same_type(a, b)?
-            }
             Op::Reshape(shape) => {
                 let [x] = self.exactly()?;
                 let result = Type { dtype: x.dtype, shape: shape_of(shape) };
@@ -299,10 +290,12 @@ impl<'a> Rule<'a> {
                 .exactly()
                 .and_then(|[a, b]| self.dtype(a, DType::is_float).and_then(|()| self.product(a, b)))?,
             Op::Linalg(op) => self.linalg(*op)?,
+            Op::Library(op) if op.signature().results.len() == 1 => self.library(op)?.remove(0),
             Op::StopGradient | Op::Barrier => self.exactly().map(|[x]| x.clone())?,
             Op::Redirect => self.exactly().and_then(|[value, source]| self.same_type(value, source))?,
             Op::Collective(op) => self.exactly().and_then(|[x]| self.collective(op, x))?,
-            Op::Call(_)
+            Op::Library(_)
+            | Op::Call(_)
             | Op::Checkpoint(_)
             | Op::Custom(_)
             | Op::Switch(_)

@@ -25,6 +25,19 @@ pub trait Effects {
     }
 }
 
+/// The effects of a function that neither prints nor assigns.
+pub struct NoEffects;
+
+impl Effects for NoEffects {
+    fn print(&mut self, _: &str, _: &[Array]) -> Result<()> {
+        unreachable!("the function does not print")
+    }
+
+    fn assign(&mut self, _: i64, _: Array, _: Combine) -> Result<()> {
+        unreachable!("the function does not assign")
+    }
+}
+
 /// The error for a collective that runs alone.
 #[cold]
 pub fn without_replicas(op: &Collective) -> Error {

@@ -22,7 +22,7 @@ mod sync;
 pub use array::{Array, out_of_memory};
 pub use counted::{Counted, Watcher};
 pub use device::{Device, Purpose, placement};
-pub use effects::{Effects, check_assertion, run_collective};
+pub use effects::{Effects, NoEffects, check_assertion, run_collective};
 pub use either::ArrayOr;
 pub use element::Element;
 pub use executable::{Executable, KernelProfile, Profile};

@@ -72,6 +72,13 @@ impl Sets {
                 };
                 results.iter().map(fact).collect()
             }
+            Op::Library(op) => {
+                let fact = |ty: &&Type| match ty.dtype.is_float() {
+                    true => self.library(op, &operands, &ty.shape).map(Fact::Depends),
+                    false => Ok(Fact::Unknown),
+                };
+                results.iter().map(fact).collect()
+            }
             _ => Ok(vec![Fact::Depends(self.primitive(op, &operands, types, &results[0].shape)?)]),
         }
     }

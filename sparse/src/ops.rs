@@ -3,7 +3,8 @@
 //! An op that only moves elements is run by its own kernel, on the ids of the sets. One that adds elements
 //! up is the transpose of such an op, which is run on positions to tell where each element lands.
 
-use wengert_ir::{Binary, Combine, DType, Dim, Op, Result, Scalar, Shape, Type};
+use wengert_ir::library::Core;
+use wengert_ir::{Binary, Combine, DType, Dim, Library, Op, Result, Scalar, Shape, Type};
 use wengert_kernels::eval_borrowed as eval;
 use wengert_runtime::Array;
 
@@ -95,10 +96,6 @@ impl Sets {
                 let anywhere = self.reduce(&sets[2], |k| k == axis || shape[k] == 1)?;
                 self.merge([x, &anywhere], shape)
             }
-            (&Op::CumSum { axis, reverse } | &Op::Recurrence { axis, reverse }, ..) => {
-                let each = self.merge(&sets, shape)?;
-                self.accumulate(&each, axis, reverse)
-            }
 
             (Op::MatMul | Op::MatMulPresent(_), Some(left), _) if narrows => {
                 self.product(left, &sets[1], true, shape)
@@ -126,12 +123,35 @@ impl Sets {
                     format!("`{}` has no pattern of sparsity: it reaches other replicas", op.name());
                 Err(wengert_ir::error::report(wengert_ir::ErrorKind::Unsupported, message).into())
             }
-            (Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } | Op::ArgSort { .. }, ..)
+            (Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } | Op::Library(_), ..)
             | (Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) | Op::Switch(_) | Op::While(_), ..)
             | (Op::Scan(_) | Op::WithSize(_) | Op::Assert(_) | Op::Print(_) | Op::Assign(_), ..) => {
                 unreachable!("`{}` is no primitive from floats to floats", op.name())
             }
         }
+    }
+
+    /// The sets of one result of a library op. An element depends on all the core of its item, or of its line.
+    pub fn library(&mut self, op: &Library, facts: &[Fact], shape: &[Dim]) -> Result<Array> {
+        let signature = op.signature();
+        // The factors that follow the op's own operands depend on no more than its first operand does.
+        let operands =
+            facts.iter().zip(signature.operands).filter_map(|(fact, slot)| Some((fact.sets()?, slot)));
+        let mut reaches = Vec::new();
+        for (sets, slot) in operands {
+            reaches.push(match signature.core {
+                Core::Running => self.accumulate(sets, op.axis, op.has("reverse"))?,
+                Core::Along => self.reduce(sets, |axis| axis == op.axis)?,
+                Core::Last => {
+                    let batch = sets.ty().rank() - slot.axes.len();
+                    let items = self.reduce(sets, |axis| axis >= batch)?;
+                    let lengths =
+                        items.ty().shape[..batch].iter().cloned().chain(std::iter::repeat(1.into()));
+                    eval(&Op::Reshape(lengths.take(shape.len()).collect()), &[&items])?
+                }
+            });
+        }
+        self.merge(&reaches, shape)
     }
 
     /// The unions, element by element, of arrays that broadcast to `shape`.

@@ -79,7 +79,7 @@ impl<I: Tree, O: Tree> Function<I, O> {
     }
 
     fn read(input: &mut dyn Read, len: u64) -> Result<Self> {
-        let artifact = Artifact::read(input, len)?;
+        let artifact = Artifact::read(input, len, seam::LIBRARY)?;
         let closure = seam::outside_traces(|| closure(&artifact))?;
         let inputs = structure::<I>("argument", &artifact.argument, closure.argument_types().len())?;
         let outputs = structure::<O>("result", &artifact.result, closure.result_count())?;

@@ -17,9 +17,18 @@ use wengert_ir::{DType, ErrorKind, Function, Op, Result, Scalar};
 
 use self::writer::{Ty, Value, Writer};
 
-/// Whether `op` must be written as simpler ones before [`export`].
+/// Whether `op` must be legalised away before [`export`].
 pub fn lacks(op: &Op) -> bool {
-    matches!(op, Op::Linalg(_) | Op::Recurrence { .. } | Op::MatMulPresent(_))
+    match op {
+        Op::Library(op) => !matches!(op.declaration.name, "cumsum" | "argsort"),
+        Op::MatMulPresent(_)
+        | Op::Linalg(_)
+        | Op::Print(_)
+        | Op::Assign(_)
+        | Op::Collective(_)
+        | Op::WithSize(_) => true,
+        _ => false,
+    }
 }
 
 /// The module whose `@main` is `function`. Its sizes must be numbers, and `origin` an identifier.
@@ -67,13 +76,7 @@ impl Writer {
                 self.check(&x[0], &check.message);
                 return Ok(Vec::new());
             }
-            Op::Print(_)
-            | Op::Assign(_)
-            | Op::Collective(_)
-            | Op::WithSize(_)
-            | Op::Linalg(_)
-            | Op::MatMulPresent(_)
-            | Op::Recurrence { .. } => {
+            _ if lacks(op) => {
                 return Err(
                     report(ErrorKind::Unsupported, format!("StableHLO has no `{}`", op.name())).into()
                 );
@@ -97,8 +100,10 @@ impl Writer {
             Op::Cast(DType::Bool) => self.compare_with("NE", &x[0], 0.0),
             Op::Cast(dtype) => self.convert(&x[0], *dtype),
             Op::Reduce { kind, axes } => self.reduce(*kind, &x[0], &axes.iter().collect::<Vec<_>>()),
-            Op::CumSum { axis, reverse } => self.cumulative_sum(&x[0], *axis, *reverse),
-            Op::ArgSort { axis } => self.sorting(&x[0], *axis),
+            Op::Library(op) if op.declaration.name == "cumsum" => {
+                self.cumulative_sum(&x[0], op.axis, op.has("reverse"))
+            }
+            Op::Library(op) => self.sorting(&x[0], op.axis),
             Op::Reshape(_) => self.reshape(&x[0], &types[0].shape),
             Op::Transpose(axes) => {
                 self.op("transpose", &[&x[0]], &writer::array("permutation", axes), &types[0])
@@ -128,6 +133,14 @@ impl Writer {
             Op::MatMul => self.product(&x[0], &x[1], &types[0]),
             Op::StopGradient | Op::Redirect => x[0].clone(),
             Op::Barrier => self.like("optimization_barrier", &[&x[0]]),
+            Op::MatMulPresent(_)
+            | Op::Linalg(_)
+            | Op::Print(_)
+            | Op::Assign(_)
+            | Op::Collective(_)
+            | Op::WithSize(_) => {
+                unreachable!("StableHLO lacks `{}`", op.name())
+            }
         }])
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{Assertion, Binary, Error, ErrorKind, Op, Result, Site, Unary};
-use wengert_kernels::{RowOp, along_rows, eval_in_place};
+use wengert_kernels::{RowOp, along_rows, eval_all, eval_in_place};
 use wengert_runtime::{Array, Counted, check_assertion};
 
 use crate::diff::delta::Delta;
@@ -246,6 +246,25 @@ fn evaluate(op: &Op, operands: &mut [Tensor], kept: u8) -> Result<Tensor> {
         _ => of_many(op, operands, kept),
     };
     result.map(from_array)
+}
+
+/// Runs an op that may have any number of results, or records it in the open trace. No level sees it.
+#[track_caller]
+pub fn execute_all(op: &Op, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let site = context::site();
+    let results = match context::trace() {
+        Some(trace) => trace.apply(op.clone(), operands, site)?.into_vec(),
+        None => {
+            let arrays = operands.iter().map(Tensor::array).collect::<Result<SmallVec<[&Array; 4]>>>()?;
+            eval_all(op, &arrays)?.into_iter().map(from_array).collect()
+        }
+    };
+    if context::finding_nans() {
+        let check =
+            |result| context::at(site, || context::ignoring_nans(|| refuse_new_nan(op, operands, result)));
+        results.iter().try_for_each(check)?;
+    }
+    Ok(results)
 }
 
 /// Runs `op` along `axis` as one kernel, if there is one and nothing would miss the primitives that it stands for.

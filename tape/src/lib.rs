@@ -3,7 +3,7 @@
 //! Invariant: every op goes through `dispatch`, to a kernel or to the open trace.
 //! Invariant: an op neither panics nor returns a `Result`. It gives a failed tensor.
 //!
-//! Users see everything here but [`seam`], through the `wengert` crate.
+//! Users see everything here but [`seam`] and the workings of [`library`], through the `wengert` crate.
 #![forbid(unsafe_code)]
 
 mod check;
@@ -15,6 +15,7 @@ mod display;
 mod dtype;
 #[cfg(any(feature = "nalgebra-0_34", feature = "nalgebra-0_35", feature = "ndarray-0_17"))]
 mod interop;
+pub mod library;
 mod ops;
 pub mod random;
 mod rules;

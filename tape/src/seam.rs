@@ -35,6 +35,7 @@ pub use crate::diff::lists::{ListPullback, Want, apply_rule, jvp, vjp};
 pub use crate::diff::reads::noticing_reads;
 pub use crate::dispatch::{apply, effect};
 pub use crate::dtype::{from_ir, to_ir};
+pub use crate::library::{Form, LIBRARY, Scanner, apply_all, decompose, is_small, library_op};
 pub use crate::ops::create::{filled, zeros_of};
 pub use crate::ops::effects::{print_to_stderr, show};
 pub use crate::rules::determinant::slope_by_rows;

@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{DType, ErrorKind, Function, Op, Result, Scan, Span, Type, Value};
-use wengert_kernels::{eval, eval_borrowed};
+use wengert_kernels::{eval, eval_all, eval_borrowed};
 use wengert_runtime::{
     Array, Effects, Element, Executable, Purpose, cancel, check_assertion, placement, run_collective,
 };
@@ -156,6 +156,9 @@ fn run_in<'f>(
         }
         Op::Collective(op) if values[0].components().is_none() => {
             run_collective(effects, op, values[0].clone()).map(|result| values[0] = result)
+        }
+        Op::Library(library) if library.signature().results.len() > 1 => {
+            eval_all(op, &values.iter().collect::<Vec<_>>()).map(|results| *values = results.into_vec())
         }
         _ => {
             let result = eval(op, values)?;

@@ -3,12 +3,13 @@
 
 mod batch;
 mod call;
+mod decomposition;
 pub mod derive;
 mod environment;
-mod expand;
 mod flow;
 mod graph;
 mod interpret;
+mod legalise;
 mod loops;
 pub mod passes;
 mod record;
@@ -19,8 +20,8 @@ pub mod sizes;
 mod transforms;
 
 pub use environment::{Closure, Environment, Hidden, Host};
-pub use expand::expand;
 pub use interpret::Interpreted;
+pub use legalise::{Abilities, legalise};
 pub use record::{Body, Params, stage};
 pub use replay::{evaluate, replay};
 pub use rules::collective::communicate;

@@ -256,7 +256,11 @@ impl Generator<'_> {
                 let fold = Op::Fold { window, len: len.into() };
                 if self.random.one_in(2) { Some(windows) } else { self.push(fold, &[windows], 3.0 * x.bound) }
             }
-            29 => self.push(Op::CumSum { axis, reverse: false }, &[x], x.bound * *shape.get(axis)? as f64),
+            29 => self.push(
+                wengert_tape::seam::library_op("cumsum").along(axis).into(),
+                &[x],
+                x.bound * *shape.get(axis)? as f64,
+            ),
             _ if self.depth < 2 => self.control(x),
             _ => None,
         }

@@ -20,9 +20,10 @@ use hashbrown::{HashMap, HashSet};
 
 use super::{Artifact, Elements, Entry, Hidden, Part, VERSION, Variable, check_text_len, check_version};
 use crate::error::{ErrorKind, Result, report};
+use crate::library::Declaration;
 use crate::text::lexer::Lexer;
 use crate::text::parse::{functions, types_ahead};
-use crate::text::parse_op::{Library, Source};
+use crate::text::parse_op::{Scope, Source};
 use crate::text::print::{Sink, elements, quoted, with_callees};
 use crate::{Constant, DType, Dim, Function, Op, Type, dim, names};
 
@@ -139,14 +140,18 @@ fn print<'a>(artifact: &'a Artifact<Elements<'a>>, out: &mut Text<'a, '_>) -> fm
 }
 
 /// Reads and verifies the text of a file, whose version is 1 unless it says otherwise.
-pub(super) fn parse_artifact(text: &str, data: Option<Source<'_>>) -> Result<Artifact> {
+pub(super) fn parse_artifact(
+    text: &str,
+    data: Option<Source<'_>>,
+    library: &[&'static Declaration],
+) -> Result<Artifact> {
     let mut lexer = Lexer::new(text);
     if lexer.eat("wir") {
         check_version(lexer.integer()?)?;
     }
-    let mut library = Library { functions: HashMap::new(), data: data.map(|data| data as Source<'_>) };
-    let function = functions(&mut lexer, &mut library)?;
-    let mut parser = Parser { lexer, library, variables: Vec::new(), positions: HashMap::new() };
+    let mut scope = Scope { functions: HashMap::new(), data: data.map(|data| data as Source<'_>), library };
+    let function = functions(&mut lexer, &mut scope)?;
+    let mut parser = Parser { lexer, scope, variables: Vec::new(), positions: HashMap::new() };
     while parser.lexer.eat("variable") {
         parser.variable()?;
     }
@@ -163,7 +168,7 @@ pub(super) fn parse_artifact(text: &str, data: Option<Source<'_>>) -> Result<Art
 
 struct Parser<'a> {
     lexer: Lexer<'a>,
-    library: Library<'a>,
+    scope: Scope<'a>,
     variables: Vec<Variable<Constant>>,
     positions: HashMap<&'a str, usize>,
 }
@@ -171,7 +176,7 @@ struct Parser<'a> {
 impl Parser<'_> {
     fn tensor(&mut self) -> Result<Constant> {
         let types = types_ahead(self.lexer)?;
-        let value = self.library.elements(&mut self.lexer, &types[0])?;
+        let value = self.scope.elements(&mut self.lexer, &types[0])?;
         self.lexer.expect(":").and_then(|()| self.lexer.ty()).map(|_| value)
     }
 

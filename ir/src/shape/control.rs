@@ -3,14 +3,11 @@
 use std::fmt::Debug;
 
 use hashbrown::HashSet;
-use smallvec::SmallVec;
 
-use super::Rule;
+use super::{Rule, Types};
 use crate::dim::mentions;
 use crate::error::{ErrorKind, Result, report};
 use crate::{Collective, Custom, DType, Exchange, Function, Op, Scan, Type};
-
-type Types = SmallVec<[Type; 1]>;
 
 impl Rule<'_> {
     /// The results, or `None` for an op of another family.
@@ -19,6 +16,7 @@ impl Rule<'_> {
         Ok(Some(match self.op {
             Op::Call(callee) | Op::Checkpoint(callee) => self.call(callee, all)?,
             Op::Custom(custom) => self.custom(custom)?,
+            Op::Library(op) => self.library(op)?,
             Op::Switch(branches) => {
                 let rest = self.after_scalar(DType::is_discrete, "an integer or bool scalar first")?;
                 self.need(!branches.is_empty(), ErrorKind::Attribute, || "a branch")?;

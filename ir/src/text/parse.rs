@@ -2,44 +2,39 @@
 //!
 //! Invariant: nothing here recurses. A callee is defined before it is used.
 
-use std::str::FromStr;
-
 use hashbrown::HashMap;
 
 use super::lexer::Lexer;
-use super::parse_op::{Library, OpParser};
-use crate::{Builder, Error, Function, Result, Type, Value, names, verify};
+use super::parse_op::{OpParser, Scope};
+use crate::library::Declaration;
+use crate::{Builder, Function, Result, Type, Value, names, verify};
 
-impl FromStr for Function {
-    type Err = Error;
-
-    /// Parses and verifies the text form. The hashes in it are labels, and are worked out afresh.
-    fn from_str(text: &str) -> Result<Self> {
-        let mut lexer = Lexer::new(text);
-        let function = functions(&mut lexer, &mut Library { functions: HashMap::new(), data: None })?;
-        if lexer.peek().is_empty() { Ok(function) } else { Err(lexer.expected("`fn`")) }
-    }
+/// Parses and verifies the text form, which may use these `library` ops. Its hashes are labels, and are worked out afresh.
+pub fn parse(text: &str, library: &[&'static Declaration]) -> Result<Function> {
+    let mut lexer = Lexer::new(text);
+    let function = functions(&mut lexer, &mut Scope { functions: HashMap::new(), data: None, library })?;
+    if lexer.peek().is_empty() { Ok(function) } else { Err(lexer.expected("`fn`")) }
 }
 
 /// Reads one or more functions, and returns the last, verified.
-pub(crate) fn functions<'a>(lexer: &mut Lexer<'a>, library: &mut Library<'a>) -> Result<Function> {
+pub(crate) fn functions<'a>(lexer: &mut Lexer<'a>, scope: &mut Scope<'a>) -> Result<Function> {
     loop {
         lexer.expect("fn")?;
-        if library.functions.contains_key(lexer.peek()) {
+        if scope.functions.contains_key(lexer.peek()) {
             return Err(lexer.error(format!("the function `{}` is defined twice", lexer.peek())));
         }
         let name = lexer.identifier()?;
-        let parser = Parser { library, builder: Builder::default(), values: HashMap::new() };
+        let parser = Parser { scope, builder: Builder::default(), values: HashMap::new() };
         let function = parser.function(names::base(name), lexer)?;
         if lexer.peek() != "fn" {
             return verify(&function).map(|()| function);
         }
-        library.functions.insert(name, function);
+        scope.functions.insert(name, function);
     }
 }
 
 struct Parser<'a, 'l> {
-    library: &'l mut Library<'a>,
+    scope: &'l mut Scope<'a>,
     builder: Builder,
     values: HashMap<&'a str, Value>,
 }
@@ -80,7 +75,7 @@ impl<'a> Parser<'a, '_> {
         lexer.take("an op or `return`", |token| names::is_identifier(token).then_some(()))?;
         let operands = self.operands(lexer)?;
         let declared = if names.is_empty() { Vec::new() } else { types_ahead(*lexer)? };
-        let op = OpParser { start, lexer, library: self.library, result: declared.first() }.op()?;
+        let op = OpParser { start, lexer, scope: self.scope, result: declared.first() }.op()?;
         if !names.is_empty() {
             lexer.expect(":")?;
             lexer.list(Lexer::ty)?;

@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 
 use super::ERROR_KINDS;
 use super::lexer::Lexer;
+use crate::library::{Core, Declaration};
 use crate::{
     Assertion, Binary, Collective, Combine, Constant, Custom, Dim, Exchange, Function, Linalg, Op, Reduction,
     Result, Scan, Span, Type, Unary, While, Window, WithSize,
@@ -13,13 +14,14 @@ use crate::{
 pub(crate) type Source<'a> = &'a mut dyn FnMut(&Type) -> Result<Constant>;
 
 /// What a statement can refer to outside its own function.
-pub(crate) struct Library<'a> {
+pub(crate) struct Scope<'a> {
     /// The functions defined so far, by name.
     pub functions: HashMap<&'a str, Function>,
     pub data: Option<Source<'a>>,
+    pub library: &'a [&'static Declaration],
 }
 
-impl Library<'_> {
+impl Scope<'_> {
     /// Reads a list of elements, or the word `data`.
     pub fn elements(&mut self, lexer: &mut Lexer<'_>, ty: &Type) -> Result<Constant> {
         let (start, mut bytes) = (*lexer, Vec::new());
@@ -38,7 +40,7 @@ pub(crate) struct OpParser<'a, 'p> {
     pub start: Lexer<'a>,
     /// At its attributes.
     pub lexer: &'p mut Lexer<'a>,
-    pub library: &'p mut Library<'a>,
+    pub scope: &'p mut Scope<'a>,
     pub result: Option<&'p Type>,
 }
 
@@ -48,7 +50,7 @@ impl<'p> OpParser<'_, 'p> {
             "scalar" => Op::Scalar(self.lexer.scalar(self.result()?.dtype)?),
             "constant" => {
                 let ty = self.result()?;
-                Op::Constant(self.library.elements(self.lexer, ty)?)
+                Op::Constant(self.scope.elements(self.lexer, ty)?)
             }
             "size" => Op::Size(self.lexer.dim()?),
             "iota" => Op::Iota { dtype: self.result()?.dtype, len: self.len(0)? },
@@ -60,9 +62,6 @@ impl<'p> OpParser<'_, 'p> {
             "reduce_min" => self.reduce(Reduction::Min)?,
             "any" => self.reduce(Reduction::Any)?,
             "all" => self.reduce(Reduction::All)?,
-            "cumsum" => Op::CumSum { axis: self.axis()?, reverse: self.lexer.eat("reverse") },
-            "recurrence" => Op::Recurrence { axis: self.axis()?, reverse: self.lexer.eat("reverse") },
-            "argsort" => Op::ArgSort { axis: self.axis()? },
             "reshape" => Op::Reshape(self.result()?.shape.clone()),
             "transpose" => Op::Transpose(self.axes()?.into()),
             "broadcast" => Op::Broadcast(self.result()?.shape.clone()),
@@ -142,12 +141,23 @@ impl<'p> OpParser<'_, 'p> {
             "all_gather" => self.collective(|_| Ok(Exchange::Gather))?,
             "all_broadcast" => self.collective(|this| this.integer("root").map(Exchange::Broadcast))?,
             "send_receive" => self.collective(|this| this.routes().map(Exchange::Send))?,
+            name if let Some(declared) = self.scope.library.iter().find(|op| op.name == name) => {
+                self.library_op(declared)?
+            }
             name => {
                 let unary = Unary::ALL.iter().find(|op| op.name() == name).map(|&op| Op::Unary(op));
                 let binary = || Binary::ALL.iter().find(|op| op.name() == name).map(|&op| Op::Binary(op));
                 unary.or_else(binary).ok_or_else(|| self.start.expected("an op or `return`"))?
             }
         })
+    }
+
+    fn library_op(&mut self, declaration: &'static Declaration) -> Result<Op> {
+        let mut op = declaration.op();
+        if op.signature().core != Core::Last {
+            op.axis = self.axis()?;
+        }
+        Ok(op.signature().flags.iter().fold(op, |op, flag| op.with(flag, self.lexer.eat(flag))).into())
     }
 
     fn result(&self) -> Result<&'p Type> {
@@ -198,7 +208,7 @@ impl<'p> OpParser<'_, 'p> {
     }
 
     fn function(&mut self, key: &str) -> Result<Function> {
-        let defined = |token: &str| self.library.functions.get(token.strip_prefix('@')?).cloned();
+        let defined = |token: &str| self.scope.functions.get(token.strip_prefix('@')?).cloned();
         self.lexer.key(key)?.take("`@` and a function defined above", defined)
     }
 

@@ -172,11 +172,8 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
         Op::Size(dim) => write!(out, " {dim}"),
         Op::Reduce { axes, .. } => write!(out, " axes=[{}]", list(axes.iter())),
         Op::Transpose(axes) => write!(out, " axes=[{}]", list(axes.iter())),
-        Op::CumSum { axis, reverse } | Op::Recurrence { axis, reverse } => {
-            write!(out, " axis={axis}{}", flag("reverse", *reverse))
-        }
-        Op::ArgSort { axis }
-        | Op::Concat { axis }
+        Op::Library(op) => write!(out, "{}", op.attributes()),
+        Op::Concat { axis }
         | Op::Gather { axis }
         | Op::Scatter { axis, .. }
         | Op::DynamicSlice { axis, .. }

@@ -1,13 +1,37 @@
-use crate::{Function, MAX_NESTING};
+use crate::library::{Declaration, Signature, Slot};
+use crate::{DType, Function, MAX_NESTING, Result};
+
+static ALONG: Declaration = Declaration {
+    name: "along",
+    signature: Signature { flags: &["reverse"], ..Signature::LINE },
+    kernel: &(),
+    definition: &(),
+};
+
+static SEVERAL: Declaration = Declaration {
+    name: "several",
+    signature: Signature {
+        flags: &["first", "second"],
+        operands: &[Slot::of("nn"), Slot::of("nm")],
+        results: &[Slot::of("mn"), Slot::typed(DType::I64, "2n"), Slot::of("")],
+        ..Signature::MATRIX
+    },
+    kernel: &(),
+    definition: &(),
+};
+
+fn try_parse(text: &str) -> Result<Function> {
+    crate::parse(text, &[&ALONG, &SEVERAL])
+}
 
 const EVERY_OP: &str = include_str!("every_op.wir");
 
 fn parse(text: &str) -> Function {
-    text.parse().unwrap()
+    try_parse(text).unwrap()
 }
 
 fn refusal(text: &str) -> String {
-    text.parse::<Function>().unwrap_err().to_string()
+    try_parse(text).unwrap_err().to_string()
 }
 
 #[test]
@@ -75,8 +99,29 @@ fn nesting_is_limited() {
 fn text_with_a_character_missing_is_refused_or_round_trips() {
     for (cut, c) in EVERY_OP.char_indices() {
         let damaged = [&EVERY_OP[..cut], &EVERY_OP[cut + c.len_utf8()..]].concat();
-        if let Ok(function) = damaged.parse::<Function>() {
+        if let Ok(function) = try_parse(&damaged) {
             assert_eq!(parse(&function.to_string()), function);
         }
+    }
+}
+
+#[test]
+fn a_signature_gives_a_library_op_its_shape_rule() {
+    let text = |a: &str, b: &str, results: &str| {
+        format!("fn f(%a: {a}, %b: {b}) {{ %x, %y, %z = several %a, %b second : {results} return }}")
+    };
+    parse(&text("f32[5, 1, n, n]", "f32[1, 7, n, 3]", "f32[5, 7, 3, n], i64[5, 7, 2, n], f32[5, 7]"));
+    let misfit = "needs the shapes […, n, n] and […, n, m], with as many leading axes each";
+    for (a, b, fault) in [
+        ("f32[2, 3]", "f32[2, 3]", misfit),
+        ("f32[2, 2]", "f32[3, 3]", misfit),
+        ("f32[2, 2]", "f32[1, 2, 3]", misfit),
+        ("f32[2]", "f32[2, 3]", misfit),
+        ("f32[4, 2, 2]", "f32[5, 2, 3]", "broadcast together"),
+        ("f32[2, 2]", "f64[2, 3]", "one dtype"),
+        ("i32[2, 2]", "i32[2, 3]", "f32 or f64"),
+    ] {
+        let refusal = refusal(&text(a, b, "f32, f32, f32"));
+        assert!(refusal.contains(fault), "{refusal}");
     }
 }

@@ -1,16 +1,15 @@
-//! The eager meaning of every primitive that has one result and no effect.
+//! The eager meaning of every op that holds no function and has no effect on its own.
 //!
 //! Invariant: a kernel runs only on operands that pass the op's shape rule, which keeps it in bounds.
 
-mod along;
 mod assemble;
 mod elementwise;
 mod index;
 mod linalg;
+mod lists;
 mod loops;
 mod reduce;
 mod rows;
-mod scaled;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -20,7 +19,10 @@ use wengert_ir::{Binary, Dim, Marks, Op, Result, Scalar, Type, Unary, dim, shape
 use wengert_runtime::Array;
 use wengert_runtime::layout::length;
 
-use elementwise::{Kernel, Placed};
+use self::elementwise::{Kernel, Placed};
+pub(crate) use self::lists::Results;
+pub use self::lists::{eval_all, eval_into};
+pub(crate) use self::loops::of_scalar;
 
 /// The positions of the operands that may be overwritten.
 #[derive(Clone, Copy)]
@@ -115,22 +117,6 @@ pub fn eval_borrowed(op: &Op, operands: &[&Array]) -> Result<Array> {
     by_rule(op, operands, Spent(0))
 }
 
-/// As [`eval_borrowed`], but each result is written to its place in `outs`, row-major.
-///
-/// # Safety
-/// The operands are on the host and pass the op's shape rule. `outs` has an address for each result, with
-/// room for it, apart from the operands and from the other results.
-pub unsafe fn eval_into(op: &Op, operands: &[&Array], outs: &[*mut u8]) -> Result<()> {
-    let out = outs[0];
-    // SAFETY: the caller's promise.
-    unsafe {
-        match op {
-            Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. } => along::write(op, operands, out),
-            _ => eval_borrowed(op, operands).map(|result| result.write_to(out)),
-        }
-    }
-}
-
 #[inline(never)]
 fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
     if let Some(device) = wengert_runtime::placement(|| op.name(), operands)? {
@@ -160,11 +146,7 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
             elementwise::apply(op, operands, spent, ty)
         }
         Op::Reduce { kind, axes } => reduce::reduce(operands[0], kind, axes, ty),
-        // SAFETY: the result is fresh, and is dropped unless all of it is written.
-        Op::CumSum { .. } | Op::Recurrence { .. } | Op::ArgSort { .. } => unsafe {
-            let result = Array::uninit(ty)?;
-            along::write(op, operands, result.data()).map(|()| result)
-        },
+        Op::Library(_) => lists::on_host(op, operands, std::slice::from_ref(ty)).map(|mut all| all.remove(0)),
         Op::Reshape(_) => views::reshape(operands[0], ty),
         Op::Transpose(ref axes) => views::transpose(operands[0], axes, ty),
         Op::Broadcast(_) => views::broadcast(operands[0], ty),
@@ -212,7 +194,7 @@ fn broadcast_stride(x: &Array, rank: usize, axis: usize) -> isize {
 }
 
 /// The number of elements before an axis, its length, and the number after it.
-fn sides(x: &Array, axis: usize) -> (usize, usize, usize) {
+pub(crate) fn sides(x: &Array, axis: usize) -> (usize, usize, usize) {
     let count = |dims: &[Dim]| dims.iter().map(length).product();
     (count(&x.ty().shape[..axis]), x.len_of(axis), count(&x.ty().shape[axis + 1..]))
 }

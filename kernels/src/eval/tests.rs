@@ -177,34 +177,6 @@ fn long_sums_do_not_drift() {
 }
 
 #[test]
-fn scans_and_sorts_follow_their_axis() {
-    cases(1..=3, |random, dtype, shape| {
-        let (axis, reverse) = (random.below(shape.len()), random.below(2) == 0);
-        let (x, signs) =
-            (random.array(dtype, &shape), run(Op::Unary(Unary::Sign), &[&random.array(dtype, &shape)]));
-        let (element, sign) = (reader(&x), reader(&signs));
-        let [mut sums, mut recurrence, mut order] = [(); 3].map(|()| vec![0.0; x.count()]);
-        each_index(&with(&shape, axis, 1), |start| {
-            let mut line: Vec<_> = (0..shape[axis]).map(|k| with(start, axis, k)).collect();
-            let mut sorted = line.clone();
-            sorted.sort_by_key(|at| element(at) as i64);
-            line.iter().zip(sorted).for_each(|(at, from)| order[position(&shape, at)] = from[axis] as f64);
-            if reverse {
-                line.reverse();
-            }
-            line.iter().fold((0.0, 0.0), |(sum, y), at| {
-                let next = (sum + element(at), sign(at) * y + element(at));
-                (sums[position(&shape, at)], recurrence[position(&shape, at)]) = next;
-                next
-            });
-        });
-        check(&Op::CumSum { axis, reverse }, &[&x], &sums);
-        check(&Op::Recurrence { axis, reverse }, &[&signs, &x], &recurrence);
-        check(&Op::ArgSort { axis }, &[&x], &order);
-    });
-}
-
-#[test]
 fn reshapes_pads_and_concatenations_keep_the_order() {
     cases(1..=4, |random, dtype, shape| {
         let (x, axis) = (random.array(dtype, &shape), random.below(shape.len()));

@@ -52,6 +52,8 @@ enum Owner {
     Base(Array),
     /// Something that is only ever dropped. Its memory is never written.
     Foreign { _keeper: Box<dyn Send + Sync> },
+    /// Whoever made the array keeps them, for a while only.
+    Borrowed,
     /// They are on a device.
     Device(Box<Remote>),
 }
@@ -207,7 +209,7 @@ impl Array {
     /// If no array can have this type.
     pub unsafe fn borrowed(ty: Type, data: *const u8) -> Self {
         // SAFETY: the caller keeps the elements alive.
-        unsafe { Self::foreign(&ty, data, Box::new(())) }.expect("a borrowed array has a possible type")
+        unsafe { Self::outside(&ty, data, Owner::Borrowed) }.expect("a borrowed array has a possible type")
     }
 
     /// A contiguous view of memory that `keeper` keeps alive until it is dropped. It is never written.
@@ -215,7 +217,14 @@ impl Array {
     /// # Safety
     /// `data` holds aligned, valid elements for `ty`, which do not change while `keeper` lives.
     pub unsafe fn foreign(ty: &Type, data: *const u8, keeper: Box<dyn Send + Sync>) -> Result<Self> {
-        let mut array = Self::allocate(ty, ty.dtype, checked_count(ty)?, Owner::Foreign { _keeper: keeper })?;
+        // SAFETY: the caller's promise.
+        unsafe { Self::outside(ty, data, Owner::Foreign { _keeper: keeper }) }
+    }
+
+    /// # Safety
+    /// `data` holds aligned, valid elements for `ty`, for as long as `owner` says.
+    unsafe fn outside(ty: &Type, data: *const u8, owner: Owner) -> Result<Self> {
+        let mut array = Self::allocate(ty, ty.dtype, checked_count(ty)?, owner)?;
         if array.count() > 0 {
             // SAFETY: there is no other handle yet.
             unsafe { array.0.as_mut().data = data.cast_mut() };
@@ -379,8 +388,17 @@ impl Array {
                 Owner::Base(base) => {
                     base.header().handles.is_alone() && matches!(base.header().owner, Owner::Block)
                 }
-                Owner::Foreign { .. } | Owner::Device(_) => false,
+                Owner::Foreign { .. } | Owner::Borrowed | Owner::Device(_) => false,
             }
+    }
+
+    /// The bytes that a clone keeps alive, if it may be kept: its elements then stay as they are, on the host.
+    pub fn retained_bytes(&self) -> Option<usize> {
+        match &self.header().owner {
+            Owner::Block | Owner::Foreign { .. } => Some(self.count() * self.dtype().size()),
+            Owner::Base(base) => base.retained_bytes(),
+            Owner::Borrowed | Owner::Device(_) => None,
+        }
     }
 
     /// The address of the first element, which is null on a device.

@@ -89,7 +89,7 @@ impl Tensor {
     }
 
     /// The number of rows, once it is known to hold square matrices of floats.
-    fn order(&self, this: &Use) -> Result<Dim> {
+    pub(crate) fn order(&self, this: &Use) -> Result<Dim> {
         this.floats()?;
         match self.ty()?.shape.as_slice() {
             [.., rows, columns] if rows == columns => Ok(rows.clone()),

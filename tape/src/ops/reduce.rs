@@ -2,13 +2,13 @@
 //!
 //! Each reduction has two methods: `sum()` over everything, and `sum_over(axes)`.
 
-use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Reduction, Result, Scalar, Span, Type};
+use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Reduction, Result, Type};
 use wengert_kernels::RowOp;
 
 use super::args::{Use, axis_of, axis_set};
 use super::create::iota;
 use super::moments;
-use super::shape::{drop_axes, narrow, reshape, restore_axes};
+use super::shape::{drop_axes, reshape, restore_axes};
 use crate::dispatch::{Operation, composed, dispatch, primitive, shortcut};
 use crate::{Axes, Tensor, context};
 
@@ -48,20 +48,6 @@ pub(crate) fn log_softmax(x: &Tensor, axis: usize) -> Tensor {
         let total = reduce(Reduction::Sum, weights.clone(), axes);
         shifted - restore_axes(ln_of_total(total, &weights, axes), axes)
     })
-}
-
-/// The recurrence `y[i] = x[i] y[i-1]`, started from the first element.
-pub(crate) fn cumprod(x: Tensor, axis: usize, reverse: bool) -> Result<Tensor> {
-    let ty = x.ty()?;
-    let len = ty.shape[axis].clone();
-    if len == 0 {
-        return Ok(x);
-    }
-    let start = if reverse { &len - 1 } else { 0.into() };
-    let first = narrow(x.clone(), axis, start.clone(), 1.into());
-    // Adding −0 changes nothing, not even the sign of a zero.
-    let pad = Op::Pad { span: Span { axis, start, step: 1, len }, fill: Scalar::F64(-0.0).cast(ty.dtype) };
-    Ok(primitive(Op::Recurrence { axis, reverse }, [x, primitive(pad, [first])]))
 }
 
 macro_rules! reductions {
@@ -236,37 +222,13 @@ impl Tensor {
         })
     }
 
-    /// The running sums along `axis`, each including its own element.
     #[track_caller]
-    pub fn cumsum(&self, axis: isize) -> Tensor {
-        self.along("cumsum", axis, |axis| Ok(primitive(Op::CumSum { axis, reverse: false }, [self.clone()])))
-    }
-
-    /// The running products along `axis`, each including its own element. It is differentiable at zeros.
-    #[track_caller]
-    pub fn cumprod(&self, axis: isize) -> Tensor {
-        self.along("cumprod", axis, |axis| cumprod(self.clone(), axis, false))
-    }
-
-    /// The `i64` positions that sort `axis`: ascending, stably, with NaN last.
-    #[track_caller]
-    pub fn argsort(&self, axis: isize) -> Tensor {
-        self.along("argsort", axis, |axis| Ok(primitive(Op::ArgSort { axis }, [self.clone()])))
-    }
-
-    /// Sorts `axis` as [`argsort`](Self::argsort) does. Derivatives follow the elements.
-    #[track_caller]
-    pub fn sort(&self, axis: isize) -> Tensor {
-        self.along("sort", axis, |axis| {
-            Ok(primitive(
-                Op::Gather { axis },
-                [self.clone(), primitive(Op::ArgSort { axis }, [self.clone()])],
-            ))
-        })
-    }
-
-    #[track_caller]
-    fn along(&self, name: &'static str, axis: isize, body: impl FnOnce(usize) -> Result<Tensor>) -> Tensor {
+    pub(crate) fn along(
+        &self,
+        name: &'static str,
+        axis: isize,
+        body: impl FnOnce(usize) -> Result<Tensor>,
+    ) -> Tensor {
         composed(|| {
             Use(name, &[self]).numbers()?;
             body(axis_of(name, self.ty()?, axis)?)

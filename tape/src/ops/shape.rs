@@ -43,6 +43,18 @@ pub(super) fn take_span(x: Tensor, span: Span) -> Tensor {
     if is_whole { x } else { primitive(Op::Slice(span), [x]) }
 }
 
+/// Moves each element one place along `axis`, towards its start if `reverse`, and fills the gap.
+pub(crate) fn shift(x: &Tensor, axis: usize, reverse: bool, fill: f64) -> Result<Tensor> {
+    let ty = x.ty()?;
+    let len = ty.shape[axis].clone();
+    if len == 0 {
+        return Ok(x.clone());
+    }
+    let moved = narrow(x.clone(), axis, i32::from(reverse).into(), &len - 1);
+    let span = Span { axis, start: i32::from(!reverse).into(), step: 1, len };
+    Ok(primitive(Op::Pad { span, fill: wengert_ir::Scalar::F64(fill).cast(ty.dtype) }, [moved]))
+}
+
 /// Inserts axes of length 1, which have these positions in the result.
 #[track_caller]
 pub(crate) fn restore_axes(x: Tensor, axes: AxisSet) -> Tensor {

@@ -74,11 +74,9 @@ pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Cont
         let patch = Patch::new(op, positions, values, own.clone(), (needs_marks, step.site));
         Ok(Contribution::Patch(Box::new(patch.or_padded(pad))))
     };
-    let with = |d: Delta, op: Op| d.map(|d| primitive(op, [d]));
     let combine = Combine::Add;
     Ok(Contribution::Dense(match *op {
         Op::Reduce { axes, .. } => d.rearrange(|d| broadcast(restore_axes(d, axes), own.shape)),
-        Op::CumSum { axis, reverse } => with(d, Op::CumSum { axis, reverse: !reverse }),
         Op::Reshape(_) => d.rearrange(|d| reshape(d, own.shape)),
         Op::Transpose(ref axes) => {
             let mut inverse = axes.clone();
@@ -172,7 +170,7 @@ pub(super) fn split(step: &Step, axis: usize, d: &Delta, mut piece: impl FnMut(u
 }
 
 /// The transpose of broadcasting from `operand`: sums `d` over the axes that were added or stretched.
-pub(super) fn sum_to(d: Delta, operand: &Type) -> Result<Delta> {
+pub(crate) fn sum_to(d: Delta, operand: &Type) -> Result<Delta> {
     let shape = &d.tensor.ty()?.shape;
     let added = shape.len() - operand.rank();
     let axes: AxisSet =

@@ -52,7 +52,7 @@ fn solve(op: Linalg, a: Tensor, b: Tensor) -> Tensor {
 pub(super) fn solve_for(op: Linalg, a: Tensor, d: Delta) -> Result<Delta> {
     let axis = d.tensor.rank()? - 2;
     let presence = d.presence_after(|d| match op {
-        Linalg::SolveTriangular { lower, .. } => primitive(Op::CumSum { axis, reverse: !lower }, [d]),
+        Linalg::SolveTriangular { lower, .. } => crate::library::running::cumsum(d, axis, !lower),
         _ => reduce_keeping(Reduction::Sum, d, [axis].into_iter().collect()),
     });
     Ok(Delta::within(presence, solve(op, a, d.tensor)))
@@ -104,7 +104,7 @@ pub(super) fn solve_reverse(op: Linalg, step: &Step, k: usize, g: Delta) -> Resu
 }
 
 /// The last two axes of `x`.
-fn matrix_axes(x: &Tensor) -> Result<AxisSet> {
+pub(crate) fn matrix_axes(x: &Tensor) -> Result<AxisSet> {
     x.rank().map(|rank| (rank - 2..rank).collect())
 }
 

@@ -8,7 +8,7 @@ pub(crate) mod determinant;
 mod elementwise;
 mod linear;
 pub(crate) mod linearity;
-mod matrix;
+pub(crate) mod matrix;
 pub(crate) mod partials;
 mod patch;
 pub(crate) mod plain;
@@ -17,15 +17,17 @@ mod reduction;
 mod view;
 
 use smallvec::SmallVec;
-use wengert_ir::{Binary, Linalg, Marks, Op, Reduction, Result, Unary};
+use wengert_ir::{Binary, Library, Linalg, Marks, Op, Reduction, Result, Unary};
 
 pub(crate) use self::elementwise::reverse_elementwise;
+pub(crate) use self::linear::sum_to;
 pub(crate) use self::patch::Patch;
 pub(crate) use self::view::View;
 use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;
 use crate::dispatch::Operation;
+use crate::library::derivative;
 
 /// One term of an operand's cotangent.
 pub(crate) enum Contribution {
@@ -45,10 +47,7 @@ enum Family<'a> {
     Linear(&'a Op),
     /// A reduction whose derivative is a weighted sum.
     Weighted(&'a Op),
-    Recurrence {
-        axis: usize,
-        reverse: bool,
-    },
+    Library(&'a Library),
     Softmax {
         axis: usize,
     },
@@ -75,7 +74,6 @@ fn family(operation: &Operation) -> Family<'_> {
             Family::Elementwise(op)
         }
         Op::Reduce { kind: Reduction::Sum, .. }
-        | Op::CumSum { .. }
         | Op::Reshape(_)
         | Op::Transpose(_)
         | Op::Broadcast(_)
@@ -90,7 +88,7 @@ fn family(operation: &Operation) -> Family<'_> {
         | Op::DynamicUpdate { .. } => Family::Linear(op),
         Op::Reduce { kind: Reduction::Prod | Reduction::Max | Reduction::Min, .. }
         | Op::Linalg(Linalg::Det | Linalg::LnAbsDet) => Family::Weighted(op),
-        &Op::Recurrence { axis, reverse } => Family::Recurrence { axis, reverse },
+        Op::Library(op) => Family::Library(op),
         Op::MatMul => Family::MatMul(Marks::default()),
         &Op::MatMulPresent(marks) => Family::MatMul(marks),
         &Op::Linalg(solve @ (Linalg::Solve | Linalg::SolveTriangular { .. })) => Family::Solve(solve),
@@ -101,7 +99,6 @@ fn family(operation: &Operation) -> Family<'_> {
         | Op::Size(_)
         | Op::Iota { .. }
         | Op::Reduce { kind: Reduction::Any | Reduction::All, .. }
-        | Op::ArgSort { .. }
         | Op::Linalg(Linalg::SignDet)
         | Op::StopGradient => Family::Flat,
         // These never come here: they are custom ops, or effects.
@@ -131,34 +128,50 @@ pub(crate) fn has_factor(op: &Operation) -> bool {
     }
 }
 
-/// A set of values: the first two operands, and the result.
+/// A set of an op's values, for its derivative to read: any of its first 31 operands, and its results.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Saves(u8);
+pub(crate) struct Saves(u32);
 
-const NOTHING: Saves = Saves(0);
-const X: Saves = Saves(1);
-const Y: Saves = Saves(2);
-const Z: Saves = Saves(4);
+pub(crate) const NOTHING: Saves = Saves(0);
+/// The first operand.
+pub(crate) const X: Saves = Saves::of_operand(0);
+/// The second operand.
+pub(crate) const Y: Saves = Saves::of_operand(1);
+/// The results.
+pub(crate) const Z: Saves = Saves(1 << Saves::OPERANDS);
 
 impl std::ops::BitOr for Saves {
     type Output = Self;
 
     #[inline]
     fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+        self.and(other)
     }
 }
 
 impl Saves {
-    #[inline]
-    pub fn operand(self, k: usize) -> bool {
-        k < 2 && self.0 >> k & 1 == 1
+    const OPERANDS: usize = 31;
+
+    pub const fn of_operand(k: usize) -> Self {
+        assert!(k < Self::OPERANDS);
+        Self(1 << k)
     }
 
-    /// A bit for each operand.
+    /// As `|`, for a constant.
+    #[inline]
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub fn operand(self, k: usize) -> bool {
+        k < Self::OPERANDS && self.0 >> k & 1 == 1
+    }
+
+    /// A bit for each of the first operands, which are all that a kernel may overwrite.
     #[inline]
     pub fn operands(self) -> u8 {
-        self.0 & !Z.0
+        self.0 as u8
     }
 
     #[inline]
@@ -177,7 +190,8 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
         Family::Linear(_) => NOTHING,
         Family::Weighted(Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }) => X | Z,
         Family::Weighted(_) => X,
-        Family::Recurrence { .. } | Family::Solve(_) => [X | Z, X][k],
+        Family::Library(op) => return derivative::saves(op, k),
+        Family::Solve(_) => [X | Z, X][k],
         Family::MatMul(_) => [Y, X][k],
         Family::Softmax { .. } | Family::LogSoftmax { .. } | Family::Cholesky => Z,
         Family::Cofactor => X | Y,
@@ -202,8 +216,10 @@ pub(crate) fn saves_type(op: &Operation, operands: &[Tensor], k: usize, is_wante
 /// The result's tangent. `step` has saved everything, and at least one operand has a tangent.
 pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -> Result<Delta> {
     let family = family(&step.op);
-    if let Family::Linear(op) = family {
-        return linear::forward(op, step, tangents);
+    match family {
+        Family::Linear(op) => return linear::forward(op, step, tangents),
+        Family::Library(op) => return derivative::forward(op, step, tangents),
+        _ => {}
     }
     let mut given = tangents.drain(..).enumerate().filter_map(|(k, d)| Some((k, d?)));
     let mut sum_of = |term: &dyn Fn(usize, Delta) -> Result<Delta>| {
@@ -211,15 +227,13 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
         terms.reduce(|a, b| Ok(a?.plus(b?))).expect("a rule is run only for a tangent")
     };
     match family {
-        Family::Flat | Family::Linear(_) => unreachable!("`{}` has no rule here", step.op.name()),
+        Family::Flat | Family::Linear(_) | Family::Library(_) => {
+            unreachable!("`{}` has no rule here", step.op.name())
+        }
         Family::Elementwise(op) => {
             elementwise::spread(step, sum_of(&|k, d| Ok(elementwise::forward(op, step, k, d)))?)
         }
         Family::Weighted(op) => sum_of(&|_, d| reduction::forward(op, step, d)),
-        Family::Recurrence { axis, reverse } => {
-            let source = sum_of(&|k, d| reduction::recurrence_source(step, axis, reverse, k, d))?;
-            reduction::recur(step.operand(0).clone(), source, axis, reverse)
-        }
         Family::Softmax { axis } => sum_of(&|_, d| Ok(reduction::softmax(step, axis, d))),
         Family::LogSoftmax { axis } => sum_of(&|_, d| Ok(reduction::log_softmax_forward(step, axis, d))),
         Family::MatMul(marks) => sum_of(&|k, d| Ok(matrix::product_forward(marks, step, k, d))),
@@ -251,10 +265,9 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
             }
         }
         Family::Weighted(op) => dense(0, reduction::reverse(op, step, d)?),
-        Family::Recurrence { axis, reverse } => {
-            for (k, d) in each_wanted(step, reduction::recurrence_transpose(step, axis, reverse, d)?) {
-                dense(k, reduction::recurrence_source(step, axis, reverse, k, d)?);
-            }
+        Family::Library(op) => {
+            let terms = derivative::reverse(op, step, d)?.into_iter().enumerate();
+            terms.filter_map(|(k, term)| Some((k, term?))).for_each(|(k, term)| dense(k, term));
         }
         Family::Softmax { axis } => dense(0, reduction::softmax(step, axis, d)),
         Family::LogSoftmax { axis } => dense(0, reduction::log_softmax_reverse(step, axis, d)),

@@ -3,13 +3,12 @@
 use std::f64::consts::LOG2_E;
 
 use wengert_ir::dim::number;
-use wengert_ir::{AxisSet, Binary, Dim, Op, Reduction, Result};
+use wengert_ir::{AxisSet, Binary, Dim, Reduction, Result};
 
-use super::reduction::shift;
-use crate::dispatch::primitive;
+use crate::library::running::{cumprod, cumsum};
 use crate::ops::elementwise::binary;
-use crate::ops::reduce::{cumprod, reduce_keeping};
-use crate::ops::shape::{permute, reshape};
+use crate::ops::reduce::reduce_keeping;
+use crate::ops::shape::{permute, reshape, shift};
 use crate::{DType, Tensor};
 
 /// For each element, the product of those before it times that of those after. Nothing is divided, so
@@ -49,6 +48,6 @@ fn along_rows(x: Tensor, axis: usize) -> Result<Tensor> {
 fn levelling_powers(x: &Tensor, axis: usize) -> Result<Tensor> {
     let magnitude = x.stop_gradient().abs();
     let logarithms = (magnitude.greater(0.0) & magnitude.is_finite()).select(magnitude, 1.0).ln() * LOG2_E;
-    let running = primitive(Op::CumSum { axis, reverse: false }, [logarithms]).round();
+    let running = cumsum(logarithms, axis, false).round();
     Ok(&running - shift(&running, axis, false, 0.0)?)
 }

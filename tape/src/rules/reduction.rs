@@ -1,6 +1,6 @@
 //! Rules for the ops that work along axes and are not linear.
 
-use wengert_ir::{AxisSet, DType, Linalg, Op, Reduction, Result, Scalar, Span};
+use wengert_ir::{AxisSet, Linalg, Op, Reduction, Result};
 use wengert_kernels::RowOp;
 
 use super::determinant;
@@ -8,10 +8,9 @@ use super::product::product_of_others;
 use crate::Tensor;
 use crate::diff::delta::Delta;
 use crate::diff::record::Step;
-use crate::dispatch::{primitive, shortcut};
-use crate::ops::create::iota;
+use crate::dispatch::shortcut;
 use crate::ops::reduce::{reduce, reduce_keeping};
-use crate::ops::shape::{narrow, reshape, restore_axes};
+use crate::ops::shape::restore_axes;
 
 pub(super) fn forward(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
     let axes = reduced_axes(op, step)?;
@@ -45,55 +44,6 @@ fn weigh(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
         Op::Linalg(Linalg::Det) => d.times(determinant::slope(x)),
         _ => d.times(determinant::slope_of_logarithm(x)),
     })
-}
-
-/// Moves each element one place along `axis`, towards its start if `reverse`, and fills the gap.
-pub(super) fn shift(x: &Tensor, axis: usize, reverse: bool, fill: f64) -> Result<Tensor> {
-    let ty = x.ty()?;
-    let len = ty.shape[axis].clone();
-    if len == 0 {
-        return Ok(x.clone());
-    }
-    let moved = narrow(x.clone(), axis, i32::from(reverse).into(), &len - 1);
-    let span = Span { axis, start: i32::from(!reverse).into(), step: 1, len };
-    Ok(primitive(Op::Pad { span, fill: Scalar::F64(fill).cast(ty.dtype) }, [moved]))
-}
-
-/// `y[i] = a[i] y[i-1] + d[i]`, which is absent until an element of `d` is present.
-pub(super) fn recur(mut a: Tensor, d: Delta, axis: usize, reverse: bool) -> Result<Delta> {
-    let presence = d.presence_after(|d| primitive(Op::CumSum { axis, reverse }, [d]));
-    if let Some(presence) = &presence {
-        a = shift(presence, axis, reverse, 0.0)?.equal(0.0).select(0.0, a);
-    }
-    Ok(Delta::within(presence, primitive(Op::Recurrence { axis, reverse }, [a, d.tensor])))
-}
-
-/// For `z[i] = a[i] z[i-1] + b[i]`, the tangent follows the same recurrence with `da[i] z[i-1] + db[i]`
-/// in place of `b`. This is operand `k`'s term of that.
-pub(super) fn recurrence_source(
-    step: &Step,
-    axis: usize,
-    reverse: bool,
-    k: usize,
-    d: Delta,
-) -> Result<Delta> {
-    if k == 1 {
-        return Ok(d);
-    }
-    // The first element of `a` is never read.
-    let (z, len) = (step.result(), step.result().dim(axis as isize));
-    let is_first = iota(DType::I64, len.clone()).equal(if reverse { &len - 1 } else { 0.into() });
-    let is_first = reshape(
-        is_first,
-        (axis..z.rank()?).map(|k| if k == axis { len.clone() } else { 1.into() }).collect(),
-    );
-    Ok(d.times(shift(z, axis, reverse, 1.0)?).only_where(&is_first, false, step.needs_marks(0)))
-}
-
-/// The transpose of a recurrence in `b` runs the other way: `g[i] = a[i+1] g[i+1] + d[i]`.
-pub(super) fn recurrence_transpose(step: &Step, axis: usize, reverse: bool, d: Delta) -> Result<Delta> {
-    let a = shift(step.operand(0), axis, !reverse, 0.0)?;
-    recur(a, d, axis, !reverse)
 }
 
 /// `z (d − Σ z d)`. The Jacobian is symmetric, so this serves both directions.

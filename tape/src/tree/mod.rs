@@ -181,6 +181,28 @@ impl Tree for Tensor {
     }
 }
 
+/// Makes a tree of one of our own structs, whose fields are tensors.
+macro_rules! tree_of_fields {
+    ($name:ident: $($field:ident),*) => {
+        impl $crate::Tree for $name {
+            fn visit<'a>(&'a self, visitor: &mut impl $crate::seam::Visitor<'a>) {
+                $($crate::Tree::visit(&self.$field, visitor);)*
+            }
+
+            fn build(parts: &mut $crate::seam::Parts<'_>) -> Self {
+                Self { $($field: $crate::Tree::build(parts)),* }
+            }
+
+            fn outline(outline: &mut $crate::seam::Outline<'_>) -> $crate::Result<()> {
+                $(outline.within(&stringify!($field), <$crate::Tensor as $crate::Tree>::outline)?;)*
+                Ok(())
+            }
+        }
+    };
+}
+
+pub(crate) use tree_of_fields;
+
 macro_rules! tuples {
     ($(($($tree:ident $arg:ident $k:tt),*))*) => {$(
         #[allow(unused_variables, clippy::unused_unit, reason = "the empty tuple is among them")]

@@ -6,6 +6,7 @@ use wengert_ir::{
     Binary, Builder, Combine, DType, Dim, Function, Op, Reduction, Result, Scalar, Scan, Shape, Span, Type,
     Unary, Value, While, Window, WithSize, dim, shape,
 };
+use wengert_tape::seam::library_op;
 
 use crate::seeded::Random;
 
@@ -207,7 +208,7 @@ impl Composer<'_> {
             Op::Binary(Binary::Add | Binary::Sub | Binary::Mul)
                 | Op::Cast(_)
                 | Op::Reduce { .. }
-                | Op::CumSum { .. }
+                | Op::Library(_)
                 | Op::Fold { .. }
                 | Op::Scatter { combine: Combine::Add, .. }
                 | Op::DynamicUpdate { combine: Combine::Add, .. }
@@ -309,8 +310,10 @@ impl Composer<'_> {
                 let right = ty.with_len(rows, ty.shape[columns].clone()).with_len(columns, self.size());
                 Ok((Op::MatMul, vec![x, self.of_small(&right, x)?]))
             }
-            _ if self.one_in(2) => unary(Op::CumSum { axis, reverse: self.one_in(2) }),
-            _ => unary(Op::ArgSort { axis }),
+            _ if self.one_in(2) => {
+                unary(library_op("cumsum").along(axis).with("reverse", self.one_in(2)).into())
+            }
+            _ => unary(library_op("argsort").along(axis).into()),
         }
     }
 

@@ -2,8 +2,10 @@
 
 use smallvec::smallvec;
 use wengert_ir::error::report;
+use wengert_ir::library::Core;
 use wengert_ir::{
-    Binary, DType, Dim, ErrorKind, Exchange, Linalg, Op, Operands, Result, Shape, Span, Value, Window, dim,
+    Binary, DType, Dim, ErrorKind, Exchange, Library, Linalg, Op, Operands, Result, Shape, Span, Value,
+    Window, dim,
 };
 
 use super::{Batcher, Lanes};
@@ -20,9 +22,7 @@ impl Batcher {
             Op::Reduce { kind, axes } => {
                 Op::Reduce { kind, axes: axes.iter().map(|axis| axis + 1).collect() }
             }
-            Op::CumSum { axis, reverse } => Op::CumSum { axis: axis + 1, reverse },
-            Op::Recurrence { axis, reverse } => Op::Recurrence { axis: axis + 1, reverse },
-            Op::ArgSort { axis } => Op::ArgSort { axis: axis + 1 },
+            Op::Library(op) if op.signature().core != Core::Last => op.along(op.axis + 1).into(),
             Op::Reshape(ref shape) => Op::Reshape(after(shape)),
             Op::Transpose(ref axes) => {
                 Op::Transpose([0].into_iter().chain(axes.iter().map(|k| k + 1)).collect())
@@ -62,12 +62,13 @@ impl Batcher {
                 return first(self.graph.emit(op, &lifted));
             }
             Op::MatMul | Op::MatMulPresent(_) if !x.varies() && self.has_few_columns(operands[1]) => {
-                return self.more_columns(op, x, operands[1]).map(|result| smallvec![result]);
+                return self.more_columns(op, operands, 1);
             }
             Op::MatMul | Op::MatMulPresent(_) => return first(self.matmul(op, x, operands[1])),
             Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }) if !x.varies() => {
-                return self.more_columns(op, x, operands[1]).map(|result| smallvec![result]);
+                return self.more_columns(op, operands, 1);
             }
+            Op::Library(ref op) => return self.library(op, operands),
             Op::Linalg(_) => return first(self.broadcasting(op.clone(), operands)),
 
             Op::Call(ref callee) => return self.inline(callee, operands).map(Into::into),
@@ -183,20 +184,39 @@ impl Batcher {
         matches!(&self.lane_shape(b)[..], [_, columns] if dim::number(columns).is_some_and(|n| (2..=4).contains(&n)))
     }
 
-    /// A shared matrix is read or factorised once, and the examples become more right-hand sides.
-    fn more_columns(&mut self, op: &Op, a: Lanes, b: Lanes) -> Result<Lanes> {
-        let mut shape = self.lane_shape(b);
+    /// For an op whose core axes come last, the examples are one more batch axis, or else more right-hand sides.
+    fn library(&mut self, op: &Library, operands: &[Lanes]) -> Result<Few<Lanes>> {
+        let mut varying = (0..operands.len()).filter(|&k| operands[k].varies());
+        if let (Some(k), None) = (varying.next(), varying.next())
+            && op.signature().linear_in == Some(k)
+            && op.signature().has_sides(k)
+        {
+            return self.more_columns(&Op::Library(*op), operands, k);
+        }
+        let values = operands.iter().map(|&x| self.lifted(x, 0)).collect::<Result<Operands>>()?;
+        Ok(self.graph.push(Op::Library(*op), &values)?.into_iter().map(Lanes::first).collect())
+    }
+
+    /// Only operand `k` varies, so the others are read or factorised once, and the examples become more of its columns.
+    fn more_columns(&mut self, op: &Op, operands: &[Lanes], k: usize) -> Result<Few<Lanes>> {
+        let mut shape = self.lane_shape(operands[k]);
         let axis = shape.len() - 1;
         let columns = shape[axis].clone();
         shape[axis] = &self.size * &columns;
         // The examples go after a product's few columns, so that they are the axis that is vectorised.
-        let examples = axis + usize::from(op.product_marks().is_some());
-        let sides = self.on_axis(b, examples)?;
-        let sides = self.graph.reshape(sides, shape)?;
-        let solved = self.graph.emit(op.clone(), &[a.value, sides])?;
-        let mut split: Shape = self.graph.shape(solved).into_iter().take(axis).chain([columns]).collect();
-        split.insert(examples, self.size.clone());
-        Ok(Lanes { value: self.graph.reshape(solved, split)?, axis: Some(examples) })
+        let after = usize::from(op.product_marks().is_some());
+        let mut values: Operands = operands.iter().map(|x| x.value).collect();
+        values[k] = self.on_axis(operands[k], axis + after)?;
+        values[k] = self.graph.reshape(values[k], shape)?;
+        let results = self.graph.push(op.clone(), &values)?;
+        let split = |result: Value| {
+            let mut shape = self.graph.shape(result);
+            let last = shape.len() - 1;
+            shape[last] = columns.clone();
+            shape.insert(last + after, self.size.clone());
+            Ok(Lanes { value: self.graph.reshape(result, shape)?, axis: Some(last + after) })
+        };
+        results.into_iter().map(split).collect()
     }
 }
 

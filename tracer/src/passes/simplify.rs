@@ -6,11 +6,15 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 use smallvec::smallvec;
-use wengert_ir::{Binary, Constant, DType, Function, Node, Op, Operands, Result, Scalar, Value, dim, shape};
+use wengert_ir::{
+    Binary, Constant, DType, Function, Library, Node, Op, Operands, Result, Scalar, Type, Value, dim, shape,
+};
 use wengert_kernels::eval;
 use wengert_runtime::Array;
+use wengert_tape::seam::{self, Form};
 
 use super::{Pass, Passes, Rewritten, algebra, linalg};
+use crate::decomposition::decomposition;
 use crate::graph::{Emit, Few, Graph, walk};
 
 /// The most elements that folding reads or makes. A larger constant costs more to load than to compute.
@@ -55,6 +59,7 @@ impl Simplifier<'_> {
                 self.inline(&branches[branch_taken(index, branches.len())], &operands[1..])
             }
             Op::Assert(_) if known(Pass::Fold) == Some(Scalar::Bool(true)) => Ok(Operands::new()),
+            Op::Library(op) => self.library(op, operands),
             op if node.results().len() == 1 && op.callees().is_empty() && !op.has_effects() => {
                 Ok(smallvec![self.emit(op.clone(), operands)?])
             }
@@ -64,6 +69,30 @@ impl Simplifier<'_> {
                 self.share(op, operands)
             }
         }
+    }
+
+    /// Writes a small library op out. A larger one is given its factors, so that they can be shared and hoisted.
+    fn library(&mut self, op: &Library, operands: &[Value]) -> Result<Operands> {
+        if let Some(literal) =
+            self.passes.has(Pass::Fold).then(|| self.fold(&(*op).into(), operands)).flatten()
+        {
+            return Ok(smallvec![self.emit(literal, &[])?]);
+        }
+        let types: Vec<Type> = operands.iter().map(|&value| self.graph.ty(value).clone()).collect();
+        let is_small = seam::is_small(op, &types[0]);
+        if is_small && self.passes.has(Pass::SmallLinalg) {
+            let unrolled = decomposition(*op, Form::Unrolled, &types, self.graph.site);
+            return self.inline(&unrolled.expect("a small op has a decomposition")?, operands);
+        }
+        // A named length may yet turn out to be small.
+        let is_large = !is_small && types[0].shape.last().and_then(dim::number).is_some();
+        let mut operands = Operands::from(operands);
+        if let Some(factorise) =
+            op.missing_factors(operands.len()).filter(|_| is_large && self.passes.has(Pass::Share))
+        {
+            operands.extend(self.share(factorise.into(), &[operands[0]])?);
+        }
+        self.share((*op).into(), &operands)
     }
 
     /// Appends a node, unless an equal one is there already.

@@ -126,12 +126,13 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
         (Op::Constant(constant), _) if constant.bytes().iter().all(|&byte| byte == 0) => Zero,
         // Which elements are absent depends on how a delta was made, and not on its values.
         (Op::Unary(Unary::Presence), _) => Constant,
-        (
-            Op::Unary(Unary::Neg | Unary::UnsignZero)
-            | Op::Reduce { kind: Reduction::Sum, .. }
-            | Op::CumSum { .. },
-            &[x],
-        ) => x,
+        (Op::Unary(Unary::Neg | Unary::UnsignZero) | Op::Reduce { kind: Reduction::Sum, .. }, &[x]) => x,
+        (Op::Library(op), _)
+            if let Some(linear) = op.signature().linear_in
+                && operands.iter().enumerate().all(|(k, x)| k == linear || x.is_known()) =>
+        {
+            operands[linear]
+        }
         (Op::Unfold { .. } | Op::Fold { .. } | Op::Barrier, &[x]) => x,
         (Op::Redirect, &[_, source @ (Zero | Linear)]) => source,
         (Op::Collective(op), &[x]) => {
@@ -161,11 +162,7 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
             Op::Binary(Binary::Div | Binary::DivPresent) | Op::Gather { .. } | Op::DynamicSlice { .. },
             &[x, by],
         ) if by.is_known() => x,
-        (Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }) | Op::Recurrence { .. }, &[a, b])
-            if a.is_known() =>
-        {
-            b
-        }
+        (Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }), &[a, b]) if a.is_known() => b,
         (Op::Select, &[by, x, y]) | (Op::Scatter { .. } | Op::DynamicUpdate { .. }, &[x, by, y])
             if by.is_known() =>
         {

@@ -33,7 +33,12 @@ pub(super) fn kernels(
     results: &[Buffer],
     memory: &mut Memory,
 ) -> Option<Vec<Kernel>> {
-    let (Op::CumSum { axis, reverse } | Op::Recurrence { axis, reverse }) = host.op else { return None };
+    let (axis, reverse) = match host.op {
+        Op::Library(op) if matches!(op.declaration.name, "cumsum" | "recurrence") => {
+            (op.axis, op.has("reverse"))
+        }
+        _ => return None,
+    };
     let (dtype, shape) = (host.results[0].dtype, host.result_shape(0));
     let shape = [count(&shape[..axis]), shape[axis], count(&shape[axis + 1..])];
     let lines = Lines { status, shape, dtype, is_reversed: reverse };

@@ -117,13 +117,9 @@ impl Translator {
                 }
                 graph.add(Kind::Check(assertion.clone()), &scalars, DType::Bool, &[0]);
             }
-            Op::CumSum { .. }
-            | Op::Recurrence { .. }
-            | Op::ArgSort { .. }
-            | Op::Linalg(_)
-            | Op::Collective(_)
-            | Op::Print(_)
-            | Op::Assign(_) => results.extend(self.host(op, operands, types)?),
+            Op::Library(_) | Op::Linalg(_) | Op::Collective(_) | Op::Print(_) | Op::Assign(_) => {
+                results.extend(self.host(op, operands, types)?)
+            }
             _ => {
                 let (dtype, shape) = (types[0].dtype, extents(types[0])?);
                 results.push(match count(&shape) {
@@ -196,9 +192,7 @@ impl Translator {
             | Op::Scan(_)
             | Op::WithSize(_)
             | Op::Assert(_)
-            | Op::CumSum { .. }
-            | Op::Recurrence { .. }
-            | Op::ArgSort { .. }
+            | Op::Library(_)
             | Op::Linalg(_)
             | Op::Collective(_)
             | Op::Print(_)

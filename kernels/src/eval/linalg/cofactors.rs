@@ -7,7 +7,7 @@
 use faer::MatRef;
 
 use super::{Workspace, substitute};
-use crate::eval::scaled::Scaled;
+use crate::scaled::Scaled;
 
 /// The greatest product of pivots is brought to 2 to this power, which leaves room for the lesser ones below it.
 const HEIGHT: i64 = 300;

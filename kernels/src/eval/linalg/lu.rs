@@ -10,7 +10,7 @@ use faer::linalg::lu::partial_pivoting::factor::lu_in_place;
 use faer::{MatMut, MatRef, Par};
 
 use super::{Workspace, copy_rows, substitute};
-use crate::eval::scaled::{Scaled, two_to};
+use crate::scaled::{Scaled, two_to};
 
 /// Up to this order faer does not block, and so is no quicker.
 const LARGEST_PLAIN: usize = 16;

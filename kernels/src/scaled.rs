@@ -4,23 +4,26 @@
 
 use wengert_ir::Unary;
 
-use super::loops::of_scalar;
+use crate::eval::of_scalar;
 
 /// `fraction · 2^power`.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Scaled {
+pub struct Scaled {
+    /// It has the sign of the number.
     pub fraction: f64,
     power: i64,
 }
 
 /// 2 to a power that leaves it normal.
-pub(super) const fn two_to(power: i64) -> f64 {
+pub const fn two_to(power: i64) -> f64 {
     f64::from_bits(((1023 + power) as u64) << 52)
 }
 
 impl Scaled {
+    /// 1.
     pub const ONE: Self = Self::of(1.0);
 
+    /// The same number.
     #[inline]
     pub const fn of(value: f64) -> Self {
         Self { fraction: value, power: 0 }
@@ -51,6 +54,7 @@ impl Scaled {
         fraction.is_normal().then_some(power)
     }
 
+    /// The product.
     #[inline]
     pub fn times(self, other: Self) -> Self {
         let product = |a: Self, b: Self| Self { fraction: a.fraction * b.fraction, power: a.power + b.power };
@@ -58,6 +62,7 @@ impl Scaled {
         if plain.fraction.is_normal() { plain } else { product(self.normalised(), other.normalised()) }
     }
 
+    /// The sum.
     pub fn plus(self, other: Self) -> Self {
         let power = self.exponent().max(other.exponent()).unwrap_or(0);
         Self { fraction: self.shifted(-power).value() + other.shifted(-power).value(), power }
@@ -69,6 +74,7 @@ impl Scaled {
         Self { fraction: f64::from(fraction as f32), power }
     }
 
+    /// The nearest `f64`.
     #[inline]
     pub fn value(self) -> f64 {
         if self.power == 0 {
@@ -79,6 +85,7 @@ impl Scaled {
         fraction * two_to(power / 2) * two_to(power - power / 2)
     }
 
+    /// The logarithm of its magnitude.
     pub fn ln_abs(self) -> f64 {
         match self.value().abs() {
             value if value.is_normal() => of_scalar(Unary::Ln, value),

@@ -1,0 +1,222 @@
+//! Library ops: factorisations, solves, sorts and running sums, which no planner looks into.
+//!
+//! Each is declared once, in `wengert_tape`'s `library` folder. The [`Signature`] of a declaration gives the op its
+//! shape rule, its text form, its batching rule and its pattern of sparsity.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use crate::{DType, Op};
+
+/// All that there is to know of one library op.
+pub struct Declaration {
+    /// Its name in the text form and in errors.
+    pub name: &'static str,
+    /// What it takes and gives.
+    pub signature: Signature,
+    /// A `wengert_kernels::library::Kernel`, which this crate cannot name.
+    pub kernel: &'static (dyn Any + Send + Sync),
+    /// Its derivative and its decomposition: a `Definition` of `wengert_tape`.
+    pub definition: &'static (dyn Any + Send + Sync),
+}
+
+/// The operands and results of a library op.
+///
+/// The op works on the *core* axes of each. The others are *batch* axes, and each of their positions is an *item*
+/// that is computed by itself.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    /// Where the core axes are.
+    pub core: Core,
+    /// The names of its switches, in the order of the text form.
+    pub flags: &'static [&'static str],
+    /// Whether the first operand may have a dtype.
+    pub takes: fn(DType) -> bool,
+    /// One at least.
+    pub operands: &'static [Slot],
+    /// One at least.
+    pub results: &'static [Slot],
+    /// The operand that it is linear in while the others stay fixed.
+    pub linear_in: Option<usize>,
+    /// The op that factorises its first operand, if it starts with that.
+    ///
+    /// It then takes those results, the *factors*, after its own operands. If they are left out it computes them, so
+    /// passing them changes nothing but lets ops share them.
+    pub factorisation: Option<&'static Declaration>,
+}
+
+/// Where the core axes of an op are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Core {
+    /// They come last. Every operand has as many batch axes, and those broadcast.
+    Last,
+    /// The op's one `axis`. Every operand and result has the same shape.
+    Along,
+    /// As `Along`, and an element depends only on those before it, or after it with the flag `reverse`.
+    Running,
+}
+
+/// One operand or result.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    /// A character for each core axis. A digit is its length, and a letter has one length wherever it stands.
+    pub axes: &'static str,
+    /// `None` for the dtype of the first operand.
+    pub dtype: Option<DType>,
+}
+
+impl Slot {
+    /// With these core axes, and the dtype of the first operand.
+    pub const fn of(axes: &'static str) -> Self {
+        Self { axes, dtype: None }
+    }
+
+    /// With these core axes and this dtype.
+    pub const fn typed(dtype: DType, axes: &'static str) -> Self {
+        Self { axes, dtype: Some(dtype) }
+    }
+}
+
+impl Signature {
+    /// From a square matrix of floats to another. A declaration says how it differs from this or from `LINE`.
+    pub const MATRIX: Self = Self {
+        core: Core::Last,
+        flags: &[],
+        takes: DType::is_float,
+        operands: &[Slot::of("nn")],
+        results: &[Slot::of("nn")],
+        linear_in: None,
+        factorisation: None,
+    };
+
+    /// From numbers along an axis to as many others.
+    pub const LINE: Self = Self {
+        core: Core::Along,
+        takes: DType::is_number,
+        operands: &[Slot::of("n")],
+        results: &[Slot::of("n")],
+        ..Self::MATRIX
+    };
+
+    /// Its own operands, and then the factors that it may take.
+    pub fn operand_slots(&self) -> impl Iterator<Item = &'static Slot> + use<> {
+        self.operands.iter().chain(self.factorisation.map_or(&[][..], |op| op.signature.results))
+    }
+
+    /// Whether the last axis of operand `k` only counts right-hand sides, each of which gives a column of every result.
+    pub fn has_sides(&self, k: usize) -> bool {
+        let Some(letter) = self.operands[k].axes.chars().last() else { return false };
+        let uses = |slot: &Slot| slot.axes.matches(letter).count();
+        self.core == Core::Last
+            && self.linear_in == Some(k)
+            && self.operands.iter().map(uses).sum::<usize>() == 1
+            && self.results.iter().all(|slot| slot.axes.ends_with(letter) && uses(slot) == 1)
+    }
+}
+
+/// A library op with its attributes.
+#[derive(Clone, Copy)]
+pub struct Library {
+    /// Which op it is.
+    pub declaration: &'static Declaration,
+    /// Its core axis, unless those come [last](Core::Last).
+    pub axis: usize,
+    /// A bit for each of the declaration's flags.
+    flags: u8,
+}
+
+impl Declaration {
+    /// The op with no flag set, along the first axis if it has one.
+    pub fn op(&'static self) -> Library {
+        Library { declaration: self, axis: 0, flags: 0 }
+    }
+}
+
+impl Library {
+    /// That of its declaration.
+    pub fn signature(&self) -> &'static Signature {
+        &self.declaration.signature
+    }
+
+    /// The same op along another axis.
+    pub fn along(self, axis: usize) -> Self {
+        Self { axis, ..self }
+    }
+
+    /// The same op with a flag set or cleared.
+    ///
+    /// # Panics
+    /// If it has no such flag. So does [`has`](Self::has).
+    pub fn with(self, flag: &str, is_set: bool) -> Self {
+        let bit = self.bit(flag);
+        Self { flags: if is_set { self.flags | bit } else { self.flags & !bit }, ..self }
+    }
+
+    /// Whether a flag is set.
+    pub fn has(&self, flag: &str) -> bool {
+        self.flags & self.bit(flag) != 0
+    }
+
+    /// The same op with a flag the other way.
+    pub fn flipped(self, flag: &str) -> Self {
+        self.with(flag, !self.has(flag))
+    }
+
+    fn bit(&self, flag: &str) -> u8 {
+        let position = self.signature().flags.iter().position(|own| *own == flag);
+        1 << position.unwrap_or_else(|| panic!("`{}` has no flag `{flag}`", self.declaration.name))
+    }
+
+    /// The op that would give its factors, if it takes some and so many `operands` leave them out.
+    pub fn missing_factors(&self, operands: usize) -> Option<Self> {
+        self.signature()
+            .factorisation
+            .filter(|_| operands == self.signature().operands.len())
+            .map(Declaration::op)
+    }
+
+    /// Its axis and its flags, as the text form has them.
+    pub(crate) fn attributes(&self) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            if self.signature().core != Core::Last {
+                write!(f, " axis={}", self.axis)?;
+            }
+            self.signature()
+                .flags
+                .iter()
+                .filter(|flag| self.has(flag))
+                .try_for_each(|flag| write!(f, " {flag}"))
+        })
+    }
+
+    fn key(&self) -> (&'static str, usize, u8) {
+        (self.declaration.name, self.axis, self.flags)
+    }
+}
+
+impl From<Library> for Op {
+    fn from(op: Library) -> Self {
+        Self::Library(op)
+    }
+}
+
+impl PartialEq for Library {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Library {}
+
+impl Hash for Library {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl fmt::Debug for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.declaration.name, self.attributes())
+    }
+}

@@ -1,0 +1,67 @@
+//! What the kernel of a library op is given, so that it can be safe code for one item or one line.
+//!
+//! The drivers here deal with layouts, batches, dtypes and threads.
+//!
+//! Invariant: a result is read only after a driver has written all of it.
+
+mod items;
+mod lines;
+mod remembered;
+
+use smallvec::SmallVec;
+use wengert_ir::{Library, Result, Type};
+use wengert_runtime::Array;
+use wengert_runtime::pool::Shared;
+
+pub use self::items::{Item, copy_matrix, each_band};
+pub use self::lines::zeros;
+
+/// The kernel of a library op. It calls one of the job's drivers. An op that takes factors is always given them.
+pub struct Kernel(pub fn(&mut Job<'_>) -> Result<()>);
+
+/// One run of a library op, on operands that have passed its shape rule. Some result is not empty.
+pub struct Job<'a> {
+    /// The op.
+    pub op: Library,
+    operands: &'a [&'a Array],
+    results: &'a [Type],
+    /// Where each result goes.
+    outs: SmallVec<[Shared<u8>; 4]>,
+    is_written: bool,
+}
+
+impl Job<'_> {
+    /// The type of an operand.
+    pub fn operand_type(&self, k: usize) -> &Type {
+        self.operands[k].ty()
+    }
+
+    /// The length of the last axis of an operand.
+    pub fn last_len(&self, k: usize) -> usize {
+        self.operands[k].len_of(self.operands[k].rank() - 1)
+    }
+}
+
+/// # Safety
+/// The operands are on the host, and the shape rule gives `results` for them. `outs` has an aligned address for each
+/// result, with room for it, apart from the operands and from the other results.
+pub(crate) unsafe fn run(
+    op: &Library,
+    operands: &[&Array],
+    results: &[Type],
+    outs: &[*mut u8],
+) -> Result<()> {
+    if results.iter().all(|ty| ty.count() == 0) {
+        return Ok(());
+    }
+    let factors =
+        op.missing_factors(operands.len()).map(|factorise| remembered::factors(factorise, operands[0]));
+    let factors = factors.transpose()?.unwrap_or_default();
+    let operands: SmallVec<[&Array; 5]> = operands.iter().copied().chain(&factors).collect();
+    let outs = outs.iter().map(|&out| Shared::new(out)).collect();
+    let mut job = Job { op: *op, operands: &operands, results, outs, is_written: false };
+    let Kernel(kernel) = op.declaration.kernel.downcast_ref().expect("a declaration has a `Kernel`");
+    kernel(&mut job)?;
+    assert!(job.is_written, "the kernel of `{}` calls no driver", op.declaration.name);
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! The driver of the ops whose core axes come last. Floats are computed in `f64`, and a thread takes whole items.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use faer::{MatMut, MatRef};
+use smallvec::SmallVec;
+use wengert_ir::library::Core;
+use wengert_ir::{DType, Op, Result, Type};
+use wengert_runtime::layout::{Axis, Nest, length};
+use wengert_runtime::pool::{self, Shared};
+use wengert_runtime::{Array, copy, out_of_memory};
+
+use super::Job;
+use crate::eval_borrowed;
+use crate::packing::with_faer;
+
+/// The work of starting on an item, in multiply-adds.
+const ITEM_WORK: usize = 2048;
+
+/// An operand, in `f64` or else in `i64`, and the way from item to item.
+struct Operand {
+    array: Array,
+    batch: Nest<1>,
+    /// The elements of one item.
+    count: usize,
+}
+
+/// A result as the kernel writes it: in `f64`, or else in `i64`.
+struct Out {
+    start: Shared<u8>,
+    /// The elements of one item.
+    count: usize,
+    is_float: bool,
+    /// Where it is written first, if it must be narrowed.
+    wide: Option<Array>,
+}
+
+/// One position of the batch axes.
+pub struct Item<'a> {
+    operands: &'a [Operand],
+    outs: &'a [Out],
+    number: usize,
+}
+
+impl<'a> Item<'a> {
+    fn start_of<T>(&self, k: usize) -> *const T {
+        let Operand { array, batch, .. } = &self.operands[k];
+        array.as_ptr().cast::<T>().wrapping_offset(batch.offsets(self.number)[0])
+    }
+
+    /// Operand `k`, which has floats and two core axes.
+    pub fn matrix(&self, k: usize) -> MatRef<'a, f64> {
+        let Operand { array, count, .. } = &self.operands[k];
+        let (rank, strides) = (array.rank(), array.strides());
+        let (rows, columns) = (array.len_of(rank - 2), array.len_of(rank - 1));
+        assert!(
+            array.dtype() == DType::F64 && rows * columns == *count,
+            "operand {k} is no matrix of floats"
+        );
+        // SAFETY: the item lies inside its operand, which outlives the driver.
+        unsafe {
+            MatRef::from_raw_parts(self.start_of(k), rows, columns, strides[rank - 2], strides[rank - 1])
+        }
+    }
+
+    /// Operand `k`, which has integers, in row-major order.
+    pub fn integers(&self, k: usize) -> &'a [i64] {
+        assert!(self.operands[k].array.dtype() == DType::I64, "operand {k} has no integers");
+        // SAFETY: as in `matrix`. An operand of integers has been made contiguous.
+        unsafe { std::slice::from_raw_parts(self.start_of(k), self.operands[k].count) }
+    }
+
+    /// The results that have floats, and those that have integers. They are row-major, and start as zeros.
+    pub fn results<const F: usize, const I: usize>(&mut self) -> ([&mut [f64]; F], [&mut [i64]; I]) {
+        // SAFETY: the dtypes are those that are picked, and `self` is borrowed for as long as the slices are.
+        unsafe { (self.slices(true), self.slices(false)) }
+    }
+
+    /// # Safety
+    /// `T` is `f64` just if `is_float`, and else `i64`. No other slice of these results lives.
+    unsafe fn slices<'s, T, const N: usize>(&self, is_float: bool) -> [&'s mut [T]; N] {
+        let mut outs = self.outs.iter().filter(|out| out.is_float == is_float);
+        std::array::from_fn(|_| {
+            let out = outs.next().expect("the op has so many results");
+            // SAFETY: this part of the result has been zeroed, and is for this item alone.
+            unsafe { std::slice::from_raw_parts_mut(out.of_item(self.number), out.count) }
+        })
+    }
+}
+
+impl Out {
+    fn of_item<T>(&self, number: usize) -> *mut T {
+        self.start.offset(0).cast::<T>().wrapping_add(number * self.count)
+    }
+
+    /// # Safety
+    /// There is such an item, and the caller's task has it.
+    unsafe fn fill(&self, number: usize, bits: u64) {
+        // SAFETY: the caller's promise.
+        (0..self.count).for_each(|k| unsafe { self.of_item::<u64>(number).add(k).write(bits) });
+    }
+}
+
+fn widened(dtype: DType) -> DType {
+    if dtype.is_float() { DType::F64 } else { DType::I64 }
+}
+
+fn cast(x: &Array, dtype: DType) -> Result<Array> {
+    if x.dtype() == dtype { Ok(x.clone()) } else { eval_borrowed(&Op::Cast(dtype), &[x]) }
+}
+
+fn core_count(ty: &Type, batch_rank: usize) -> usize {
+    ty.shape[batch_rank..].iter().map(length).product()
+}
+
+impl Job<'_> {
+    /// Calls `run` for each item, with a workspace. Where it gives `None`, the item's floats are all NaN.
+    ///
+    /// `multiply_adds` is the work of one item. `workspace` gives `None` if memory is short.
+    pub fn each_item<W>(
+        &mut self,
+        multiply_adds: usize,
+        workspace: impl Fn() -> Option<W> + Sync,
+        run: impl Fn(&mut W, &mut Item<'_>) -> Option<()> + Sync,
+    ) -> Result<()> {
+        self.drive(multiply_adds, &|each| {
+            let mut work = workspace()?;
+            each(&mut |item| run(&mut work, item));
+            Some(())
+        })
+    }
+
+    /// All of [`each_item`](Self::each_item) that need not be compiled again for each kernel.
+    fn drive(&mut self, multiply_adds: usize, task: &Task<'_>) -> Result<()> {
+        let signature = self.op.signature();
+        assert!(signature.core == Core::Last, "`{}` works along an axis", self.op.declaration.name);
+        let batch_rank = self.results[0].rank() - signature.results[0].axes.len();
+        let lengths: SmallVec<[usize; 4]> = self.results[0].shape[..batch_rank].iter().map(length).collect();
+        let operands =
+            self.operands.iter().map(|x| operand(x, &lengths)).collect::<Result<SmallVec<[_; 5]>>>()?;
+        let outs = self.results.iter().zip(&self.outs).map(|(ty, start)| out(ty, start, batch_rank));
+        let (outs, refused) = (outs.collect::<Result<SmallVec<[_; 4]>>>()?, AtomicBool::new(false));
+
+        let run_items = |numbers: std::ops::Range<usize>,
+                         run: &mut dyn FnMut(&mut Item<'_>) -> Option<()>| {
+            for number in numbers {
+                // SAFETY: the item is this task's.
+                outs.iter().for_each(|out| unsafe { out.fill(number, 0) });
+                if run(&mut Item { operands: &operands, outs: &outs, number }).is_none() {
+                    let floats = outs.iter().filter(|out| out.is_float);
+                    // SAFETY: as above.
+                    floats.for_each(|out| unsafe { out.fill(number, f64::NAN.to_bits()) });
+                }
+            }
+        };
+        with_faer(multiply_adds, || {
+            pool::split(lengths.iter().product(), multiply_adds.saturating_add(ITEM_WORK), &|numbers| {
+                if task(&mut |run| run_items(numbers.clone(), run)).is_none() {
+                    refused.store(true, Ordering::Relaxed);
+                }
+            });
+        });
+        if refused.into_inner() {
+            return Err(out_of_memory(self.operands[0].ty()));
+        }
+        for ((out, ty), target) in outs.iter().zip(self.results).zip(&self.outs) {
+            if let Some(wide) = &out.wide {
+                // SAFETY: the target has room for the result.
+                cast(wide, ty.dtype).map(|narrow| unsafe { narrow.write_to(target.offset(0)) })?;
+            }
+        }
+        self.is_written = true;
+        Ok(())
+    }
+}
+
+/// Makes a workspace, and passes the kernel for one item to what runs the task's items.
+type Task<'a> = dyn Fn(&mut dyn FnMut(&mut dyn FnMut(&mut Item<'_>) -> Option<()>)) -> Option<()> + Sync + 'a;
+
+fn operand(x: &Array, batch: &[usize]) -> Result<Operand> {
+    let wide = cast(x, widened(x.dtype()))?;
+    let array = if wide.dtype().is_float() { wide } else { wide.contiguous()? };
+    let stride = |axis: usize| if array.len_of(axis) == 1 { 0 } else { array.strides()[axis] };
+    let steps = batch.iter().enumerate().map(|(axis, &len)| Axis { len, strides: [stride(axis)] }).collect();
+    Ok(Operand { count: core_count(array.ty(), batch.len()), batch: steps, array })
+}
+
+fn out(ty: &Type, start: &Shared<u8>, batch_rank: usize) -> Result<Out> {
+    let dtype = widened(ty.dtype);
+    // SAFETY: each item is zeroed before the kernel sees it, and the array is read only if all have been.
+    let wide = (dtype != ty.dtype).then(|| unsafe { Array::uninit(&ty.with_dtype(dtype)) }).transpose()?;
+    let start = Shared::new(wide.as_ref().map_or(start.offset(0), Array::data).cast_const());
+    Ok(Out { start, count: core_count(ty, batch_rank), is_float: dtype.is_float(), wide })
+}
+
+/// Copies `matrix` to `target`, row by row.
+///
+/// # Panics
+/// If they have not the same number of elements.
+pub fn copy_matrix(target: &mut [f64], matrix: MatRef<'_, f64>) {
+    assert_eq!(Some(target.len()), matrix.nrows().checked_mul(matrix.ncols()));
+    let rows = Axis { len: matrix.nrows(), strides: [matrix.ncols() as isize, matrix.row_stride()] };
+    let columns = Axis { len: matrix.ncols(), strides: [1, matrix.col_stride()] };
+    // SAFETY: the axes cover both sides, and a unique borrow is apart from a shared one.
+    unsafe { copy::plane(DType::F64, target.as_mut_ptr().cast(), matrix.as_ptr().cast(), rows, columns) }
+}
+
+/// Shares the columns of `matrix` among threads, in bands of `width`.
+pub fn each_band(matrix: MatMut<'_, f64>, width: usize, work: &(dyn Fn(MatMut<'_, f64>) + Sync)) {
+    let (rows, columns, start) = (matrix.nrows(), matrix.ncols(), Shared::new(matrix.as_ptr_mut()));
+    let (row_stride, column_stride) = (matrix.row_stride(), matrix.col_stride());
+    pool::run(columns.div_ceil(width), &|band| {
+        let first = band * width;
+        let (start, width) = (start.offset(first as isize * column_stride), width.min(columns - first));
+        // SAFETY: the band is inside the matrix, and no other task has it.
+        work(unsafe { MatMut::from_raw_parts_mut(start, rows, width, row_stride, column_stride) });
+    });
+}

@@ -1,0 +1,105 @@
+//! The drivers of the ops that work along one axis, line by line.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use wengert_ir::Result;
+use wengert_ir::library::Core;
+use wengert_runtime::{Array, Element, out_of_memory, pool};
+
+use super::Job;
+use crate::eval::sides;
+
+/// The most lines that are scanned side by side.
+const BAND: usize = 64;
+
+impl Job<'_> {
+    /// Operand `k`, contiguous, once it is known to hold `T`s and the one result to hold as many `U`s.
+    fn lines_of<T: Element, U: Element>(&self, k: usize) -> Result<Array> {
+        let is_along = self.op.signature().core != Core::Last && self.results.len() == 1;
+        assert!(is_along && (self.operands[k].dtype(), self.results[0].dtype) == (T::DTYPE, U::DTYPE));
+        self.operands[k].contiguous()
+    }
+
+    /// Scans the first operand, `a`, and the last, `b`, backwards if the flag `reverse` is set, and returns the result.
+    ///
+    /// The state starts as `begin(b)`, moves on by `step(state, a, b)`, and is shown as `show(state)`.
+    pub fn scan<T: Element, S: Copy + Default>(
+        &mut self,
+        begin: impl Fn(T) -> S + Sync,
+        step: impl Fn(S, T, T) -> S + Sync,
+        show: impl Fn(S) -> T + Sync,
+    ) -> Result<&[T]> {
+        let a = self.lines_of::<T, T>(0)?;
+        let b = if self.operands.len() == 1 {
+            a.clone()
+        } else {
+            self.lines_of::<T, T>(self.operands.len() - 1)?
+        };
+        let ((outer, len, inner), reverse, out) =
+            (sides(&b, self.op.axis), self.op.has("reverse"), &self.outs[0]);
+        let bands = inner.div_ceil(BAND);
+        pool::split(outer * bands, len * inner.min(BAND) * 4 * size_of::<T>(), &|items| {
+            let (a, b, out) = (a.as_ptr().cast::<T>(), b.as_ptr().cast::<T>(), out.offset(0).cast::<T>());
+            let mut states = [S::default(); BAND];
+            for item in items {
+                let (plane, column) = (item / bands, item % bands * BAND);
+                let at = |k: usize| (plane * len + if reverse { len - 1 - k } else { k }) * inner + column;
+                // SAFETY: the position is in this task's band of all three arrays.
+                let advance = |state: &mut S, k: usize, at: usize| unsafe {
+                    *state = if k == 0 { begin(*b.add(at)) } else { step(*state, *a.add(at), *b.add(at)) };
+                    out.add(at).write(show(*state));
+                };
+                if inner == 1 {
+                    let mut state = S::default();
+                    (0..len).for_each(|k| advance(&mut state, k, at(k)));
+                    continue;
+                }
+                for k in 0..len {
+                    let band = states[..BAND.min(inner - column)].iter_mut().enumerate();
+                    band.for_each(|(line, state)| advance(state, k, at(k) + line));
+                }
+            }
+        });
+        self.is_written = true;
+        // SAFETY: the result has the shape of `b`, and all of it has been written.
+        Ok(unsafe { std::slice::from_raw_parts(out.offset(0).cast(), b.count()) })
+    }
+
+    /// Calls `map` for each line of the one operand, with a workspace and the same line of the result.
+    ///
+    /// `workspace` is given the length of a line, and gives `None` if memory is short. `cost` is the work for each
+    /// element, in bytes moved.
+    pub fn each_line<T: Element + Default, U: Element + Default, W>(
+        &mut self,
+        cost: usize,
+        workspace: impl Fn(usize) -> Option<W> + Sync,
+        map: impl Fn(&mut W, &[T], &mut [U]) + Sync,
+    ) -> Result<()> {
+        let x = self.lines_of::<T, U>(0)?;
+        let ((outer, len, inner), refused) = (sides(&x, self.op.axis), AtomicBool::new(false));
+        let (elements, out) = (x.as_slice::<T>().expect("it is contiguous"), &self.outs[0]);
+        pool::split(outer * inner, len.saturating_mul(cost), &|lines| {
+            let (Some(mut work), Some(mut line), Some(mut mapped)) = (workspace(len), zeros(len), zeros(len))
+            else {
+                return refused.store(true, Ordering::Relaxed);
+            };
+            for number in lines {
+                let at = |k: usize| (number / inner * len + k) * inner + number % inner;
+                line.iter_mut().enumerate().for_each(|(k, element)| *element = elements[at(k)]);
+                map(&mut work, &line, &mut mapped);
+                // SAFETY: the position is in this task's line.
+                (0..len).for_each(|k| unsafe { out.offset(0).cast::<U>().add(at(k)).write(mapped[k]) });
+            }
+        });
+        self.is_written = !refused.into_inner();
+        if self.is_written { Ok(()) } else { Err(out_of_memory(&self.results[0])) }
+    }
+}
+
+/// `len` zeros for a workspace, unless memory is short.
+pub fn zeros<T: Clone + Default>(len: usize) -> Option<Vec<T>> {
+    let mut zeros = Vec::new();
+    zeros.try_reserve_exact(len).ok()?;
+    zeros.resize(len, T::default());
+    Some(zeros)
+}

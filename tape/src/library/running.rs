@@ -1,0 +1,178 @@
+//! Running sums, and the linear recurrences that running products are made of.
+
+use smallvec::smallvec;
+use wengert_ir::library::{Core, Declaration, Signature, Slot};
+use wengert_ir::{DType, Library, Op, Result, Scalar, Span};
+use wengert_kernels::library::{Job, Kernel};
+use wengert_kernels::scaled::Scaled;
+use wengert_runtime::Element;
+
+use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
+use super::{Decomposition, Definition, Form};
+use crate::diff::delta::Delta;
+use crate::dispatch::primitive;
+use crate::ops::create::iota;
+use crate::ops::shape::{narrow, reshape, shift};
+use crate::rules::{NOTHING, X, Z};
+use crate::{Tensor, tensor};
+
+const RUNNING: Signature = Signature { core: Core::Running, flags: &["reverse"], ..Signature::LINE };
+
+/// `(x)`: the inclusive sums along the axis, from its end if `reverse`.
+pub(super) static CUMSUM: Declaration = Declaration {
+    name: "cumsum",
+    signature: Signature { linear_in: Some(0), ..RUNNING },
+    kernel: &Kernel(add_up),
+    definition: &Definition {
+        // It only adds, so a delta keeps its marks. Its transpose runs the other way.
+        rule: Some(Rule {
+            saves: NOTHING,
+            forward: |at, d| Ok(smallvec![Some(only(d).map(|d| primitive(at.op.into(), [d])))]),
+            reverse: Some(|at, d| {
+                Ok(smallvec![Some(only(d).map(|d| primitive(at.op.flipped("reverse").into(), [d])))])
+            }),
+        }),
+        decomposition: Some(Decomposition {
+            most_unrolled: 0,
+            write: |op, form, x| Ok(vec![as_scan(op, form, x, |sum, row| sum + &row[0])]),
+        }),
+    },
+};
+
+/// `(a, b)`: `z[0] = b[0]` and `z[i] = a[i] z[i - 1] + b[i]` along the axis, from its end if `reverse`.
+///
+/// Its derivatives are recurrences too, which makes products differentiable at zeros.
+pub(super) static RECURRENCE: Declaration = Declaration {
+    name: "recurrence",
+    signature: Signature { operands: &[Slot::of("n"), Slot::of("n")], linear_in: Some(1), ..RUNNING },
+    kernel: &Kernel(recur),
+    definition: &Definition {
+        rule: Some(Rule { saves: X.and(Z), forward: recurrence_forward, reverse: Some(recurrence_reverse) }),
+        decomposition: Some(Decomposition {
+            most_unrolled: 0,
+            write: |op, form, x| Ok(vec![as_scan(op, form, x, |z, row| &row[0] * z + &row[1])]),
+        }),
+    },
+};
+
+impl Tensor {
+    /// The running sums along `axis`, each including its own element.
+    #[track_caller]
+    pub fn cumsum(&self, axis: isize) -> Tensor {
+        self.along("cumsum", axis, |axis| Ok(cumsum(self.clone(), axis, false)))
+    }
+
+    /// The running products along `axis`, each including its own element. It is differentiable at zeros.
+    #[track_caller]
+    pub fn cumprod(&self, axis: isize) -> Tensor {
+        self.along("cumprod", axis, |axis| cumprod(self.clone(), axis, false))
+    }
+}
+
+pub(crate) fn cumsum(x: Tensor, axis: usize, reverse: bool) -> Tensor {
+    primitive(CUMSUM.op().along(axis).with("reverse", reverse).into(), [x])
+}
+
+/// The recurrence `y[i] = x[i] y[i-1]`, started from the first element.
+pub(crate) fn cumprod(x: Tensor, axis: usize, reverse: bool) -> Result<Tensor> {
+    let ty = x.ty()?;
+    let len = ty.shape[axis].clone();
+    if len == 0 {
+        return Ok(x);
+    }
+    let start = if reverse { &len - 1 } else { 0.into() };
+    let first = narrow(x.clone(), axis, start.clone(), 1.into());
+    // Adding −0 changes nothing, not even the sign of a zero.
+    let pad = Op::Pad { span: Span { axis, start, step: 1, len }, fill: Scalar::F64(-0.0).cast(ty.dtype) };
+    Ok(primitive(RECURRENCE.op().along(axis).with("reverse", reverse).into(), [x, primitive(pad, [first])]))
+}
+
+fn add_up(job: &mut Job<'_>) -> Result<()> {
+    match job.operand_type(0).dtype {
+        // A running total in `f32` would drift.
+        DType::F32 => job.scan(f64::from, |sum, _, x: f32| sum + f64::from(x), |sum| sum as f32).map(drop),
+        DType::F64 => job.scan(|x| x, |sum, _, x: f64| sum + x, |sum| sum).map(drop),
+        DType::I32 => job.scan(|x| x, |sum, _, x: i32| x.wrapping_add(sum), |sum| sum).map(drop),
+        DType::I64 => job.scan(|x| x, |sum, _, x: i64| x.wrapping_add(sum), |sum| sum).map(drop),
+        DType::Bool => unreachable!("`cumsum` takes numbers"),
+    }
+}
+
+fn recur(job: &mut Job<'_>) -> Result<()> {
+    // The first try shows NaN from where a product has underflowed. If any result is not finite, the second goes
+    // through the same roundings with an exponent that has no bounds.
+    macro_rules! floats {
+        ($float:ty, $round:expr) => {{
+            let step = |(z, is_lost): ($float, bool), a: $float, b: $float| {
+                (a * z + b, is_lost | ((a * z).abs() < <$float>::MIN_POSITIVE) & (a != 0.0) & (z != 0.0))
+            };
+            let results =
+                job.scan(|b| (b, false), step, |(z, is_lost)| if is_lost { <$float>::NAN } else { z })?;
+            if results.iter().fold(true, |all, z| all & z.is_finite()) {
+                return Ok(());
+            }
+            let scaled = |x: $float| Scaled::of(x.into());
+            let step = |z: Scaled, a, b| $round($round(z.times(scaled(a))).plus(scaled(b)));
+            job.scan(scaled, step, |z| z.value() as $float).map(drop)
+        }};
+    }
+    fn integers<T: Element + Default>(job: &mut Job<'_>, step: impl Fn(T, T, T) -> T + Sync) -> Result<()> {
+        job.scan(|b| b, step, |z| z).map(drop)
+    }
+    match job.operand_type(0).dtype {
+        DType::F32 => floats!(f32, Scaled::shortened),
+        DType::F64 => floats!(f64, std::convert::identity),
+        DType::I32 => integers(job, |z, a: i32, b| a.wrapping_mul(z).wrapping_add(b)),
+        DType::I64 => integers(job, |z, a: i64, b| a.wrapping_mul(z).wrapping_add(b)),
+        DType::Bool => unreachable!("`recurrence` takes numbers"),
+    }
+}
+
+/// The tangent follows the same recurrence, with `da[i] z[i - 1] + db[i]` in the place of `b`.
+fn recurrence_forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
+    let source = sum_of(tangents, |k, d| source_term(at, k, d))?;
+    Ok(smallvec![Some(recurrence_of(at.op, at.operand(0).clone(), source)?)])
+}
+
+/// The transpose in `b` runs the other way: `g[i] = a[i + 1] g[i + 1] + d[i]`.
+fn recurrence_reverse(at: &Point, cotangents: Deltas) -> Result<Deltas> {
+    let back = at.op.flipped("reverse");
+    let a = shift(at.operand(0), back.axis, back.has("reverse"), 0.0)?;
+    each_wanted(at, &recurrence_of(back, a, only(cotangents))?, |k, g| source_term(at, k, g))
+}
+
+/// `d z[i - 1]` for `a`, and `d` for `b`.
+fn source_term(at: &Point, k: usize, d: Delta) -> Result<Delta> {
+    if k == 1 {
+        return Ok(d);
+    }
+    let (z, axis, reverse) = (at.result(0), at.op.axis, at.op.has("reverse"));
+    // The first element of `a` is never read.
+    let len = z.dim(axis as isize);
+    let is_first = iota(DType::I64, len.clone()).equal(if reverse { &len - 1 } else { 0.into() });
+    let along_axis = (axis..z.rank()?).map(|own| if own == axis { len.clone() } else { 1.into() });
+    let is_first = reshape(is_first, along_axis.collect());
+    Ok(d.times(shift(z, axis, reverse, 1.0)?).only_where(&is_first, false, at.needs_marks(0)))
+}
+
+/// `z[i] = a[i] z[i - 1] + d[i]`, which is absent until an element of `d` is present.
+fn recurrence_of(op: Library, mut a: Tensor, d: Delta) -> Result<Delta> {
+    let reverse = op.has("reverse");
+    let presence = d.presence_after(|d| cumsum(d, op.axis, reverse));
+    if let Some(presence) = &presence {
+        a = shift(presence, op.axis, reverse, 0.0)?.equal(0.0).select(0.0, a);
+    }
+    Ok(Delta::within(presence, primitive(op.into(), [a, d.tensor])))
+}
+
+/// Starts with the first row of the last operand, and goes on by `step`.
+fn as_scan(op: Library, form: Form, operands: &[Tensor], step: fn(&Tensor, &[Tensor]) -> Tensor) -> Tensor {
+    let rows: Vec<Tensor> = operands.iter().map(|x| x.swap_axes(0, op.axis as isize)).collect();
+    let start = vec![tensor(true), rows[0].slice(0)];
+    let (_, stacked) = form.scanner()(start, rows, op.has("reverse"), &|carries, row| {
+        let (is_first, last) = (&carries[0], &carries[1]);
+        let next = is_first.select(&row[row.len() - 1], step(last, row));
+        (vec![tensor(false), next.clone()], vec![next])
+    });
+    stacked[0].swap_axes(0, op.axis as isize)
+}

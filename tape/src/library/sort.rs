@@ -1,0 +1,103 @@
+//! Sorting. The op gives positions, and a gather by them has the derivative.
+
+use wengert_ir::library::{Declaration, Signature, Slot};
+use wengert_ir::{self as ir, Binary, Library, Op, Result};
+use wengert_kernels::library::{Job, Kernel, zeros};
+use wengert_runtime::Element;
+
+use super::{Decomposition, Definition, Form};
+use crate::dispatch::primitive;
+use crate::ops::elementwise::binary;
+use crate::{DType, Tensor, arange, tensor};
+
+/// The work of sorting, for each element, in bytes moved.
+const COST: usize = 256;
+
+/// `(x)`: the positions that sort the axis, stably, with NaN last.
+pub(super) static ARGSORT: Declaration = Declaration {
+    name: "argsort",
+    signature: Signature { results: &[Slot::typed(ir::DType::I64, "n")], ..Signature::LINE },
+    kernel: &Kernel(argsort),
+    definition: &Definition {
+        rule: None,
+        decomposition: Some(Decomposition { most_unrolled: 0, write: by_network }),
+    },
+};
+
+impl Tensor {
+    /// The `i64` positions that sort `axis`: ascending, stably, with NaN last.
+    #[track_caller]
+    pub fn argsort(&self, axis: isize) -> Tensor {
+        self.along("argsort", axis, |axis| Ok(order_along(self, axis)))
+    }
+
+    /// Sorts `axis` as [`argsort`](Self::argsort) does. Derivatives follow the elements.
+    #[track_caller]
+    pub fn sort(&self, axis: isize) -> Tensor {
+        self.along("sort", axis, |axis| Ok(gather(self, &order_along(self, axis), axis)))
+    }
+}
+
+fn order_along(x: &Tensor, axis: usize) -> Tensor {
+    primitive(ARGSORT.op().along(axis).into(), [x.clone()])
+}
+
+/// A gather with no check of its indices.
+fn gather(x: &Tensor, indices: &Tensor, axis: usize) -> Tensor {
+    primitive(Op::Gather { axis }, [x.clone(), indices.clone()])
+}
+
+fn argsort(job: &mut Job<'_>) -> Result<()> {
+    match job.operand_type(0).dtype {
+        ir::DType::F32 => sort_by(job, |x: f32| float_key(x.into())),
+        ir::DType::F64 => sort_by(job, float_key),
+        ir::DType::I32 => sort_by(job, |x: i32| x.into()),
+        ir::DType::I64 => sort_by(job, |x: i64| x),
+        ir::DType::Bool => unreachable!("`argsort` takes numbers"),
+    }
+}
+
+/// An integer that sorts as the float does, with the two zeros equal and NaN last.
+fn float_key(x: f64) -> i64 {
+    let magnitude = x.abs().to_bits().cast_signed();
+    match x {
+        _ if x.is_nan() => i64::MAX,
+        ..0.0 => -magnitude,
+        _ => magnitude,
+    }
+}
+
+fn sort_by<T: Element + Default>(job: &mut Job<'_>, key: impl Fn(T) -> i64 + Sync) -> Result<()> {
+    job.each_line(COST, zeros::<i128>, |keyed, line: &[T], order: &mut [i64]| {
+        // The position breaks ties, which makes the sort stable.
+        for (position, (keyed, &x)) in keyed.iter_mut().zip(line).enumerate() {
+            *keyed = i128::from(key(x)) << 64 | position as i128;
+        }
+        keyed.sort_unstable();
+        order.iter_mut().zip(&*keyed).for_each(|(position, &keyed)| *position = keyed as i64);
+    })
+}
+
+/// A bitonic network whose every comparison ascends, so that partners past the end can be left out. It takes a factor
+/// of log n longer than the kernel.
+fn by_network(op: Library, form: Form, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let x = operands[0].swap_axes(op.axis as isize, -1);
+    let (shape, len) = (x.shape()?, x.dim(-1).get()? as i64);
+    let rounds = 1..=(len as u64).next_power_of_two().ilog2();
+    // In each stage, an element's partner is at its own position with these bits flipped.
+    let flips = rounds
+        .flat_map(|round| [(1 << round) - 1].into_iter().chain((0..round - 1).rev().map(|k| 1_i64 << k)));
+    let (axis, own) = (shape.len() - 1, arange(len, DType::I64).broadcast_to(&shape));
+    let less = |a: &Tensor, b: &Tensor| a.less(b) | (a.equal(a) & b.not_equal(b));
+    let stage = |carries: &[Tensor], flip: &[Tensor]| {
+        let (key, order) = (&carries[0], &carries[1]);
+        let partner = binary(Binary::Xor, own.clone(), flip[0].clone());
+        let [other_key, other] = [key, order].map(|x| gather(x, &partner, axis));
+        let comes_first = less(&other_key, key) | (!less(key, &other_key) & other.less(order));
+        let swaps = partner.less(len) & comes_first.equal(own.less(&partner));
+        (vec![swaps.select(other_key, key), swaps.select(other, order)], Vec::new())
+    };
+    let (sorted, _) =
+        form.scanner()(vec![x, own.clone()], vec![tensor(flips.collect::<Vec<_>>())], false, &stage);
+    Ok(vec![sorted[1].swap_axes(op.axis as isize, -1)])
+}

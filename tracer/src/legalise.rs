@@ -1,0 +1,96 @@
+//! Rewrites a function into what a target can do. It is the one pass that knows that targets differ.
+//!
+//! It runs after differentiation. An op that the target lacks becomes its decomposition, or else a refusal that says
+//! why. The CPU and the GPU can call every kernel and carry out every effect, so they lack nothing.
+
+mod linalg;
+mod products;
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{Error, ErrorKind, Function, Node, Op, Result, Type};
+use wengert_tape::Tensor;
+use wengert_tape::seam::{self, Form};
+
+use crate::Scan;
+use crate::decomposition::decomposition;
+use crate::graph::rebuild;
+use crate::passes::Rewritten;
+use crate::record::stage_closed;
+
+/// What a target can do.
+#[derive(Clone, Copy)]
+pub struct Abilities {
+    /// What errors call the target, such as "an object file".
+    pub target: &'static str,
+    /// Whether it cannot do an op as it is.
+    pub lacks: fn(&Op) -> bool,
+}
+
+/// `function` without the ops that a target lacks. Its sizes must be numbers.
+pub fn legalise(function: &Function, abilities: Abilities) -> Result<Function> {
+    seam::outside_traces(|| seam::ignoring_nans(|| abilities.rewrite(function, &mut Rewritten::default())))
+}
+
+impl Abilities {
+    fn rewrite(self, function: &Function, callees: &mut Rewritten) -> Result<Function> {
+        rebuild(function, |graph, node, operands| {
+            let op = callees.callees(&node.op, |callee, callees| self.rewrite(callee, callees))?;
+            if !(self.lacks)(&op) {
+                return graph.push(op, &operands);
+            }
+            let types: Vec<Type> = operands.iter().map(|&value| graph.ty(value).clone()).collect();
+            let simpler = self.simpler(node, types).map_err(|error| locate(error, node.site))?;
+            // A decomposition may be made of other ops that the target lacks.
+            graph.inline(&self.rewrite(&simpler, callees)?, &operands).map(Into::into)
+        })
+    }
+
+    /// A function that does what `node` does on operands of these `types`.
+    fn simpler(self, node: &Node, types: Vec<Type>) -> Result<Function> {
+        let of_two = |product: &dyn Fn(&Tensor, &Tensor) -> Tensor| {
+            stage_closed("product", types.clone(), |x| {
+                Ok(vec![seam::at(node.site, || product(&x[0], &x[1]))])
+            })
+        };
+        match node.op {
+            Op::MatMul => of_two(&products::product),
+            Op::MatMulPresent(marks) if (self.lacks)(&Op::MatMul) => {
+                of_two(&|a, b| products::present_product(a, b, marks))
+            }
+            Op::MatMulPresent(marks) => of_two(&|a, b| products::checked_product(a, b, marks)),
+            Op::Library(op) => decomposition(op, Form::Looped(scan), &types, node.site)
+                .unwrap_or_else(|| Err(self.refusal(&node.op))),
+            Op::Linalg(op) => {
+                let result = wengert_ir::shape::infer(&node.op, &types.iter().collect::<Vec<_>>())?;
+                stage_closed("linalg", types, |x| Ok(vec![linalg::expansion(op, &x, &result)?]))
+            }
+            ref op => Err(self.refusal(op)),
+        }
+    }
+
+    fn refusal(self, op: &Op) -> Error {
+        let (need, help) = match op {
+            Op::Print(_) => ("an output stream", "remove it, or turn the pass `strip_debug` on"),
+            Op::Assign(_) => ("a variable", "return the new value instead"),
+            Op::Collective(_) => ("other replicas", "export the part between the collectives"),
+            Op::WithSize(_) => {
+                ("memory for the gradient of a loop of unknown length", "use `bounded_while_loop` or `scan`")
+            }
+            _ => ("wengert's own kernel", "export the parts before and after it"),
+        };
+        let message = format!("{} cannot hold `{}`, which needs {need}", self.target, op.name());
+        report(ErrorKind::Unsupported, message).help(help).into()
+    }
+}
+
+type Lists = (Vec<Tensor>, Vec<Tensor>);
+
+fn scan(
+    carries: Vec<Tensor>,
+    scanned: Vec<Tensor>,
+    reverse: bool,
+    step: &dyn Fn(&[Tensor], &[Tensor]) -> Lists,
+) -> Lists {
+    let way = if reverse { Scan::new().reverse() } else { Scan::new() };
+    way.run(&carries, &scanned, |carries: &Vec<Tensor>, row: &Vec<Tensor>| step(carries, row))
+}
