@@ -52,6 +52,7 @@ pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
 pub use wengert_formats::{TensorInfo, dlpack, npy, safetensors, tensorflow};
 pub use wengert_runtime::cancel::CancelToken;
+pub use wengert_tape::library::lu::Lu;
 pub use wengert_tape::{
     Arg, Axes, AxisIndex, Conv, DType, Data, Device, Dim, Element, Error, ErrorKind, Indices, IntoShape,
     Keep, Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static, Step, Tape, Tensor,

@@ -5,6 +5,7 @@
 mod decompose;
 pub(crate) mod derivative;
 mod grid;
+pub mod lu;
 pub(crate) mod running;
 mod sort;
 
@@ -23,6 +24,7 @@ pub static LIBRARY: &[&Declaration] = &[
     &running::CUMSUM,
     &running::RECURRENCE,
     &sort::ARGSORT,
+    &lu::LU,
 ];
 
 /// The library op called `name`, for tests that build functions by hand.
