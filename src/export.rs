@@ -28,7 +28,7 @@ const STABLEHLO: Abilities = Abilities { target: "StableHLO", lacks: wengert_sta
 const OBJECT_FILE: Abilities = Abilities {
     target: "an object file",
     lacks: |op| {
-        matches!(op, Op::MatMul | Op::MatMulPresent(_) | Op::Library(_) | Op::Linalg(_))
+        matches!(op, Op::MatMul | Op::MatMulPresent(_) | Op::Library(_))
             || matches!(op, Op::Print(_) | Op::Assign(_) | Op::Collective(_) | Op::WithSize(_))
     },
 };
@@ -88,12 +88,12 @@ impl<I, O> Function<I, O> {
     #[track_caller]
     pub fn to_stablehlo(&self) -> Result<String> {
         #[cfg(not(feature = "stablehlo"))]
-        return Err(wengert_ir::error::locate(wengert_ir::error::needs_feature("StableHLO", "stablehlo"), seam::site()));
+        return Err(wengert_ir::error::locate(
+            wengert_ir::error::needs_feature("StableHLO", "stablehlo"),
+            seam::site(),
+        ));
         #[cfg(feature = "stablehlo")]
-        wengert_stablehlo::export(
-            &self.definition.standalone(STABLEHLO)?,
-            &self.name(),
-        )
+        wengert_stablehlo::export(&self.definition.standalone(STABLEHLO)?, &self.name())
     }
 
     /// Compiles it to a C function called `name`, which needs no library, no thread and no allocation.
@@ -118,7 +118,10 @@ impl<I, O> Function<I, O> {
     #[cfg(not(feature = "object"))]
     #[track_caller]
     fn object(&self, _: &str, _: Target) -> Result<Object> {
-        Err(wengert_ir::error::locate(wengert_ir::error::needs_feature("an object file", "object"), seam::site()))
+        Err(wengert_ir::error::locate(
+            wengert_ir::error::needs_feature("an object file", "object"),
+            seam::site(),
+        ))
     }
 
     #[cfg(feature = "object")]

@@ -29,7 +29,7 @@ pub use error::{Error, ErrorKind, Result, Site};
 pub use function::{Builder, Function, MAX_NESTING, Node, Operands, Value};
 pub use library::Library;
 pub use literal::{Constant, Scalar};
-pub use op::{Assertion, Combine, Custom, Linalg, Marks, Op, Reduction, Scan, Span, While, Window, WithSize};
+pub use op::{Assertion, Combine, Custom, Marks, Op, Reduction, Scan, Span, While, Window, WithSize};
 pub use text::parse::parse;
 pub use types::{AxisSet, MAX_RANK, Shape, Type, check_size, shape_of};
 pub use verify::verify;

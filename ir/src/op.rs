@@ -72,8 +72,6 @@ pub enum Op {
     MatMulPresent(Marks),
     /// `(operands…)`: the results that its declaration lists.
     Library(Library),
-    /// A factorisation or solve on the last two axes.
-    Linalg(Linalg),
 
     /// `(x)`: the identity, and a constant to every derivative.
     StopGradient,
@@ -173,32 +171,6 @@ pub struct Window {
     pub step: usize,
     /// The distance between the elements of a window.
     pub dilation: usize,
-}
-
-/// Linear algebra on floats. Two operands have one rank, and their leading axes broadcast.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Linalg {
-    /// `(a)`: the lower factor, from `a`'s lower triangle. All NaN unless `a` is positive definite.
-    Cholesky,
-    /// `(a, b)`: the matrix `x` with `a x = b`. All NaN if a pivot is 0.
-    Solve,
-    /// `(a, b)`: as `Solve`, reading one triangle of `a`. All NaN if a diagonal element is 0.
-    SolveTriangular {
-        /// Which triangle.
-        lower: bool,
-        /// Whether the diagonal is taken to be ones.
-        unit_diagonal: bool,
-    },
-    /// `(a)`: the determinant.
-    Det,
-    /// `(a)`: the determinant's sign: −1, 0 or 1.
-    SignDet,
-    /// `(a)`: the logarithm of the determinant's magnitude.
-    LnAbsDet,
-    /// `(a)`: the matrix of cofactors, also of a singular `a`.
-    Cofactor,
-    /// `(a, d)`: the derivative of `Cofactor` along `d`, also at a singular `a`.
-    CofactorSlope,
 }
 
 /// A function with its own derivative rules.
@@ -341,16 +313,6 @@ impl Op {
             Self::DynamicUpdate { combine: Combine::Replace, .. } => "dynamic_update",
             Self::MatMul => "matmul",
             Self::MatMulPresent(_) => "matmul_present",
-            Self::Linalg(op) => match op {
-                Linalg::Cholesky => "cholesky",
-                Linalg::Solve => "solve",
-                Linalg::SolveTriangular { .. } => "solve_triangular",
-                Linalg::Det => "det",
-                Linalg::SignDet => "sign_det",
-                Linalg::LnAbsDet => "ln_abs_det",
-                Linalg::Cofactor => "cofactor",
-                Linalg::CofactorSlope => "cofactor_slope",
-            },
             Self::Library(op) => op.declaration.name,
             Self::StopGradient => "stop_gradient",
             Self::Redirect => "redirect",

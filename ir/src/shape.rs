@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::dim::{failure, number};
 use crate::error::{Error, ErrorKind, Result, report};
 use crate::types::size_fault;
-use crate::{Combine, DType, Dim, Linalg, Op, Reduction, Shape, Type, Window, check_size, shape_of};
+use crate::{Combine, DType, Dim, Op, Reduction, Shape, Type, Window, check_size, shape_of};
 
 type Types = SmallVec<[Type; 1]>;
 
@@ -289,7 +289,6 @@ impl<'a> Rule<'a> {
             Op::MatMulPresent(_) => self
                 .exactly()
                 .and_then(|[a, b]| self.dtype(a, DType::is_float).and_then(|()| self.product(a, b)))?,
-            Op::Linalg(op) => self.linalg(*op)?,
             Op::Library(op) if op.signature().results.len() == 1 => self.library(op)?.remove(0),
             Op::StopGradient | Op::Barrier => self.exactly().map(|[x]| x.clone())?,
             Op::Redirect => self.exactly().and_then(|[value, source]| self.same_type(value, source))?,
@@ -345,30 +344,5 @@ impl<'a> Rule<'a> {
         let mut shape = self.broadcast(&a.shape[..batch], &b.shape[..batch])?;
         shape.extend([a.shape[batch].clone(), b.shape[batch + 1].clone()]);
         Ok(Type { dtype: a.dtype, shape })
-    }
-
-    fn linalg(&self, op: Linalg) -> Result<Type> {
-        let square = |a: &Type| {
-            self.dtype(a, DType::is_float)?;
-            let is_square = matches!(a.shape.as_slice(), [.., rows, columns] if rows == columns);
-            self.need(is_square, ErrorKind::Shape, || "a square matrix")
-        };
-        match op {
-            Linalg::Solve | Linalg::SolveTriangular { .. } => {
-                let [a, b] = self.exactly()?;
-                square(a).and_then(|()| self.product(a, b))
-            }
-            Linalg::CofactorSlope => {
-                let [a, d] = self.exactly()?;
-                square(a).and_then(|()| square(d)).and_then(|()| self.product(a, d))
-            }
-            Linalg::Cholesky | Linalg::Cofactor => {
-                self.exactly().and_then(|[a]| square(a).map(|()| a.clone()))
-            }
-            Linalg::Det | Linalg::SignDet | Linalg::LnAbsDet => {
-                let [a] = self.exactly()?;
-                square(a).map(|()| Type::new(a.dtype, &a.shape[..a.rank() - 2]))
-            }
-        }
     }
 }

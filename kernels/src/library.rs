@@ -15,6 +15,7 @@ use wengert_runtime::pool::Shared;
 
 pub use self::items::{Item, copy_matrix, each_band};
 pub use self::lines::zeros;
+pub use self::remembered::factors;
 
 /// The kernel of a library op. It calls one of the job's drivers. An op that takes factors is always given them.
 pub struct Kernel(pub fn(&mut Job<'_>) -> Result<()>);
@@ -54,8 +55,7 @@ pub(crate) unsafe fn run(
     if results.iter().all(|ty| ty.count() == 0) {
         return Ok(());
     }
-    let factors =
-        op.missing_factors(operands.len()).map(|factorise| remembered::factors(factorise, operands[0]));
+    let factors = op.missing_factors(operands.len()).map(|factorise| factors(factorise, operands[0]));
     let factors = factors.transpose()?.unwrap_or_default();
     let operands: SmallVec<[&Array; 5]> = operands.iter().copied().chain(&factors).collect();
     let outs = outs.iter().map(|&out| Shared::new(out)).collect();

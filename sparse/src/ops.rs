@@ -108,15 +108,6 @@ impl Sets {
                 let lines = [self.reduce(x, |k| k == rank - 1)?, self.reduce(&sets[1], |k| k == rank - 2)?];
                 self.merge(&lines, shape)
             }
-            (Op::Linalg(_), ..) => {
-                let batch = x.ty().rank() - 2;
-                let mut wholes = Vec::new();
-                for operand in &sets {
-                    let whole = self.reduce(operand, |k| k >= batch)?;
-                    wholes.push(eval(&Op::Reshape(whole.ty().shape[..shape.len()].into()), &[&whole])?);
-                }
-                self.merge(&wholes, shape)
-            }
 
             (Op::Collective(_), ..) => {
                 let message =

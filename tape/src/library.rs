@@ -2,21 +2,29 @@
 //!
 //! To add one, write such a file, and add its module and its declarations here. `docs/architecture.md` has the steps.
 
+mod cholesky;
+mod cofactor;
 mod decompose;
 pub(crate) mod derivative;
+mod determinant;
 mod grid;
 pub mod lu;
 pub(crate) mod running;
+mod solve;
 mod sort;
+pub(crate) mod triangular;
 
 use wengert_ir::library::Declaration;
 use wengert_ir::{Library, Result};
+use wengert_kernels::library::factors;
 
 use self::decompose::Decomposition;
 pub use self::decompose::{Form, Scanner, decompose, is_small};
 use self::derivative::Rule;
-use crate::Tensor;
-use crate::dispatch;
+use crate::context::open_trace;
+use crate::diff::link::is_tracked;
+use crate::tensor::from_array;
+use crate::{Tensor, dispatch};
 
 /// Every library op, for the parser.
 pub static LIBRARY: &[&Declaration] = &[
@@ -24,7 +32,16 @@ pub static LIBRARY: &[&Declaration] = &[
     &running::CUMSUM,
     &running::RECURRENCE,
     &sort::ARGSORT,
+    // On matrices.
+    &cholesky::CHOLESKY,
+    &cofactor::COFACTOR,
+    &cofactor::COFACTOR_SLOPE,
+    &determinant::DET,
+    &determinant::LN_ABS_DET,
+    &determinant::SIGN_DET,
     &lu::LU,
+    &solve::SOLVE,
+    &triangular::SOLVE_TRIANGULAR,
 ];
 
 /// The library op called `name`, for tests that build functions by hand.
@@ -54,4 +71,15 @@ pub fn apply_all(op: Library, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
         1 => Ok(vec![dispatch::apply(op.into(), operands).checked()?]),
         _ => derivative::apply_several(op, operands),
     }
+}
+
+/// Runs an op that takes factors. Under an eager derivative it is given them, so that its rule finds them saved.
+#[track_caller]
+fn with_factors<const N: usize>(op: Library, operands: [Tensor; N]) -> Tensor {
+    let is_saved = open_trace().is_none() && operands.iter().any(is_tracked);
+    let matrix = operands[0].array().ok().filter(|matrix| is_saved && matrix.device().is_none());
+    // A matrix that cannot be factorised is refused by the op itself, in its own name.
+    let factors =
+        matrix.zip(op.missing_factors(N)).and_then(|(matrix, factorise)| factors(factorise, matrix).ok());
+    dispatch::apply(op.into(), operands.into_iter().chain(factors.into_iter().flatten().map(from_array)))
 }

@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 use wengert_ir::{
-    Binary, Builder, DType, Dim, Function, Node, Op, Operands, Result, Scalar, Shape, Site, Span, Type,
-    Value, dim,
+    Binary, Builder, DType, Dim, Function, Node, Op, Operands, Result, Scalar, Shape, Site, Type, Value, dim,
 };
 
 /// The operands or results of one node.
@@ -182,11 +181,6 @@ pub(crate) trait Emit {
 
     fn reshape(&mut self, x: Value, shape: Shape) -> Result<Value> {
         if self.graph().ty(x).shape == shape { Ok(x) } else { self.emit(Op::Reshape(shape), &[x]) }
-    }
-
-    /// The one position `start` of `axis`, which stays.
-    fn pick(&mut self, x: Value, axis: usize, start: usize) -> Result<Value> {
-        self.emit(Op::Slice(Span { axis, start: start.into(), step: 1, len: 1.into() }), &[x])
     }
 
     fn move_axis(&mut self, x: Value, from: usize, to: usize) -> Result<Value> {

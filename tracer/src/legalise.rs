@@ -3,7 +3,6 @@
 //! It runs after differentiation. An op that the target lacks becomes its decomposition, or else a refusal that says
 //! why. The CPU and the GPU can call every kernel and carry out every effect, so they lack nothing.
 
-mod linalg;
 mod products;
 
 use wengert_ir::error::{locate, report};
@@ -60,10 +59,6 @@ impl Abilities {
             Op::MatMulPresent(marks) => of_two(&|a, b| products::checked_product(a, b, marks)),
             Op::Library(op) => decomposition(op, Form::Looped(scan), &types, node.site)
                 .unwrap_or_else(|| Err(self.refusal(&node.op))),
-            Op::Linalg(op) => {
-                let result = wengert_ir::shape::infer(&node.op, &types.iter().collect::<Vec<_>>())?;
-                stage_closed("linalg", types, |x| Ok(vec![linalg::expansion(op, &x, &result)?]))
-            }
             ref op => Err(self.refusal(op)),
         }
     }

@@ -5,7 +5,6 @@
 
 mod algebra;
 mod hoist;
-mod linalg;
 mod liveness;
 mod merge;
 mod optional;
@@ -33,7 +32,7 @@ pub enum Pass {
     Inline,
     /// Computes small values that depend on no parameter.
     Fold,
-    /// Computes equal nodes once.
+    /// Computes equal nodes once, and factorises a matrix once for all the ops on it.
     Share,
     /// Applies exact identities.
     Algebra,

@@ -6,8 +6,8 @@ use super::ERROR_KINDS;
 use super::lexer::Lexer;
 use crate::library::{Core, Declaration};
 use crate::{
-    Assertion, Binary, Collective, Combine, Constant, Custom, Dim, Exchange, Function, Linalg, Op, Reduction,
-    Result, Scan, Span, Type, Unary, While, Window, WithSize,
+    Assertion, Binary, Collective, Combine, Constant, Custom, Dim, Exchange, Function, Op, Reduction, Result,
+    Scan, Span, Type, Unary, While, Window, WithSize,
 };
 
 /// Where the elements that a text leaves out come from: the next ones, of this type.
@@ -93,17 +93,6 @@ impl<'p> OpParser<'_, 'p> {
                 operands: [self.lexer.eat("left"), self.lexer.eat("right")],
                 result: self.lexer.eat("result"),
             }),
-            "cholesky" => Op::Linalg(Linalg::Cholesky),
-            "solve" => Op::Linalg(Linalg::Solve),
-            "solve_triangular" => Op::Linalg(Linalg::SolveTriangular {
-                lower: self.lexer.eat("lower"),
-                unit_diagonal: self.lexer.eat("unit_diagonal"),
-            }),
-            "det" => Op::Linalg(Linalg::Det),
-            "sign_det" => Op::Linalg(Linalg::SignDet),
-            "ln_abs_det" => Op::Linalg(Linalg::LnAbsDet),
-            "cofactor" => Op::Linalg(Linalg::Cofactor),
-            "cofactor_slope" => Op::Linalg(Linalg::CofactorSlope),
             "stop_gradient" => Op::StopGradient,
             "redirect" => Op::Redirect,
             "barrier" => Op::Barrier,

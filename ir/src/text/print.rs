@@ -6,7 +6,7 @@ use hashbrown::HashSet;
 use sha2::{Digest, Sha256};
 
 use super::ERROR_KINDS;
-use crate::{DType, Function, Linalg, Node, Op, Scalar, Span, Value, Window};
+use crate::{DType, Function, Node, Op, Scalar, Span, Value, Window};
 
 /// Where the text goes. A digest takes no names, and takes constants as bytes.
 pub(crate) trait Sink<'a>: Write {
@@ -187,9 +187,6 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
         &Op::MatMulPresent(crate::Marks { operands: [left, right], result }) => {
             write!(out, "{}{}{}", flag("left", left), flag("right", right), flag("result", result))
         }
-        Op::Linalg(Linalg::SolveTriangular { lower, unit_diagonal }) => {
-            write!(out, "{}{}", flag("lower", *lower), flag("unit_diagonal", *unit_diagonal))
-        }
         Op::Call(function) | Op::Checkpoint(function) => callee("callee", function, out),
         Op::Custom(custom) => {
             callee("callee", &custom.primal, out)?;
@@ -220,7 +217,6 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
         | Op::Reshape(_)
         | Op::Broadcast(_)
         | Op::MatMul
-        | Op::Linalg(_)
         | Op::StopGradient
         | Op::Redirect
         | Op::Barrier

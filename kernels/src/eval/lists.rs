@@ -7,7 +7,7 @@ use wengert_runtime::{Array, NoEffects, Purpose, placement};
 use crate::library;
 
 /// The results of one op.
-pub(crate) type Results = SmallVec<[Array; 4]>;
+pub type Results = SmallVec<[Array; 4]>;
 
 /// Runs the shape rule and the kernel of a library op, on the device that holds any of the operands.
 pub fn eval_all(op: &Op, operands: &[&Array]) -> Result<Results> {

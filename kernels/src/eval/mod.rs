@@ -5,9 +5,9 @@
 mod assemble;
 mod elementwise;
 mod index;
-mod linalg;
 mod lists;
 mod loops;
+mod product;
 mod reduce;
 mod rows;
 #[cfg(test)]
@@ -162,13 +162,8 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         Op::Scatter { axis, combine } => index::scatter(operands, spent.has(0), axis, combine),
         Op::DynamicSlice { axis, .. } => index::detached_slice(operands[0], operands[1], axis, ty),
         Op::DynamicUpdate { axis, combine } => index::dynamic_update(operands, spent.has(0), axis, combine),
-        Op::MatMul => linalg::matmul(operands[0], operands[1], Marks::default(), ty),
-        Op::MatMulPresent(marks) => linalg::matmul(operands[0], operands[1], marks, ty),
-        Op::Linalg(op) => {
-            let elements = operands.iter().map(|x| x.count()).max().unwrap_or(0);
-            let side = operands[0].len_of(operands[0].ty().rank() - 1);
-            crate::packing::with_faer(elements.saturating_mul(side), || linalg::apply(op, operands, ty))
-        }
+        Op::MatMul => product::matmul(operands[0], operands[1], Marks::default(), ty),
+        Op::MatMulPresent(marks) => product::matmul(operands[0], operands[1], marks, ty),
         Op::StopGradient | Op::Redirect | Op::Barrier => Ok(operands[0].clone()),
         Op::Collective(ref op) => Err(wengert_runtime::effects::without_replicas(op)),
         Op::Call(_)

@@ -2,9 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use wengert_ir::{
-    AxisSet, Binary, Combine, DType, ErrorKind, Linalg, Op, Reduction, Scalar, Span, Unary, Window,
-};
+use wengert_ir::{AxisSet, Binary, Combine, DType, ErrorKind, Op, Reduction, Scalar, Span, Unary, Window};
 use wengert_runtime::Array;
 
 use crate::testing::{NUMBERS, Random, run, shape_of, values};
@@ -297,61 +295,6 @@ fn long_sums_of_few_results_lose_no_term() {
     }
 }
 
-fn linalg(op: Linalg, operands: &[&Array]) -> Array {
-    run(Op::Linalg(op), operands)
-}
-
-fn assert_near(got: &Array, want: &[f64]) {
-    let scale = want.iter().fold(1.0_f64, |most, x| most.max(x.abs()));
-    let is_near =
-        got.count() == want.len() && values(got).iter().zip(want).all(|(a, b)| (a - b).abs() < 1e-9 * scale);
-    assert!(is_near, "{got:?} is not {want:?}");
-}
-
-#[test]
-fn factorisations_multiply_back() {
-    let mut random = Random::default();
-    for n in [1, 2, 3, 5, 17, 70] {
-        let transposed = |x: &Array| run(Op::Transpose([0, 2, 1].as_slice().into()), &[x]);
-        let eye = table(&[3, n, n], |at| f64::from(at[1] == at[2]));
-        let root = random.array(DType::F64, &[3, n, n]);
-        let gram = run(Op::MatMul, &[&root, &transposed(&root)]);
-        let positive = run(Op::Binary(Binary::Add), &[&gram, &Array::from_slice(&eye, [3, n, n]).unwrap()]);
-        let lower = linalg(Linalg::Cholesky, &[&positive]);
-        assert_near(&run(Op::MatMul, &[&lower, &transposed(&lower)]), &values(&positive));
-
-        let general = Array::from_vec(table(&[3, n, n], |_| random.unit() - 0.5), [3, n, n]).unwrap();
-        // The most sides are cut into bands, of which the last is narrower.
-        let sides = random.array(DType::F64, &[3, n, if n < 70 { 2 } else { 150 }]);
-        let triangular = |lower| Linalg::SolveTriangular { lower, unit_diagonal: false };
-        for (op, a) in
-            [(Linalg::Solve, &general), (triangular(true), &lower), (triangular(false), &transposed(&lower))]
-        {
-            assert_near(&run(Op::MatMul, &[a, &linalg(op, &[a, &sides])]), &values(&sides));
-        }
-
-        let [det, sign, ln] =
-            [Linalg::Det, Linalg::SignDet, Linalg::LnAbsDet].map(|op| linalg(op, &[&general]));
-        assert_near(&det, &table(&[3], |at| reader(&sign)(at) * reader(&ln)(at).exp()));
-        let scaled_eye = table(&[3, n, n], |at| f64::from(at[1] == at[2]) * reader(&det)(&at[..1]));
-        let adjugate = transposed(&linalg(Linalg::Cofactor, &[&general]));
-        assert_near(&run(Op::MatMul, &[&general, &adjugate]), &scaled_eye);
-    }
-}
-
-#[test]
-fn only_the_bad_matrix_of_a_batch_gives_nan() {
-    let a = Array::from_slice(&[4.0_f32, 0.0, 0.0, 1.0, 1.0, 2.0, 2.0, 4.0], [2, 2, 2]).unwrap();
-    let b = Array::from_slice(&[4.0_f32, 3.0], [1, 2, 1]).unwrap();
-    let shown = |x: Array| format!("{:?}", values(&x));
-    assert_eq!(shown(linalg(Linalg::Cholesky, &[&a])), "[2.0, 0.0, 0.0, 1.0, NaN, NaN, NaN, NaN]");
-    assert_eq!(shown(linalg(Linalg::Solve, &[&a, &b])), "[1.0, 3.0, NaN, NaN]");
-    assert_eq!(shown(linalg(Linalg::Det, &[&a])), "[4.0, 0.0]");
-    assert_eq!(shown(linalg(Linalg::SignDet, &[&a])), "[1.0, 0.0]");
-    assert_eq!(values(&linalg(Linalg::LnAbsDet, &[&a]))[1], f64::NEG_INFINITY);
-    assert_eq!(values(&linalg(Linalg::Cofactor, &[&a]))[4..], [4.0, -2.0, -2.0, 1.0]);
-}
-
 #[test]
 fn a_result_that_cannot_be_had_is_an_error() {
     let spread = |shape: [usize; 2]| {
@@ -373,8 +316,6 @@ fn digest() -> u64 {
     let mut noise = |shape: [usize; 2]| {
         Array::from_vec((0..shape[0] * shape[1]).map(|_| random.unit() as f32).collect(), shape).unwrap()
     };
-    let solve = Linalg::SolveTriangular { lower: true, unit_diagonal: true };
-    linalg(solve, &[&noise([100, 100]), &noise([100, 300])]).bytes().hash(&mut hasher);
     for [m, k, n] in
         [[300, 700, 200], [1, 300_000, 1], [3000, 130, 1], [1, 3000, 130], [70_000, 3, 3], [5, 70_000, 9]]
     {

@@ -35,8 +35,8 @@ thread_local! {
     static ENTRIES: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The results of `op` on `matrix`.
-pub(super) fn factors(op: Library, matrix: &Array) -> Result<Results> {
+/// The results of `op` on `matrix`, which this thread may have computed before.
+pub fn factors(op: Library, matrix: &Array) -> Result<Results> {
     let Some(matrix_bytes) = matrix.retained_bytes().filter(|_| matrix.count() >= LEAST_ELEMENTS) else {
         return eval_all(&op.into(), &[matrix]);
     };

@@ -71,7 +71,7 @@ pub(super) fn drop_axes(x: Tensor, axes: AxisSet) -> Tensor {
 }
 
 /// Inserts leading axes of length 1, up to `rank`.
-pub(super) fn raise(x: Tensor, rank: usize) -> Tensor {
+pub(crate) fn raise(x: Tensor, rank: usize) -> Tensor {
     let missing = x.rank().map_or(0, |own| rank.saturating_sub(own));
     restore_axes(x, (0..missing).collect())
 }

@@ -25,7 +25,6 @@ pub(crate) fn is_linear(op: &Operation, operands: &[Tensor], kept: &[Operand]) -
         }
         Family::Elementwise(Op::Binary(Binary::Div | Binary::DivPresent)) => !varies(1),
         Family::Elementwise(Op::Redirect) => true,
-        Family::Solve(_) => !varies(0),
         Family::Library(op) => (0..kept.len()).all(|k| varies(k) == (op.signature().linear_in == Some(k))),
         _ => false,
     }

@@ -4,7 +4,6 @@
 //!
 //! Invariant: [`family`] and [`saves`] name everything that a rule reads.
 
-pub(crate) mod determinant;
 mod elementwise;
 mod linear;
 pub(crate) mod linearity;
@@ -17,7 +16,7 @@ mod reduction;
 mod view;
 
 use smallvec::SmallVec;
-use wengert_ir::{Binary, Library, Linalg, Marks, Op, Reduction, Result, Unary};
+use wengert_ir::{AxisSet, Binary, Library, Marks, Op, Reduction, Result, Unary};
 
 pub(crate) use self::elementwise::reverse_elementwise;
 pub(crate) use self::linear::sum_to;
@@ -46,7 +45,7 @@ enum Family<'a> {
     /// Linear in its float operands, taken together.
     Linear(&'a Op),
     /// A reduction whose derivative is a weighted sum.
-    Weighted(&'a Op),
+    Weighted(Reduction, AxisSet),
     Library(&'a Library),
     Softmax {
         axis: usize,
@@ -55,9 +54,6 @@ enum Family<'a> {
         axis: usize,
     },
     MatMul(Marks),
-    Solve(Linalg),
-    Cholesky,
-    Cofactor,
 }
 
 #[inline(always)]
@@ -86,20 +82,17 @@ fn family(operation: &Operation) -> Family<'_> {
         | Op::Scatter { .. }
         | Op::DynamicSlice { .. }
         | Op::DynamicUpdate { .. } => Family::Linear(op),
-        Op::Reduce { kind: Reduction::Prod | Reduction::Max | Reduction::Min, .. }
-        | Op::Linalg(Linalg::Det | Linalg::LnAbsDet) => Family::Weighted(op),
+        &Op::Reduce { kind: kind @ (Reduction::Prod | Reduction::Max | Reduction::Min), axes } => {
+            Family::Weighted(kind, axes)
+        }
         Op::Library(op) => Family::Library(op),
         Op::MatMul => Family::MatMul(Marks::default()),
         &Op::MatMulPresent(marks) => Family::MatMul(marks),
-        &Op::Linalg(solve @ (Linalg::Solve | Linalg::SolveTriangular { .. })) => Family::Solve(solve),
-        Op::Linalg(Linalg::Cholesky) => Family::Cholesky,
-        Op::Linalg(Linalg::Cofactor | Linalg::CofactorSlope) => Family::Cofactor,
         Op::Scalar(_)
         | Op::Constant(_)
         | Op::Size(_)
         | Op::Iota { .. }
         | Op::Reduce { kind: Reduction::Any | Reduction::All, .. }
-        | Op::Linalg(Linalg::SignDet)
         | Op::StopGradient => Family::Flat,
         // These never come here: they are custom ops, or effects.
         Op::Call(_)
@@ -188,13 +181,11 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
         Family::Elementwise(op) => return elementwise::saves(op, k),
         Family::Linear(op) if linear::is_indexed(op) => Y,
         Family::Linear(_) => NOTHING,
-        Family::Weighted(Op::Reduce { kind: Reduction::Max | Reduction::Min, .. }) => X | Z,
-        Family::Weighted(_) => X,
+        Family::Weighted(Reduction::Prod, _) => X,
+        Family::Weighted(..) => X | Z,
         Family::Library(op) => return derivative::saves(op, k),
-        Family::Solve(_) => [X | Z, X][k],
         Family::MatMul(_) => [Y, X][k],
-        Family::Softmax { .. } | Family::LogSoftmax { .. } | Family::Cholesky => Z,
-        Family::Cofactor => X | Y,
+        Family::Softmax { .. } | Family::LogSoftmax { .. } => Z,
     })
 }
 
@@ -233,16 +224,10 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
         Family::Elementwise(op) => {
             elementwise::spread(step, sum_of(&|k, d| Ok(elementwise::forward(op, step, k, d)))?)
         }
-        Family::Weighted(op) => sum_of(&|_, d| reduction::forward(op, step, d)),
+        Family::Weighted(kind, axes) => sum_of(&|_, d| reduction::forward(kind, axes, step, d)),
         Family::Softmax { axis } => sum_of(&|_, d| Ok(reduction::softmax(step, axis, d))),
         Family::LogSoftmax { axis } => sum_of(&|_, d| Ok(reduction::log_softmax_forward(step, axis, d))),
         Family::MatMul(marks) => sum_of(&|k, d| Ok(matrix::product_forward(marks, step, k, d))),
-        Family::Solve(solve) => {
-            let residual = sum_of(&|k, d| matrix::solve_residual(solve, step, k, d))?;
-            matrix::solve_for(solve, step.operand(0).clone(), residual)
-        }
-        Family::Cholesky => sum_of(&|_, d| matrix::cholesky_forward(step.result(), d)),
-        Family::Cofactor => sum_of(&|k, d| matrix::cofactor(step, k, d)),
     }
 }
 
@@ -264,7 +249,7 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
                 terms.push((k, linear::transpose(op, step, k, d)?));
             }
         }
-        Family::Weighted(op) => dense(0, reduction::reverse(op, step, d)?),
+        Family::Weighted(kind, axes) => dense(0, reduction::reverse(kind, axes, step, d)?),
         Family::Library(op) => {
             let terms = derivative::reverse(op, step, d)?.into_iter().enumerate();
             terms.filter_map(|(k, term)| Some((k, term?))).for_each(|(k, term)| dense(k, term));
@@ -274,17 +259,6 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
         Family::MatMul(marks) => {
             for (k, d) in each_wanted(step, d) {
                 dense(k, matrix::product_reverse(marks, step, k, d)?);
-            }
-        }
-        Family::Solve(solve) => {
-            for (k, adjoint) in each_wanted(step, matrix::solve_transposed(solve, step, d)?) {
-                dense(k, matrix::solve_reverse(solve, step, k, adjoint)?);
-            }
-        }
-        Family::Cholesky => dense(0, matrix::cholesky_reverse(step, d)?),
-        Family::Cofactor => {
-            for (k, d) in each_wanted(step, d) {
-                dense(k, linear::sum_to(matrix::cofactor(step, k, d)?, step.operand(k).ty()?)?);
             }
         }
     }

@@ -1,9 +1,8 @@
 //! Rules for the ops that work along axes and are not linear.
 
-use wengert_ir::{AxisSet, Linalg, Op, Reduction, Result};
+use wengert_ir::{AxisSet, Reduction, Result};
 use wengert_kernels::RowOp;
 
-use super::determinant;
 use super::product::product_of_others;
 use crate::Tensor;
 use crate::diff::delta::Delta;
@@ -12,38 +11,25 @@ use crate::dispatch::shortcut;
 use crate::ops::reduce::{reduce, reduce_keeping};
 use crate::ops::shape::restore_axes;
 
-pub(super) fn forward(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
-    let axes = reduced_axes(op, step)?;
-    Ok(weigh(op, step, d)?.map(|d| reduce(Reduction::Sum, d, axes)))
+pub(super) fn forward(kind: Reduction, axes: AxisSet, step: &Step, d: Delta) -> Result<Delta> {
+    Ok(weigh(kind, axes, step, d)?.map(|d| reduce(Reduction::Sum, d, axes)))
 }
 
-pub(super) fn reverse(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
-    let axes = reduced_axes(op, step)?;
-    weigh(op, step, d.map(|d| restore_axes(d, axes)))
+pub(super) fn reverse(kind: Reduction, axes: AxisSet, step: &Step, d: Delta) -> Result<Delta> {
+    weigh(kind, axes, step, d.map(|d| restore_axes(d, axes)))
 }
 
-fn reduced_axes(op: &Op, step: &Step) -> Result<AxisSet> {
-    match op {
-        Op::Reduce { axes, .. } => Ok(*axes),
-        _ => step.operand(0).rank().map(|rank| (rank - 2..rank).collect()),
-    }
-}
-
-/// `d` times the slope of the result in each element of `x`, to whose shape it broadcasts.
-fn weigh(op: &Op, step: &Step, d: Delta) -> Result<Delta> {
+/// `d` times the slope of a product or an extreme in each element of `x`, to whose shape it broadcasts.
+fn weigh(kind: Reduction, axes: AxisSet, step: &Step, d: Delta) -> Result<Delta> {
     let x = step.operand(0);
-    Ok(match *op {
-        Op::Reduce { kind: Reduction::Prod, axes } => d.times(product_of_others(x, axes)?),
-        // Tied extremes share evenly. A NaN equals nothing, so it is the loser that is tested for.
-        Op::Reduce { kind, axes } => {
-            let z = restore_axes(step.result().clone(), axes);
-            let loses = if kind == Reduction::Max { x.less(z) } else { x.greater(z) };
-            let ties = reduce_keeping(Reduction::Sum, loses.select(x.literal(0.0), 1.0), axes);
-            d.over(ties).only_where(&loses, false, step.needs_marks(0))
-        }
-        Op::Linalg(Linalg::Det) => d.times(determinant::slope(x)),
-        _ => d.times(determinant::slope_of_logarithm(x)),
-    })
+    if kind == Reduction::Prod {
+        return Ok(d.times(product_of_others(x, axes)?));
+    }
+    // Tied extremes share evenly. A NaN equals nothing, so it is the loser that is tested for.
+    let z = restore_axes(step.result().clone(), axes);
+    let loses = if kind == Reduction::Max { x.less(z) } else { x.greater(z) };
+    let ties = reduce_keeping(Reduction::Sum, loses.select(x.literal(0.0), 1.0), axes);
+    Ok(d.over(ties).only_where(&loses, false, step.needs_marks(0)))
 }
 
 /// `z (d − Σ z d)`. The Jacobian is symmetric, so this serves both directions.

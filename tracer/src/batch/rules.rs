@@ -4,8 +4,7 @@ use smallvec::smallvec;
 use wengert_ir::error::report;
 use wengert_ir::library::Core;
 use wengert_ir::{
-    Binary, DType, Dim, ErrorKind, Exchange, Library, Linalg, Op, Operands, Result, Shape, Span, Value,
-    Window, dim,
+    Binary, DType, Dim, ErrorKind, Exchange, Library, Op, Operands, Result, Shape, Span, Value, Window, dim,
 };
 
 use super::{Batcher, Lanes};
@@ -65,11 +64,7 @@ impl Batcher {
                 return self.more_columns(op, operands, 1);
             }
             Op::MatMul | Op::MatMulPresent(_) => return first(self.matmul(op, x, operands[1])),
-            Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }) if !x.varies() => {
-                return self.more_columns(op, operands, 1);
-            }
             Op::Library(ref op) => return self.library(op, operands),
-            Op::Linalg(_) => return first(self.broadcasting(op.clone(), operands)),
 
             Op::Call(ref callee) => return self.inline(callee, operands).map(Into::into),
             Op::Checkpoint(_) => return self.call(op, operands, 0),

@@ -13,7 +13,7 @@ use wengert_kernels::eval;
 use wengert_runtime::Array;
 use wengert_tape::seam::{self, Form};
 
-use super::{Pass, Passes, Rewritten, algebra, linalg};
+use super::{Pass, Passes, Rewritten, algebra};
 use crate::decomposition::decomposition;
 use crate::graph::{Emit, Few, Graph, walk};
 
@@ -174,12 +174,6 @@ impl Emit for Simplifier<'_> {
             && let Some(literal) = self.fold(&op, operands)
         {
             return self.emit(literal, &[]);
-        }
-        if let Op::Linalg(op) = op
-            && self.passes.has(Pass::SmallLinalg)
-            && let Some(expanded) = linalg::expand(self, op, operands)?
-        {
-            return Ok(expanded);
         }
         Ok(self.share(op, operands)?[0])
     }

@@ -2,7 +2,7 @@
 //!
 //! Only then is its transpose the rule of the other mode, and a zero that goes in a zero that comes out.
 
-use wengert_ir::{Binary, Exchange, Function, Linalg, Node, Op, Reduction, Result, Unary};
+use wengert_ir::{Binary, Exchange, Function, Node, Op, Reduction, Result, Unary};
 
 use crate::flow::{dependents, runs};
 use crate::graph::{Few, is_view, rebuild, walk};
@@ -162,7 +162,6 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
             Op::Binary(Binary::Div | Binary::DivPresent) | Op::Gather { .. } | Op::DynamicSlice { .. },
             &[x, by],
         ) if by.is_known() => x,
-        (Op::Linalg(Linalg::Solve | Linalg::SolveTriangular { .. }), &[a, b]) if a.is_known() => b,
         (Op::Select, &[by, x, y]) | (Op::Scatter { .. } | Op::DynamicUpdate { .. }, &[x, by, y])
             if by.is_known() =>
         {
