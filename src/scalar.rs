@@ -26,11 +26,9 @@ mod versions;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{DType, ErrorKind};
 use wengert_scalar::{Guards, record};
-pub use wengert_scalar::{
-    Mask, Outputs, Real, TensorArguments, TensorResults, call_tensor_fn, gradient, jacobian,
-};
+pub use wengert_scalar::{Mask, Outputs, Real, TensorArguments, TensorResults, gradient, jacobian};
 use wengert_tape::seam::{self, Content, Structure};
-use wengert_tape::{Result, Tensor};
+use wengert_tape::{Output, Result, Tensor};
 use wengert_tracer::replay;
 
 pub use self::branches::{check_branches, check_hessian_branches};
@@ -90,4 +88,29 @@ pub fn call<O: Outputs>(f: impl FnOnce(&[Real]) -> O, x: &Tensor) -> Tensor {
         Ok(path.environment.call(vec![x.clone()], |all| replay(&path.function, all))?.swap_remove(0))
     };
     run().unwrap_or_else(|error| seam::failed(locate(error, site)))
+}
+
+/// Calls a function of tensors from scalar code, and returns the elements of its results.
+///
+/// Derivatives go through it by the tensors' rules. In a recording it is traced, so its selects, branches and loops
+/// leave no guard. It may capture tensors and variables, and have effects.
+///
+/// An error also fails the derivative or recording in progress, even if the closure goes on without the results.
+///
+/// ```
+/// use wengert::scalar::{self, Real};
+///
+/// let median = |x: &[Real]| scalar::call_tensor_fn(|x| x.sort(0), x).map(|sorted| sorted[1]);
+/// let (mut fast, mut slopes) = (scalar::compile(median), [0.0; 3]);
+/// assert_eq!((fast.gradient(&[3.0, 1.0, 2.0], &mut slopes)?, slopes), (2.0, [0.0, 0.0, 1.0]));
+/// assert_eq!((fast.gradient(&[5.0, 6.0, 4.0], &mut slopes)?, slopes), (5.0, [1.0, 0.0, 0.0]));
+/// assert_eq!(fast.compilations(), 1);
+/// # Ok::<(), wengert::Error>(())
+/// ```
+#[track_caller]
+pub fn call_tensor_fn<A: TensorArguments, O: Output<Tree: TensorResults>>(
+    f: impl FnOnce(&A::Tensors) -> O,
+    arguments: A,
+) -> Result<<O::Tree as TensorResults>::Reals> {
+    wengert_scalar::call_tensor_fn(f, arguments)
 }

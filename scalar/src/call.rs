@@ -16,23 +16,7 @@ use crate::session::with_current;
 use crate::taped_call::TapedCall;
 use crate::{Real, TensorArguments, TensorResults};
 
-/// Calls a function of tensors from scalar code, and returns the elements of its results.
-///
-/// Derivatives go through it by the tensors' rules. In a recording it is traced, so its selects, branches and loops
-/// leave no guard. It may capture tensors and variables, and have effects.
-///
-/// An error also fails the derivative or recording in progress, even if the closure goes on without the results.
-///
-/// ```
-/// use wengert::scalar::{self, Real};
-///
-/// let median = |x: &[Real]| scalar::call_tensor_fn(|x| x.sort(0), x).map(|sorted| sorted[1]);
-/// let (mut fast, mut slopes) = (scalar::compile(median), [0.0; 3]);
-/// assert_eq!((fast.gradient(&[3.0, 1.0, 2.0], &mut slopes)?, slopes), (2.0, [0.0, 0.0, 1.0]));
-/// assert_eq!((fast.gradient(&[5.0, 6.0, 4.0], &mut slopes)?, slopes), (5.0, [1.0, 0.0, 0.0]));
-/// assert_eq!(fast.compilations(), 1);
-/// # Ok::<(), wengert::Error>(())
-/// ```
+/// Calls a function of tensors from scalar code. `wengert::scalar` documents it.
 #[track_caller]
 pub fn call_tensor_fn<A: TensorArguments, O: Output<Tree: TensorResults>>(
     f: impl FnOnce(&A::Tensors) -> O,

@@ -162,7 +162,8 @@ fn eagerly_each_method_has_the_bits_of_f64() {
 
 #[test]
 fn the_tape_holds_slopes_beyond_the_range_of_f64() {
-    let cases: [(fn(&[Real]) -> Real, f64, f64); 5] = [
+    type Closure = fn(&[Real]) -> Real;
+    let cases: [(Closure, f64, f64); 5] = [
         (|x| x[0] * x[0].ln(), 1e-310, 1e-310_f64.ln() + 1.0),
         (|x| x[0] / 1e-310 * 1e-10, 1e-300, 1e300),
         (|x| 1e-300 * (1.0 / x[0]), 1e-200, -1e100),
