@@ -33,9 +33,10 @@ SANITIZERS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 SAMPLE_EVERY = 20
 
 
-def build(folder: Path, profile: str) -> None:
+def build(folder: Path, profile: str, all_features: bool) -> None:
     root = HERE.parent.parent
     command = ["cargo", "build", "--locked", "--workspace", "--profile", profile, "--message-format=json"]
+    command += ["--all-features"] if all_features else []
     output = subprocess.check_output([*command, "--test", "oracle_ptx", "--bin", "workloads"], cwd=root, text=True)
     programs = {
         message["target"]["name"]: Path(message["executable"])
@@ -112,13 +113,14 @@ def main() -> None:
     builder = commands.add_parser("build", help="build the programs, and gather them in a folder")
     builder.add_argument("folder", type=Path)
     builder.add_argument("--profile", default="release", help="Cargo's profile")
+    builder.add_argument("--all-features", action="store_true", help="as for Cargo, to reuse a build that had them")
     runner = commands.add_parser("run", help="run what is in this script's folder")
     runner.add_argument("--simulator", action="store_true", help="use the simulator, at tiny sizes, in place of a GPU")
     runner.add_argument("--peers", default="jax,torch-compile", help="as for compare.py; it may be empty")
     runner.add_argument("--quick", action="store_true", help="only a sample of the oracle, and one workload")
     args = parser.parse_args()
     if args.command == "build":
-        build(args.folder, args.profile)
+        build(args.folder, args.profile, args.all_features)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             run(args, Path(scratch))

@@ -3,9 +3,6 @@
 //! `WENGERT_COMPOSED=FIRST..END` tries other seeds.
 
 mod composer;
-#[cfg(unix)]
-#[path = "../../codegen/tests/backends/guarded.rs"]
-mod guarded;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -28,7 +25,7 @@ fn run(code: &dyn Executable, inputs: &[Array]) -> Result<Vec<Array>> {
 }
 
 #[cfg(unix)]
-use self::guarded::run as run_compiled;
+use crate::guarded::run as run_compiled;
 
 #[cfg(not(unix))]
 fn run_compiled(function: &Function, vector_bits: usize, inputs: &[Array]) -> Result<Vec<Array>> {

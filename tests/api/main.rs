@@ -21,6 +21,9 @@ mod functions;
 mod fuzz;
 #[path = "../support/generator.rs"]
 mod generator;
+#[cfg(unix)]
+#[path = "../../codegen/tests/backends/guarded.rs"]
+mod guarded;
 mod jacobian;
 mod jit;
 mod memory;
@@ -30,6 +33,10 @@ mod parallel;
 mod passes;
 mod paths;
 mod printing;
+#[cfg(unix)]
+mod processes;
+#[path = "../programs/mod.rs"]
+mod programs;
 mod properties;
 mod queue;
 mod random;
@@ -41,6 +48,8 @@ mod seeded;
 mod shortcuts;
 mod sizes;
 mod sparse;
+#[cfg(target_os = "linux")]
+mod stress;
 mod tape;
 mod tensor_files;
 mod threads;

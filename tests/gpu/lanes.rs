@@ -159,7 +159,7 @@ fn random_programs_and_their_gradients_alone_and_mapped() {
     });
 }
 
-/// The programs of `tests/stress.rs`.
+/// The programs of `tests/api/stress.rs`.
 #[test]
 fn varied_programs_and_their_gradients() {
     on_gpu(CHECKED, |gpu| {

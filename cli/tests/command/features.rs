@@ -17,7 +17,7 @@ fn assert_needs<T>(feature: &str, result: Result<T>) {
 }
 
 fn sine() -> Function<Tensor, Tensor> {
-    trace("sine", |x: &Tensor| x.sin(), &zeros(64, DType::F64)).unwrap()
+    trace("sine", |x: &Tensor| x.sin(), zeros(64, DType::F64)).unwrap()
 }
 
 #[test]

@@ -94,6 +94,7 @@ pub(super) fn reduce(x: &Array, kind: Reduction, axes: AxisSet, ty: &Type) -> Re
 
 /// The product of floats, in order and with an exponent that has no bounds. In lanes or blocks, one partial product
 /// could overflow while another underflows.
+#[allow(clippy::unnecessary_cast, reason = "one of the types is `f64` already")]
 fn multiply(x: &Array, float: Float, axes: AxisSet, ty: &Type) -> Result<Array> {
     let order: Vec<usize> = (0..x.rank()).filter(|&k| !axes.contains(k)).chain(axes.iter()).collect();
     let rows = views::permuted(x, &order)?.contiguous()?;
@@ -104,7 +105,7 @@ fn multiply(x: &Array, float: Float, axes: AxisSet, ty: &Type) -> Result<Array> 
         with_float!(float, T => {
             let rows = rows.as_slice::<T>().expect("the rows are contiguous");
             for item in items {
-                let product: Scaled = rows[item * len..][..len].iter().copied().map(Into::<f64>::into).product();
+                let product: Scaled = rows[item * len..][..len].iter().map(|&x| x as f64).product();
                 // SAFETY: the result has this dtype, and no other task has this element of it.
                 unsafe { result.data().cast::<T>().add(item).write(product.value() as T) };
             }

@@ -2,15 +2,6 @@
 //!
 //! Each runs in a process of its own, so that it can watch its memory.
 
-#![cfg(target_os = "linux")]
-
-#[path = "support/generator.rs"]
-mod generator;
-#[path = "../codegen/tests/backends/guarded.rs"]
-mod guarded;
-#[path = "support/seeded.rs"]
-mod seeded;
-
 use std::process::{Command, Stdio};
 use std::{env, fs, thread};
 
@@ -21,8 +12,9 @@ use wengert_tape::seam::{from_array, into_array};
 use wengert_tracer::Params;
 use wengert_tracer::passes::Passes;
 
-use self::generator::{Control, Program, seeds};
-use self::seeded::Random;
+use crate::generator::{Control, Program, seeds};
+use crate::guarded;
+use crate::seeded::Random;
 
 /// Runs `body` in a fresh process, on the quick count or the full one.
 fn alone([quick, full]: [u64; 2], body: impl FnOnce(u64)) {

@@ -2,10 +2,8 @@
 //!
 //! Each test starts this binary again, and the copy plays its part.
 
-#![cfg(unix)]
-
 #[allow(dead_code, reason = "its `main` is not called")]
-#[path = "../examples/data_parallel.rs"]
+#[path = "../../examples/data_parallel.rs"]
 mod data_parallel;
 
 use std::io::{BufRead, BufReader};
@@ -92,16 +90,13 @@ fn mpi() {
 }
 
 #[cfg(feature = "mpi")]
-#[path = "api/collectives.rs"]
-mod collectives;
-
-#[cfg(feature = "mpi")]
 mod mpi {
     use std::time::Duration;
 
     use wengert::{ErrorKind, Function, Parallel, Reduce, ensure, placeholder, size};
 
     use super::*;
+    use crate::collectives;
 
     /// Runs `part` as each of three ranks. The test itself gets the job's outcome.
     fn job(timeout: u64, part: impl FnOnce(Parallel, usize)) -> Option<(bool, String)> {
