@@ -14,9 +14,9 @@ use std::path::Path;
 use wengert_formats::{data, elements, file};
 use wengert_ir::error::{io, report};
 use wengert_ir::{self as ir, Builder, Constant, ErrorKind, Op, Result, dim};
-use wengert_tape::seam;
+use wengert_tape::{seam, tensor};
 use wengert_tracer::passes::Passes;
-use wengert_tracer::{Abilities, Closure, Hidden, legalise};
+use wengert_tracer::{Abilities, Closure, legalise};
 
 use crate::function::Definition;
 use crate::{Function, Target};
@@ -100,7 +100,8 @@ impl<I, O> Function<I, O> {
     ///
     /// The function takes a pointer to each leaf of the argument, then of the result, and then a workspace.
     /// It returns 0, or the number of the check that failed. What becomes a constant and what is refused are
-    /// as for [`to_stablehlo`](Self::to_stablehlo). It needs the feature `object`, which is on by default.
+    /// as for [`to_stablehlo`](Self::to_stablehlo), but the header declares each foreign function for you to define.
+    /// It needs the feature `object`, which is on by default.
     ///
     /// ```
     /// use wengert::{Target, prelude::*};
@@ -128,8 +129,10 @@ impl<I, O> Function<I, O> {
     #[track_caller]
     fn object(&self, name: &str, target: Target) -> Result<Object> {
         header::check_name(name)?;
+        crate::files::function::check_names_differ(&self.routines())?;
         let function = self.definition.standalone(OBJECT_FILE)?;
         let object = wengert_codegen::object(&function, name, target, &routines::function)?;
+        object.imports.iter().try_for_each(|import| header::check_name(&import.name))?;
         let names = [self.argument_names(), self.result_names()];
         Ok(Object {
             header: header::write(name, &self.name(), &function, &names, &object),
@@ -171,7 +174,9 @@ fn closed(closure: &Closure) -> Result<ir::Function> {
     let mut builder = Builder::new(closure.argument_types().iter().cloned());
     let mut operands: Vec<_> = builder.params().collect();
     for hidden in &closure.environment.hidden {
-        let array = data(&seam::outside_traces(|| Hidden::argument(hidden))?)?;
+        // An object file calls a routine by its name, and a handle differs from run to run.
+        let value = || hidden.routine().map_or_else(|| hidden.argument(), |_| Ok(tensor(0_i64)));
+        let array = data(&seam::outside_traces(value)?)?;
         let (ty, bytes) = elements(&array);
         operands.extend(builder.push(Op::Constant(Constant::new(ty.clone(), bytes)?), &[], None)?);
     }

@@ -1,3 +1,3 @@
 //! Functions on disk.
 
-mod function;
+pub(crate) mod function;

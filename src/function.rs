@@ -15,6 +15,7 @@ use wengert_tracer::rewrite::graph_of;
 use wengert_tracer::{Closure, Hidden, sizes};
 
 use crate::cache::Cache;
+use crate::foreign::Routine;
 use crate::jit::stage_tree;
 use crate::passes::{Graph, Passes};
 use crate::{Bound, Profile, Stage, Target};
@@ -99,7 +100,7 @@ impl<I, O> Function<I, O> {
         self.definition.closure.function.name()
     }
 
-    /// Its assertions, prints, assignments and collectives, with those of callees: a line for each, in program order.
+    /// Its assertions, prints, assignments, collectives and foreign effects, with those of callees: a line for each, in program order.
     pub fn effects(&self) -> Vec<String> {
         fn gather(function: &ir::Function, seen: &mut HashSet<usize>, lines: &mut Vec<String>) {
             for node in function.control_outputs() {
@@ -110,6 +111,7 @@ impl<I, O> Function<I, O> {
                         lines.push(format!("{} {}", node.op.name(), function.ty(node.operands[1])))
                     }
                     Op::Collective(op) => lines.push(format!("{}{}", op.name(), op.attributes())),
+                    Op::Foreign(op) => lines.push(format!("foreign {:?}", op.name)),
                     _ => {}
                 }
                 for callee in node.op.callees() {
@@ -144,6 +146,17 @@ impl<I, O> Function<I, O> {
             Hidden::Read(variable) | Hidden::Handle(variable) => Some(variable),
         });
         used.chain(&environment.assigned).filter(|x| seen.insert(seam::variable_id(x))).cloned().collect()
+    }
+
+    /// The routines of the foreign functions that it or its derivative rules call, in the order that it first uses them.
+    pub fn routines(&self) -> Vec<Routine> {
+        let mut routines = Vec::new();
+        for routine in self.definition.closure.environment.hidden.iter().filter_map(Hidden::routine) {
+            if !routines.contains(&routine) {
+                routines.push(routine);
+            }
+        }
+        routines
     }
 
     /// The same function with numbers for these named sizes. It is an error if an op cannot take them.

@@ -18,6 +18,7 @@
 //! | Batch, branch and loop | [`vmap`], [`cond`], [`scan`], [`while_loop`] |
 //! | Compile, save and export | [`jit`](fn@jit), [`trace`], [`Function`] |
 //! | Keep code that is written over plain floats | [`scalar`], [`sparse`] |
+//! | Call plain Rust from tensor code | [`Foreign`], [`foreign`] |
 //! | Run elsewhere | [`gpu`], [`Parallel`], [`device`], [`Queue`], [`CancelToken`] |
 //! | Exchange data | [`safetensors`], [`npy`], [`tensorflow`], [`dlpack`] |
 //!
@@ -29,6 +30,7 @@ mod cache;
 pub mod device;
 mod export;
 mod files;
+pub mod foreign;
 mod function;
 mod gpus;
 mod jit;
@@ -61,7 +63,7 @@ pub use wengert_tape::{
 };
 pub use wengert_tracer::sizes::{placeholder, size};
 pub use wengert_tracer::{
-    MappedAxes, Nested, Scan, Trips, bounded_while_loop, checkpoint, cond, custom_jvp, custom_rules,
+    Foreign, MappedAxes, Nested, Scan, Trips, bounded_while_loop, checkpoint, cond, custom_jvp, custom_rules,
     custom_vjp, custom_vjp_sparse, for_loop, hessian, hvp, implicit_fixed_point, implicit_root,
     implicit_root_with, jacobian, jacobian_forward, jacobian_reverse, scan, switch, vmap, vmap_axes,
     while_loop,
@@ -96,6 +98,8 @@ mod manual {
     struct Queues;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+    #[doc = include_str!("../docs/foreign.md")]
+    struct Foreign;
     #[doc = include_str!("../docs/gpu.md")]
     struct Gpu;
     #[doc = include_str!("../docs/ops.md")]

@@ -83,7 +83,7 @@ impl Processor {
 
 impl Emit {
     pub fn execute(self, out: &mut dyn Write) -> Result {
-        let function = self.sizes.apply(&Function::load(&self.file)?)?;
+        let function = self.sizes.apply(&Function::load_unbound(&self.file)?)?;
         let target = match self.target.unwrap_or_else(Processor::host) {
             Processor::X86V2 => Target::X86_64V2,
             Processor::X86V3 => Target::X86_64V3,

@@ -99,14 +99,14 @@ impl Command {
         match self {
             Self::Show { file } => match checkpoints::list(&file)? {
                 Some(tensors) => checkpoints::show(&tensors, out),
-                None => show(&Function::load(file)?, out),
+                None => show(&Function::load_unbound(file)?, out),
             },
             Self::Convert { source, output } => checkpoints::convert(&source, &output),
             Self::Run { file, inputs, output, device: name } => {
                 run(&Function::load(file)?, &inputs, &device(&name)?, output.as_deref(), out)
             }
             Self::Grad { file, output, wrt, of } => {
-                Ok(gradient(&Function::load(file)?, &wrt, of)?.save(output)?)
+                Ok(gradient(&Function::load_unbound(file)?, &wrt, of)?.save(output)?)
             }
             Self::Emit(emit) => emit.execute(out),
             Self::Bench(bench) => bench.execute(out),

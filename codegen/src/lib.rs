@@ -21,7 +21,7 @@ mod stage;
 use wengert_ir::{Function, Result};
 
 #[cfg(feature = "object")]
-pub use self::cpu::object::{Object, object};
+pub use self::cpu::object::{Import, Object, object};
 pub use self::cpu::runtime::{Compiled, Exposed, Input, Output};
 pub use self::cpu::target::{Options, Target};
 use self::cpu::{link, lower, target};

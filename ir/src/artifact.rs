@@ -61,6 +61,8 @@ pub enum Hidden<D> {
     Read(usize),
     /// The number that stands for a variable in an assignment.
     Handle(usize),
+    /// The handle of the foreign routine with this name.
+    Foreign(String),
 }
 
 /// One part of a tree, in the order of a walk.

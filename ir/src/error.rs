@@ -102,6 +102,13 @@ pub fn needs_feature(what: &str, feature: &str) -> Error {
         .into()
 }
 
+/// An error of the user's, which is yet to get a line.
+#[cold]
+pub fn of_user(error: Box<dyn std::error::Error + Send + Sync>) -> Error {
+    let plain = report(ErrorKind::Other, error.to_string());
+    Report { source: Some(error.into()), ..plain }.into()
+}
+
 /// Puts `context` in front of the message of `error`.
 #[cold]
 pub fn explain(error: Error, context: &str) -> Error {
@@ -137,9 +144,7 @@ impl Error {
     /// Wraps an error of your own, so that a closure can return it through a transform.
     #[track_caller]
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        let error = error.into();
-        let plain = report(ErrorKind::Other, error.to_string()).at(Location::caller());
-        Report { source: Some(error.into()), ..plain }.into()
+        locate(of_user(error.into()), Location::caller())
     }
 
     /// What kind of fault this is.

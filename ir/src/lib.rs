@@ -2,7 +2,7 @@
 //!
 //! Invariant: every primitive without an effect is total. It gives some value for any data of the
 //! right types, so it may be dropped, shared, moved or run on an idle lane. What can fail on its
-//! data, such as an index, is checked by a separate [`Op::Assert`].
+//! data, such as an index, is checked by a separate [`Op::Assert`]. A [`Foreign`] call is the one exception.
 #![forbid(unsafe_code)]
 
 pub mod artifact;
@@ -29,7 +29,9 @@ pub use error::{Error, ErrorKind, Result, Site};
 pub use function::{Builder, Function, MAX_NESTING, Node, Operands, Value};
 pub use library::Library;
 pub use literal::{Constant, Scalar};
-pub use op::{Assertion, Combine, Custom, Marks, Op, Reduction, Scan, Span, While, Window, WithSize};
+pub use op::{
+    Assertion, Combine, Custom, Foreign, Marks, Op, Reduction, Scan, Span, While, Window, WithSize,
+};
 pub use text::parse::parse;
 pub use types::{AxisSet, MAX_RANK, Shape, Type, check_size, shape_of};
 pub use verify::verify;

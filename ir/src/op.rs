@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::{
     AxisSet, Binary, Collective, Constant, DType, Dim, ErrorKind, Exchange, Function, Library, Scalar, Shape,
-    Unary,
+    Type, Unary,
 };
 
 /// A primitive operation. It has one result unless its comment says otherwise.
@@ -72,6 +72,8 @@ pub enum Op {
     MatMulPresent(Marks),
     /// `(operands…)`: the results that its declaration lists.
     Library(Library),
+    /// `(handle, operands…)`: the results of a user's routine. `handle` is an `i64` scalar that stands for it.
+    Foreign(Arc<Foreign>),
 
     /// `(x)`: the identity, and a constant to every derivative.
     StopGradient,
@@ -186,6 +188,24 @@ pub struct Custom {
     pub vjp: Option<Function>,
     /// Whether the rules take and give [marked](Marks) deltas. A user's own see zeros for absent elements.
     pub marked: bool,
+    /// Whether `primal` is declared to be linear in the inputs, and the rules to be itself and its transpose.
+    pub linear: bool,
+}
+
+/// A call of a user's routine. The routine is no part of a function, which has only its name.
+///
+/// It alone can fail without being an effect. If it is none, it may be dropped and shared, but never run on operands
+/// that the program would not have given it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Foreign {
+    /// The routine's name, which is an identifier.
+    pub name: Arc<str>,
+    /// The types of the results.
+    pub results: Vec<Type>,
+    /// Whether it must run, once and in program order.
+    pub is_effect: bool,
+    /// Whether the routine takes any number of further leading axes, the same on every operand and result.
+    pub takes_batch: bool,
 }
 
 /// A loop that runs while a test holds.
@@ -314,6 +334,7 @@ impl Op {
             Self::MatMul => "matmul",
             Self::MatMulPresent(_) => "matmul_present",
             Self::Library(op) => op.declaration.name,
+            Self::Foreign(_) => "foreign",
             Self::StopGradient => "stop_gradient",
             Self::Redirect => "redirect",
             Self::Barrier => "barrier",
@@ -383,6 +404,7 @@ impl Op {
     /// Whether it must run, in program order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
         matches!(self, Self::Assert(_) | Self::Print(_) | Self::Assign(_) | Self::Collective(_))
+            || matches!(self, Self::Foreign(op) if op.is_effect)
             || self.callees().iter().any(|callee| callee.has_effects())
     }
 

@@ -294,6 +294,7 @@ impl<'a> Rule<'a> {
             Op::Redirect => self.exactly().and_then(|[value, source]| self.same_type(value, source))?,
             Op::Collective(op) => self.exactly().and_then(|[x]| self.collective(op, x))?,
             Op::Library(_)
+            | Op::Foreign(_)
             | Op::Call(_)
             | Op::Checkpoint(_)
             | Op::Custom(_)

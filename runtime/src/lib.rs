@@ -14,6 +14,7 @@ pub mod effects;
 mod either;
 mod element;
 mod executable;
+pub mod foreign;
 pub mod layout;
 pub mod locals;
 pub mod pool;

@@ -39,9 +39,11 @@ impl Sets {
         types: &[&Type],
         results: &[&Type],
     ) -> Result<Vec<Fact>> {
-        if let (true, [_], Some(known)) =
-            (op.callees().is_empty(), results, operands.iter().map(Fact::known).collect::<Option<Vec<_>>>())
-        {
+        if let (true, [_], Some(known)) = (
+            op.callees().is_empty() && !matches!(op, Op::Foreign(_)),
+            results,
+            operands.iter().map(Fact::known).collect::<Option<Vec<_>>>(),
+        ) {
             return Ok(vec![Fact::Known(eval_borrowed(op, &known)?)]);
         }
         if !operands.iter().any(|fact| fact.sets().is_some()) || !results.iter().any(|ty| ty.dtype.is_float())
@@ -60,7 +62,7 @@ impl Sets {
             }
             Op::While(repeat) => self.repeat(repeat, operands),
             Op::Scan(scan) => self.scan(scan, operands, results),
-            Op::WithSize(_) => {
+            Op::WithSize(_) | Op::Foreign(_) => {
                 let mut all = EMPTY;
                 for sets in operands.iter().filter_map(Fact::sets) {
                     all = sets.to_vec()?.into_iter().fold(all, |all, id| self.union(all, id));

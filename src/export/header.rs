@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-use wengert_codegen::Object;
+use wengert_codegen::{Import, Object};
 use wengert_ir::error::report;
 use wengert_ir::{DType, ErrorKind, Function, Result, Type, names};
 
@@ -44,6 +44,29 @@ fn c_string(text: &str) -> String {
     format!("\"{}\"", text.bytes().map(escape).collect::<String>())
 }
 
+/// The prototype of a foreign function, for the program to define.
+fn declaration(import: &Import) -> String {
+    let (mut params, mut table) = (String::new(), String::new());
+    let inputs = import.operands.iter().enumerate().map(|leaf| ("const ", "in", leaf));
+    let outputs = import.results.iter().enumerate().map(|leaf| ("", "out", leaf));
+    for (qualifier, side, (k, ty)) in inputs.chain(outputs) {
+        let _ = write!(params, "{qualifier}{} *{side}_{k}, ", c_type(ty.dtype));
+        let _ = writeln!(table, " *   {side}_{k}: {ty}");
+    }
+    format!(
+        "/* A foreign function, which your program defines. It returns 0, or anything else if it fails.
+ *
+{table} *
+ * Those are the types in its first call. `lengths` has the length of each axis of each array, in that order, for
+ * the call at hand. It must write every element of each output.
+ */
+int {}({params}const int64_t *lengths);
+
+",
+        import.name
+    )
+}
+
 /// The header for `function`, which was traced as `origin`, and has these argument and result names.
 pub(super) fn write(
     name: &str,
@@ -65,6 +88,7 @@ pub(super) fn write(
         .iter()
         .zip(1..)
         .map(|(check, k)| format!("    case {k}: return {};\n", c_string(check)));
+    let imports: String = object.imports.iter().map(declaration).collect();
     let (cases, workspace) = (cases.collect::<String>(), object.workspace);
     format!(
         r#"/* Compiled by wengert from {origin}. */
@@ -89,7 +113,7 @@ extern "C" {{
  */
 int {name}({params}void *workspace);
 
-/* What a status means. */
+{imports}/* What a status means. */
 static inline const char *{name}_message(int status) {{
   switch (status) {{
     case 0: return "no error";

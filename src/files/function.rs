@@ -1,7 +1,7 @@
 //! Saving and loading a function, with its captures, variables and trees.
 
 use std::any::type_name;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{Read, Write};
 use std::path::Path;
 
@@ -13,6 +13,7 @@ use wengert_ir::{Constant, ErrorKind, Result};
 use wengert_runtime::Array;
 use wengert_tape::seam::{self, Structure};
 use wengert_tape::{Tensor, Tree, Variable};
+use wengert_tracer::routine::{Routine, handle_of};
 use wengert_tracer::{Closure, Environment, Hidden, sizes};
 
 use crate::Function;
@@ -54,6 +55,7 @@ impl<I: Tree, O: Tree> Function<I, O> {
 
     fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
         let Definition { inputs, outputs, .. } = &*self.definition;
+        check_names_differ(&self.routines())?;
         write(
             &self.definition,
             &self.variables(),
@@ -66,25 +68,84 @@ impl<I: Tree, O: Tree> Function<I, O> {
     /// Reads and verifies a file that [`save`](Self::save) wrote, of either kind.
     ///
     /// `I` and `O` must have the fields, keys and positions that were saved, or be `Vec<Tensor>`, which
-    /// lists the leaves of any tree: plain `Function` opens every file.
+    /// lists the leaves of any tree: plain `Function` opens every file that calls no foreign function.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let function = open(path.as_ref()).and_then(|(mut input, len)| Self::read(&mut input, len));
-        function.map_err(about("load", path.as_ref()))
+        Self::load_with(path, &[])
+    }
+
+    /// As [`load`](Self::load), for a function that calls [foreign](crate::Foreign) ones. Each is bound to the routine
+    /// of its name, and the error for any that has none lists them.
+    pub fn load_with(path: impl AsRef<Path>, routines: &[Routine]) -> Result<Self> {
+        Self::open(path.as_ref(), &|names| bind(names, routines))
+    }
+
+    /// As [`load`](Self::load), for a function that will only be looked at, transformed, saved or exported. A call that
+    /// reaches one of its foreign functions is an error.
+    pub fn load_unbound(path: impl AsRef<Path>) -> Result<Self> {
+        let stand_in =
+            |name: &&str| Routine::new(name, |_, _| Err("it was loaded with no routine bound to it".into()));
+        Self::open(path.as_ref(), &|names| Ok(names.iter().map(stand_in).collect()))
     }
 
     /// As [`load`](Self::load), from the contents of a file, such as `include_bytes!` gives.
-    pub fn from_bytes(mut bytes: &[u8]) -> Result<Self> {
-        let len = bytes.len() as u64;
-        Self::read(&mut bytes, len)
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_bytes_with(bytes, &[])
     }
 
-    fn read(input: &mut dyn Read, len: u64) -> Result<Self> {
+    /// As [`load_with`](Self::load_with), from the contents of a file.
+    pub fn from_bytes_with(mut bytes: &[u8], routines: &[Routine]) -> Result<Self> {
+        let len = bytes.len() as u64;
+        Self::read(&mut bytes, len, &|names| bind(names, routines))
+    }
+
+    fn open(path: &Path, binder: Binder<'_>) -> Result<Self> {
+        open(path)
+            .and_then(|(mut input, len)| Self::read(&mut input, len, binder))
+            .map_err(about("load", path))
+    }
+
+    fn read(input: &mut dyn Read, len: u64, binder: Binder<'_>) -> Result<Self> {
         let artifact = Artifact::read(input, len, seam::LIBRARY)?;
-        let closure = seam::outside_traces(|| closure(&artifact))?;
+        let closure = seam::outside_traces(|| closure(&artifact, binder))?;
         let inputs = structure::<I>("argument", &artifact.argument, closure.argument_types().len())?;
         let outputs = structure::<O>("result", &artifact.result, closure.result_count())?;
         let result_names = artifact.result_names;
         Ok(Definition { closure, inputs, outputs, result_names, passes: Passes::new() }.into())
+    }
+}
+
+/// Gives a routine for each of some different names.
+type Binder<'a> = &'a dyn Fn(&[&str]) -> Result<Vec<Routine>>;
+
+fn bind(names: &[&str], routines: &[Routine]) -> Result<Vec<Routine>> {
+    check_names_differ(routines)?;
+    let find = |name: &&str| routines.iter().find(|routine| routine.name() == *name).cloned();
+    let missing: Vec<String> =
+        names.iter().filter(|name| find(name).is_none()).map(|name| format!("{name:?}")).collect();
+    if missing.is_empty() {
+        return Ok(names.iter().filter_map(find).collect());
+    }
+    let fault = report(
+        ErrorKind::NotFound,
+        format!("it calls foreign functions that are not bound: {}", missing.join(", ")),
+    );
+    Err(fault.help("pass their routines to `Function::load_with`").into())
+}
+
+/// A file knows a routine only by its name.
+pub(crate) fn check_names_differ(routines: &[Routine]) -> Result<()> {
+    let mut by_name = HashMap::new();
+    match routines
+        .iter()
+        .find(|&routine| by_name.insert(routine.name(), routine).is_some_and(|other| other != routine))
+    {
+        None => Ok(()),
+        Some(routine) => {
+            let message = format!("two foreign functions are called {:?}", routine.name());
+            Err(report(ErrorKind::Attribute, message)
+                .help("give each a name of its own, or clone one")
+                .into())
+        }
     }
 }
 
@@ -134,10 +195,14 @@ fn write(
     let values = variables.iter().map(|variable| data(&seam::outside_traces(|| variable.read())));
     let values: Vec<Array> = values.collect::<Result<_>>()?;
     let capture = |hidden: &Hidden| if let Hidden::Capture(x) = hidden { Some(data(x)) } else { None };
-    let captures: Vec<Array> = environment.hidden.iter().filter_map(capture).collect::<Result<_>>()?;
+    let tensors = environment.hidden.iter().filter(|hidden| hidden.routine().is_none());
+    let captures: Vec<Array> = tensors.filter_map(capture).collect::<Result<_>>()?;
 
     let mut captures = captures.iter().map(elements);
     let hidden = environment.hidden.iter().filter_map(|hidden| match hidden {
+        _ if let Some(routine) = hidden.routine() => {
+            Some(artifact::Hidden::Foreign(routine.name().to_owned()))
+        }
         Hidden::Capture(_) => captures.next().map(artifact::Hidden::Capture),
         Hidden::Read(variable) => Some(artifact::Hidden::Read(position(variable))),
         Hidden::Handle(variable) => Some(artifact::Hidden::Handle(position(variable))),
@@ -158,7 +223,13 @@ fn write(
     format(&artifact, out)
 }
 
-fn closure(artifact: &Artifact) -> Result<Closure> {
+fn closure(artifact: &Artifact, binder: Binder<'_>) -> Result<Closure> {
+    let names = artifact.hidden.iter().filter_map(|hidden| match hidden {
+        artifact::Hidden::Foreign(name) => Some(name.as_str()),
+        _ => None,
+    });
+    let names: Vec<&str> = names.collect::<BTreeSet<_>>().into_iter().collect();
+    let routines: HashMap<&str, Routine> = names.iter().copied().zip(binder(&names)?).collect();
     let tensor =
         |constant: &Constant| -> Result<Tensor> { Array::from_constant(constant).map(seam::from_array) };
     let variable = |saved: &artifact::Variable<Constant>| match saved.is_trainable {
@@ -170,6 +241,7 @@ fn closure(artifact: &Artifact) -> Result<Closure> {
         artifact::Hidden::Capture(value) => tensor(value).map(Hidden::Capture),
         &artifact::Hidden::Read(k) => Ok(Hidden::Read(variables[k].clone())),
         &artifact::Hidden::Handle(k) => Ok(Hidden::Handle(variables[k].clone())),
+        artifact::Hidden::Foreign(name) => Ok(Hidden::Capture(handle_of(&routines[name.as_str()]))),
     });
     let assigned = artifact.assigned.iter().map(|&k| variables[k].clone()).collect();
     let environment = Environment { hidden: hidden.collect::<Result<_>>()?, assigned };

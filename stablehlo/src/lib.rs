@@ -21,7 +21,12 @@ use self::writer::{Ty, Value, Writer};
 pub fn lacks(op: &Op) -> bool {
     match op {
         Op::Library(op) => !matches!(op.declaration.name, "cumsum" | "argsort"),
-        Op::MatMulPresent(_) | Op::Print(_) | Op::Assign(_) | Op::Collective(_) | Op::WithSize(_) => true,
+        Op::MatMulPresent(_)
+        | Op::Foreign(_)
+        | Op::Print(_)
+        | Op::Assign(_)
+        | Op::Collective(_)
+        | Op::WithSize(_) => true,
         _ => false,
     }
 }
@@ -128,7 +133,12 @@ impl Writer {
             Op::MatMul => self.product(&x[0], &x[1], &types[0]),
             Op::StopGradient | Op::Redirect => x[0].clone(),
             Op::Barrier => self.like("optimization_barrier", &[&x[0]]),
-            Op::MatMulPresent(_) | Op::Print(_) | Op::Assign(_) | Op::Collective(_) | Op::WithSize(_) => {
+            Op::MatMulPresent(_)
+            | Op::Foreign(_)
+            | Op::Print(_)
+            | Op::Assign(_)
+            | Op::Collective(_)
+            | Op::WithSize(_) => {
                 unreachable!("StableHLO lacks `{}`", op.name())
             }
         }])

@@ -323,7 +323,11 @@ fn refuse_new_nan(op: &Op, operands: &[Tensor], result: &Tensor) -> Result<()> {
     let nans = |x: &Tensor| if is_elementwise { x.is_nan() } else { x.is_nan().any() };
     let ok = operands.iter().filter(|x| x.is_float()).fold(!nans(result), |ok, x| ok | nans(x));
     assert(ok, None, ErrorKind::Nan, || {
-        let made = format!("`{}` made a NaN from {}", op.name(), ops::args::list_types(operands));
+        let (name, operands) = match op {
+            Op::Foreign(foreign) => (&*foreign.name, &operands[1..]),
+            _ => (op.name(), operands),
+        };
+        let made = format!("`{name}` made a NaN from {}", ops::args::list_types(operands));
         context::derived_op().map_or(made.clone(), |name| format!("{made}, in the derivative of `{name}`"))
     })
 }

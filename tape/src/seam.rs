@@ -33,7 +33,7 @@ pub use crate::diff::delta::Delta;
 pub use crate::diff::link::is_tracked;
 pub use crate::diff::lists::{ListPullback, Want, apply_rule, jvp, vjp};
 pub use crate::diff::reads::noticing_reads;
-pub use crate::dispatch::{apply, effect};
+pub use crate::dispatch::{apply, effect, execute_all};
 pub use crate::dtype::{from_ir, to_ir};
 pub use crate::library::{Form, LIBRARY, Scanner, apply_all, decompose, is_small, library_op};
 pub use crate::ops::create::{filled, zeros_of};

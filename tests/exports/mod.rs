@@ -8,7 +8,7 @@ use std::process::Command;
 use wengert::prelude::*;
 use wengert::{ErrorKind, Result, Target, ensure};
 
-use self::runners::{Runner, gcc, output};
+use self::runners::{Runner, gcc, output, run_program};
 use crate::support::generator::{Control, Program};
 use crate::support::seeded::Random;
 use crate::support::{Job, run_sample};
@@ -73,6 +73,8 @@ fn whole_programs(runner: Runner) {
             spd.cholesky(),
             x[0].solve(&spd),
             x[0].det(),
+            x[0].lu().upper(),
+            grad(|a: &Tensor| a.solve(&spd).sum() + a.slogdet().1)(&x[0]),
             slope,
             (&x[0] * 4.0).round().flatten().argsort(0),
         ])
@@ -132,6 +134,18 @@ fn needs_nothing(target: Target) {
     assert_eq!(symbols, "f\n");
 }
 
+/// A C program defines the function that the header declares, and is called with two lengths.
+fn imports(target: Target) {
+    let halve = wengert::Foreign::new("halve", Tensor::clone, |_, _| unreachable!("the program has its own"));
+    let f = |x: &Tensor| Result::Ok(halve.call(x * 3.0)?.sum() + halve.call(x.slice(1..))?.sum());
+    let folder = tempfile::tempdir().unwrap();
+    let object = trace("f", f, zeros(20, DType::F64)).unwrap().to_object("f", target).unwrap();
+    object.save(folder.path().join("f.o")).unwrap();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/exports/imports.c");
+    output(gcc(target, folder.path()).args(["-I.", source, "f.o", "-o", "f"]));
+    assert_eq!(run_program(target, folder.path()), "39.5\nthe foreign function `halve` failed\n");
+}
+
 #[test]
 #[ignore = "needs gcc for x86-64 Linux, and AVX2"]
 fn objects_for_x86_64() {
@@ -143,6 +157,7 @@ fn objects_for_x86_64() {
         whole_programs(Runner::C(target));
         rare_paths(target);
         needs_nothing(target);
+        imports(target);
     }
 }
 
@@ -154,6 +169,7 @@ fn objects_for_aarch64() {
     whole_programs(Runner::C(Target::Aarch64));
     rare_paths(Target::Aarch64);
     needs_nothing(Target::Aarch64);
+    imports(Target::Aarch64);
 }
 
 #[test]

@@ -88,12 +88,17 @@ fn in_c(function: &Function, target: Target, arrays: &[Tensor], folder: &Path) -
         format!("-DBUFFERS={}", (0..arrays.len()).map(|k| format!("p[{k}],")).collect::<String>()),
     ];
     output(gcc(target, folder).args(macros).args(["-I.", &format!("{HERE}/driver.c"), "f.o", "-o", "f"]));
+    Ok(Some(run_program(target, folder)).filter(|message| !message.is_empty()))
+}
+
+/// What the program `f` in `folder` prints.
+pub fn run_program(target: Target, folder: &Path) -> String {
     let mut program =
         Command::new(if target == Target::Aarch64 { "qemu-aarch64".into() } else { folder.join("f") });
     if target == Target::Aarch64 {
         program.args(["-L", "/usr/aarch64-linux-gnu", "./f"]);
     }
-    Ok(Some(output(program.current_dir(folder))).filter(|message| !message.is_empty()))
+    output(program.current_dir(folder))
 }
 
 /// A Python process, which ends when its input does.

@@ -24,6 +24,30 @@ fn tensors_move_and_results_stay() {
 }
 
 #[test]
+fn foreign_functions_and_factorisations_go_by_way_of_the_host() {
+    on_gpu(&[], |gpu| {
+        let device = gpu.clone();
+        // The routine uses the GPU that its caller runs on.
+        let cube = wengert::Foreign::new("cube", Tensor::clone, move |x, y| {
+            let cubes = tensor(x[0].as_slice::<f64>()?).to(&device).powi(3).to_vec::<f64>()?;
+            y[0].as_mut_slice()?.copy_from_slice(&cubes);
+            Ok(())
+        });
+        let cube = cube.with_jvp(|x, _, dx| x.square() * 3.0 * dx);
+        let f = |a: &Tensor| {
+            let lu = (a + eye(6, DType::F64) * 4.0).lu();
+            for_loop(2, a.slice(0), |_, x| cube.call(lu.solve(x))).map(|x| x.sum() + lu.upper().sum())
+        };
+        let a = arange(36, DType::F64).sin().reshape([6, 6]);
+        let want = values(&grad(f)(&a).unwrap());
+        for slope in [grad(f)(&a.to(gpu)).unwrap(), jit(grad(f)).call(a.to(gpu)).unwrap()] {
+            assert_eq!(slope.device().unwrap(), *gpu);
+            assert!(values(&slope).iter().zip(&want).all(|(got, want)| (got - want).abs() < 1e-12));
+        }
+    });
+}
+
+#[test]
 fn derivatives_cross_a_move() {
     on_gpu(&[], |gpu| {
         let (f, x) = (|x: &Tensor| x.to(gpu).powi(3).sum().to(&Device::cpu()), tensor([1.0, 2.0]));

@@ -10,6 +10,8 @@ use wengert_runtime::{Array, Effects};
 use wengert_tape::seam::{from_array, into_array, show, type_of, variable_id, variable_type};
 use wengert_tape::{Tensor, Variable};
 
+use crate::routine::{Routine, routine_of};
+
 /// Where a hidden parameter gets its argument.
 #[derive(Clone)]
 pub enum Hidden {
@@ -22,6 +24,11 @@ pub enum Hidden {
 }
 
 impl Hidden {
+    /// The routine that it is the handle of, if it is one.
+    pub fn routine(&self) -> Option<Routine> {
+        if let Self::Capture(tensor) = self { routine_of(tensor) } else { None }
+    }
+
     pub(crate) fn ty(&self) -> Result<Type> {
         match self {
             Self::Capture(tensor) => type_of(tensor).cloned(),

@@ -157,9 +157,8 @@ fn run_in<'f>(
         Op::Collective(op) if values[0].components().is_none() => {
             run_collective(effects, op, values[0].clone()).map(|result| values[0] = result)
         }
-        Op::Library(library) if library.signature().results.len() > 1 => {
-            eval_all(op, &values.iter().collect::<Vec<_>>()).map(|results| *values = results.into_vec())
-        }
+        Op::Library(library) if library.signature().results.len() > 1 => run_listing(op, values),
+        Op::Foreign(_) => run_listing(op, values),
         _ => {
             let result = eval(op, values)?;
             values.clear();
@@ -167,6 +166,11 @@ fn run_in<'f>(
             Ok(())
         }
     }
+}
+
+/// Runs an op that may have any number of results.
+fn run_listing(op: &Op, values: &mut Vec<Array>) -> Result<()> {
+    eval_all(op, &values.iter().collect::<Vec<_>>()).map(|results| *values = results.into_vec())
 }
 
 fn scan(op: &Scan, body: &mut Frame<'_>, values: &mut Vec<Array>, effects: &mut dyn Effects) -> Result<()> {

@@ -67,6 +67,7 @@ impl Abilities {
         let (need, help) = match op {
             Op::Print(_) => ("an output stream", "remove it, or turn the pass `strip_debug` on"),
             Op::Assign(_) => ("a variable", "return the new value instead"),
+            Op::Foreign(_) => ("a routine of yours", "write it in tensor ops, or export an object file"),
             Op::Collective(_) => ("other replicas", "export the part between the collectives"),
             Op::WithSize(_) => {
                 ("memory for the gradient of a loop of unknown length", "use `bounded_while_loop` or `scan`")

@@ -32,7 +32,9 @@ pub(crate) fn apply(op: &Op, mut operands: Few<Tensor>) -> Result<Few<Tensor>> {
         Op::Assert(_) | Op::Print(_) | Op::Assign(_) => evaluate(op, operands.into_vec()).map(Into::into),
         Op::Collective(op) => communicate((**op).clone(), operands.remove(0)).map(|result| smallvec![result]),
         &Op::Library(op) => seam::apply_all(op, operands.into_vec()).map(Into::into),
-        _ if !op.callees().is_empty() => rules::apply(op.clone(), operands.into_vec()).map(Into::into),
+        _ if !op.callees().is_empty() || matches!(op, Op::Foreign(_)) => {
+            rules::apply(op.clone(), operands.into_vec()).map(Into::into)
+        }
         _ => {
             let result = seam::apply(op.clone(), operands);
             result.check().map(|()| smallvec![result])
@@ -42,6 +44,9 @@ pub(crate) fn apply(op: &Op, mut operands: Few<Tensor>) -> Result<Few<Tensor>> {
 
 /// Records `op` in the open trace, or else interprets it. No derivative sees it.
 pub fn evaluate(op: &Op, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    if let Op::Foreign(_) = op {
+        return seam::execute_all(op, &operands);
+    }
     let site = seam::site();
     let results = match record::innermost() {
         Some(recorder) => recorder.apply(op.clone(), &operands, site).map(|results| results.into_vec()),

@@ -15,7 +15,8 @@ mod repeat;
 mod residuals;
 mod scan;
 
-use wengert_ir::{Function, Op, Result};
+use wengert_ir::error::report;
+use wengert_ir::{Error, ErrorKind, Function, Op, Result};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, Want, apply_custom};
 
@@ -23,7 +24,7 @@ use crate::replay::{evaluate, replay};
 
 pub(crate) type Deltas = Vec<Option<Delta>>;
 
-/// Runs an op that holds functions, and offers it to the derivatives under way.
+/// Runs an op that holds functions, or a foreign call, and offers it to the derivatives under way.
 pub(crate) fn apply(op: Op, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
     apply_custom(&Staged(op), operands)
 }
@@ -37,6 +38,24 @@ impl Differentiable for Staged {
 
     fn evaluate(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
         evaluate(&self.0, operands)
+    }
+
+    fn refusal(&self) -> Option<Error> {
+        let fault = match &self.0 {
+            Op::Foreign(op) => report(
+                ErrorKind::Derivative,
+                format!("the foreign function `{}` has no derivative rule", op.name),
+            )
+            .help(
+                "give it one with `with_jvp`, `with_vjp` or `with_transpose`, or pass it `x.stop_gradient()`",
+            ),
+            Op::Custom(op) if custom::is_residual(op) => {
+                report(ErrorKind::Derivative, "a residual of a foreign function has no derivative")
+                    .help("for second derivatives, return it as a result, and give the rule for that too")
+            }
+            _ => return None,
+        };
+        Some(fault.into())
     }
 
     fn push(&self, operands: Vec<Tensor>, tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {

@@ -6,6 +6,7 @@
 pub(crate) mod bounded;
 pub(crate) mod branches;
 pub(crate) mod custom;
+pub(crate) mod foreign;
 pub(crate) mod implicit;
 pub(crate) mod jacobian;
 pub(crate) mod loops;

@@ -3,21 +3,23 @@
 //! The code is the JIT's. What that asks of the runtime is generated too, by `glue`: tasks run one after
 //! another, a failed check leaves its number, and each routine of the maths is a small function of its own.
 //!
-//! Invariant: the object has one global symbol, no undefined one, no writable data and no absolute address.
+//! Invariant: the object has one global symbol, no undefined one but its foreign functions, no writable data and no
+//! absolute address.
 
 mod glue;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use cranelift_codegen::ir::Signature;
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
-use wengert_ir::{Function, Result};
+use wengert_ir::{Foreign, Function, Op, Result, Type};
 use wengert_kernels::math::Routine;
 
 use crate::cpu::link::{Emitted, Sink, link, refused, with_cranelift};
 use crate::cpu::lower::{Manner, lower};
-use crate::cpu::program::{Action, Layout, Stage};
+use crate::cpu::program::{Action, Layout, Place, Stage};
 use crate::cpu::target::{Machine, Target};
 use crate::plan::graph::{translate, unsupported};
 
@@ -35,6 +37,18 @@ pub struct Object {
     pub workspace: usize,
     /// The message of each check. The first has the number 1.
     pub checks: Vec<String>,
+    /// The foreign functions that it calls.
+    pub imports: Vec<Import>,
+}
+
+/// A foreign function, as `int name(operands…, results…, lengths)`, where each is a pointer.
+pub struct Import {
+    /// Its name, which is its symbol.
+    pub name: Arc<str>,
+    /// The types of its operands in its first call. Other calls differ only in their lengths.
+    pub operands: Vec<Type>,
+    /// Likewise.
+    pub results: Vec<Type>,
 }
 
 /// Compiles `function` as `int name(inputs…, results…, workspace)`, where each is a pointer.
@@ -63,6 +77,7 @@ fn assemble(
         machine,
         routines: Vec::new(),
         checks,
+        imports: Vec::new(),
         constant_bytes: 0,
         undefined: BTreeSet::new(),
     };
@@ -78,7 +93,12 @@ fn assemble(
         assembly.module.define_function_bytes(id, 1, &[], &[]).map_err(refused)?;
     }
     let bytes = assembly.module.finish().emit().map_err(|why| unsupported(format!("this object: {why}")))?;
-    Ok(Object { bytes, workspace: main.frame_bytes + FRAME_ALIGNMENT - 1, checks: assembly.checks })
+    Ok(Object {
+        bytes,
+        workspace: main.frame_bytes + FRAME_ALIGNMENT - 1,
+        checks: assembly.checks,
+        imports: assembly.imports,
+    })
 }
 
 struct Assembly {
@@ -87,6 +107,7 @@ struct Assembly {
     /// The routines that some patch calls.
     routines: Vec<(Routine, FuncId)>,
     checks: Vec<String>,
+    imports: Vec<Import>,
     constant_bytes: usize,
     /// What has only been declared. In the end those are the trampolines that nothing calls.
     undefined: BTreeSet<FuncId>,
@@ -108,6 +129,16 @@ enum Reply {
     Run { tasks: usize, stages: Vec<FuncId>, finish: Vec<FuncId> },
     /// Fails with the number of a check.
     Fail(usize),
+    /// Calls a foreign function on these buffers, and fails with the number `check` unless it returns 0.
+    Foreign { callee: FuncId, buffers: Vec<Address>, lengths: DataId, check: usize },
+}
+
+/// How a buffer is found from the frame.
+enum Address {
+    /// It lies at this offset.
+    Within(usize),
+    /// Its address lies at this offset.
+    Stored(usize),
 }
 
 /// Every routine is in the same section, so calls need no table of addresses.
@@ -137,7 +168,8 @@ impl Assembly {
             )));
         }
         let linked = link(self, name, &mut program, &machine, false)?;
-        let replies = program.calls.iter().map(|call| self.reply(&call.action, &linked.kernels));
+        let replies =
+            program.calls.iter().map(|call| self.reply(&call.action, &linked.kernels, &program.layout));
         let replies = replies.collect::<Result<Vec<_>>>()?;
         let table = [self.define_calls(name, &replies)?, self.define_patches(name, &linked.patches.0)?];
         let constants = program.layout.constants.iter().map(|(slot, constant)| {
@@ -150,7 +182,7 @@ impl Assembly {
         Ok(Placed { entry: linked.entry, table, constants: constants.collect::<Result<_>>()?, frame_bytes })
     }
 
-    fn reply(&mut self, action: &Action, kernels: &[FuncId]) -> Result<Reply> {
+    fn reply(&mut self, action: &Action, kernels: &[FuncId], layout: &Layout) -> Result<Reply> {
         let needs_library =
             |op: &str| unsupported(format!("`{op}` into an object file: it needs the library"));
         match action {
@@ -167,10 +199,50 @@ impl Assembly {
                 Ok(Reply::Fail(self.checks.len()))
             }
             Action::Product(_) | Action::Pipeline { .. } => Err(needs_library("matmul")),
+            Action::Host { host, operands, results } if let Op::Foreign(op) = &host.op => {
+                let address = |&buffer| match layout.place(buffer) {
+                    Place::Arena(offset) => Address::Within(layout.arena_offset() + offset),
+                    Place::Slot(slot) => Address::Stored(Layout::slot_offset(slot)),
+                    Place::Scratch(_) => unreachable!("scratch never leaves its kernel"),
+                };
+                // The first operand is the handle, for which the symbol stands.
+                self.foreign_call(
+                    op,
+                    &host.operands[1..],
+                    operands[1..].iter().chain(results).map(address).collect(),
+                )
+            }
             Action::Host { host, .. } => Err(needs_library(host.op.name())),
             Action::Poll => unreachable!("an object file is lowered without polls"),
             Action::Reserve { .. } => Err(needs_library("with_size")),
         }
+    }
+
+    fn foreign_call(&mut self, op: &Foreign, operands: &[Type], buffers: Vec<Address>) -> Result<Reply> {
+        let kinds = |types: &[Type]| types.iter().map(|ty| (ty.dtype, ty.rank())).collect::<Vec<_>>();
+        match self.imports.iter().find(|import| import.name == op.name) {
+            None => {
+                let (name, results) = (op.name.clone(), op.results.clone());
+                self.imports.push(Import { name, operands: operands.to_vec(), results });
+            }
+            Some(first)
+                if kinds(&first.operands) == kinds(operands)
+                    && kinds(&first.results) == kinds(&op.results) => {}
+            Some(_) => {
+                return Err(unsupported(format!(
+                    "calls of `{}` with different dtypes or ranks into one object file",
+                    op.name
+                )));
+            }
+        }
+        self.checks.push(format!("the foreign function `{}` failed", op.name));
+        let lengths = operands.iter().chain(&op.results).flat_map(|ty| &ty.shape).map(|len| len.get());
+        // A last 0 keeps the table from being empty.
+        let lengths = lengths.chain([Ok(0)]).collect::<Result<Vec<usize>>>()?;
+        let bytes: Vec<u8> = lengths.into_iter().flat_map(|len| (len as i64).to_le_bytes()).collect();
+        let check = self.checks.len();
+        let lengths = self.constant(&format!("wengert.lengths{check}"), &bytes)?;
+        Ok(Reply::Foreign { callee: self.import(&op.name, buffers.len() + 1)?, buffers, lengths, check })
     }
 
     fn constant(&mut self, name: &str, bytes: &[u8]) -> Result<DataId> {

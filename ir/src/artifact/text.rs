@@ -117,6 +117,7 @@ fn print<'a>(artifact: &'a Artifact<Elements<'a>>, out: &mut Text<'a, '_>) -> fm
             &Hidden::Capture(value) => tensor(out, format_args!("capture %{name}"), value)?,
             Hidden::Read(k) => writeln!(out, "read %{name} = @v{k}")?,
             Hidden::Handle(k) => writeln!(out, "handle %{name} = @v{k}")?,
+            Hidden::Foreign(routine) => writeln!(out, "foreign %{name} = {}", quoted(routine))?,
         }
     }
     artifact.assigned.iter().try_for_each(|k| writeln!(out, "assigned @v{k}"))?;
@@ -200,7 +201,7 @@ impl Parser<'_> {
 
     fn hidden(&mut self, function: &Function) -> Result<Vec<Hidden<Constant>>> {
         let (mut hidden, mut claims) = (Vec::new(), Vec::new());
-        while let word @ ("capture" | "read" | "handle") = self.lexer.peek() {
+        while let word @ ("capture" | "read" | "handle" | "foreign") = self.lexer.peek() {
             self.lexer.advance();
             let name = self.lexer;
             self.lexer.take("a parameter such as `%x`", |token| token.strip_prefix('%'))?;
@@ -210,6 +211,7 @@ impl Parser<'_> {
                     self.tensor().map(|value| (Hidden::Capture(value.clone()), value.ty().clone()))?
                 }
                 "read" => self.known_variable().map(|(k, ty)| (Hidden::Read(k), ty))?,
+                "foreign" => (Hidden::Foreign(self.lexer.string()?), Type::scalar(DType::I64)),
                 _ => (Hidden::Handle(self.known_variable()?.0), Type::scalar(DType::I64)),
             };
             hidden.push(source);

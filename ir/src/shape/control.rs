@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use super::{Rule, Types};
 use crate::dim::mentions;
 use crate::error::{ErrorKind, Result, report};
-use crate::{Collective, Custom, DType, Exchange, Function, Op, Scan, Type};
+use crate::{Collective, Custom, DType, Exchange, Function, Op, Scan, Type, names};
 
 impl Rule<'_> {
     /// The results, or `None` for an op of another family.
@@ -17,6 +17,15 @@ impl Rule<'_> {
             Op::Call(callee) | Op::Checkpoint(callee) => self.call(callee, all)?,
             Op::Custom(custom) => self.custom(custom)?,
             Op::Library(op) => self.library(op)?,
+            Op::Foreign(op) => {
+                self.need(
+                    names::is_identifier(&op.name),
+                    ErrorKind::Attribute,
+                    || "an identifier for a name",
+                )?;
+                self.after_scalar(|dtype| dtype == DType::I64, "a handle first")?;
+                op.results.iter().cloned().collect()
+            }
             Op::Switch(branches) => {
                 let rest = self.after_scalar(DType::is_discrete, "an integer or bool scalar first")?;
                 self.need(!branches.is_empty(), ErrorKind::Attribute, || "a branch")?;

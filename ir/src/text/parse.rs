@@ -75,7 +75,7 @@ impl<'a> Parser<'a, '_> {
         lexer.take("an op or `return`", |token| names::is_identifier(token).then_some(()))?;
         let operands = self.operands(lexer)?;
         let declared = if names.is_empty() { Vec::new() } else { types_ahead(*lexer)? };
-        let op = OpParser { start, lexer, scope: self.scope, result: declared.first() }.op()?;
+        let op = OpParser { start, lexer, scope: self.scope, results: &declared }.op()?;
         if !names.is_empty() {
             lexer.expect(":")?;
             lexer.list(Lexer::ty)?;

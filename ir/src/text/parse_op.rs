@@ -6,8 +6,8 @@ use super::ERROR_KINDS;
 use super::lexer::Lexer;
 use crate::library::{Core, Declaration};
 use crate::{
-    Assertion, Binary, Collective, Combine, Constant, Custom, Dim, Exchange, Function, Op, Reduction, Result,
-    Scan, Span, Type, Unary, While, Window, WithSize,
+    Assertion, Binary, Collective, Combine, Constant, Custom, Dim, Exchange, Foreign, Function, Op,
+    Reduction, Result, Scan, Span, Type, Unary, While, Window, WithSize,
 };
 
 /// Where the elements that a text leaves out come from: the next ones, of this type.
@@ -41,7 +41,8 @@ pub(crate) struct OpParser<'a, 'p> {
     /// At its attributes.
     pub lexer: &'p mut Lexer<'a>,
     pub scope: &'p mut Scope<'a>,
-    pub result: Option<&'p Type>,
+    /// The types that are declared for its results.
+    pub results: &'p [Type],
 }
 
 impl<'p> OpParser<'_, 'p> {
@@ -101,7 +102,13 @@ impl<'p> OpParser<'_, 'p> {
             "custom" => {
                 let (primal, inputs) = (self.function("callee")?, self.integer("inputs")?);
                 let (jvp, vjp) = (self.optional_function("jvp")?, self.optional_function("vjp")?);
-                Op::Custom(Custom { primal, inputs, jvp, vjp, marked: self.lexer.eat("marked") }.into())
+                let (marked, linear) = (self.lexer.eat("marked"), self.lexer.eat("linear"));
+                Op::Custom(Custom { primal, inputs, jvp, vjp, marked, linear }.into())
+            }
+            "foreign" => {
+                let (name, results) = (self.lexer.key("name")?.string()?.into(), self.results.to_vec());
+                let (is_effect, takes_batch) = (self.lexer.eat("effect"), self.lexer.eat("batched"));
+                Op::Foreign(Foreign { name, results, is_effect, takes_batch }.into())
             }
             "switch" => {
                 let branches = std::iter::from_fn(|| self.optional_function("case").transpose());
@@ -150,7 +157,9 @@ impl<'p> OpParser<'_, 'p> {
     }
 
     fn result(&self) -> Result<&'p Type> {
-        self.result.ok_or_else(|| self.start.error(format!("`{}` needs a result", self.start.peek())))
+        self.results
+            .first()
+            .ok_or_else(|| self.start.error(format!("`{}` needs a result", self.start.peek())))
     }
 
     fn len(&self, axis: usize) -> Result<Dim> {

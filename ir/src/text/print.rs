@@ -172,6 +172,15 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
         Op::Size(dim) => write!(out, " {dim}"),
         Op::Reduce { axes, .. } => write!(out, " axes=[{}]", list(axes.iter())),
         Op::Transpose(axes) => write!(out, " axes=[{}]", list(axes.iter())),
+        Op::Foreign(op) => {
+            write!(
+                out,
+                " name={}{}{}",
+                quoted(&op.name),
+                flag("effect", op.is_effect),
+                flag("batched", op.takes_batch)
+            )
+        }
         Op::Library(op) => write!(out, "{}", op.attributes()),
         Op::Concat { axis }
         | Op::Gather { axis }
@@ -193,7 +202,7 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
             write!(out, " inputs={}", custom.inputs)?;
             custom.jvp.iter().try_for_each(|rule| callee("jvp", rule, out))?;
             custom.vjp.iter().try_for_each(|rule| callee("vjp", rule, out))?;
-            write!(out, "{}", flag("marked", custom.marked))
+            write!(out, "{}{}", flag("marked", custom.marked), flag("linear", custom.linear))
         }
         Op::Switch(branches) => branches.iter().try_for_each(|branch| callee("case", branch, out)),
         Op::While(op) => callee("test", &op.test, out).and_then(|()| callee("body", &op.body, out)),

@@ -2,14 +2,14 @@
 
 use smallvec::SmallVec;
 use wengert_ir::{Builder, Op, Result, Type, shape};
-use wengert_runtime::{Array, NoEffects, Purpose, placement};
+use wengert_runtime::{Array, NoEffects, Purpose, foreign, placement};
 
 use crate::library;
 
 /// The results of one op.
 pub type Results = SmallVec<[Array; 4]>;
 
-/// Runs the shape rule and the kernel of a library op, on the device that holds any of the operands.
+/// Runs the shape rule and the kernel of a library op or a foreign call, on the device that holds any of the operands.
 pub fn eval_all(op: &Op, operands: &[&Array]) -> Result<Results> {
     let types: SmallVec<[&Type; 5]> = operands.iter().map(|x| x.ty()).collect();
     let Some(device) = placement(|| op.name(), operands)? else {
@@ -51,6 +51,7 @@ unsafe fn write(op: &Op, operands: &[&Array], types: &[Type], outs: &[*mut u8]) 
     unsafe {
         match op {
             Op::Library(op) => library::run(op, operands, types, outs),
+            Op::Foreign(op) => foreign::call(op, operands, outs),
             _ => super::eval_borrowed(op, operands).map(|result| result.write_to(outs[0])),
         }
     }

@@ -166,7 +166,8 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         Op::MatMulPresent(marks) => product::matmul(operands[0], operands[1], marks, ty),
         Op::StopGradient | Op::Redirect | Op::Barrier => Ok(operands[0].clone()),
         Op::Collective(ref op) => Err(wengert_runtime::effects::without_replicas(op)),
-        Op::Call(_)
+        Op::Foreign(_)
+        | Op::Call(_)
         | Op::Checkpoint(_)
         | Op::Custom(_)
         | Op::Switch(_)

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use wengert_ir::error::{locate, report};
-use wengert_ir::{ErrorKind, Result, Site, Type};
+use wengert_ir::{Error, ErrorKind, Result, Site, Type};
 use wengert_runtime::Counted;
 
 use super::delta::Delta;
@@ -34,6 +34,11 @@ pub trait Differentiable {
 
     /// Its results, and the rule that will give the cotangents of the `wanted` operands, one at least.
     fn linearize(&self, operands: Vec<Tensor>, wanted: &[bool]) -> Result<Linearized>;
+
+    /// If it has no derivative, the error for one that passes through its results. Its rules are then never called.
+    fn refusal(&self) -> Option<Error> {
+        None
+    }
 
     /// Whether each operand goes to one replica, where those of any other op go to all.
     fn packs(&self) -> bool {
@@ -109,9 +114,14 @@ fn offer(op: &dyn Differentiable, mut operands: Vec<Tensor>, site: Site) -> Resu
     let links: Vec<_> = operands.iter_mut().map(|operand| link::peel(operand, &level)).collect();
     // A rule of its own need not be the op's derivative, so it says nothing of the op's value.
     let is_opaque = (level.mode == Mode::Linear).then(crate::rules::linearity::refusal);
-    if let Some(error) = is_opaque.or_else(|| link::refusal(links.iter().flatten().map(|link| &**link))) {
+    let inherited = || link::refusal(links.iter().flatten().map(|link| &**link));
+    if let Some(error) =
+        is_opaque.or_else(inherited).or_else(|| op.refusal().map(|error| locate(error, site)))
+    {
         let mut results = offer(op, operands, site)?;
-        results.iter_mut().for_each(|result| link::attach(result, level, Kind::Refused(error.clone())));
+        for result in results.iter_mut().filter(|result| result.is_float()) {
+            link::attach(result, level, Kind::Refused(error.clone()));
+        }
         return Ok(results);
     }
     match level.mode {

@@ -95,7 +95,8 @@ fn family(operation: &Operation) -> Family<'_> {
         | Op::Reduce { kind: Reduction::Any | Reduction::All, .. }
         | Op::StopGradient => Family::Flat,
         // These never come here: they are custom ops, or effects.
-        Op::Call(_)
+        Op::Foreign(_)
+        | Op::Call(_)
         | Op::Checkpoint(_)
         | Op::Custom(_)
         | Op::Switch(_)

@@ -70,6 +70,7 @@ impl Batcher {
             jvp: jvp.transpose()?,
             vjp: vjp.transpose()?,
             marked: op.marked,
+            linear: op.linear,
         };
         self.batched(Op::Custom(op.into()), operands, &params, &results)
     }

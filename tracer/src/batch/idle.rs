@@ -47,7 +47,7 @@ impl Batcher {
         self.graph.emit(Op::Gather { axis: 0 }, &[all, index])
     }
 
-    /// A native loop over the examples, if `op` cannot run on idle lanes: it prints, or there are none.
+    /// A native loop over the examples, if `op` cannot run on idle lanes: it has an effect, or there are none.
     fn one_by_one(&mut self, op: &Op, operands: &[Lanes]) -> Result<Option<Few<Lanes>>> {
         if runs(op, |op| matches!(op, Op::Assign(_))) {
             return Err(self.diverging_assignment());
@@ -57,9 +57,12 @@ impl Batcher {
             let fault = report(ErrorKind::Trace, message).at(self.graph.site);
             return Err(fault.help("run the collective before or after it").into());
         }
-        if self.size != 0 && !runs(op, |op| matches!(op, Op::Print(_))) {
-            return Ok(None);
-        }
+        let shows = |op: &Op| matches!(op, Op::Print(_)) || matches!(op, Op::Foreign(op) if op.is_effect);
+        (self.size == 0 || runs(op, shows)).then(|| self.lane_by_lane(op, operands)).transpose()
+    }
+
+    /// Runs `op` for each example in turn.
+    pub(super) fn lane_by_lane(&mut self, op: &Op, operands: &[Lanes]) -> Result<Few<Lanes>> {
         let (scanned, site) = (varying(operands), self.graph.site);
         let shared: Vec<bool> = scanned.iter().map(|scanned| !scanned).collect();
         let order: Vec<usize> = chosen(0.., &scanned).chain(chosen(0.., &shared)).collect();
@@ -74,7 +77,7 @@ impl Batcher {
         let values = self.arrange(operands, &scanned)?;
         let values: Vec<_> = order.iter().map(|&k| values[k]).collect();
         let scan = Scan { body, len: self.size.clone(), carries: 0, xs: count(&scanned), reverse: false };
-        Ok(Some(self.graph.push(Op::Scan(scan.into()), &values)?.into_iter().map(Lanes::first).collect()))
+        Ok(self.graph.push(Op::Scan(scan.into()), &values)?.into_iter().map(Lanes::first).collect())
     }
 
     /// `yes` in the lanes where the vector `mask` is true, and `no` in the others.

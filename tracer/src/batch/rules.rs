@@ -4,7 +4,8 @@ use smallvec::smallvec;
 use wengert_ir::error::report;
 use wengert_ir::library::Core;
 use wengert_ir::{
-    Binary, DType, Dim, ErrorKind, Exchange, Library, Op, Operands, Result, Shape, Span, Value, Window, dim,
+    Binary, DType, Dim, ErrorKind, Exchange, Foreign, Library, Op, Operands, Result, Shape, Span, Type,
+    Value, Window, dim,
 };
 
 use super::{Batcher, Lanes};
@@ -64,6 +65,10 @@ impl Batcher {
                 return self.more_columns(op, operands, 1);
             }
             Op::MatMul | Op::MatMulPresent(_) => return first(self.matmul(op, x, operands[1])),
+            Op::Foreign(ref foreign) if foreign.takes_batch && !x.varies() => {
+                return self.foreign(foreign, operands);
+            }
+            Op::Foreign(_) => return self.lane_by_lane(op, operands),
             Op::Library(ref op) => return self.library(op, operands),
 
             Op::Call(ref callee) => return self.inline(callee, operands).map(Into::into),
@@ -177,6 +182,15 @@ impl Batcher {
     /// Whether a product by each example's matrix alone would be too narrow to fill a vector.
     fn has_few_columns(&self, b: Lanes) -> bool {
         matches!(&self.lane_shape(b)[..], [_, columns] if dim::number(columns).is_some_and(|n| (2..=4).contains(&n)))
+    }
+
+    /// One call for all the examples, which come first in every operand but the handle.
+    fn foreign(&mut self, op: &Foreign, operands: &[Lanes]) -> Result<Few<Lanes>> {
+        let batched = |ty: &Type| Type::new(ty.dtype, [&self.size].into_iter().chain(&ty.shape));
+        let op =
+            Op::Foreign(Foreign { results: op.results.iter().map(batched).collect(), ..op.clone() }.into());
+        let values = self.arrange(operands, &(0..operands.len()).map(|k| k > 0).collect::<Few<_>>())?;
+        Ok(self.graph.push(op, &values)?.into_iter().map(Lanes::first).collect())
     }
 
     /// For an op whose core axes come last, the examples are one more batch axis, or else more right-hand sides.

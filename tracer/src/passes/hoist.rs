@@ -1,9 +1,9 @@
 //! Moves what is the same in every step out of a loop.
 //!
 //! An op without effects is total, so it may run although the loop makes no step. A `while` may
-//! never end, and stays where it is.
+//! never end, and stays where it is. A foreign function may fail, and moves only if the loop surely makes a step.
 
-use wengert_ir::{Function, Node, Op, Operands, Result, Value};
+use wengert_ir::{Function, Node, Op, Operands, Result, Value, dim};
 
 use super::Rewritten;
 use crate::flow;
@@ -56,6 +56,8 @@ impl Layout {
 struct Loop {
     graphs: Vec<Graph>,
     operands: Operands,
+    /// Whether it surely makes a step.
+    steps: bool,
 }
 
 impl Loop {
@@ -74,7 +76,9 @@ impl Loop {
         node: &Node,
         operands: &[Place],
     ) -> Result<Few<Place>> {
-        let movable = !node.op.has_effects() && !flow::runs(&node.op, |op| matches!(op, Op::While(_)));
+        let may_fail = !self.steps && flow::runs(&node.op, |op| matches!(op, Op::Foreign(_)));
+        let may_not_end = flow::runs(&node.op, |op| matches!(op, Op::While(_)));
+        let movable = !(node.op.has_effects() || may_fail || may_not_end);
         let outside = operands.iter().map(|place| place.outside).collect::<Option<Operands>>();
         let outside = outside.filter(|_| movable).map(|operands| outer.copy(node, &operands)).transpose()?;
         // A literal or a view costs nothing where it is used, and would be stored if it were captured.
@@ -108,7 +112,8 @@ fn hoist_from(outer: &mut Graph, op: &Op, operands: Operands, carries: usize, xs
     let is_fixed = |carry: usize| carry < carries && body.results()[carry].index() == carry;
     let graphs: Vec<_> = functions.iter().map(|function| Graph::like(function)).collect();
     let params = graphs[0].params();
-    let mut rebuilt = Loop { graphs, operands: operands.clone() };
+    let steps = matches!(op, Op::Scan(scan) if dim::number(&scan.len).is_some_and(|len| len > 0));
+    let mut rebuilt = Loop { graphs, operands: operands.clone(), steps };
     let mut results = Vec::new();
     for (which, function) in functions.iter().enumerate() {
         let place = |(k, &inside): (usize, &Value)| match is_fixed(k) {

@@ -1,7 +1,8 @@
 //! Dead code: nodes, and the carries, operands and results of calls, branches and loops, that nothing needs.
 
 use hashbrown::HashMap;
-use wengert_ir::{Function, Node, Op, Operands, Result, Scan, While};
+use wengert_ir::error::report;
+use wengert_ir::{ErrorKind, Function, Node, Op, Operands, Result, Scan, While};
 
 use super::liveness::Needs;
 use crate::graph::{Few, Graph, chosen, count, spaced, walk};
@@ -16,7 +17,7 @@ pub(crate) enum Effects {
 
 /// `function` with only the results that are set in `results`. All its parameters stay.
 pub(crate) fn prune(function: &Function, results: &[bool], effects: Effects) -> Result<Function> {
-    let mut pruner = Pruner { needs: Needs::new(effects == Effects::Keep), shrunk: HashMap::new() };
+    let mut pruner = Pruner { effects, needs: Needs::new(effects == Effects::Keep), shrunk: HashMap::new() };
     pruner.shrink(function, &vec![true; function.params().len()], results)
 }
 
@@ -30,10 +31,23 @@ pub fn without_effects(function: &Function) -> Result<Function> {
     prune(function, &vec![true; function.results().len()], Effects::Drop)
 }
 
+/// A second call might give other results, and would repeat the effect.
+fn refuse_foreign_effect(node: &Node) -> Result<()> {
+    match &node.op {
+        Op::Foreign(op) if op.is_effect => {
+            let message = format!("a derivative would have to call `{}` again, which is an effect", op.name);
+            let help = "call it outside the loop, branch or compiled function that is differentiated, and pass its result in";
+            Err(report(ErrorKind::Derivative, message).at(node.site).help(help).into())
+        }
+        _ => Ok(()),
+    }
+}
+
 /// A function's address, and flags for its parameters and its results.
 type Key = (usize, Vec<bool>, Vec<bool>);
 
 struct Pruner {
+    effects: Effects,
     needs: Needs,
     shrunk: HashMap<Key, Function>,
 }
@@ -48,6 +62,9 @@ impl Pruner {
         let live = self.needs.values(function, results);
         let is_kept =
             |node: &Node| self.needs.must_run(node) || node.results().any(|value| live[value.index()]);
+        if self.effects == Effects::Drop {
+            function.nodes().iter().filter(|node| is_kept(node)).try_for_each(refuse_foreign_effect)?;
+        }
         let stays = |node: &Node| is_kept(node) && node.op.callees().is_empty();
         if !params.iter().chain(results).any(|kept| !kept) && function.nodes().iter().all(stays) {
             return Ok(function.clone());

@@ -60,6 +60,7 @@ impl Simplifier<'_> {
             }
             Op::Assert(_) if known(Pass::Fold) == Some(Scalar::Bool(true)) => Ok(Operands::new()),
             Op::Library(op) => self.library(op, operands),
+            Op::Foreign(_) => self.share(node.op.clone(), operands),
             op if node.results().len() == 1 && op.callees().is_empty() && !op.has_effects() => {
                 Ok(smallvec![self.emit(op.clone(), operands)?])
             }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use wengert_ir::{Dim, Function, Op, Result, Scan, Span, Type, WithSize, dim};
+use wengert_ir::{Dim, Foreign, Function, Op, Result, Scan, Span, Type, WithSize, dim};
 
 use super::Rewritten;
 use crate::graph::{build, walk};
@@ -63,6 +63,11 @@ fn bind_within(
                 Op::Unfold { window, count, size } => Op::Unfold { window, count: bind(&count), size },
                 Op::Fold { window, len } => Op::Fold { window, len: bind(&len) },
                 Op::DynamicSlice { axis, len } => Op::DynamicSlice { axis, len: bind(&len) },
+                Op::Foreign(op) => {
+                    let results =
+                        op.results.iter().map(|ty| Type::new(ty.dtype, ty.shape.iter().map(bind))).collect();
+                    Op::Foreign(Foreign { results, ..(*op).clone() }.into())
+                }
                 Op::Scan(scan) => Op::Scan(Scan { len: bind(&scan.len), ..(*scan).clone() }.into()),
                 op => op,
             };

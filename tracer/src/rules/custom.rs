@@ -11,6 +11,7 @@ use wengert_tape::seam::{self, Delta, Want};
 use super::Deltas;
 use super::linearity::{is_linear, without_rules};
 use crate::derive::{Flow, conformed, dense};
+use crate::graph::build;
 use crate::passes::without_effects;
 use crate::record::stage_closed;
 use crate::replay::replay;
@@ -122,6 +123,25 @@ pub(crate) fn for_lanes(op: &Custom) -> Result<Custom> {
     };
     let [jvp, vjp] = [&op.jvp, &op.vjp].map(|rule| rule.as_ref().map(on_marks).transpose());
     Ok(Custom { jvp: jvp?, vjp: vjp?, marked: true, ..op.clone() })
+}
+
+/// The name of a function that only passes on what a foreign function has kept for its reverse rule.
+const RESIDUAL: &str = "residual";
+
+pub(super) fn is_residual(op: &Custom) -> bool {
+    op.primal.base() == RESIDUAL && op.jvp.is_none() && op.vjp.is_none()
+}
+
+/// `residuals`, which were computed from `inputs` in a way that no rule tells. A derivative of them is an error.
+pub(crate) fn as_residuals(residuals: Vec<Tensor>, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    if residuals.is_empty() {
+        return Ok(residuals);
+    }
+    let (count, operands) = (residuals.len(), [residuals, inputs].concat());
+    let types = operands.iter().map(|x| seam::type_of(x).cloned()).collect::<Result<Vec<_>>>()?;
+    let primal = build(RESIDUAL, types, |_, params| Ok(params[..count].to_vec()))?;
+    let op = Custom { primal, inputs: operands.len(), jvp: None, vjp: None, marked: false, linear: false };
+    super::apply(Op::Custom(op.into()), operands)
 }
 
 /// The op without its effects, for a computation that is made again.

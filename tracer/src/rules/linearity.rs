@@ -44,11 +44,16 @@ pub(super) fn is_linear(rule: &Function, deltas: &[bool]) -> bool {
     results.into_iter().zip(rule.result_types()).all(fits)
 }
 
-/// `rule`, with the primal in place of each custom function that is given a delta.
+/// Whether `op` has rules that need not be the derivative of what it computes.
+fn has_own_rules(op: &Op) -> bool {
+    matches!(op, Op::Custom(custom) if !custom.linear)
+}
+
+/// `rule`, with the primal in place of each custom function that is given a delta, unless that is declared linear.
 pub(super) fn without_rules(rule: &Function, deltas: &[bool]) -> Result<Function> {
     let reached = dependents(rule, deltas, 0);
     let is_reached = |node: &Node| node.operands.iter().any(|value| reached[value.index()]);
-    let needs_change = |node: &Node| is_reached(node) && runs(&node.op, |op| matches!(op, Op::Custom(_)));
+    let needs_change = |node: &Node| is_reached(node) && runs(&node.op, has_own_rules);
     if !rule.nodes().iter().any(needs_change) {
         return Ok(rule.clone());
     }
@@ -57,6 +62,7 @@ pub(super) fn without_rules(rule: &Function, deltas: &[bool]) -> Result<Function
             return graph.copy(node, &operands);
         }
         let (op, carries) = match &node.op {
+            Op::Custom(custom) if custom.linear => return graph.copy(node, &operands),
             Op::Custom(custom) => (Op::Call(custom.primal.clone()), 0),
             Op::Scan(scan) => (node.op.clone(), scan.carries),
             Op::While(repeat) => (node.op.clone(), repeat.body.results().len()),
@@ -84,6 +90,10 @@ fn control(op: &Op, operands: &[Degree]) -> Option<Vec<Degree>> {
     let sum =
         |a: Vec<Degree>, b: Vec<Degree>| a.into_iter().zip(b).map(|(a, b)| a.plus(b)).collect::<Vec<_>>();
     match op {
+        Op::Custom(custom) if custom.linear && operands[custom.inputs..].iter().all(|x| x.is_known()) => {
+            let sum = operands[..custom.inputs].iter().fold(Degree::Zero, |sum, &degree| sum.plus(degree));
+            Some(vec![sum; custom.primal.results().len()])
+        }
         // Its primal will stand for it, and so must have the derivatives that its rules promise.
         Op::Custom(_)
             if !operands.iter().all(|x| x.is_known())

@@ -26,7 +26,7 @@ pub(super) type ListRule<'a> =
     dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + 'a;
 
 /// From the inputs, the results and the deltas of either, to the deltas of the other.
-struct UserRule<F: ?Sized> {
+pub(super) struct UserRule<F: ?Sized> {
     run: Arc<F>,
     /// Whether it is told which deltas have no value. Any other is given zeros for those.
     is_sparse: bool,
@@ -38,7 +38,8 @@ impl<F: ?Sized> Clone for UserRule<F> {
     }
 }
 
-type TreeRule<I, O> = UserRule<dyn Fn(&I, &O, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
+pub(super) type TreeRule<I, O> =
+    UserRule<dyn Fn(&I, &O, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
 type SharedRule =
     UserRule<dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Option<Tensor>>) -> Result<Vec<Tensor>> + Send + Sync>;
 
@@ -120,14 +121,14 @@ pub fn custom_rules<
     with_rules(seam::site(), f, Some(forward_rule(forward)), Some(reverse_rule(reverse)))
 }
 
-fn forward_rule<I: Tree, O: Tree, R: Output<Tree = O>>(
+pub(super) fn forward_rule<I: Tree, O: Tree, R: Output<Tree = O>>(
     rule: impl Fn(&I, &O, &I) -> R + Send + Sync + 'static,
 ) -> TreeRule<I, O> {
     let run = Arc::new(move |x: &I, y: &O, dx| leaves_like(y, rule(x, y, &or_zeros(x, dx))));
     UserRule { run, is_sparse: false }
 }
 
-fn reverse_rule<I: Tree, O: Tree, R: Output<Tree = I>>(
+pub(super) fn reverse_rule<I: Tree, O: Tree, R: Output<Tree = I>>(
     rule: impl Fn(&I, &O, &O) -> R + Send + Sync + 'static,
 ) -> TreeRule<I, O> {
     let run = Arc::new(move |x: &I, y: &O, dy| leaves_like(x, rule(x, y, &or_zeros(y, dy))));
@@ -169,7 +170,27 @@ fn with_rules<I: Tree + 'static, O: Output<Tree: 'static>>(
     forward: Option<TreeRule<I, O::Tree>>,
     reverse: Option<TreeRule<I, O::Tree>>,
 ) -> impl Fn(&I) -> O {
-    move |x| {
+    let rules = TreeRules { forward, reverse, is_linear: false };
+    move |x| rules.call(site, &f, x)
+}
+
+/// The rules of a function from an `I` to an `O`.
+pub(super) struct TreeRules<I, O> {
+    pub forward: Option<TreeRule<I, O>>,
+    pub reverse: Option<TreeRule<I, O>>,
+    /// Whether they are the function itself and its transpose.
+    pub is_linear: bool,
+}
+
+impl<I, O> Clone for TreeRules<I, O> {
+    fn clone(&self) -> Self {
+        Self { forward: self.forward.clone(), reverse: self.reverse.clone(), ..*self }
+    }
+}
+
+impl<I: Tree + 'static, T: Tree + 'static> TreeRules<I, T> {
+    /// `f(x)`, with these rules, of which there is one at least.
+    pub fn call<O: Output<Tree = T>>(&self, site: Site, f: impl Fn(&I) -> O, x: &I) -> O {
         let (leaves, inputs) = flatten(&x);
         let structures = Arc::new((inputs, OnceLock::new()));
         let primal = |leaves: Vec<Tensor>| {
@@ -177,7 +198,7 @@ fn with_rules<I: Tree + 'static, O: Output<Tree: 'static>>(
             structures.1.get_or_init(|| outputs);
             Ok(results)
         };
-        let on_lists = |rule: &TreeRule<I, O::Tree>| -> SharedRule {
+        let on_lists = |rule: &TreeRule<I, T>| -> SharedRule {
             let (UserRule { run, is_sparse }, structures) = (rule.clone(), structures.clone());
             let run = Arc::new(move |x: Vec<Tensor>, y: Vec<Tensor>, deltas| {
                 let outputs: &Structure = structures.1.get().expect("a function runs before its rules");
@@ -185,8 +206,11 @@ fn with_rules<I: Tree + 'static, O: Output<Tree: 'static>>(
             });
             UserRule { run, is_sparse }
         };
-        let rules =
-            Rules { forward: forward.as_ref().map(on_lists), reverse: reverse.as_ref().map(on_lists) };
+        let rules = Rules {
+            forward: self.forward.as_ref().map(on_lists),
+            reverse: self.reverse.as_ref().map(on_lists),
+            is_linear: self.is_linear,
+        };
         let results = seam::at(site, || WithRules { primal: &primal, rules }.call(leaves));
         Returned(structures.1.get().cloned()).deliver(site, results)
     }
@@ -196,6 +220,7 @@ fn with_rules<I: Tree + 'static, O: Output<Tree: 'static>>(
 struct Rules {
     forward: Option<SharedRule>,
     reverse: Option<SharedRule>,
+    is_linear: bool,
 }
 
 /// A function of lists with its rules, of which there is one at least.
@@ -294,7 +319,7 @@ impl Differentiable for WithRules<'_> {
         }
         let rules =
             [&self.rules.forward, &self.rules.reverse].map(|rule| Some(&*rule.as_ref()?.run as &ListRule));
-        staged(operands, &mut |x| (self.primal)(x), rules)
+        staged(operands, &mut |x| (self.primal)(x), rules, self.rules.is_linear)
     }
 
     fn push(&self, operands: Vec<Tensor>, tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {
@@ -357,6 +382,7 @@ pub(super) fn staged(
     inputs: Vec<Tensor>,
     primal: Body<'_>,
     rules: [Option<&ListRule>; 2],
+    linear: bool,
 ) -> Result<Vec<Tensor>> {
     let (x, mut session) = (types_of(&inputs)?, Session::default());
     let primal = session.trace(Params::of(x.clone()), primal)?;
@@ -373,7 +399,7 @@ pub(super) fn staged(
         draft.map(|draft| captures_after_inputs(&session.finish(base, draft)?, &primal, x.len())).transpose()
     };
     let (jvp, vjp) = (finish("forward_rule", jvp)?, finish("reverse_rule", vjp)?);
-    let op = Op::Custom(Custom { primal, inputs: x.len(), jvp, vjp, marked: false }.into());
+    let op = Op::Custom(Custom { primal, inputs: x.len(), jvp, vjp, marked: false, linear }.into());
     session.environment.call(inputs, |operands| rules::apply(op, operands))
 }
 

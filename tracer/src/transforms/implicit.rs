@@ -136,7 +136,7 @@ fn of_lists(
     let solution: Vec<Tensor> = solution.iter().map(Tensor::stop_gradient).collect();
     let forward = |theta, x, tangents| system.forward(theta, x, tangents);
     let reverse = |theta, x, cotangents| system.reverse(theta, x, cotangents);
-    staged(captures, &mut |_| Ok(solution.clone()), [Some(&forward), Some(&reverse)])
+    staged(captures, &mut |_| Ok(solution.clone()), [Some(&forward), Some(&reverse)], false)
 }
 
 struct System<'a> {

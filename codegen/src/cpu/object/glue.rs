@@ -11,7 +11,7 @@ use cranelift_object::ObjectModule;
 use wengert_ir::Result;
 use wengert_kernels::math::Routine;
 
-use super::{Assembly, FRAME_ALIGNMENT, Placed, Reply};
+use super::{Address, Assembly, FRAME_ALIGNMENT, Placed, Reply};
 use crate::cpu::abi::{self, PATCH_PITCH, Patch};
 use crate::cpu::link::{Emitted, Sink, refused};
 use crate::cpu::program::Layout;
@@ -62,6 +62,12 @@ impl Assembly {
         })
     }
 
+    /// A function of the program's that takes so many pointers and returns an `int`.
+    pub(super) fn import(&mut self, name: &str, pointers: usize) -> Result<FuncId> {
+        let signature = self.signature(&vec![WORD; pointers], Some(types::I32));
+        self.module.declare_function(name, Linkage::Import, &signature).map_err(refused)
+    }
+
     fn routine(&mut self, routine: Routine) -> Result<FuncId> {
         if let Some(&(_, id)) = self.routines.iter().find(|known| known.0 == routine) {
             return Ok(id);
@@ -102,6 +108,18 @@ impl Assembly {
                         (w.load(WORD, frame, 0), w.b.ins().iconst(types::I32, number as i64));
                     w.store(number, table, STATUS);
                 }
+                Reply::Foreign { callee, buffers, lengths, check } => {
+                    let mut arguments: Vec<Value> =
+                        buffers.iter().map(|buffer| w.address(frame, buffer)).collect();
+                    let lengths = w.module.declare_data_in_func(*lengths, w.b.func);
+                    arguments.push(w.b.ins().symbol_value(WORD, lengths));
+                    let call = w.call(*callee, &arguments);
+                    let (returned, number) =
+                        (w.b.inst_results(call)[0], w.b.ins().iconst(types::I32, *check as i64));
+                    let (table, status) =
+                        (w.load(WORD, frame, 0), w.b.ins().select(returned, number, returned));
+                    w.store(status, table, STATUS);
+                }
             });
             let table = w.load(WORD, frame, 0);
             let status = w.load(types::I32, table, STATUS);
@@ -141,6 +159,13 @@ impl Writer<'_> {
 
     fn store(&mut self, x: Value, base: Value, offset: i32) {
         self.b.ins().store(MemFlagsData::trusted(), x, base, offset);
+    }
+
+    fn address(&mut self, frame: Value, buffer: &Address) -> Value {
+        match *buffer {
+            Address::Within(offset) => self.b.ins().iadd_imm_s(frame, offset as i64),
+            Address::Stored(offset) => self.load(WORD, frame, offset as i32),
+        }
     }
 
     fn call(&mut self, id: FuncId, arguments: &[Value]) -> Inst {

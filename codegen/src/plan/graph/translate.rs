@@ -117,7 +117,7 @@ impl Translator {
                 }
                 graph.add(Kind::Check(assertion.clone()), &scalars, DType::Bool, &[0]);
             }
-            Op::Library(_) | Op::Collective(_) | Op::Print(_) | Op::Assign(_) => {
+            Op::Library(_) | Op::Foreign(_) | Op::Collective(_) | Op::Print(_) | Op::Assign(_) => {
                 results.extend(self.host(op, operands, types)?)
             }
             _ => {
@@ -193,6 +193,7 @@ impl Translator {
             | Op::WithSize(_)
             | Op::Assert(_)
             | Op::Library(_)
+            | Op::Foreign(_)
             | Op::Collective(_)
             | Op::Print(_)
             | Op::Assign(_) => unreachable!("`{}` has a list of results", op.name()),

@@ -1,0 +1,239 @@
+//! Foreign functions: a user's routine, with the types of its results and its derivative rules.
+//!
+//! The routine's handle is a captured tensor, and the rules are those of a custom function. So a trace, a loop, a file
+//! and a device need to know nothing more.
+
+use std::fmt;
+use std::sync::Arc;
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{self as ir, ErrorKind, Op, Result, names};
+use wengert_tape::seam::{self, Structure, flatten};
+use wengert_tape::{Arg, Output, Tensor, Tree};
+
+use super::custom::{TreeRules, forward_rule, reverse_rule};
+use super::types_of;
+use crate::record::{Params, stage};
+use crate::routine::{self, Input, Outcome, Routine, handle_of};
+use crate::rules;
+use crate::rules::custom::as_residuals;
+
+/// A plain Rust function on slices that tensor code can call: eagerly, in a trace, in a loop and under `vmap`.
+///
+/// It takes a tree `I` and gives a tree `O`. `R` is what it [keeps](Self::with_residuals) for its reverse rule.
+/// Cloning it is cheap. `docs/foreign.md` tells the rest.
+///
+/// ```
+/// # use {wengert_tape::*, wengert_tracer::*};
+/// let cube_root = Foreign::new("cube_root", Tensor::clone, |x, y| {
+///     let roots = x[0].as_slice::<f64>()?.iter().map(|x| x.cbrt());
+///     y[0].as_mut_slice()?.iter_mut().zip(roots).for_each(|(y, root)| *y = root);
+///     Ok(())
+/// })
+/// .with_jvp(|_x, y, dx| dx / (y.square() * 3.0));
+///
+/// assert_eq!(grad(cube_root.as_fn())(&tensor(8.0))?.item::<f64>()?, 1.0 / 12.0);
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Foreign<I = Tensor, O = Tensor, R = ()> {
+    routine: Routine,
+    like_results: Arc<Map<I, (O, R)>>,
+    is_effect: bool,
+    takes_batch: bool,
+    rules: Rules<I, O, R>,
+}
+
+type Map<I, O> = dyn Fn(&I) -> Result<O> + Send + Sync;
+/// Gives the transpose, whose own rules need the function itself. Keeping both would be a cycle.
+type TransposeOf<I, O, R> = dyn Fn(&Foreign<I, O, R>) -> Arc<Map<O, I>> + Send + Sync;
+
+enum Rules<I, O, R> {
+    Given(TreeRules<I, (O, R)>),
+    Linear(Arc<TransposeOf<I, O, R>>),
+}
+
+impl<I: Tree + 'static, O: Tree + 'static> Foreign<I, O> {
+    /// Declares the function called `name`, which is pure and has no derivative until you say otherwise.
+    ///
+    /// `like_results` is given the argument without its data, and returns tensors of the types of the results:
+    /// [`Tensor::clone`] for the argument's own, or else [`placeholder`](crate::sizes::placeholder)s. `body` is given the
+    /// leaves of the argument and fills in those of the result. Its error or its panic becomes the error of the call.
+    pub fn new<T: Output<Tree = O>>(
+        name: &str,
+        like_results: impl Fn(&I) -> T + Send + Sync + 'static,
+        body: impl Fn(&[Input<'_>], &mut [routine::Output<'_>]) -> Outcome + Send + Sync + 'static,
+    ) -> Self {
+        Self::of(Routine::new(name, body), Arc::new(move |x| Ok((like_results(x).into_result()?, ()))))
+    }
+
+    /// Declares it linear, with this `transpose`. It then has derivatives of every order in both modes, and the rules of
+    /// other functions may call it. Any rules that either had are not used.
+    #[must_use]
+    pub fn with_transpose(self, transpose: &Foreign<O, I>) -> Self {
+        let transpose = transpose.clone();
+        let transpose_of = move |this: &Self| -> Arc<Map<O, I>> {
+            let transpose = transpose.clone().with_transpose(&Self { rules: Rules::none(), ..this.clone() });
+            Arc::new(move |y| transpose.call(y))
+        };
+        Self { rules: Rules::Linear(Arc::new(transpose_of)), ..self }
+    }
+}
+
+impl<I: Tree + 'static, O: Tree + 'static, R: Tree + 'static> Foreign<I, O, R> {
+    /// Declares a function that also gives *residuals*, such as a factorisation, which only its reverse `rule` sees.
+    ///
+    /// `like_results` returns the result and the residuals, and `body` fills in the leaves of both.
+    /// `rule(x, y, residuals, dy)` is the cotangent of `x`. Residuals have no derivatives, so a second derivative that
+    /// needs theirs is an error.
+    pub fn with_residuals<T: Output<Tree = (O, R)>, D: Output<Tree = I>>(
+        name: &str,
+        like_results: impl Fn(&I) -> T + Send + Sync + 'static,
+        body: impl Fn(&[Input<'_>], &mut [routine::Output<'_>]) -> Outcome + Send + Sync + 'static,
+        rule: impl Fn(&I, &O, &R, &O) -> D + Send + Sync + 'static,
+    ) -> Self {
+        let reverse = reverse_rule(move |x: &I, (y, kept): &(O, R), (dy, _): &(O, R)| {
+            let (kept, structure) = flatten(&kept);
+            rule(x, y, &structure.build(as_residuals(kept, flatten(&x).0)?), dy).into_result()
+        });
+        Self::of(Routine::new(name, body), Arc::new(move |x| like_results(x).into_result()))
+            .ruled(|rules| rules.reverse = Some(reverse))
+    }
+
+    fn of(routine: Routine, like_results: Arc<Map<I, (O, R)>>) -> Self {
+        Self { routine, like_results, is_effect: false, takes_batch: false, rules: Rules::none() }
+    }
+
+    fn ruled(self, change: impl FnOnce(&mut TreeRules<I, (O, R)>)) -> Self {
+        let mut rules = self.tree_rules();
+        rules.is_linear = false;
+        change(&mut rules);
+        Self { rules: Rules::Given(rules), ..self }
+    }
+
+    /// Gives it a forward rule: `rule(x, y, dx)` is the tangent of `y`, as in [`custom_jvp`](crate::custom_jvp).
+    ///
+    /// The rule is tensor code, which may call foreign functions. Reverse mode takes its transpose if it has no rule of
+    /// its own, and if `dx` meets only linear ops and functions [with a transpose](Self::with_transpose).
+    #[must_use]
+    pub fn with_jvp<D: Output<Tree = O>>(
+        self,
+        rule: impl Fn(&I, &O, &I) -> D + Send + Sync + 'static,
+    ) -> Self {
+        let forward = move |x: &I, (y, kept): &(O, R), dx: &I| {
+            Ok((rule(x, y, dx).into_result()?, kept.map_leaves(Tensor::zeros_like)))
+        };
+        self.ruled(|rules| rules.forward = Some(forward_rule::<I, (O, R), Result<_>>(forward)))
+    }
+
+    /// Gives it a reverse rule: `rule(x, y, dy)` is the cotangent of `x`, as in [`custom_vjp`](crate::custom_vjp).
+    #[must_use]
+    pub fn with_vjp<D: Output<Tree = I>>(
+        self,
+        rule: impl Fn(&I, &O, &O) -> D + Send + Sync + 'static,
+    ) -> Self {
+        let reverse = reverse_rule(move |x: &I, (y, _): &(O, R), (dy, _): &(O, R)| rule(x, y, dy));
+        self.ruled(|rules| rules.reverse = Some(reverse))
+    }
+
+    /// Declares it an effect: it runs once for each call, in program order, even if nothing uses its result.
+    ///
+    /// Without this it is pure, and a compiled function may share, drop or repeat its calls.
+    #[must_use]
+    pub fn effect(self) -> Self {
+        Self { is_effect: true, ..self }
+    }
+
+    /// Declares that it takes a batch. `vmap` then calls it once, with the examples on a new first axis of every input
+    /// and output, and nested maps add an axis each. Without this it is called for each example in turn.
+    #[must_use]
+    pub fn batched(self) -> Self {
+        Self { takes_batch: true, ..self }
+    }
+
+    /// Its routine, which loading a saved function asks for.
+    pub fn routine(&self) -> Routine {
+        self.routine.clone()
+    }
+
+    /// Calls it, or records the call in the open trace.
+    #[track_caller]
+    pub fn call(&self, x: impl Arg<I>) -> Result<O> {
+        let (site, (leaves, structure)) = (seam::site(), flatten(&x));
+        let (x, rules): (I, _) = (structure.build(leaves), self.tree_rules());
+        let results = seam::at(site, || match (&rules.forward, &rules.reverse) {
+            (None, None) => self.without_rules(&x),
+            _ => rules.call(site, |x| self.without_rules(x), &x),
+        });
+        results.map(|(y, _)| y).map_err(|error| locate(error, site))
+    }
+
+    /// It as a closure, for a transform.
+    #[track_caller]
+    pub fn as_fn(&self) -> impl Fn(&I) -> Result<O> + Clone + Send + Sync + use<I, O, R> {
+        let (this, site) = (self.clone(), seam::site());
+        move |x| seam::at(site, || this.call(x))
+    }
+
+    fn tree_rules(&self) -> TreeRules<I, (O, R)> {
+        let transpose_of = match &self.rules {
+            Rules::Given(rules) => return rules.clone(),
+            Rules::Linear(transpose_of) => transpose_of,
+        };
+        let (this, transpose) = (self.clone(), transpose_of(self));
+        let unruled = Self { rules: Rules::none(), ..self.clone() };
+        let ruled = unruled.with_jvp(move |_, _, dx| this.call(dx)).with_vjp(move |_, _, dy| transpose(dy));
+        TreeRules { is_linear: true, ..ruled.tree_rules() }
+    }
+
+    fn without_rules(&self, x: &I) -> Result<(O, R)> {
+        let name = self.routine.name();
+        if !names::is_identifier(name) {
+            let message =
+                format!("the name of a foreign function must be an ASCII identifier, but is {name:?}");
+            return Err(report(ErrorKind::Attribute, message).into());
+        }
+        let (leaves, inputs) = flatten(&x);
+        let (results, outputs) = self.result_types(&leaves, &inputs)?;
+        let op = ir::Foreign {
+            name: name.into(),
+            results,
+            is_effect: self.is_effect,
+            takes_batch: self.takes_batch,
+        };
+        let operands = [handle_of(&self.routine)].into_iter().chain(leaves).collect();
+        rules::apply(Op::Foreign(op.into()), operands).map(|results| outputs.build(results))
+    }
+
+    /// Runs the user's closure in a trace that is thrown away, so that nothing is computed.
+    fn result_types(&self, leaves: &[Tensor], inputs: &Structure) -> Result<(Vec<ir::Type>, Structure)> {
+        let mut found = None;
+        stage("like_results", Params::like(leaves), &mut |symbols| {
+            let (like, outputs) = flatten(&&(self.like_results)(&inputs.build(symbols))?);
+            found = Some((types_of(&like)?, outputs));
+            Ok(Vec::new())
+        })?;
+        Ok(found.expect("the closure has run"))
+    }
+}
+
+impl<I, O, R> Rules<I, O, R> {
+    fn none() -> Self {
+        Self::Given(TreeRules { forward: None, reverse: None, is_linear: false })
+    }
+}
+
+impl<I, O, R> Clone for Foreign<I, O, R> {
+    fn clone(&self) -> Self {
+        let rules = match &self.rules {
+            Rules::Given(rules) => Rules::Given(rules.clone()),
+            Rules::Linear(transpose_of) => Rules::Linear(transpose_of.clone()),
+        };
+        Self { routine: self.routine.clone(), like_results: self.like_results.clone(), rules, ..*self }
+    }
+}
+
+impl<I, O, R> fmt::Debug for Foreign<I, O, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Foreign").field(&self.routine.name()).finish()
+    }
+}
