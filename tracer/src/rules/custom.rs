@@ -11,6 +11,7 @@ use wengert_tape::seam::{self, Delta, Want};
 use super::Deltas;
 use super::linearity::{is_linear, without_rules};
 use crate::derive::{Flow, conformed, dense};
+use crate::flow::runs;
 use crate::graph::build;
 use crate::passes::without_effects;
 use crate::record::stage_closed;
@@ -48,8 +49,11 @@ impl Rule<'_> {
             .iter()
             .zip(self.delta_types())
             .any(|(&flow, ty)| flow != Flow::Plain && ty.dtype.is_float());
-        // The derivative of a custom function is its rule, which need not be the function itself.
+        // The derivative of a custom function is its rule. That need not be the function itself, and if it is, it
+        // would come back here.
+        let is_declared_linear = |op: &Op| matches!(op, Op::Custom(custom) if custom.linear);
         if has_absent
+            && !self.function.nodes().iter().any(|node| runs(&node.op, is_declared_linear))
             && is_linear(self.function, &params)
             && without_rules(self.function, &params)? == *self.function
         {

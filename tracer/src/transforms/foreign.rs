@@ -162,7 +162,7 @@ impl<I: Tree + 'static, O: Tree + 'static, R: Tree + 'static> Foreign<I, O, R> {
         let (x, rules): (I, _) = (structure.build(leaves), self.tree_rules());
         let results = seam::at(site, || match (&rules.forward, &rules.reverse) {
             (None, None) => self.without_rules(&x),
-            _ => rules.call(site, |x| self.without_rules(x), &x),
+            _ => rules.call(site, |x| seam::at(site, || self.without_rules(x)), &x),
         });
         results.map(|(y, _)| y).map_err(|error| locate(error, site))
     }
@@ -174,14 +174,15 @@ impl<I: Tree + 'static, O: Tree + 'static, R: Tree + 'static> Foreign<I, O, R> {
         move |x| seam::at(site, || this.call(x))
     }
 
+    #[track_caller]
     fn tree_rules(&self) -> TreeRules<I, (O, R)> {
         let transpose_of = match &self.rules {
             Rules::Given(rules) => return rules.clone(),
             Rules::Linear(transpose_of) => transpose_of,
         };
-        let (this, transpose) = (self.clone(), transpose_of(self));
+        let (this, transpose, site) = (self.as_fn(), transpose_of(self), seam::site());
         let unruled = Self { rules: Rules::none(), ..self.clone() };
-        let ruled = unruled.with_jvp(move |_, _, dx| this.call(dx)).with_vjp(move |_, _, dy| transpose(dy));
+        let ruled = unruled.with_jvp(move |_, _, dx| this(dx)).with_vjp(move |_, _, dy| seam::at(site, || transpose(dy)));
         TreeRules { is_linear: true, ..ruled.tree_rules() }
     }
 
