@@ -35,17 +35,15 @@ struct Place {
 enum Layout {
     RowMajor,
     Strided,
-    /// It fuses with what reads it in order, but all of it is written out for a read by position.
-    Computed,
+    /// A reshape of a strided view, all of which is written out for a read by position.
+    Copied,
 }
 
 impl Layout {
     /// That of a literal or a view.
     fn after(op: &Op, operand: Option<Self>) -> Self {
         match (op, operand) {
-            (Op::Iota { .. }, _) | (_, Some(Self::Computed)) | (Op::Reshape(_), Some(Self::Strided)) => {
-                Self::Computed
-            }
+            (_, Some(Self::Copied)) | (Op::Reshape(_), Some(Self::Strided)) => Self::Copied,
             (Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_), _) => Self::Strided,
             _ => Self::RowMajor,
         }
@@ -93,7 +91,7 @@ impl Loop {
         };
         for (k, place) in operands.iter().enumerate() {
             if let Some(table) =
-                place.outside.filter(|_| place.layout == Layout::Computed && reads_by_position(k))
+                place.outside.filter(|_| place.layout == Layout::Copied && reads_by_position(k))
             {
                 inside[k] = self.capture(outer, table, which).inside;
             }

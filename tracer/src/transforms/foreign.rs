@@ -182,7 +182,9 @@ impl<I: Tree + 'static, O: Tree + 'static, R: Tree + 'static> Foreign<I, O, R> {
         };
         let (this, transpose, site) = (self.as_fn(), transpose_of(self), seam::site());
         let unruled = Self { rules: Rules::none(), ..self.clone() };
-        let ruled = unruled.with_jvp(move |_, _, dx| this(dx)).with_vjp(move |_, _, dy| seam::at(site, || transpose(dy)));
+        let ruled = unruled
+            .with_jvp(move |_, _, dx| this(dx))
+            .with_vjp(move |_, _, dy| seam::at(site, || transpose(dy)));
         TreeRules { is_linear: true, ..ruled.tree_rules() }
     }
 

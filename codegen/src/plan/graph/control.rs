@@ -42,21 +42,30 @@ impl Nested<'_> {
             return known;
         }
         let node = &self.outer[id];
-        let is_copied =
-            matches!(node.kind, Kind::Scalar(_) | Kind::Data(_) | Kind::Iota | Kind::View(_) | Kind::Reshape);
-        let inner = if is_copied {
-            let operands: SmallVec<[Id; 3]> = node.operands.iter().map(|&x| self.import(x)).collect();
-            self.inner.graph.add(node.kind.clone(), &operands, node.dtype, &node.shape)
-        } else {
-            let Operands { list, captured } = self.operands;
-            let position = *captured.entry(id).or_insert_with(|| {
-                list.push(id);
-                list.len() - 1
-            });
-            self.param(position, id)
+        let inner = match node.kind {
+            // A reshape reads its operand from memory, which must be written once and not in every step.
+            Kind::Reshape if matches!(self.outer[node.operands[0]].kind, Kind::View(_) | Kind::Iota) => {
+                let whole = self.capture(node.operands[0]);
+                self.inner.graph.add(Kind::Reshape, &[whole], node.dtype, &node.shape)
+            }
+            Kind::Scalar(_) | Kind::Data(_) | Kind::Iota | Kind::View(_) | Kind::Reshape => {
+                let operands: SmallVec<[Id; 3]> = node.operands.iter().map(|&x| self.import(x)).collect();
+                self.inner.graph.add(node.kind.clone(), &operands, node.dtype, &node.shape)
+            }
+            _ => self.capture(id),
         };
         self.imported.insert(id, inner);
         inner
+    }
+
+    /// The parameter for an outer value, which becomes an operand of the loop or switch.
+    fn capture(&mut self, id: Id) -> Id {
+        let Operands { list, captured } = self.operands;
+        let position = *captured.entry(id).or_insert_with(|| {
+            list.push(id);
+            list.len() - 1
+        });
+        self.param(position, id)
     }
 
     /// Runs `function` on `arguments` followed by outer `captures`.
