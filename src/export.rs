@@ -7,8 +7,6 @@
 #[cfg(feature = "object")]
 mod header;
 #[cfg(feature = "object")]
-mod routines;
-
 use std::path::Path;
 
 use wengert_formats::{data, elements, file};
@@ -131,7 +129,7 @@ impl<I, O> Function<I, O> {
         header::check_name(name)?;
         crate::files::function::check_names_differ(&self.routines())?;
         let function = self.definition.standalone(OBJECT_FILE)?;
-        let object = wengert_codegen::object(&function, name, target, &routines::function)?;
+        let object = wengert_codegen::object(&function, name, target)?;
         object.imports.iter().try_for_each(|import| header::check_name(&import.name))?;
         let names = [self.argument_names(), self.result_names()];
         Ok(Object {

@@ -29,7 +29,7 @@ use self::cpu::{link, lower, target};
 pub use self::cuda::driver::{gpu, gpu_count};
 pub use self::plan::dot::draw;
 use self::plan::graph;
-pub use self::stage::{Stage, describe};
+pub use self::stage::{Stage, describe, describe_buffers, describe_graph};
 
 /// Compiles `function`, whose sizes must be numbers, for this machine.
 pub fn compile(function: &Function, options: &Options) -> Result<Compiled> {
@@ -42,8 +42,9 @@ pub fn compile_exposed(function: &Function, options: &Options) -> Result<Exposed
 }
 
 fn compile_with(function: &Function, options: &Options, is_exposed: bool) -> Result<Compiled> {
-    let (machine, manner) =
-        (target::Machine::host(options)?, lower::Manner { polls: options.polls, is_exposed });
-    let program = lower::lower(&graph::translate(function)?, function.params().len(), machine.fuses, manner)?;
+    let (machine, settings) =
+        (target::Machine::host(options)?, lower::Settings { polls: options.polls, is_exposed });
+    let program =
+        lower::lower(&graph::translate(function)?, function.params().len(), machine.fuses, settings)?;
     link::with_cranelift(|| Compiled::new(function, program, &machine, options.profile))
 }

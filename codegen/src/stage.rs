@@ -41,7 +41,7 @@ pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<Str
     }
     let mut machine = Machine::of(target)?;
     let mut program =
-        lower::lower(&region, function.params().len(), machine.fuses, lower::Manner::default())?;
+        lower::lower(&region, function.params().len(), machine.fuses, lower::Settings::default())?;
     if stage == Stage::Loops {
         return Ok(loops(&program, &machine));
     }
@@ -51,6 +51,22 @@ pub fn describe(function: &Function, stage: Stage, target: Target) -> Result<Str
     let mut listing = Listing { machine: &machine, stage, names: Vec::new(), text: String::new() };
     with_cranelift(|| link(&mut listing, function.base(), &mut program, &machine, false))?;
     Ok(listing.text)
+}
+
+/// The graph of `function`, which is what fusion is given.
+pub fn describe_graph(function: &Function) -> Result<String> {
+    Ok(graph::describe(&graph::translate(function)?))
+}
+
+/// Where each buffer of [`Stage::Loops`] lies, and for how long.
+pub fn describe_buffers(function: &Function) -> Result<String> {
+    let program = lower::lower(
+        &graph::translate(function)?,
+        function.params().len(),
+        true,
+        lower::Settings::default(),
+    )?;
+    Ok(program.layout.memory.to_string())
 }
 
 #[cfg(feature = "cuda")]

@@ -5,9 +5,9 @@ use cranelift_module::{FuncId, Linkage, Module, ModuleError};
 use wengert_ir::Result;
 use wengert_runtime::locals::{Witness, run_beside};
 
-use crate::cpu::abi::Patches;
+use crate::cpu::abi::SlowPaths;
 use crate::cpu::avx;
-use crate::cpu::clif::{Routine, Shared};
+use crate::cpu::clif::{Role, Shared};
 use crate::cpu::program::Program;
 use crate::cpu::target::{Machine, VECTOR};
 use crate::plan::graph::unsupported;
@@ -16,7 +16,7 @@ use crate::plan::loops::outline;
 pub(crate) struct Linked {
     pub entry: FuncId,
     pub kernels: Vec<FuncId>,
-    pub patches: Patches,
+    pub slow_paths: SlowPaths,
     /// The bytes that the entry needs after the arena.
     pub spills: usize,
 }
@@ -76,18 +76,17 @@ pub(crate) fn link(
     let outline = outline(&mut program.entry);
     let Program { entry, layout, calls, .. } = &*program;
     let convention = machine.isa.default_call_conv();
-    let mut declare = |suffix: &str, routine: Routine| {
-        sink.declare(&format!("{name}_{suffix}"), &routine.signature(convention))
-    };
+    let mut declare =
+        |suffix: &str, role: Role| sink.declare(&format!("{name}_{suffix}"), &role.signature(convention));
     let kernels = program
         .kernels
         .iter()
-        .map(|kernel| declare(&kernel.name, Routine::Kernel))
+        .map(|kernel| declare(&kernel.name, Role::Kernel))
         .collect::<Result<Vec<_>>>()?;
     let parts = (0..outline.parts.len())
-        .map(|part| declare(&format!("part{part}"), Routine::Entry))
+        .map(|part| declare(&format!("part{part}"), Role::Entry))
         .collect::<Result<Vec<_>>>()?;
-    let (entry_id, trampoline) = (declare("entry", Routine::Entry)?, declare("patch", Routine::Trampoline)?);
+    let (entry_id, trampoline) = (declare("entry", Role::Entry)?, declare("slow_path", Role::Trampoline)?);
 
     let direct = calls
         .iter()
@@ -98,7 +97,13 @@ pub(crate) fn link(
             Some((code, vectors)) if vectors.bytes > VECTOR => {
                 sink.define(
                     id,
-                    Emitted::Avx(&avx::assemble(&code, vectors, layout, kernel.scratch, &mut shared.patches)),
+                    Emitted::Avx(&avx::assemble(
+                        &code,
+                        vectors,
+                        layout,
+                        kernel.scratch,
+                        &mut shared.slow_paths,
+                    )),
                 )?;
             }
             Some((code, _)) => sink.define(id, Emitted::Clif(shared.kernel(&code, kernel.scratch)))?,
@@ -111,5 +116,5 @@ pub(crate) fn link(
     if let Some(context) = shared.trampoline() {
         sink.define(trampoline, Emitted::Clif(context))?;
     }
-    Ok(Linked { entry: entry_id, kernels, patches: shared.patches, spills: 8 * outline.spills.len() })
+    Ok(Linked { entry: entry_id, kernels, slow_paths: shared.slow_paths, spills: 8 * outline.spills.len() })
 }

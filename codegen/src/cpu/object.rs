@@ -14,14 +14,16 @@ use std::sync::Arc;
 use cranelift_codegen::ir::Signature;
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
-use wengert_ir::{Foreign, Function, Op, Result, Type};
-use wengert_kernels::math::Routine;
+use wengert_ir::{Constant, DType, Foreign, Function, Op, Result, Type};
+use wengert_kernels::math::{Routine, TWO_OVER_PI_BITS};
 
 use crate::cpu::link::{Emitted, Sink, link, refused, with_cranelift};
-use crate::cpu::lower::{Manner, lower};
-use crate::cpu::program::{Action, Layout, Place, Stage};
+use crate::cpu::lower::{Settings, lower};
+use crate::cpu::program::{Action, Layout, Phase, Program};
 use crate::cpu::target::{Machine, Target};
+use crate::plan::buffers::{Memory, Place};
 use crate::plan::graph::{translate, unsupported};
+use crate::plan::loops::routines;
 
 /// The alignment of a frame.
 const FRAME_ALIGNMENT: usize = 64;
@@ -52,23 +54,11 @@ pub struct Import {
 }
 
 /// Compiles `function` as `int name(inputs…, results…, workspace)`, where each is a pointer.
-///
-/// `routines` gives a function of two `f64`s for each routine that is needed.
-pub fn object(
-    function: &Function,
-    name: &str,
-    target: Target,
-    routines: &(dyn Fn(Routine) -> Result<Function> + Sync),
-) -> Result<Object> {
-    with_cranelift(|| assemble(function, name, target, routines))
+pub fn object(function: &Function, name: &str, target: Target) -> Result<Object> {
+    with_cranelift(|| assemble(function, name, target))
 }
 
-fn assemble(
-    function: &Function,
-    name: &str,
-    target: Target,
-    routines: &dyn Fn(Routine) -> Result<Function>,
-) -> Result<Object> {
+fn assemble(function: &Function, name: &str, target: Target) -> Result<Object> {
     let machine = Machine::of(target)?;
     let builder = ObjectBuilder::new(machine.isa.clone(), name, default_libcall_names()).map_err(refused)?;
     let (module, checks) = (ObjectModule::new(builder), Vec::new());
@@ -81,13 +71,12 @@ fn assemble(
         constant_bytes: 0,
         undefined: BTreeSet::new(),
     };
-    let main = assembly.program(function, name)?;
+    let main = assembly.function(function, name)?;
     assembly.export(name, &main, function.params().len() + function.results().len())?;
-    let mut done = 0;
-    while let Some(&(routine, id)) = assembly.routines.get(done) {
-        let program = assembly.program(&routines(routine)?, &format!("{name}.{routine:?}"))?;
+    for (routine, id) in assembly.routines.clone() {
+        let program = assembly
+            .program(routine_program(routine, assembly.machine.fuses)?, &format!("{name}.{routine:?}"))?;
         assembly.define_routine(id, &program)?;
-        done += 1;
     }
     for id in assembly.undefined {
         assembly.module.define_function_bytes(id, 1, &[], &[]).map_err(refused)?;
@@ -101,10 +90,22 @@ fn assemble(
     })
 }
 
+/// A routine as a program whose slots are its buffers: two operands, a result and a table.
+fn routine_program(routine: Routine, fuses: bool) -> Result<Program> {
+    let mut memory = Memory::new(3);
+    (0..3).for_each(|slot| _ = memory.at(Place::Slot(slot)));
+    if routine == Routine::Sine {
+        let digits = TWO_OVER_PI_BITS.map(u64::to_le_bytes);
+        memory.constant(&Constant::new(Type::new(DType::I64, [digits.len()]), digits.as_flattened())?);
+    }
+    let layout = Layout::new(memory.finish(), Vec::new(), Vec::new());
+    Ok(Program { entry: routines::code(routine, fuses).1, kernels: Vec::new(), calls: Vec::new(), layout })
+}
+
 struct Assembly {
     module: ObjectModule,
     machine: Machine,
-    /// The routines that some patch calls.
+    /// The routines that some slow path calls.
     routines: Vec<(Routine, FuncId)>,
     checks: Vec<String>,
     imports: Vec<Import>,
@@ -125,8 +126,8 @@ struct Placed {
 
 /// What a call of the entry's does.
 enum Reply {
-    /// Runs each task through the stages, and then the finishing kernels.
-    Run { tasks: usize, stages: Vec<FuncId>, finish: Vec<FuncId> },
+    /// Runs each task through the phases, and then the finishing kernels.
+    Run { tasks: usize, phases: Vec<FuncId>, finish: Vec<FuncId> },
     /// Fails with the number of a check.
     Fail(usize),
     /// Calls a foreign function on these buffers, and fails with the number `check` unless it returns 0.
@@ -157,22 +158,26 @@ impl Sink for Assembly {
 }
 
 impl Assembly {
-    fn program(&mut self, function: &Function, name: &str) -> Result<Placed> {
-        let machine = self.machine.clone();
-        let mut program =
-            lower(&translate(function)?, function.params().len(), machine.fuses, Manner::default())?;
+    fn function(&mut self, function: &Function, name: &str) -> Result<Placed> {
+        let program =
+            lower(&translate(function)?, function.params().len(), self.machine.fuses, Settings::default())?;
         if program.layout.spill_offset() > isize::MAX as usize / 2 {
             return Err(unsupported(format!(
                 "`{}`: no memory could hold its intermediates",
                 function.base()
             )));
         }
+        self.program(program, name)
+    }
+
+    fn program(&mut self, mut program: Program, name: &str) -> Result<Placed> {
+        let machine = self.machine.clone();
         let linked = link(self, name, &mut program, &machine, false)?;
         let replies =
             program.calls.iter().map(|call| self.reply(&call.action, &linked.kernels, &program.layout));
         let replies = replies.collect::<Result<Vec<_>>>()?;
-        let table = [self.define_calls(name, &replies)?, self.define_patches(name, &linked.patches.0)?];
-        let constants = program.layout.constants.iter().map(|(slot, constant)| {
+        let table = [self.define_calls(name, &replies)?, self.define_slow_paths(name, &linked.slow_paths.0)?];
+        let constants = program.layout.memory.constants.iter().map(|(slot, constant)| {
             Ok((
                 Layout::slot_offset(*slot),
                 self.constant(&format!("{name}.constant{slot}"), constant.bytes())?,
@@ -186,19 +191,19 @@ impl Assembly {
         let needs_library =
             |op: &str| unsupported(format!("`{op}` into an object file: it needs the library"));
         match action {
-            Action::Run { stages, partition, finish } => {
-                let stages = stages.iter().map(|stage| match *stage {
-                    Stage::Kernel(kernel) => Ok(kernels[kernel]),
+            Action::Run { phases, partition, finish } => {
+                let phases = phases.iter().map(|phase| match *phase {
+                    Phase::Kernel(kernel) => Ok(kernels[kernel]),
                     _ => Err(needs_library("matmul")),
                 });
                 let finish = finish.iter().map(|&kernel| kernels[kernel]).collect();
-                Ok(Reply::Run { tasks: partition.tasks, stages: stages.collect::<Result<_>>()?, finish })
+                Ok(Reply::Run { tasks: partition.tasks, phases: phases.collect::<Result<_>>()?, finish })
             }
             Action::Fail { assertion, .. } => {
                 self.checks.push(assertion.message.clone());
                 Ok(Reply::Fail(self.checks.len()))
             }
-            Action::Product(_) | Action::Pipeline { .. } => Err(needs_library("matmul")),
+            Action::Gemm(_) | Action::Pipeline { .. } => Err(needs_library("matmul")),
             Action::Host { host, operands, results } if let Op::Foreign(op) = &host.op => {
                 let address = |&buffer| match layout.place(buffer) {
                     Place::Arena(offset) => Address::Within(layout.arena_offset() + offset),

@@ -6,10 +6,11 @@
 
 use std::sync::Arc;
 
-use wengert_ir::{Assertion, Constant, DType, Site};
-use wengert_kernels::matmul::{Batch, Sizes};
+use wengert_ir::{Assertion, Site};
 
 use crate::plan::affine::Affine;
+use crate::plan::buffers::{Place, Placement};
+use crate::plan::gemm::Gemm;
 use crate::plan::graph::Host;
 use crate::plan::loops::{Access, Buffer, Code, Val};
 
@@ -22,28 +23,13 @@ pub(crate) struct Program {
 
 /// The frame's contents.
 pub(crate) struct Layout {
-    pub places: Vec<Place>,
-    /// The inputs' slots come first, then the results'.
-    pub slots: usize,
-    pub constants: Vec<(usize, Constant)>,
+    /// The inputs' slots come first, then the results'. The arena has yet to grow by one thread arena for each
+    /// thread but the first.
+    pub memory: Placement,
     /// The slots that point at growing stacks, and so change while the entry runs.
     pub stacks: Vec<usize>,
     /// The bytes of each temporary that the caller supplies. Their slots follow the results'.
     pub exposed: Vec<usize>,
-    pub arena: usize,
-    /// The size of a bay. The arena ends with the first, and has yet to grow by one for each other thread.
-    pub bay: usize,
-}
-
-/// Where a buffer's bytes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
-    /// At this offset in the arena.
-    Arena(usize),
-    /// At the address in this slot of the frame: an input, a result, a constant or a growing stack.
-    Slot(usize),
-    /// At this offset on the stack of the thread that runs a kernel.
-    Scratch(usize),
 }
 
 /// A routine of the frame and the number of a task.
@@ -64,13 +50,13 @@ pub(crate) struct Call {
 }
 
 pub(crate) enum Action {
-    /// Each task runs each stage on its own block, in order. Then the finishing kernels run.
-    Run { stages: Vec<Stage>, partition: Partition, finish: Vec<usize> },
-    /// The same, for stages that pass blocks on through bays.
-    Pipeline { stages: Vec<Stage>, partition: Partition, finish: Vec<usize>, bays: Bays },
-    /// A product that the library spreads over threads.
-    Product(Product),
-    /// An op for a precompiled kernel, or an effect.
+    /// Each task runs each phase on its own block, in order. Then the finishing kernels run.
+    Run { phases: Vec<Phase>, partition: Partition, finish: Vec<usize> },
+    /// The same, for phases that pass blocks on through thread arenas.
+    Pipeline { phases: Vec<Phase>, partition: Partition, finish: Vec<usize>, thread_arenas: ThreadArenas },
+    /// A GEMM, whose kernel spreads it over threads.
+    Gemm(Gemm),
+    /// An op that the graph does not look into.
     Host { host: Arc<Host>, operands: Vec<Buffer>, results: Vec<Buffer> },
     /// Reports a failed assertion. The argument is the witness, if it has one.
     Fail { assertion: Arc<Assertion>, has_witness: bool },
@@ -88,40 +74,29 @@ pub(crate) struct Partition {
     pub block: usize,
 }
 
-pub(crate) struct Bays {
-    /// The number of each task's bay.
+/// The memory in which each thread passes its block from phase to phase.
+pub(crate) struct ThreadArenas {
+    /// The number of each task's thread arena.
     pub table: Buffer,
-    /// The bytes from one bay to the next.
+    /// The bytes from one thread arena to the next.
     pub pitch: usize,
-    /// The buffers in the first bay, with the elements in a block of each.
+    /// The buffers in the first thread arena, with the elements in a block of each.
     pub buffers: Vec<(Buffer, usize)>,
 }
 
-pub(crate) enum Stage {
+/// What a task does to its block before the next phase does.
+pub(crate) enum Phase {
     Kernel(usize),
-    Product(Product),
-}
-
-pub(crate) struct Product {
-    pub dtype: DType,
-    pub marks: wengert_ir::Marks,
-    pub batch: Vec<Batch>,
-    pub sizes: Sizes,
-    pub operands: [Strided; 2],
-    pub result: Buffer,
-}
-
-/// A matrix in a buffer, in elements.
-pub(crate) struct Strided {
-    pub buffer: Buffer,
-    pub offset: isize,
-    pub row_stride: isize,
-    pub column_stride: isize,
+    Gemm(Gemm),
 }
 
 impl Layout {
+    pub fn new(memory: Placement, stacks: Vec<usize>, exposed: Vec<usize>) -> Self {
+        Self { memory, stacks, exposed }
+    }
+
     pub fn place(&self, buffer: Buffer) -> Place {
-        self.places[buffer.0 as usize]
+        self.memory.place(buffer)
     }
 
     /// Where one lane of `access` lies: in the frame, the scratch or a slot's memory, and at which byte.
@@ -141,11 +116,11 @@ impl Layout {
     }
 
     pub fn arena_offset(&self) -> usize {
-        Self::slot_offset(self.slots).next_multiple_of(64)
+        Self::slot_offset(self.memory.slots).next_multiple_of(64)
     }
 
     pub fn spill_offset(&self) -> usize {
-        self.arena_offset().saturating_add(self.arena)
+        self.arena_offset().saturating_add(self.memory.arena)
     }
 }
 
@@ -153,9 +128,9 @@ impl Action {
     /// The kernel, if this is one task of one kernel, which the entry can call by itself.
     pub fn direct(&self) -> Option<usize> {
         match self {
-            Self::Run { stages, partition, finish } if partition.tasks == 1 && finish.is_empty() => {
-                match stages[..] {
-                    [Stage::Kernel(kernel)] => Some(kernel),
+            Self::Run { phases, partition, finish } if partition.tasks == 1 && finish.is_empty() => {
+                match phases[..] {
+                    [Phase::Kernel(kernel)] => Some(kernel),
                     _ => None,
                 }
             }

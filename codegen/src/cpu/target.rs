@@ -9,7 +9,8 @@ use wengert_ir::error::needs_feature;
 
 use crate::cpu::program::Kernel;
 use crate::plan::graph::unsupported;
-use crate::plan::loops::{Code, Stmt, Vectors, vectorise, walk};
+use crate::plan::loops::{Code, Dialect, Stmt, Vectors, vectorise, verify, walk};
+use crate::plan::verifier::debug_verify;
 
 /// The bytes in one of Cranelift's vectors.
 pub(crate) const VECTOR: usize = 16;
@@ -132,6 +133,8 @@ impl Machine {
             256.. => Vectors { bytes: 32, registers: 16 },
             _ => Vectors { bytes: VECTOR, registers: if self.isa.name() == "x64" { 16 } else { 32 } },
         };
-        Some((vectorise(&kernel.code, vectors, self.fuses).filter(|_| kernel.has_vectors)?, vectors))
+        let code = kernel.has_vectors.then(|| vectorise(&kernel.code, vectors, self.fuses)).flatten()?;
+        debug_verify("vectorised loop IR", || verify(&code, Dialect::Cpu));
+        Some((code, vectors))
     }
 }

@@ -10,8 +10,8 @@ use std::fmt::Write;
 use hashbrown::HashSet;
 use wengert_ir::{Function, Op, Result};
 
-use crate::plan::fusion::{Step, Work, plan_for_threads};
-use crate::plan::graph::{Id, Kind, Region, translate};
+use crate::plan::fusion::{Step, Work, plan_for_cpu};
+use crate::plan::graph::{Id, Kind, PerNode, Region, translate};
 
 /// The characters of a message that a label shows.
 const SHOWN: usize = 40;
@@ -60,7 +60,7 @@ struct Picture {
 
 struct Scope<'a> {
     region: &'a Region,
-    stored: &'a [bool],
+    stored: &'a PerNode<bool>,
     number: usize,
     outside: Outside<'a>,
     last_effect: Option<String>,
@@ -94,9 +94,7 @@ impl Scope<'_> {
             (Kind::Host(host), _) if let Op::Print(label) = &host.op => {
                 return format!("print\n{label:.SHOWN$}");
             }
-            _ if node.has_effects()
-                || matches!(node.kind, Kind::Host(_) | Kind::Loop(_) | Kind::Switch(_)) =>
-            {
+            _ if node.is_action() => {
                 return node.name().to_owned();
             }
             _ if literals.iter().all(Option::is_none) => node.name().to_owned(),
@@ -105,7 +103,7 @@ impl Scope<'_> {
                 format!("{}({})", node.name(), operands.join(", "))
             }
         };
-        match self.stored[id.index()] {
+        match self.stored[id] {
             true => format!("{what}\n{}", node.type_text()),
             false => what,
         }
@@ -132,7 +130,7 @@ impl Picture {
     }
 
     fn region(&mut self, region: &Region, outside: Outside<'_>) -> Result<()> {
-        let plan = plan_for_threads(region);
+        let plan = plan_for_cpu(region);
         self.regions += 1;
         let mut scope =
             Scope { region, stored: &plan.stored, number: self.regions, outside, last_effect: None };
@@ -165,9 +163,9 @@ impl Picture {
         const KERNEL: &str = "style=\"solid,filled\", color=black, fillcolor=\"#eaf2fb\"";
         const FRAME: &str = "style=rounded, color=gray50";
         match &step.work {
-            Work::Pipeline(stages) => {
+            Work::Pipeline(phases) => {
                 self.open("for each block of rows", FRAME);
-                stages.iter().try_for_each(|stage| self.step(scope, stage))?;
+                phases.iter().try_for_each(|phase| self.step(scope, phase))?;
                 self.nodes.push_str("}\n");
             }
             Work::Kernel(kernel) => {
@@ -214,7 +212,7 @@ impl Picture {
     /// Draws stored nodes, and all that is inlined into them.
     fn expressions(&mut self, scope: &Scope<'_>, mut pending: Vec<Id>) {
         let (owner, mut seen) = (pending[0].index(), HashSet::new());
-        let name = |id: Id| match scope.stored[id.index()] {
+        let name = |id: Id| match scope.stored[id] {
             true => scope.name(id),
             false => Some(format!("r{}_{}_in{owner}", scope.number, id.index())),
         };
@@ -222,17 +220,17 @@ impl Picture {
             let (node, own) = (&scope.region[id], name(id).unwrap_or_default());
             let style = match node.kind {
                 Kind::Param(_) => ", shape=ellipse",
-                Kind::Product(_) | Kind::Host(_) if !node.has_effects() => {
+                Kind::Gemm(_) | Kind::Host(_) if !node.has_effects() => {
                     ", style=filled, fillcolor=\"#eaf2fb\""
                 }
                 _ if node.has_effects() => ", style=\"rounded,filled\", fillcolor=\"#fde9c8\"",
-                _ if scope.stored[id.index()] => ", style=\"rounded,filled\", fillcolor=white",
+                _ if scope.stored[id] => ", style=\"rounded,filled\", fillcolor=white",
                 _ => ", shape=plaintext, height=0.2",
             };
             self.node(&own, &scope.label(id), style);
             for &operand in node.operands.iter().filter(|&&operand| scope.literal(operand).is_none()) {
                 self.edge(name(operand), &own, "");
-                pending.extend((!scope.stored[operand.index()] && seen.insert(operand)).then_some(operand));
+                pending.extend((!scope.stored[operand] && seen.insert(operand)).then_some(operand));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Products whose results pass through a thread's bay.
+//! Products whose results pass through a thread arena.
 
 use wengert_ir::{Binary, Builder, DType, Op, Reduction, Scalar, Type};
 

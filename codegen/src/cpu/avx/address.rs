@@ -8,8 +8,9 @@ use iced_x86::{Code as X, MemoryOperand, Register};
 
 use super::Emitter;
 use super::assembler::{at, emit, xmm};
-use crate::cpu::program::{Layout, Place};
+use crate::cpu::program::Layout;
 use crate::plan::affine::Terms;
+use crate::plan::buffers::Place;
 use crate::plan::loops::{Access, For, Inst, Val};
 
 pub(super) const FRAME: Register = RDI;

@@ -7,9 +7,9 @@ use wengert_kernels::math::Routine;
 use super::Emitter;
 use super::assembler::{at, emit, xmm, ymm};
 use super::registers::Source;
-use crate::cpu::abi::{PATCH_PITCH, Patch};
+use crate::cpu::abi::{SLOW_PATH_PITCH, SlowPath};
 use crate::plan::affine::Affine;
-use crate::plan::loops::{Bin, Inst, Ty, Un, Val};
+use crate::plan::loops::{Bin, Conversion, Inst, Ty, Un, Val};
 
 /// The forms of a multiply-add: by the order of its operands, then its signs, then its width.
 #[rustfmt::skip]
@@ -53,7 +53,7 @@ impl Emitter<'_> {
                 self.mul_add(x, factors, addend, 2 * usize::from(negate_product) + usize::from(negate_addend))
             }
             Inst::Select(mask, yes, no) => self.select(x, mask, yes, no),
-            Inst::Patch(routine, operands) => self.patch(x, routine, operands),
+            Inst::SlowPath(routine, operands) => self.slow_path(x, routine, operands),
             Inst::Const(_) | Inst::Bound | Inst::Counter => unreachable!("these have no statement"),
         }
     }
@@ -231,18 +231,20 @@ impl Emitter<'_> {
             Un::Spread => {
                 emit!(self.a, sized(ty, X::VEX_Vbroadcastss_ymm_xmm, X::VEX_Vbroadcastsd_ymm_xmm), to, low)
             }
-            Un::Convert => match (self.code[a].ty, ty) {
-                (Ty::F32, _) => emit!(self.a, X::VEX_Vcvtps2pd_ymm_xmmm128, to, low),
-                (Ty::F64, _) => emit!(self.a, X::VEX_Vcvtpd2ps_xmm_ymmm256, xmm(result), from),
-                (_, Ty::F32) => emit!(self.a, X::VEX_Vcvtdq2ps_ymm_ymmm256, to, from),
-                (_, Ty::F64) => emit!(self.a, X::VEX_Vcvtdq2pd_ymm_xmmm128, to, low),
-                (_, Ty::I64 | Ty::Mask64) => emit!(self.a, X::VEX_Vpmovsxdq_ymm_xmmm128, to, low),
-                (_, Ty::I32 | Ty::Mask32) if self.a.is_wide() => self.keep_low_halves(result, operand),
-                (_, Ty::I32 | Ty::Mask32) => {
-                    emit!(self.a, X::VEX_Vpshufd_ymm_ymmm256_imm8, to, from, 0b10_00_10_00);
-                    emit!(self.a, X::VEX_Vpermq_ymm_ymmm256_imm8, to, to, 0b10_00_10_00);
+            Un::Convert => {
+                match Conversion::of(self.code[a].ty, ty).expect("vectorising has emulated the others") {
+                    Conversion::F32ToF64 => emit!(self.a, X::VEX_Vcvtps2pd_ymm_xmmm128, to, low),
+                    Conversion::F64ToF32 => emit!(self.a, X::VEX_Vcvtpd2ps_xmm_ymmm256, xmm(result), from),
+                    Conversion::I32ToF32 => emit!(self.a, X::VEX_Vcvtdq2ps_ymm_ymmm256, to, from),
+                    Conversion::I32ToF64 => emit!(self.a, X::VEX_Vcvtdq2pd_ymm_xmmm128, to, low),
+                    Conversion::Widen => emit!(self.a, X::VEX_Vpmovsxdq_ymm_xmmm128, to, low),
+                    Conversion::Narrow if self.a.is_wide() => self.keep_low_halves(result, operand),
+                    Conversion::Narrow => {
+                        emit!(self.a, X::VEX_Vpshufd_ymm_ymmm256_imm8, to, from, 0b10_00_10_00);
+                        emit!(self.a, X::VEX_Vpermq_ymm_ymmm256_imm8, to, to, 0b10_00_10_00);
+                    }
                 }
-            },
+            }
             Un::Bitcast => unreachable!("a bitcast is its operand"),
         }
         result
@@ -275,11 +277,11 @@ impl Emitter<'_> {
         result
     }
 
-    fn patch(&mut self, x: Val, routine: Routine, operands: [Val; 4]) -> u8 {
+    fn slow_path(&mut self, x: Val, routine: Routine, operands: [Val; 4]) -> u8 {
         operands.into_iter().for_each(|operand| self.prepare(operand));
         let [mask, a, b, usual] = operands.map(|operand| self.register(operand));
         let (ty, lanes, result) = (self.code[x].ty, self.code.lanes, self.destination(x, &operands[3..]));
-        let (rare, done, (patcher, block)) = (self.a.label(), self.a.label(), self.a.patcher());
+        let (rare, done, (trampoline, block)) = (self.a.label(), self.a.label(), self.a.trampoline());
         self.copy(result, operands[3]);
         emit!(self.a, sized(ty, X::VEX_Vmovmskps_r32_ymm, X::VEX_Vmovmskpd_r32_ymm), EAX, ymm(mask));
         emit!(self.a, X::Test_EAX_imm32, EAX, (1u32 << lanes) - 1);
@@ -288,13 +290,13 @@ impl Emitter<'_> {
 
         self.a.switch_section();
         self.a.bind(rare);
-        let row = |row: usize| at(RSP, block + (row * PATCH_PITCH) as i64);
+        let row = |row: usize| at(RSP, block + (row * SLOW_PATH_PITCH) as i64);
         for (position, register) in [mask, a, b, usual].into_iter().enumerate() {
             emit!(self.a, X::VEX_Vmovups_ymmm256_ymm, row(position), ymm(register));
         }
         let lanes = lanes.min(self.a.vector / ty.bytes());
-        emit!(self.a, X::Mov_r32_imm32, EAX, self.patches.number(Patch { routine, ty, lanes }) as u32);
-        self.a.branch(X::Call_rel32_64, patcher);
+        emit!(self.a, X::Mov_r32_imm32, EAX, self.slow_paths.number(SlowPath { routine, ty, lanes }) as u32);
+        self.a.branch(X::Call_rel32_64, trampoline);
         emit!(self.a, X::VEX_Vmovups_ymm_ymmm256, ymm(result), row(3));
         self.a.branch(X::Jmp_rel32_64, done);
         self.a.switch_section();

@@ -8,7 +8,7 @@ use iced_x86::Register::{EAX, R8, R9, R10, R12, R13, R14, R15, RAX, RBP, RBX, RC
 use iced_x86::{Code as X, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::wide::widen;
-use crate::cpu::abi::{self, PATCH_PITCH};
+use crate::cpu::abi::{self, SLOW_PATH_PITCH};
 use crate::plan::loops::Vectors;
 
 pub(crate) const ALIGNMENT: usize = 64;
@@ -77,8 +77,8 @@ pub(super) struct Assembler {
     stack: usize,
     /// Where the number of the task is kept.
     pub task: MemoryOperand,
-    /// The routine that passes a patch to the runtime, and the offset of its block on the stack.
-    patcher: Option<(Label, i64)>,
+    /// The routine that passes a slow path to the runtime, and the offset of its block on the stack.
+    trampoline: Option<(Label, i64)>,
 }
 
 /// A routine in machine code. It prints as assembly.
@@ -101,7 +101,7 @@ impl Assembler {
             numbers,
             stack: scratch,
             task: at(RSP, 0),
-            patcher: None,
+            trampoline: None,
         };
         a.task = a.reserve(8);
         a
@@ -162,14 +162,14 @@ impl Assembler {
         at(RIP, BODY as i64 - (number * self.vector) as i64)
     }
 
-    /// A routine that runs the patch numbered in `eax` and keeps every register, and the offset of its block.
-    pub fn patcher(&mut self) -> (Label, i64) {
-        let patcher =
-            self.patcher.unwrap_or_else(|| (self.label(), self.reserve(4 * PATCH_PITCH).displacement));
-        *self.patcher.insert(patcher)
+    /// A routine that runs the slow path numbered in `eax` and keeps every register, and the offset of its block.
+    pub fn trampoline(&mut self) -> (Label, i64) {
+        let trampoline =
+            self.trampoline.unwrap_or_else(|| (self.label(), self.reserve(4 * SLOW_PATH_PITCH).displacement));
+        *self.trampoline.insert(trampoline)
     }
 
-    fn write_patcher(&mut self, label: Label, block: i64) {
+    fn write_trampoline(&mut self, label: Label, block: i64) {
         // With the return address, these keep the stack aligned.
         let (pushed, vectors) =
             (8 * (CALLER_SAVED.len() as i64 + 1), i32::from(self.registers) * self.vector as i32);
@@ -184,7 +184,7 @@ impl Assembler {
         self.push(Ok(Instruction::with(X::VEX_Vzeroupper)));
         emit!(self, X::Mov_r64_rm64, RSI, RAX);
         emit!(self, X::Mov_r64_rm64, RAX, at(RDI, 0));
-        emit!(self, X::Call_rm64, at(RAX, abi::PATCH.into()));
+        emit!(self, X::Call_rm64, at(RAX, abi::SLOW_PATH.into()));
         (0..self.registers)
             .for_each(|number| emit!(self, X::VEX_Vmovups_ymm_ymmm256, ymm(number), saved(number)));
         emit!(self, X::Add_rm64_imm32, RSP, vectors);
@@ -212,7 +212,7 @@ impl Assembler {
         CALLEE_SAVED.into_iter().chain([RBP]).rev().for_each(|register| emit!(self, X::Pop_r64, register));
         self.push(Ok(Instruction::with(X::Retnq)));
         self.items.append(&mut self.elsewhere);
-        self.patcher.into_iter().for_each(|(label, block)| self.write_patcher(label, block));
+        self.trampoline.into_iter().for_each(|(label, block)| self.write_trampoline(label, block));
         let body = self.encode(BODY);
 
         self.write_prologue();

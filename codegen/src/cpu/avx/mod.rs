@@ -24,14 +24,14 @@ use self::assembler::Assembler;
 pub(crate) use self::assembler::{ALIGNMENT, Assembled};
 use self::lifetimes::Lifetimes;
 use self::registers::Registers;
-use crate::cpu::abi::Patches;
+use crate::cpu::abi::SlowPaths;
 use crate::cpu::program::Layout;
 use crate::plan::loops::{Code, Val, Vectors};
 
 struct Emitter<'a> {
     code: &'a Code,
     layout: &'a Layout,
-    patches: &'a mut Patches,
+    slow_paths: &'a mut SlowPaths,
     a: Assembler,
     lifetimes: Lifetimes,
     registers: Registers,
@@ -52,12 +52,12 @@ pub(crate) fn assemble(
     vectors: Vectors,
     layout: &Layout,
     scratch: usize,
-    patches: &mut Patches,
+    slow_paths: &mut SlowPaths,
 ) -> Assembled {
     let mut emitter = Emitter {
         code,
         layout,
-        patches,
+        slow_paths,
         a: Assembler::new(vectors, scratch),
         lifetimes: Lifetimes::of(code, vectors.bytes),
         registers: Registers::new(code.values.len()),

@@ -5,12 +5,12 @@ use cranelift_codegen::ir::{BlockArg, InstBuilder, Value, types};
 use wengert_kernels::math;
 
 use super::values::{scalar_type, vector_type};
-use super::{Routine, Translator, VECTOR};
-use crate::cpu::abi::{PATCH_PITCH, Patch};
+use super::{Emitter, Role, VECTOR};
+use crate::cpu::abi::{SLOW_PATH_PITCH, SlowPath};
 use crate::plan::affine::Affine;
-use crate::plan::loops::{Bin, Inst, Ty, Un, Val};
+use crate::plan::loops::{Bin, Conversion, Inst, Ty, Un, Val};
 
-impl Translator<'_> {
+impl Emitter<'_> {
     pub(super) fn compute(&mut self, x: Val) -> Value {
         let ty = self.code[x].ty;
         match self.code[x].inst {
@@ -36,7 +36,7 @@ impl Translator<'_> {
                 let [mask, yes, no] = [mask, yes, no].map(|x| self.scalar(x));
                 self.b.ins().select(mask, yes, no)
             }
-            Inst::Patch(routine, operands) => self.patch(routine, operands, ty),
+            Inst::SlowPath(routine, operands) => self.slow_path(routine, operands, ty),
             Inst::Const(_) | Inst::Bound | Inst::Counter => unreachable!("these have no statement"),
         }
     }
@@ -78,29 +78,29 @@ impl Translator<'_> {
 
     fn convert(&mut self, a: Val, to: Ty) -> Value {
         let from = self.code[a].ty;
-        let has_vector_form = from.is_float() == to.is_float() || from == Ty::I32;
-        if !has_vector_form || !(self.is_in_vector(a) || to.is_float()) {
+        let in_vectors = self.is_in_vector(a) || to.is_float();
+        let Some(conversion) = Conversion::of(from, to).filter(|_| in_vectors) else {
             let a = self.scalar(a);
-            let converted = match (from.is_float(), to) {
-                (true, _) => self.b.ins().fcvt_to_sint_sat(scalar_type(to), a),
-                (false, Ty::F32 | Ty::F64) => self.b.ins().fcvt_from_sint(scalar_type(to), a),
-                (false, Ty::I32) => self.b.ins().ireduce(types::I32, a),
-                (false, Ty::I64) => self.b.ins().sextend(types::I64, a),
-                (false, Ty::Mask32 | Ty::Mask64) => a,
+            let converted = match to {
+                Ty::I32 | Ty::I64 if from.is_float() => self.b.ins().fcvt_to_sint_sat(scalar_type(to), a),
+                Ty::F32 | Ty::F64 => self.b.ins().fcvt_from_sint(scalar_type(to), a),
+                Ty::I32 => self.b.ins().ireduce(types::I32, a),
+                Ty::I64 => self.b.ins().sextend(types::I64, a),
+                Ty::Mask32 | Ty::Mask64 => a,
             };
             return if to.is_float() { self.widen(converted, to) } else { converted };
-        }
+        };
         let a = self.vector(a);
-        match (from, to) {
-            (Ty::F32, _) => self.b.ins().fvpromote_low(a),
-            (Ty::F64, _) => self.b.ins().fvdemote(a),
-            (_, Ty::F32) => self.b.ins().fcvt_from_sint(types::F32X4, a),
-            (_, Ty::F64) => {
+        match conversion {
+            Conversion::F32ToF64 => self.b.ins().fvpromote_low(a),
+            Conversion::F64ToF32 => self.b.ins().fvdemote(a),
+            Conversion::I32ToF32 => self.b.ins().fcvt_from_sint(types::F32X4, a),
+            Conversion::I32ToF64 => {
                 let wide = self.b.ins().swiden_low(a);
                 self.b.ins().fcvt_from_sint(types::F64X2, wide)
             }
-            (_, Ty::I64 | Ty::Mask64) => self.b.ins().swiden_low(a),
-            (_, Ty::I32 | Ty::Mask32) => self.shuffle(a, to, |byte| byte % 4 + byte / 4 % 2 * 8),
+            Conversion::Widen => self.b.ins().swiden_low(a),
+            Conversion::Narrow => self.shuffle(a, to, |byte| byte % 4 + byte / 4 % 2 * 8),
         }
     }
 
@@ -146,7 +146,7 @@ impl Translator<'_> {
         }
     }
 
-    fn patch(&mut self, routine: math::Routine, operands: [Val; 4], ty: Ty) -> Value {
+    fn slow_path(&mut self, routine: math::Routine, operands: [Val; 4], ty: Ty) -> Value {
         let (rare, done) = (self.b.create_block(), self.b.create_block());
         let [mask, a, b, usual] = operands.map(|x| self.vector(x));
         let lanes = self.code.lanes.min(VECTOR / ty.bytes());
@@ -156,21 +156,22 @@ impl Translator<'_> {
 
         self.b.set_cold_block(rare);
         self.b.switch_to_block(rare);
-        let block = self.patch_block.unwrap_or_else(|| self.stack(4 * PATCH_PITCH));
-        self.patch_block = Some(block);
+        let block = self.slow_path_block.unwrap_or_else(|| self.stack(4 * SLOW_PATH_PITCH));
+        self.slow_path_block = Some(block);
         for (position, value) in [mask, a, b, usual].into_iter().enumerate() {
-            self.b.ins().stack_store(types::I64, value, block, (position * PATCH_PITCH) as i32);
+            self.b.ins().stack_store(types::I64, value, block, (position * SLOW_PATH_PITCH) as i32);
         }
-        let number = self.patches.number(Patch { routine, ty, lanes });
+        let number = self.slow_paths.number(SlowPath { routine, ty, lanes });
         let arguments = [
             self.frame,
             self.b.ins().iconst(types::I64, number as i64),
             self.b.ins().stack_addr(types::I64, block, 0),
         ];
-        let trampoline = self.import(self.links.trampoline, Routine::Trampoline);
+        let trampoline = self.import(self.links.trampoline, Role::Trampoline);
         self.b.ins().call(trampoline, &arguments);
-        let patched = self.b.ins().stack_load(types::I64, vector_type(ty), block, 3 * PATCH_PITCH as i32);
-        self.b.ins().jump(done, &[BlockArg::Value(patched)]);
+        let corrected =
+            self.b.ins().stack_load(types::I64, vector_type(ty), block, 3 * SLOW_PATH_PITCH as i32);
+        self.b.ins().jump(done, &[BlockArg::Value(corrected)]);
 
         self.b.switch_to_block(done);
         self.b.append_block_param(done, vector_type(ty))

@@ -3,11 +3,11 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, JumpTableData, Value, types};
 
-use super::{Routine, Translator};
+use super::{Emitter, Role};
 use crate::cpu::abi;
 use crate::plan::loops::{Carry, For, Stmt, Switch, Val, While};
 
-impl Translator<'_> {
+impl Emitter<'_> {
     pub(super) fn body(&mut self, body: &[Stmt]) {
         for stmt in body {
             match stmt {
@@ -21,7 +21,7 @@ impl Translator<'_> {
                 Stmt::Switch(switch) => self.switch(switch),
                 &Stmt::Call { call, argument, unless } => self.call(call, argument, unless),
                 &Stmt::Part(part) => {
-                    let part = self.import(self.links.parts[part], Routine::Entry);
+                    let part = self.import(self.links.parts[part], Role::Entry);
                     let call = self.b.ins().call(part, &[self.frame]);
                     self.check(call);
                 }
@@ -123,7 +123,7 @@ impl Translator<'_> {
 
     fn call(&mut self, call: usize, argument: Option<Val>, unless: Option<Val>) {
         if let Some(kernel) = self.links.direct[call] {
-            let (kernel, task) = (self.import(kernel, Routine::Kernel), self.b.ins().iconst(types::I64, 0));
+            let (kernel, task) = (self.import(kernel, Role::Kernel), self.b.ins().iconst(types::I64, 0));
             self.b.ins().call(kernel, &[self.frame, task]);
             return;
         }

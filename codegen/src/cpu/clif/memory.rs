@@ -4,8 +4,9 @@ use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value, types};
 use wengert_ir::DType;
 
 use super::values::{scalar_type, vector_type};
-use super::{Translator, VECTOR};
-use crate::cpu::program::{Layout, Place};
+use super::{Emitter, VECTOR};
+use crate::cpu::program::Layout;
+use crate::plan::buffers::Place;
 use crate::plan::loops::{Access, Stmt, Ty, Val, walk};
 
 /// A vector is aligned only as its elements are.
@@ -13,7 +14,7 @@ fn flags() -> MemFlagsData {
     MemFlagsData::new().with_notrap()
 }
 
-impl Translator<'_> {
+impl Emitter<'_> {
     /// Reads, once, each slot that `body` goes through and that cannot change.
     pub(super) fn load_slots(&mut self, body: &[Stmt]) {
         let (code, layout) = (self.code, self.links.layout);
@@ -92,7 +93,9 @@ impl Translator<'_> {
         let (base, offset) = self.address(access, lane);
         match access.dtype {
             DType::Bool => self.b.ins().uload8(types::I32, flags(), base, offset),
-            _ => self.b.ins().load(scalar_type(ty), flags(), base, offset),
+            DType::F32 | DType::F64 | DType::I32 | DType::I64 => {
+                self.b.ins().load(scalar_type(ty), flags(), base, offset)
+            }
         }
     }
 
@@ -106,7 +109,9 @@ impl Translator<'_> {
             let (element, (base, offset)) = (self.lane(x, lane), self.address(access, lane));
             match access.dtype {
                 DType::Bool => self.b.ins().istore8(flags(), element, base, offset),
-                _ => self.b.ins().store(flags(), element, base, offset),
+                DType::F32 | DType::F64 | DType::I32 | DType::I64 => {
+                    self.b.ins().store(flags(), element, base, offset)
+                }
             };
         }
     }

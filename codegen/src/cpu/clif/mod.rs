@@ -19,24 +19,25 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::FuncId;
 use hashbrown::HashMap;
 
-use crate::cpu::abi::{self, Patches};
-use crate::cpu::program::{Layout, Place};
+use crate::cpu::abi::{self, SlowPaths};
+use crate::cpu::program::Layout;
 use crate::cpu::target::{Machine, VECTOR};
 use crate::plan::affine::Terms;
+use crate::plan::buffers::Place;
 use crate::plan::loops::{Code, Inst, Stmt, Val};
 
 /// A kind of generated function.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Routine {
+pub(crate) enum Role {
     /// `fn(frame) -> i8`, which is nonzero if a call failed.
     Entry,
     /// `fn(frame, task)`.
     Kernel,
-    /// Passes a patch on to the runtime and keeps every register, so that the usual path spills none.
+    /// Passes a slow path on to the runtime and keeps every register, so that the usual path spills none.
     Trampoline,
 }
 
-impl Routine {
+impl Role {
     pub fn signature(self, convention: CallConv) -> Signature {
         match self {
             Self::Entry => signature(convention, 1, true),
@@ -53,7 +54,7 @@ fn signature(call_conv: CallConv, words: usize, has_status: bool) -> Signature {
 
 /// What the routines of one program have in common.
 pub(crate) struct Shared<'a> {
-    pub patches: Patches,
+    pub slow_paths: SlowPaths,
     links: Links<'a>,
     calls_trampoline: bool,
     context: Context,
@@ -69,11 +70,11 @@ struct Links<'a> {
     trampoline: FuncId,
 }
 
-struct Translator<'a> {
+struct Emitter<'a> {
     b: FunctionBuilder<'a>,
     code: &'a Code,
     links: &'a Links<'a>,
-    patches: &'a mut Patches,
+    slow_paths: &'a mut SlowPaths,
     spills: &'a HashMap<Val, usize>,
     frame: Value,
     values: HashMap<Val, Value>,
@@ -82,7 +83,7 @@ struct Translator<'a> {
     /// The addresses formed since the last branch.
     addresses: HashMap<(Place, Terms<Val>), Value>,
     scratch: Option<StackSlot>,
-    patch_block: Option<StackSlot>,
+    slow_path_block: Option<StackSlot>,
     /// Where a failed call goes.
     failure: Option<Block>,
 }
@@ -97,11 +98,11 @@ impl<'a> Shared<'a> {
     ) -> Self {
         let links = Links { machine, layout, direct, parts, trampoline };
         let (context, scratch) = (Context::new(), FunctionBuilderContext::new());
-        Self { patches: Patches::default(), links, calls_trampoline: false, context, scratch }
+        Self { slow_paths: SlowPaths::default(), links, calls_trampoline: false, context, scratch }
     }
 
     pub fn kernel(&mut self, code: &Code, scratch: usize) -> &mut Context {
-        self.routine(Routine::Kernel, code, &HashMap::new(), |t, params| {
+        self.routine(Role::Kernel, code, &HashMap::new(), |t, params| {
             t.scratch = (scratch > 0).then(|| t.stack(scratch));
             let counters = (0..code.values.len() as u32).map(Val).filter(|&x| code[x].inst == Inst::Counter);
             // Each loop sets its own counter, so this value is left only to the task's.
@@ -114,7 +115,7 @@ impl<'a> Shared<'a> {
 
     /// The entry, or a part of it.
     pub fn entry(&mut self, code: &Code, body: &[Stmt], spills: &HashMap<Val, usize>) -> &mut Context {
-        self.routine(Routine::Entry, code, spills, |t, _| {
+        self.routine(Role::Entry, code, spills, |t, _| {
             t.load_slots(body);
             t.body(body);
             t.leave(0);
@@ -128,8 +129,8 @@ impl<'a> Shared<'a> {
     /// The trampoline, if any routine so far has called it.
     pub fn trampoline(&mut self) -> Option<&mut Context> {
         self.calls_trampoline.then(|| {
-            self.routine(Routine::Trampoline, &Code::default(), &HashMap::new(), |t, params| {
-                t.call_runtime(abi::PATCH, [params[1], params[2]]);
+            self.routine(Role::Trampoline, &Code::default(), &HashMap::new(), |t, params| {
+                t.call_runtime(abi::SLOW_PATH, [params[1], params[2]]);
                 t.b.ins().return_(&[]);
             })
         })
@@ -137,10 +138,10 @@ impl<'a> Shared<'a> {
 
     fn routine(
         &mut self,
-        routine: Routine,
+        routine: Role,
         code: &Code,
         spills: &HashMap<Val, usize>,
-        fill: impl FnOnce(&mut Translator<'_>, &[Value]),
+        fill: impl FnOnce(&mut Emitter<'_>, &[Value]),
     ) -> &mut Context {
         let isa = &self.links.machine.isa;
         self.context.clear();
@@ -150,29 +151,29 @@ impl<'a> Shared<'a> {
         b.append_block_params_for_function_params(start);
         b.switch_to_block(start);
         let params = b.block_params(start).to_vec();
-        let mut translator = Translator {
+        let mut translator = Emitter {
             b,
             code,
             links: &self.links,
-            patches: &mut self.patches,
+            slow_paths: &mut self.slow_paths,
             spills,
             frame: params[0],
             values: HashMap::new(),
             slots: HashMap::new(),
             addresses: HashMap::new(),
             scratch: None,
-            patch_block: None,
+            slow_path_block: None,
             failure: None,
         };
         fill(&mut translator, &params);
-        self.calls_trampoline |= translator.patch_block.is_some();
+        self.calls_trampoline |= translator.slow_path_block.is_some();
         translator.b.seal_all_blocks();
         translator.b.finalize(isa.frontend_config());
         &mut self.context
     }
 }
 
-impl Translator<'_> {
+impl Emitter<'_> {
     fn stack(&mut self, bytes: usize) -> StackSlot {
         self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 4))
     }
@@ -182,7 +183,7 @@ impl Translator<'_> {
         self.b.ins().return_(&[status]);
     }
 
-    fn import(&mut self, id: FuncId, routine: Routine) -> FuncRef {
+    fn import(&mut self, id: FuncId, routine: Role) -> FuncRef {
         let signature =
             self.b.import_signature(routine.signature(self.links.machine.isa.default_call_conv()));
         let name = ExternalName::user(

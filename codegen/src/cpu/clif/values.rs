@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Type, Value, types};
 
-use super::{Translator, VECTOR};
+use super::{Emitter, VECTOR};
 use crate::plan::loops::{Inst, Ty, Val};
 
 pub(super) fn scalar_type(ty: Ty) -> Type {
@@ -25,7 +25,7 @@ pub(super) fn vector_type(ty: Ty) -> Type {
     }
 }
 
-impl Translator<'_> {
+impl Emitter<'_> {
     pub(super) fn type_of(&self, value: Value) -> Type {
         self.b.func.dfg.value_type(value)
     }

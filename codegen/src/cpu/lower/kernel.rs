@@ -1,19 +1,20 @@
 //! Writes the loops of one fused kernel.
 //!
 //! A reduction over the innermost loop is kept in registers. One over an outer loop adds into memory,
-//! and if tasks share that loop, each adds into a part of its own; a second, small routine then
-//! combines the parts in a fixed order.
+//! and if tasks share that loop, each adds into a partial result of its own; a second, small routine then
+//! combines those in a fixed order.
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use wengert_ir::{AxisSet, Combine, DType, Reduction};
+use wengert_ir::{AxisSet, Combine, DType};
 
 use super::expression::{Evaluator, Sources};
-use super::memory::Memory;
-use crate::cpu::program::{Partition, Place};
+use crate::cpu::program::Partition;
 use crate::plan::affine::{Affine, Index, each_position, origin, row_major};
+use crate::plan::buffers::{LINE, Memory, Place, Scope};
+use crate::plan::element::Evaluate;
 use crate::plan::fusion::{Item, Kernel, Member};
-use crate::plan::graph::{Id, Kind, Region, flat};
+use crate::plan::graph::{Id, Kind, Node, Region};
 use crate::plan::loops::{
     Access, Bin, Buffer, Builder, Carry, Code, For, Inst, Share, Stmt, Ty, Val, ops, prune,
 };
@@ -30,33 +31,37 @@ pub(super) struct Lowered {
 
 /// How the elements of a member lie in a buffer.
 #[derive(Clone)]
-struct Layout {
+struct Packing {
     buffer: Buffer,
     dtype: DType,
-    /// For each axis of the node. It is 0 where the buffer is reused by each step of a shared loop.
+    /// For each axis of the node. It is 0 where the buffer is reused by each turn of a shared loop.
     strides: SmallVec<[i64; 4]>,
-    /// How many loops its contents last no longer than a step of.
+    /// How many loops its contents last no longer than a turn of.
     depth: usize,
-    /// The distance between the parts of two tasks.
-    part: i64,
+    /// The distance between the partial results of two tasks.
+    pitch: i64,
 }
 
 struct Buffers<'a> {
     region: &'a Region,
     outside: &'a dyn Fn(Id) -> Buffer,
-    members: HashMap<Id, Layout>,
+    members: HashMap<Id, Packing>,
 }
 
 impl Sources for Buffers<'_> {
     fn read(&mut self, b: &mut Builder, id: Id, index: Option<&[Affine<Val>]>, address: Affine<Val>) -> Val {
         match self.members.get(&id).zip(index) {
-            Some((layout, index)) => b.load(layout.access(index), Some(layout.depth)),
+            Some((packing, index)) => b.load(packing.access(index), Some(packing.depth)),
             None => b.load(Access::new((self.outside)(id), self.region[id].dtype, address), Some(0)),
         }
     }
 }
 
-impl Layout {
+impl Packing {
+    fn row_major(buffer: Buffer, node: &Node) -> Self {
+        Self { buffer, dtype: node.dtype, strides: row_major(&node.shape), depth: 0, pitch: 0 }
+    }
+
     fn access(&self, index: &[Affine<Val>]) -> Access {
         Access::new(self.buffer, self.dtype, Affine::dot(index, &self.strides))
     }
@@ -75,68 +80,85 @@ impl Layout {
     }
 }
 
-/// Lowers `kernel`. `outside` gives the buffer of each node that it reads, or writes for others.
+/// Where the members of a kernel are written.
+#[derive(Default)]
+struct Outputs {
+    packings: HashMap<Id, Packing>,
+    /// Where a reduction is accumulated, if not in its result.
+    partials: HashMap<Id, Packing>,
+    /// The buffers that no other code reads.
+    private: Vec<Buffer>,
+    scratch: usize,
+}
+
+impl Outputs {
+    /// Places a member that only its own kernel reads, and whose readers share so many of its loops.
+    ///
+    /// It needs room only for the loops inside those. If they are none, its stores are never loaded, and are pruned.
+    fn add_private(&mut self, member: &Member, node: &Node, shared: usize, memory: &mut Memory) {
+        let (strides, count) = Packing::packed(member, node.shape.len(), shared);
+        let bytes = (count * node.dtype.size()).next_multiple_of(32);
+        let packing = if shared == member.loops.len() || self.scratch + bytes <= MOST_SCRATCH {
+            let buffer = memory.at(Place::Scratch(self.scratch));
+            self.scratch += bytes;
+            Packing { buffer, dtype: node.dtype, strides, depth: shared, pitch: 0 }
+        } else {
+            Packing::row_major(memory.temporary(node.bytes()), node)
+        };
+        self.private.push(packing.buffer);
+        self.packings.insert(member.node, packing);
+    }
+
+    /// Gives a reduction partial results, if tasks share its terms or if its totals are wider than its result.
+    fn add_partials(&mut self, member: &Member, node: &Node, tasks: usize, memory: &mut Memory) {
+        let reduces_rows = member.first_reduced() == Some(0);
+        // Adding into a strided result is slow enough to be worth a packed copy even for one task.
+        let is_strided = !member.unrolled_kept().is_empty() && member.loops.len() > 1;
+        if !(member.widened || (reduces_rows && (tasks > 1 || is_strided))) {
+            return;
+        }
+        let dtype = if member.widened { DType::F64 } else { node.dtype };
+        let copies = if reduces_rows { tasks } else { 1 };
+        let (strides, count) = Packing::packed(member, node.shape.len(), 0);
+        // Whole cache lines, so that tasks do not write to each other's.
+        let len = count.next_multiple_of(LINE / dtype.size());
+        let (buffer, pitch) =
+            (memory.temporary(len * copies * dtype.size()), if copies > 1 { len as i64 } else { 0 });
+        self.partials.insert(member.node, Packing { buffer, dtype, strides, depth: 0, pitch });
+    }
+}
+
+/// Lowers `kernel`. What it reads, or writes for others, has its buffer in `scope`.
 /// The members that are `in_place` overwrite what it reads.
 pub(super) fn lower(
-    (region, stored): (&Region, &[bool]),
-    (kernel, in_place): (&Kernel, &[Id]),
+    scope: &Scope<'_>,
+    kernel: &Kernel,
+    in_place: &[Id],
     partition: Partition,
-    outside: &dyn Fn(Id) -> Buffer,
     memory: &mut Memory,
     fuses: bool,
 ) -> Lowered {
-    let (mut layouts, mut parts) = (HashMap::new(), HashMap::new());
-    let (mut private, mut scratch) = (Vec::new(), 0);
+    let (region, stored) = (scope.region, &scope.stored);
+    let outside = &|id: Id| scope.locations[id].buffer().expect("the entry has given it a buffer");
+    let mut outputs = Outputs::default();
     for member in &kernel.members {
         let node = &region[member.node];
-        let (mut strides, mut depth) = (row_major(&node.shape), 0);
-        let buffer = match member.private {
-            None => outside(member.node),
-            Some(shared) => {
-                let (packed, count) = Layout::packed(member, node.shape.len(), shared);
-                let bytes = (count * node.dtype.size()).next_multiple_of(32);
-                let is_small = shared == member.loops.len() || scratch + bytes <= MOST_SCRATCH;
-                if is_small {
-                    (strides, depth, scratch) = (packed, shared, scratch + bytes);
-                }
-                private.push(if is_small {
-                    memory.at(Place::Scratch(scratch - bytes))
-                } else {
-                    memory.temporary(node.bytes())
-                });
-                private[private.len() - 1]
-            }
-        };
-        layouts.insert(member.node, Layout { buffer, dtype: node.dtype, strides, depth, part: 0 });
-
-        // Adding into a strided result is slow enough to be worth a packed copy even for one task.
-        let is_strided =
-            member.unrolled.iter().any(|&axis| !member.reduced.contains(axis)) && member.loops.len() > 1;
-        let reduces_rows = member.first_reduced() == Some(0);
-        if member.widened || (reduces_rows && (partition.tasks > 1 || is_strided)) {
-            let (dtype, copies) = (
-                if member.widened { DType::F64 } else { node.dtype },
-                if reduces_rows { partition.tasks } else { 1 },
-            );
-            let (strides, count) = Layout::packed(member, node.shape.len(), 0);
-            // Whole cache lines, so that tasks do not write to each other's.
-            let part = count.next_multiple_of(64 / dtype.size());
-            let buffer = memory.temporary(part * copies * dtype.size());
-            parts.insert(
-                member.node,
-                Layout { buffer, dtype, strides, depth: 0, part: if copies > 1 { part as i64 } else { 0 } },
-            );
+        match member.private {
+            Some(shared) => outputs.add_private(member, node, shared, memory),
+            None => _ = outputs.packings.insert(member.node, Packing::row_major(outside(member.node), node)),
         }
+        outputs.add_partials(member, node, partition.tasks, memory);
     }
+    let Outputs { packings, partials, private, scratch } = outputs;
 
     let mut b = Builder::new(true, fuses);
     let task = b.fresh(Ty::I64, Inst::Counter);
-    let sources = Buffers { region, outside, members: layouts };
+    let sources = Buffers { region, outside, members: packings };
     let evaluator = Evaluator::new(region, stored, &mut b, sources);
     let mut writer = Writer {
         members: &kernel.members,
         e: evaluator,
-        parts: &parts,
+        partials: &partials,
         task,
         partition,
         counters: Vec::new(),
@@ -144,40 +166,24 @@ pub(super) fn lower(
         delayed: Vec::new(),
     };
     writer.repeat(&kernel.nest);
-    let layouts = writer.e.sources.members;
+    let packings = writer.e.sources.members;
     let mut code = b.finish(1);
     prune(&mut code, &private);
 
-    let finish = (!parts.is_empty()).then(|| {
+    let finish = (!partials.is_empty()).then(|| {
         let mut b = Builder::new(true, fuses);
-        for member in kernel.members.iter().filter(|member| parts.contains_key(&member.node)) {
-            combine_parts(
+        for member in kernel.members.iter().filter(|member| partials.contains_key(&member.node)) {
+            combine_partials(
                 &mut b,
                 region,
                 member,
-                (&parts[&member.node], partition.tasks),
-                &layouts[&member.node],
+                (&partials[&member.node], partition.tasks),
+                &packings[&member.node],
             );
         }
         b.finish(1)
     });
     Lowered { code, finish, scratch }
-}
-
-fn reduction(region: &Region, member: &Member) -> Reduction {
-    match region[member.node].kind {
-        Kind::Reduce(kind, _) => kind,
-        _ => unreachable!("only a reduction has reduced axes"),
-    }
-}
-
-/// The index of the result that a position of a member's domain belongs to.
-fn kept(member: &Member, index: &[Affine<Val>]) -> Index<Val> {
-    (0..index.len()).filter(|&axis| !member.reduced.contains(axis)).map(|axis| index[axis].clone()).collect()
-}
-
-fn unrolled(member: &Member, reduced: bool) -> SmallVec<[usize; 4]> {
-    member.unrolled.iter().copied().filter(|&axis| member.reduced.contains(axis) == reduced).collect()
 }
 
 /// Writes loops over the results of `member` that lie inside its loop at `depth`.
@@ -191,8 +197,8 @@ fn each_result(
     let Some(depth) =
         (depth..member.loops.len()).find(|&depth| !member.reduced.contains(member.loops[depth]))
     else {
-        return each_position(&member.domain, &unrolled(member, false), index, |index| {
-            visit(b, &kept(member, index))
+        return each_position(&member.domain, &member.unrolled_kept(), index, |index| {
+            visit(b, &member.kept_index(index))
         });
     };
     b.open();
@@ -211,23 +217,23 @@ fn each_result(
     })));
 }
 
-fn combine_parts(
+fn combine_partials(
     b: &mut Builder,
     region: &Region,
     member: &Member,
-    (parts, tasks): (&Layout, usize),
-    result: &Layout,
+    (partials, tasks): (&Packing, usize),
+    result: &Packing,
 ) {
-    let op = reduction(region, member).combiner();
+    let op = region[member.node].reduction().combiner();
     each_result(b, member, 0, &origin(member.domain.len()), &mut |b, index| {
         // Adding in pairs, as a binary counter carries, keeps few values live and little error.
         let mut pending = Vec::new();
-        for task in 0..if parts.part == 0 { 1 } else { tasks } {
-            let mut access = parts.access(index);
-            access.index.offset += task as i64 * parts.part;
-            let part = b.load(access, None);
+        for task in 0..if partials.pitch == 0 { 1 } else { tasks } {
+            let mut access = partials.access(index);
+            access.index.offset += task as i64 * partials.pitch;
+            let partial = b.load(access, None);
             let merged = pending.split_off(pending.len() - task.trailing_ones() as usize);
-            pending.push(merged.into_iter().rfold(part, |sum, earlier| ops::binary(b, op, earlier, sum)));
+            pending.push(merged.into_iter().rfold(partial, |sum, earlier| ops::binary(b, op, earlier, sum)));
         }
         let total =
             pending.into_iter().reduce(|sum, later| ops::binary(b, op, sum, later)).expect("there is a task");
@@ -239,12 +245,12 @@ fn combine_parts(
 struct Writer<'a, 'b> {
     members: &'a [Member],
     e: Evaluator<'b, Buffers<'a>>,
-    parts: &'a HashMap<Id, Layout>,
+    partials: &'a HashMap<Id, Packing>,
     task: Val,
     partition: Partition,
     counters: Vec<Val>,
     in_place: &'a [Id],
-    /// Their stores, which wait for the end of the step.
+    /// Their stores, which wait for the end of the turn.
     delayed: Vec<(Access, Val)>,
 }
 
@@ -270,15 +276,16 @@ impl Writer<'_, '_> {
 
     /// Where the result at `index` is written or accumulated.
     fn target(&self, member: &Member, index: &[Affine<Val>]) -> Access {
-        let layout = self.parts.get(&member.node).unwrap_or_else(|| &self.e.sources.members[&member.node]);
-        let mut access = layout.access(index);
-        access.index = access.index.plus_term(self.task, layout.part);
+        let packing =
+            self.partials.get(&member.node).unwrap_or_else(|| &self.e.sources.members[&member.node]);
+        let mut access = packing.access(index);
+        access.index = access.index.plus_term(self.task, packing.pitch);
         access
     }
 
     fn identity(&mut self, member: &Member) -> Val {
         let dtype = if member.widened { DType::F64 } else { self.e.region[member.node].dtype };
-        self.e.b.scalar(reduction(self.e.region, member).identity(dtype))
+        self.e.b.scalar(self.e.region[member.node].reduction().identity(dtype))
     }
 
     /// Writes a loop whose body is `items`.
@@ -287,6 +294,8 @@ impl Writer<'_, '_> {
         Item::members(items, &mut within);
         let is_innermost = items.iter().all(|item| matches!(item, Item::Member(_)));
 
+        // Each reduction that starts with this loop gets its first value: in registers if the loop is innermost,
+        // and else in memory.
         let mut totals = Vec::new();
         for &position in &within {
             let (member, index) = (&members[position], self.index(&members[position]));
@@ -295,41 +304,44 @@ impl Writer<'_, '_> {
                 let value = self.identity(member);
                 let total =
                     |index: &Index<Val>| totals.push(Total { member: position, index: index.clone(), value });
-                each_position(&member.domain, &unrolled(member, false), &index, total);
+                each_position(&member.domain, &member.unrolled_kept(), &index, total);
             } else if member.first_reduced() == Some(depth) {
                 let (identity, first) =
                     (self.identity(member), self.target(member, &origin(member.domain.len())[..0]));
-                let layout =
-                    self.parts.get(&member.node).unwrap_or_else(|| &self.e.sources.members[&member.node]);
+                let packing =
+                    self.partials.get(&member.node).unwrap_or_else(|| &self.e.sources.members[&member.node]);
                 each_result(self.e.b, member, depth, &index, &mut |b, index| {
-                    let mut access = layout.access(index);
+                    let mut access = packing.access(index);
                     access.index = access.index.plus(&first.index, 1);
                     b.store(access, identity);
                 });
             }
         }
 
+        // One copy of the loop for each piece between split points, so that no join needs a branch.
         let mut cuts: Vec<usize> =
-            within.iter().flat_map(|&member| members[member].seams(depth)).copied().collect();
+            within.iter().flat_map(|&member| members[member].split_points(depth)).copied().collect();
         cuts.extend([0, members[within[0]].extent(depth)]);
         cuts.sort_unstable();
         cuts.dedup();
         cuts.windows(2).for_each(|piece| self.piece(items, piece[0] as i64, piece[1] as i64, &mut totals));
 
+        // A total is finished, unless an outer loop is reduced too: then it joins those of earlier turns.
         for Total { member, index, mut value } in totals {
-            let (member, index) = (&members[member], kept(&members[member], &index));
+            let (member, index) = (&members[member], members[member].kept_index(&index));
             let target = self.target(member, &index);
             if member.first_reduced() != Some(depth) {
                 let earlier = self.e.b.load(target.clone(), None);
-                value = ops::binary(self.e.b, reduction(self.e.region, member).combiner(), earlier, value);
-            } else if !self.parts.contains_key(&member.node) {
-                self.e.known.insert((member.node, index), value);
+                value =
+                    ops::binary(self.e.b, self.e.region[member.node].reduction().combiner(), earlier, value);
+            } else if !self.partials.contains_key(&member.node) {
+                self.e.remember(member.node, index, value);
             }
             self.e.b.store(target, value);
         }
     }
 
-    /// Writes the loop for one range of positions between seams.
+    /// Writes the loop for one range of positions between split points.
     fn piece(&mut self, items: &[Item], start: i64, end: i64, totals: &mut [Total]) {
         let is_shared = self.counters.is_empty() && self.partition.tasks > 1;
         let shared = is_shared.then_some(Share { task: self.task, block: self.partition.block as i64 });
@@ -340,7 +352,7 @@ impl Writer<'_, '_> {
         let mut carries = Vec::new();
         for total in totals.iter_mut() {
             let (initial, current) = (total.value, self.e.b.fresh(self.e.b[total.value].ty, Inst::Bound));
-            let kind = reduction(self.e.region, &self.members[total.member]);
+            let kind = self.e.region[self.members[total.member].node].reduction();
             carries.push((kind, Carry { initial, current, next: current, result: current }));
             total.value = current;
         }
@@ -364,29 +376,33 @@ impl Writer<'_, '_> {
     /// Writes what a member does at the position of the open loops.
     fn member(&mut self, position: usize, totals: &mut [Total]) {
         let (member, region) = (&self.members[position], self.e.region);
-        let (node, terms): (_, AxisSet) =
-            (&region[member.node], unrolled(member, true).into_iter().collect());
+        let (node, terms): (_, AxisSet) = (&region[member.node], member.unrolled_terms());
         let mut own = totals.iter_mut().filter(|total| total.member == position);
-        each_position(&member.domain, &unrolled(member, false), &self.index(member), |index| {
+        each_position(&member.domain, &member.unrolled_kept(), &self.index(member), |index| {
             if let Kind::Update(_) = node.kind {
                 let buffer = self.e.sources.members[&member.node].buffer;
                 return update(&mut self.e, member.node, buffer, index);
             }
             if let Some(total) = own.next() {
-                total.value =
-                    self.e.fold(reduction(region, member), node.operands[0], terms, index, Some(total.value));
+                total.value = self.e.fold(
+                    region[member.node].reduction(),
+                    node.operands[0],
+                    terms,
+                    index,
+                    Some(total.value),
+                );
                 return;
             }
-            let (result, accumulates) = (kept(member, index), member.first_reduced().is_some());
+            let (result, accumulates) = (member.kept_index(index), member.first_reduced().is_some());
             let target = self.target(member, &result);
             let value = if member.reduced.is_empty() {
                 self.e.definition(member.node, index)
             } else {
                 let earlier = accumulates.then(|| self.e.b.load(target.clone(), None));
-                self.e.fold(reduction(region, member), node.operands[0], terms, index, earlier)
+                self.e.fold(region[member.node].reduction(), node.operands[0], terms, index, earlier)
             };
             if !accumulates {
-                self.e.known.insert((member.node, result), value);
+                self.e.remember(member.node, result, value);
             }
             match self.in_place.contains(&member.node) {
                 true => self.delayed.push((target, value)),
@@ -400,9 +416,8 @@ impl Writer<'_, '_> {
 pub(super) fn update<S: Sources>(e: &mut Evaluator<'_, S>, id: Id, target: Buffer, index: &Index<Val>) {
     let node = &e.region[id];
     let Kind::Update(update) = &node.kind else { unreachable!("`{}` is no update", node.name()) };
-    let place = e.through(&update.window, node.operands.get(2).copied(), index);
-    let access = Access::new(target, node.dtype, flat(&place, &node.shape));
-    let mut value = e.value(node.operands[1], index);
+    let (address, mut value) = e.update_element(id, index);
+    let access = Access::new(target, node.dtype, address);
     if update.combine == Combine::Add {
         let earlier = e.b.load(access.clone(), None);
         value = e.b.bin(Bin::Add, earlier, value);

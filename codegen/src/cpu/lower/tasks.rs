@@ -66,10 +66,10 @@ impl Partition {
         Self::new(len, most, if len / most >= BLOCK_MULTIPLE { BLOCK_MULTIPLE } else { 1 })
     }
 
-    /// Whether each vector of `kernel` lies within one block, as the stages of a pipeline need.
+    /// Whether each vector of `kernel` lies within one block, as the phases of a pipeline need.
     pub(super) fn respects_vectors(self, kernel: &Kernel) -> bool {
-        let is_aligned =
-            self.block.is_multiple_of(BLOCK_MULTIPLE) && kernel.members.iter().all(|m| m.seams(0).is_empty());
+        let is_aligned = self.block.is_multiple_of(BLOCK_MULTIPLE)
+            && kernel.members.iter().all(|m| m.split_points(0).is_empty());
         self.tasks == 1 || is_aligned || !is_vectorised(kernel)
     }
 }
@@ -82,7 +82,7 @@ fn work_of<'a>(region: &Region, members: impl IntoIterator<Item = &'a Member>) -
     members.into_iter().map(work).fold(0, usize::saturating_add)
 }
 
-/// Whether two steps of the outermost loop of `member` might update one element.
+/// Whether two turns of the outermost loop of `member` might update one element.
 fn may_collide(region: &Region, member: &Member) -> bool {
     let Kind::Update(update) = &region[member.node].kind else { return false };
     let mut fixed = update.window.view.iter().enumerate().filter(|&(axis, _)| axis != update.window.axis);

@@ -12,7 +12,7 @@ use wengert_ir::Result;
 use wengert_kernels::math::Routine;
 
 use super::{Address, Assembly, FRAME_ALIGNMENT, Placed, Reply};
-use crate::cpu::abi::{self, PATCH_PITCH, Patch};
+use crate::cpu::abi::{self, SLOW_PATH_PITCH, SlowPath};
 use crate::cpu::link::{Emitted, Sink, refused};
 use crate::cpu::program::Layout;
 use crate::plan::loops::Ty;
@@ -96,9 +96,9 @@ impl Assembly {
         self.write(id, |w, params| {
             let frame = params[0];
             w.cases(params[1], replies, |w, reply| match reply {
-                Reply::Run { tasks, stages, finish } => {
+                Reply::Run { tasks, phases, finish } => {
                     w.repeat(*tasks, |w, task| {
-                        stages.iter().for_each(|&stage| _ = w.call(stage, &[frame, task]))
+                        phases.iter().for_each(|&phase| _ = w.call(phase, &[frame, task]))
                     });
                     let first = w.b.ins().iconst(WORD, 0);
                     finish.iter().for_each(|&kernel| _ = w.call(kernel, &[frame, first]));
@@ -128,17 +128,17 @@ impl Assembly {
         })
     }
 
-    /// The function at [`abi::PATCH`].
-    pub(super) fn define_patches(&mut self, name: &str, patches: &[Patch]) -> Result<FuncId> {
-        let id = self.declare(&format!("{name}.patches"), &self.signature(&[WORD; 3], None))?;
-        let patches = patches.iter().map(|patch| Ok((patch, self.routine(patch.routine)?)));
-        let patches = patches.collect::<Result<Vec<_>>>()?;
+    /// The function at [`abi::SLOW_PATH`].
+    pub(super) fn define_slow_paths(&mut self, name: &str, slow_paths: &[SlowPath]) -> Result<FuncId> {
+        let id = self.declare(&format!("{name}.slow_paths"), &self.signature(&[WORD; 3], None))?;
+        let slow_paths = slow_paths.iter().map(|slow_path| Ok((slow_path, self.routine(slow_path.routine)?)));
+        let slow_paths = slow_paths.collect::<Result<Vec<_>>>()?;
         self.write(id, |w, params| {
-            w.cases(params[1], &patches, |w, &(patch, routine)| {
-                w.repeat(patch.lanes, |w, lane| {
-                    let offset = w.b.ins().imul_imm_s(lane, patch.ty.bytes() as i64);
+            w.cases(params[1], &slow_paths, |w, &(slow_path, routine)| {
+                w.repeat(slow_path.lanes, |w, lane| {
+                    let offset = w.b.ins().imul_imm_s(lane, slow_path.ty.bytes() as i64);
                     let lane = w.b.ins().iadd(params[2], offset);
-                    w.patch(routine, lane, patch.ty == Ty::F32);
+                    w.slow_path(routine, lane, slow_path.ty == Ty::F32);
                 });
             });
             w.b.ins().return_(&[]);
@@ -179,7 +179,7 @@ impl Writer<'_> {
         let frame = self.b.ins().band_imm_s(past, -(FRAME_ALIGNMENT as i64));
         let (table, zero) = (self.stack(STATUS as usize + 8), self.b.ins().iconst(types::I32, 0));
         self.store(zero, table, STATUS);
-        for (id, offset) in program.table.into_iter().zip([abi::CALL, abi::PATCH]) {
+        for (id, offset) in program.table.into_iter().zip([abi::CALL, abi::SLOW_PATH]) {
             let function = self.module.declare_func_in_func(id, self.b.func);
             let address = self.b.ins().func_addr(WORD, function);
             self.store(address, table, offset);
@@ -226,21 +226,24 @@ impl Writer<'_> {
         self.b.switch_to_block(done);
     }
 
-    /// Runs `routine` on the lane of a patch's block that starts at `lane`, if its mask is set.
-    fn patch(&mut self, routine: FuncId, lane: Value, is_single: bool) {
+    /// Runs `routine` on the lane of a slow path's block that starts at `lane`, if its mask is set.
+    fn slow_path(&mut self, routine: FuncId, lane: Value, is_single: bool) {
         let (picked, done, mask) =
             (self.b.create_block(), self.b.create_block(), self.load(types::I8, lane, 0));
         self.b.ins().brif(mask, picked, &[], done, &[]);
         self.b.switch_to_block(picked);
         let operands = [1, 2].map(|row| {
-            let x =
-                self.load(if is_single { types::F32 } else { types::F64 }, lane, row * PATCH_PITCH as i32);
+            let x = self.load(
+                if is_single { types::F32 } else { types::F64 },
+                lane,
+                row * SLOW_PATH_PITCH as i32,
+            );
             if is_single { self.b.ins().fpromote(types::F64, x) } else { x }
         });
         let call = self.call(routine, &operands);
         let result = self.b.inst_results(call)[0];
         let result = if is_single { self.b.ins().fdemote(types::F32, result) } else { result };
-        self.store(result, lane, 3 * PATCH_PITCH as i32);
+        self.store(result, lane, 3 * SLOW_PATH_PITCH as i32);
         self.b.ins().jump(done, &[]);
         self.b.switch_to_block(done);
     }

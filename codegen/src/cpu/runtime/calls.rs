@@ -10,9 +10,11 @@ use wengert_kernels::matmul::{self, Matrix, Sizes};
 use wengert_runtime::{Array, Effects, cancel, pool};
 
 use super::Compiled;
-use super::bays::Claims;
-use crate::cpu::abi::{PATCH_PITCH, Patch};
-use crate::cpu::program::{Action, Bays, Layout, Place, Product, Stage};
+use super::thread_arenas::Claims;
+use crate::cpu::abi::{SLOW_PATH_PITCH, SlowPath};
+use crate::cpu::program::{Action, Layout, Phase, ThreadArenas};
+use crate::plan::buffers::Place;
+use crate::plan::gemm::Gemm;
 use crate::plan::graph::Host;
 use crate::plan::loops::{Buffer, Ty};
 
@@ -20,7 +22,7 @@ use crate::plan::loops::{Buffer, Ty};
 #[repr(C)]
 pub(super) struct Context<'a> {
     call: unsafe extern "C" fn(*mut u8, usize, i64) -> i8,
-    patch: unsafe extern "C" fn(*mut u8, usize, *mut u8),
+    slow_path: unsafe extern "C" fn(*mut u8, usize, *mut u8),
     compiled: &'a Compiled,
     state: State<'a>,
 }
@@ -42,7 +44,7 @@ enum Failure {
 impl<'a> Context<'a> {
     #[inline]
     pub fn new(compiled: &'a Compiled, effects: &'a mut dyn Effects) -> Self {
-        Self { call, patch, compiled, state: State { effects, stacks: Vec::new(), failure: None } }
+        Self { call, slow_path, compiled, state: State { effects, stacks: Vec::new(), failure: None } }
     }
 
     #[cold]
@@ -87,18 +89,19 @@ unsafe extern "C" fn call(start: *mut u8, number: usize, argument: i64) -> i8 {
 
 /// # Safety
 /// Only generated code calls it, with its own frame and a whole block.
-unsafe extern "C" fn patch(frame: *mut u8, number: usize, block: *mut u8) {
+unsafe extern "C" fn slow_path(frame: *mut u8, number: usize, block: *mut u8) {
     // SAFETY: the frame begins with the address of its context, and each lane is inside the block.
     unsafe {
         let compiled = (*frame.cast::<*const Context<'_>>().read()).compiled;
-        let Patch { routine, ty, lanes } = compiled.native.patches[number];
+        let SlowPath { routine, ty, lanes } = compiled.native.slow_paths[number];
         for lane in 0..lanes {
             let [mask, a, b, result] =
-                [0, 1, 2, 3].map(|row| block.add(row * PATCH_PITCH + lane * ty.bytes()));
-            match (mask.read(), ty) {
-                (0, _) => {}
-                (_, Ty::F32) => result.cast::<f32>().write(routine.evaluate_f32(*a.cast(), *b.cast())),
-                _ => result.cast::<f64>().write(routine.evaluate(*a.cast(), *b.cast())),
+                [0, 1, 2, 3].map(|row| block.add(row * SLOW_PATH_PITCH + lane * ty.bytes()));
+            match ty {
+                _ if mask.read() == 0 => {}
+                Ty::F32 => result.cast::<f32>().write(routine.evaluate_f32(*a.cast(), *b.cast())),
+                Ty::F64 => result.cast::<f64>().write(routine.evaluate(*a.cast(), *b.cast())),
+                Ty::I32 | Ty::I64 | Ty::Mask32 | Ty::Mask64 => unreachable!("only floats have slow paths"),
             }
         }
     }
@@ -112,25 +115,25 @@ impl Frame<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             match action {
-                Action::Run { stages, partition, finish } => {
+                Action::Run { phases, partition, finish } => {
                     pool::run(partition.tasks, &|task| {
-                        stages.iter().for_each(|stage| self.stage(stage, task, partition.block, None));
+                        phases.iter().for_each(|phase| self.phase(phase, task, partition.block, None));
                     });
                     finish.iter().for_each(|&kernel| kernels[kernel](self.start, 0));
                 }
-                Action::Pipeline { stages, partition, finish, bays } => {
+                Action::Pipeline { phases, partition, finish, thread_arenas } => {
                     let claims = Claims::new(pool::threads());
                     pool::run(partition.tasks, &|task| {
-                        claims.with_bay(|bay| {
-                            self.address(bays.table).cast::<usize>().add(task).write(bay);
-                            stages.iter().for_each(|stage| {
-                                self.stage(stage, task, partition.block, Some((bays, bay)))
+                        claims.with_thread_arena(|thread_arena| {
+                            self.address(thread_arenas.table).cast::<usize>().add(task).write(thread_arena);
+                            phases.iter().for_each(|phase| {
+                                self.phase(phase, task, partition.block, Some((thread_arenas, thread_arena)))
                             });
                         });
                     });
                     finish.iter().for_each(|&kernel| kernels[kernel](self.start, 0));
                 }
-                Action::Product(product) => {
+                Action::Gemm(product) => {
                     let [a, b] = self.matrices(product, [0, 0]);
                     matmul::batched(
                         product.dtype,
@@ -171,7 +174,7 @@ impl Frame<'_> {
     }
 
     /// The operands of a product, each moved by some elements.
-    unsafe fn matrices(self, product: &Product, distances: [isize; 2]) -> [Matrix; 2] {
+    unsafe fn matrices(self, product: &Gemm, distances: [isize; 2]) -> [Matrix; 2] {
         [0, 1].map(|side| {
             let operand = &product.operands[side];
             let bytes = (operand.offset + distances[side]) * product.dtype.size() as isize;
@@ -181,22 +184,28 @@ impl Frame<'_> {
         })
     }
 
-    /// Runs one task of a stage. A product's task is a block of its rows, or of its batch if it has one.
-    unsafe fn stage(self, stage: &Stage, task: usize, block: usize, bay: Option<(&Bays, usize)>) {
-        let product = match stage {
-            &Stage::Kernel(kernel) => {
+    /// Runs one task of a phase. A product's task is a block of its rows, or of its batch if it has one.
+    unsafe fn phase(
+        self,
+        phase: &Phase,
+        task: usize,
+        block: usize,
+        thread_arena: Option<(&ThreadArenas, usize)>,
+    ) {
+        let product = match phase {
+            &Phase::Kernel(kernel) => {
                 // SAFETY: the caller's promise.
                 return unsafe { self.compiled.native.kernels[kernel](self.start, task) };
             }
-            Stage::Product(product) => product,
+            Phase::Gemm(product) => product,
         };
         let (Sizes { m, k, n }, first) = (product.sizes, task * block);
         // The elements from where a buffer's rows would be to where this task has them.
         let shift = |buffer: Buffer| {
-            let Some((bays, bay)) = bay else { return 0 };
-            let own = bays.buffers.iter().find(|known| known.0 == buffer);
+            let Some((thread_arenas, thread_arena)) = thread_arena else { return 0 };
+            let own = thread_arenas.buffers.iter().find(|known| known.0 == buffer);
             own.map_or(0, |&(_, block)| {
-                (bay * bays.pitch / product.dtype.size()) as isize - (task * block) as isize
+                (thread_arena * thread_arenas.pitch / product.dtype.size()) as isize - (task * block) as isize
             })
         };
         // SAFETY: the rows are inside the product, and no other task has them.

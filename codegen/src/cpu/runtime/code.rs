@@ -4,7 +4,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::default_libcall_names;
 use wengert_ir::Result;
 
-use crate::cpu::abi::Patch;
+use crate::cpu::abi::SlowPath;
 use crate::cpu::link::{link, refused};
 use crate::cpu::program::Program;
 use crate::cpu::target::Machine;
@@ -16,7 +16,7 @@ pub(super) struct Native {
     pub entry: Entry,
     pub kernels: Vec<Kernel>,
     pub kernel_names: Vec<String>,
-    pub patches: Vec<Patch>,
+    pub slow_paths: Vec<SlowPath>,
     pub spills: usize,
     _memory: Memory,
 }
@@ -55,7 +55,7 @@ impl Native {
             entry,
             kernels,
             kernel_names,
-            patches: linked.patches.0,
+            slow_paths: linked.slow_paths.0,
             spills: linked.spills,
             _memory: memory,
         })

@@ -3,11 +3,11 @@
 //! Invariant: a frame belongs to one call, so any number of threads can run one function.
 //! Invariant: code runs only with each slot pointing at memory of the type that it was compiled for.
 
-mod bays;
 mod calls;
 mod code;
 mod profile;
 mod slices;
+mod thread_arenas;
 
 use std::cell::Cell;
 use std::mem::MaybeUninit;
@@ -59,9 +59,10 @@ impl Compiled {
         is_timed: bool,
     ) -> Result<Self> {
         let name = function.base().to_owned();
-        let layout = &mut program.layout;
-        layout.arena =
-            layout.arena.saturating_add(layout.bay.saturating_mul(wengert_runtime::pool::threads() - 1));
+        let layout = &mut program.layout.memory;
+        layout.arena = layout
+            .arena
+            .saturating_add(layout.thread_arena.saturating_mul(wengert_runtime::pool::threads() - 1));
         if isize::try_from(program.layout.spill_offset()).is_err() {
             return Err(report(
                 ErrorKind::OutOfMemory,
@@ -139,6 +140,7 @@ impl Compiled {
             frame.cast::<*mut Context<'_>>().write(&raw mut context);
             buffers.enumerate().for_each(|(position, buffer)| slot(position).write(buffer));
             self.layout
+                .memory
                 .constants
                 .iter()
                 .for_each(|(position, constant)| slot(*position).write(constant.bytes().as_ptr()));

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use wengert_runtime::{KernelProfile, Profile};
 
 use super::Compiled;
-use crate::cpu::program::{Action, Product, Stage};
+use crate::cpu::program::{Action, Phase};
+use crate::plan::gemm::Gemm;
 
 #[derive(Default)]
 pub(super) struct Timer {
@@ -32,17 +33,17 @@ impl Drop for Timing<'_> {
 
 impl Compiled {
     pub(super) fn profile(&self) -> Profile {
-        let product = |Product { sizes, .. }: &Product| format!("matmul_{}x{}x{}", sizes.m, sizes.k, sizes.n);
-        let stage = |stage: &Stage| match stage {
-            Stage::Kernel(kernel) => self.native.kernel_names[*kernel].clone(),
-            Stage::Product(own) => product(own),
+        let product = |Gemm { sizes, .. }: &Gemm| format!("matmul_{}x{}x{}", sizes.m, sizes.k, sizes.n);
+        let phase = |phase: &Phase| match phase {
+            Phase::Kernel(kernel) => self.native.kernel_names[*kernel].clone(),
+            Phase::Gemm(own) => product(own),
         };
         let kernels = self.calls.iter().zip(self.timers.iter().flatten()).filter_map(|(call, timer)| {
             let (name, tasks) = match &call.action {
-                Action::Run { stages, partition, .. } | Action::Pipeline { stages, partition, .. } => {
-                    (stages.iter().map(stage).collect::<Vec<_>>().join(" + "), partition.tasks)
+                Action::Run { phases, partition, .. } | Action::Pipeline { phases, partition, .. } => {
+                    (phases.iter().map(phase).collect::<Vec<_>>().join(" + "), partition.tasks)
                 }
-                Action::Product(own) => (product(own), 1),
+                Action::Gemm(own) => (product(own), 1),
                 Action::Host { host, .. } => (host.op.name().to_owned(), 1),
                 Action::Fail { .. } | Action::Poll | Action::Reserve { .. } => return None,
             };
@@ -50,6 +51,6 @@ impl Compiled {
                 (timer.runs.swap(0, Relaxed), Duration::from_nanos(timer.nanoseconds.swap(0, Relaxed)));
             Some(KernelProfile { name, runs, time, bytes: call.bytes, tasks, sites: call.sites.clone() })
         });
-        Profile { kernels: kernels.collect(), arena_bytes: self.layout.arena }
+        Profile { kernels: kernels.collect(), arena_bytes: self.layout.memory.arena }
     }
 }

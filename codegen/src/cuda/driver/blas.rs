@@ -8,7 +8,7 @@ use wengert_ir::{DType, Result};
 
 use super::api::{Handle, Stream, fault};
 use super::memory::Allocation;
-use crate::cuda::kernels::Gemm;
+use crate::cuda::kernels::BlasCall;
 
 /// With a workspace of its own, cuBLAS allocates nothing while a graph is captured. Hopper wants this much.
 pub(super) const WORKSPACE: usize = 32 << 20;
@@ -81,13 +81,14 @@ impl Blas {
     /// The buffers are live, and hold the matrices.
     pub unsafe fn multiply(
         &self,
-        Gemm { product, batch, sides }: &Gemm,
+        BlasCall { product, batch, sides }: &BlasCall,
         [a, b, result]: [u64; 3],
     ) -> Result<()> {
         let (single, double) = ([1f32, 0.0], [1f64, 0.0]);
         let (multiply, [one, zero]): (_, [*const c_void; 2]) = match product.dtype {
             DType::F32 => (self.multiply[0], single.each_ref().map(|x| std::ptr::from_ref(x).cast())),
-            _ => (self.multiply[1], double.each_ref().map(|x| std::ptr::from_ref(x).cast())),
+            DType::F64 => (self.multiply[1], double.each_ref().map(|x| std::ptr::from_ref(x).cast())),
+            DType::I32 | DType::I64 | DType::Bool => unreachable!("only floats have GEMMs"),
         };
         let start = |side: usize| (product.operands[side].offset * product.dtype.size() as isize) as i64;
         let ([left, right], a, b) = (sides, a.wrapping_add_signed(start(0)), b.wrapping_add_signed(start(1)));

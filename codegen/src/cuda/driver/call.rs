@@ -16,11 +16,11 @@ use wengert_runtime::{Array, Effects, Executable, Profile, cancel};
 use super::loaded::Loaded;
 use super::memory::{Allocation, KEEPS};
 use super::{State, address, bytes_of, fetch, lock};
-use crate::cpu::program::Place;
 use crate::cuda::kernels::{Action, Command, SMALL_INPUT};
+use crate::plan::buffers::Place;
 use crate::plan::loops::Buffer;
 
-/// How many sets of addresses a run of tasks keeps a graph for.
+/// How many sets of addresses a run of jobs keeps a graph for.
 const MOST_REPLAYS: usize = 8;
 
 impl Executable for Loaded {
@@ -62,14 +62,14 @@ impl<'a> Call<'a> {
     fn run(code: &'a Loaded, inputs: &'a [&'a Array], effects: &'a mut dyn Effects) -> Result<Vec<Array>> {
         let (program, gpu) = (&code.program, &code.gpu);
         let mut state = gpu.enter()?;
-        let bytes = program.header.saturating_add(program.arena);
+        let bytes = program.header.saturating_add(program.memory.arena);
         let kept = state.frame.take().filter(|frame| *KEEPS && frame.bytes >= bytes);
         if kept.is_none() {
             state.header.clear();
         }
         let frame = kept.map_or_else(|| gpu.allocate(&state.stream, bytes), Ok)?;
         let frame = state.frame.insert(frame).address;
-        let (slots, held) = (vec![0; program.slots], vec![None; program.slots]);
+        let (slots, held) = (vec![0; program.memory.slots], vec![None; program.memory.slots]);
         let mut call = Self { code, state: Some(state), inputs, effects, frame, slots, held };
         call.fill_frame()?;
         call.commands(&program.commands)?;
@@ -117,7 +117,7 @@ impl<'a> Call<'a> {
     /// Writes the slots, a clear status and the small inputs, unless the frame has them from the last call.
     fn fill_frame(&mut self) -> Result<()> {
         let (Loaded { program, gpu, .. }, status) = (self.code, self.status_slot());
-        let words = program.slots + 1 + program.checks.len();
+        let words = program.memory.slots + 1 + program.checks.len();
         let mut header = vec![0; (8 * words).next_multiple_of(SMALL_INPUT)];
         for (slot, input) in self.inputs.iter().enumerate() {
             if let Some(address) = address(input) {
@@ -137,10 +137,10 @@ impl<'a> Call<'a> {
         for (slot, ty) in (self.inputs.len()..).zip(&self.code.results) {
             self.hold(slot, gpu.allocate(&self.state().stream, bytes_of(ty)?)?);
         }
-        for ((slot, _), constant) in program.constants.iter().zip(&self.code.constants) {
+        for ((slot, _), constant) in program.memory.constants.iter().zip(&self.code.constants) {
             self.slots[*slot] = constant.address;
         }
-        self.slots[status] = self.frame + 8 * program.slots as u64;
+        self.slots[status] = self.frame + 8 * program.memory.slots as u64;
         let clear =
             [i64::MAX].into_iter().chain(program.checks.iter().map(|_| i64::MIN)).map(i64::cast_unsigned);
         for (room, word) in header.chunks_exact_mut(8).zip(self.slots.iter().copied().chain(clear)) {
@@ -204,14 +204,13 @@ impl<'a> Call<'a> {
     fn commands(&mut self, commands: &[Command]) -> Result<()> {
         for command in commands {
             match command {
-                Command::Queue(tasks) => self.queue(tasks.clone())?,
-                &Command::Host(task) => {
+                Command::Queue(jobs) => self.queue(jobs.clone())?,
+                &Command::Host(job) => {
                     self.check()?;
                     let start = Instant::now();
-                    self.host(task).map_err(|error| {
-                        locate(error, self.code.program.tasks[task].sites.first().copied())
-                    })?;
-                    self.record(task, start.elapsed());
+                    self.host(job)
+                        .map_err(|error| locate(error, self.code.program.jobs[job].sites.first().copied()))?;
+                    self.record(job, start.elapsed());
                 }
                 &Command::Reserve { slot, rows, row_bytes } => {
                     let bytes = (self.number(rows, DType::I64)? as usize).saturating_mul(row_bytes);
@@ -246,30 +245,30 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    fn record(&self, task: usize, time: Duration) {
+    fn record(&self, job: usize, time: Duration) {
         if let Some(timers) = &self.code.timers {
-            let timer = &mut lock(timers)[task];
+            let timer = &mut lock(timers)[job];
             *timer = (timer.0 + 1, timer.1 + time);
         }
     }
 
-    /// Queues a run of tasks: one by one, or as a graph if it has been queued with the same addresses before.
-    fn queue(&self, tasks: Range<usize>) -> Result<()> {
+    /// Queues a run of jobs: one by one, or as a graph if it has been queued with the same addresses before.
+    fn queue(&self, jobs: Range<usize>) -> Result<()> {
         let stream = &self.state().stream;
         if self.code.timers.is_some() {
-            return tasks
+            return jobs
                 .into_iter()
-                .try_for_each(|task| stream.time(|| self.task(task)).map(|time| self.record(task, time)));
+                .try_for_each(|job| stream.time(|| self.job(job)).map(|time| self.record(job, time)));
         }
-        let each = || tasks.clone().try_for_each(|task| self.task(task));
-        if tasks.len() == 1 {
+        let each = || jobs.clone().try_for_each(|job| self.job(job));
+        if jobs.len() == 1 {
             return each();
         }
         // Kernels find their buffers through the frame, so only the others fix addresses in a graph.
-        let fixed = self.code.program.tasks[tasks.clone()].iter().flat_map(|task| buffers(&task.action));
+        let fixed = self.code.program.jobs[jobs.clone()].iter().flat_map(|job| buffers(&job.action));
         let key: Vec<u64> = fixed.map(|buffer| self.address(buffer)).chain([self.frame]).collect();
         let mut replays = lock(&self.code.replays);
-        let known = replays.entry(tasks.start).or_default();
+        let known = replays.entry(jobs.start).or_default();
         let Some((_, graph)) = known.iter_mut().find(|replay| replay.0 == key) else {
             if let Some(graph) = (known.len() == MOST_REPLAYS).then(|| known.remove(0).1).flatten() {
                 stream.unload(None, [graph]);
@@ -285,17 +284,17 @@ impl<'a> Call<'a> {
         unsafe { stream.replay(graph) }
     }
 
-    fn task(&self, task: usize) -> Result<()> {
+    fn job(&self, job: usize) -> Result<()> {
         let (stream, program) = (&self.state().stream, &self.code.program);
         // SAFETY: every slot has been set, and lowering keeps each access inside its buffer.
         unsafe {
-            match &program.tasks[task].action {
+            match &program.jobs[job].action {
                 &Action::Launch(kernel) => {
                     let size =
                         [program.kernels[kernel].blocks as u32, program.kernels[kernel].threads as u32];
                     stream.launch(&self.code.entries[kernel], size, self.frame)
                 }
-                action @ Action::Gemm(gemm) => {
+                action @ Action::Blas(gemm) => {
                     let (blas, buffers) = (self.state().blas.iter().flatten().next(), buffers(action));
                     blas.expect("cuBLAS was there when it was compiled")
                         .multiply(gemm, [0, 1, 2].map(|k| self.address(buffers[k])))
@@ -306,9 +305,9 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn host(&mut self, task: usize) -> Result<()> {
-        let Action::Host { host, operands, results, is_final } = &self.code.program.tasks[task].action else {
-            unreachable!("the task is the host's")
+    fn host(&mut self, job: usize) -> Result<()> {
+        let Action::Host { host, operands, results, is_final } = &self.code.program.jobs[job].action else {
+            unreachable!("the job is the host's")
         };
         // A variable's value stays on the GPU.
         if let Op::Assign(combine) = host.op {
@@ -353,7 +352,7 @@ impl<'a> Call<'a> {
 /// The buffers whose addresses the host gives to the driver or to cuBLAS.
 fn buffers(action: &Action) -> SmallVec<[Buffer; 3]> {
     match action {
-        Action::Gemm(gemm) => {
+        Action::Blas(gemm) => {
             [gemm.product.operands[0].buffer, gemm.product.operands[1].buffer, gemm.product.result].into()
         }
         &Action::Copy { from, to, .. } => SmallVec::from_slice(&[from, to]),

@@ -14,7 +14,7 @@ use crate::cuda::kernels::{self, Action, Program};
 use crate::cuda::ptx;
 use crate::plan::graph;
 
-/// The addresses that a run of tasks was queued with, and its graph if that has happened twice.
+/// The addresses that a run of jobs was queued with, and its graph if that has happened twice.
 pub(super) type Replay = (Vec<u64>, Option<Graph>);
 
 pub(super) struct Loaded {
@@ -27,9 +27,9 @@ pub(super) struct Loaded {
     pub entries: Vec<Entry>,
     /// One for each of the program's.
     pub constants: Vec<Allocation>,
-    /// For the first task of each run, the latest ways that it was queued.
+    /// For the first job of each run, the latest ways that it was queued.
     pub replays: Mutex<HashMap<usize, Vec<Replay>>>,
-    /// The runs and the time of each task, if it was compiled for profiling.
+    /// The runs and the time of each job, if it was compiled for profiling.
     pub timers: Option<Mutex<Vec<(u64, Duration)>>>,
 }
 
@@ -50,7 +50,7 @@ impl Loaded {
 
         let state = gpu.enter()?;
         let constants =
-            program.constants.iter().map(|(_, constant)| gpu.holding(&state.stream, constant.bytes()));
+            program.memory.constants.iter().map(|(_, constant)| gpu.holding(&state.stream, constant.bytes()));
         let constants = constants.collect::<Result<_>>()?;
         let names = program.kernels.iter().map(|kernel| &*kernel.name);
         let loaded = (!program.kernels.is_empty()).then(|| state.stream.load(&text, names)).transpose()?;
@@ -65,19 +65,19 @@ impl Loaded {
             entries: entries.unwrap_or_default(),
             constants,
             replays: Mutex::default(),
-            timers: is_timed.then(|| vec![Default::default(); program.tasks.len()].into()),
+            timers: is_timed.then(|| vec![Default::default(); program.jobs.len()].into()),
             program,
         })
     }
 
     pub fn drain_timers(&self) -> Profile {
         let timers = self.timers.as_ref().map(|timers| lock(timers).iter_mut().map(std::mem::take).collect());
-        let one = |(task, (runs, time)): (&kernels::Task, (u64, Duration))| {
-            let (name, tasks) = match &task.action {
+        let one = |(job, (runs, time)): (&kernels::Job, (u64, Duration))| {
+            let (name, tasks) = match &job.action {
                 &Action::Launch(kernel) => {
                     (self.program.kernels[kernel].name.clone(), self.program.kernels[kernel].blocks)
                 }
-                Action::Gemm(kernels::Gemm { product, .. }) => {
+                Action::Blas(kernels::BlasCall { product, .. }) => {
                     (format!("cublas_{}x{}x{}", product.sizes.m, product.sizes.k, product.sizes.n), 1)
                 }
                 Action::Copy { .. } => ("copy".to_owned(), 1),
@@ -86,10 +86,10 @@ impl Loaded {
                 }
                 Action::Host { host, .. } => (format!("host_{}", host.op.name()), 1),
             };
-            KernelProfile { name, runs, time, bytes: task.bytes, tasks, sites: task.sites.clone() }
+            KernelProfile { name, runs, time, bytes: job.bytes, tasks, sites: job.sites.clone() }
         };
-        let kernels = self.program.tasks.iter().zip::<Vec<_>>(timers.unwrap_or_default()).map(one).collect();
-        Profile { kernels, arena_bytes: self.program.arena }
+        let kernels = self.program.jobs.iter().zip::<Vec<_>>(timers.unwrap_or_default()).map(one).collect();
+        Profile { kernels, arena_bytes: self.program.memory.arena }
     }
 }
 

@@ -114,8 +114,8 @@ impl Gpu {
     }
 
     fn stranger(&self, array: &Array) -> wengert_ir::Error {
-        let home = array.device().map_or("the CPU", |device| device.name());
-        fault(format!("{} is given a {} that is on {home}", self.name, array.ty()))
+        let owner = array.device().map_or("the CPU", |device| device.name());
+        fault(format!("{} is given a {} that is on {owner}", self.name, array.ty()))
     }
 
     /// The code of an eager op.

@@ -1,22 +1,32 @@
-//! Writes the code for one element of a node. Unlike the CPU's loops, threads are not cut at the seams of
-//! a join: each branches to the piece that it is in.
+//! Elements on the GPU. Unlike the CPU's loops, threads are not cut at the split points of a join: each branches to
+//! the piece that it is in.
 
 use hashbrown::HashMap;
-use smallvec::SmallVec;
-use wengert_ir::{AxisSet, Reduction};
+use wengert_ir::DType;
 
-use super::writer::{Flow, Writer};
-use crate::cpu::lower::apply;
-use crate::plan::affine::{Affine, Index, each_position};
-use crate::plan::graph::{Id, Kind, Region, Window, flat};
-use crate::plan::loops::{Buffer, Builder, Stmt, Ty, Val, ops};
+use super::writer::Writer;
+use crate::plan::affine::{Affine, Index};
+use crate::plan::buffers::{Location, Scope};
+use crate::plan::element::Evaluate;
+use crate::plan::graph::{Id, PerNode, Region};
+use crate::plan::loops::{Buffer, Builder, Flow, Stmt, Ty, Val};
 
 /// A region, and where its stored nodes are.
 #[derive(Clone, Copy)]
 pub(super) struct Stored<'a> {
     pub region: &'a Region,
+    locations: &'a PerNode<Location>,
+}
+
+impl<'a> Stored<'a> {
+    pub fn of(scope: &'a Scope<'_>) -> Self {
+        Self { region: scope.region, locations: &scope.locations }
+    }
+
     /// It is `None` for a node that is computed wherever it is read.
-    pub buffer: &'a dyn Fn(Id) -> Option<Buffer>,
+    pub fn buffer(self, id: Id) -> Option<Buffer> {
+        self.locations[id].buffer()
+    }
 }
 
 type Key = (Id, Index<Val>);
@@ -78,65 +88,13 @@ impl<'a> Elements<'a> {
         counters.into_iter().enumerate().map(position).collect()
     }
 
-    /// Makes `value` the element of `id` at `index` for the rest of this scope.
-    pub fn learn(&mut self, id: Id, index: Index<Val>, value: Val) {
-        if self.known.try_insert((id, index.clone()), value).is_ok() {
-            self.order.push((id, index));
-        }
-    }
-
-    /// The element of `id` at `index`, for a reader.
-    pub fn value(&mut self, id: Id, index: &Index<Val>) -> Val {
-        let node = &self.stored.region[id];
-        match (&node.kind, (self.stored.buffer)(id)) {
-            (Kind::Scalar(scalar), _) => self.w.b.scalar(*scalar),
-            (_, Some(_)) if !self.known.contains_key(&(id, index.clone())) => {
-                self.read(id, flat(index, &node.shape))
-            }
-            _ => self.compute(id, index),
-        }
-    }
-
-    fn read(&mut self, id: Id, address: Affine<Val>) -> Val {
-        let buffer = (self.stored.buffer)(id).expect("what is read is stored");
-        self.w.read(buffer, self.stored.region[id].dtype, address)
-    }
-
     /// Computes the element of `id` at `index`, even if `id` is stored, unless this scope has it already.
     pub fn compute(&mut self, id: Id, index: &Index<Val>) -> Val {
-        if let Some(&known) = self.known.get(&(id, index.clone())) {
-            return known;
-        }
-        let node = &self.stored.region[id];
-        let value = match &node.kind {
-            Kind::Scalar(scalar) => self.w.b.scalar(*scalar),
-            Kind::Iota => {
-                let position = self.position(&index[0], node.shape[0]);
-                self.w.b.convert(position, Ty::of(node.dtype))
-            }
-            Kind::Map(map) => {
-                let operands: SmallVec<[Val; 3]> =
-                    node.operands.iter().map(|&x| self.value(x, index)).collect();
-                apply(&mut self.w.b, *map, &operands, node.dtype)
-            }
-            Kind::View(view) => {
-                self.value(node.operands[0], &view.iter().map(|axis| axis.at(index)).collect())
-            }
-            Kind::Reshape => self.read(node.operands[0], flat(index, &node.shape)),
-            &Kind::Join(axis) => self.join(id, axis, index),
-            Kind::Lookup(window) => {
-                let moved = self.through(window, Some(node.operands[1]), index);
-                self.value(node.operands[0], &moved)
-            }
-            &Kind::Reduce(kind, axes) => {
-                let mut within = index.clone();
-                axes.iter().for_each(|axis| within.insert(axis, Affine::constant(0)));
-                self.fold(kind, node.operands[0], axes, &within, None)
-            }
-            _ => unreachable!("`{}` is no expression", node.name()),
-        };
-        self.learn(id, index.clone(), value);
-        value
+        self.recall(id, index).unwrap_or_else(|| {
+            let value = self.definition(id, index);
+            self.remember(id, index.clone(), value);
+            value
+        })
     }
 
     /// A position on an axis of length `len`, as a value.
@@ -144,8 +102,55 @@ impl<'a> Elements<'a> {
         self.w.sum(position, if i32::try_from(len).is_ok() { Ty::I32 } else { Ty::I64 })
     }
 
+    /// Searches `pieces`, each with its start, for the one that holds `position`.
+    fn piece(&mut self, pieces: &[(Id, i64)], position: Val, axis: usize, index: &Index<Val>) -> Val {
+        if let [(piece, start)] = *pieces {
+            let mut index = index.clone();
+            index[axis].offset -= start;
+            return self.value(piece, &index);
+        }
+        let (before, after) = pieces.split_at(pieces.len() / 2);
+        let is_before = self.w.below(position, after[0].1 as usize);
+        self.switch(is_before, 2, |this, k| vec![this.piece([after, before][k], position, axis, index)])[0]
+    }
+}
+
+impl<'a> Evaluate<'a> for Elements<'a> {
+    fn region(&self) -> &'a Region {
+        self.stored.region
+    }
+
+    fn code(&mut self) -> &mut Builder {
+        &mut self.w.b
+    }
+
+    fn is_stored(&self, id: Id) -> bool {
+        self.stored.buffer(id).is_some()
+    }
+
+    fn load(&mut self, id: Id, _: Option<&[Affine<Val>]>, address: Affine<Val>) -> Val {
+        let buffer = self.stored.buffer(id).expect("what is loaded is stored");
+        self.w.read(buffer, self.stored.region[id].dtype, address)
+    }
+
+    fn recall(&self, id: Id, index: &Index<Val>) -> Option<Val> {
+        self.known.get(&(id, index.clone())).copied()
+    }
+
+    fn remember(&mut self, id: Id, index: Index<Val>, value: Val) {
+        if self.known.try_insert((id, index.clone()), value).is_ok() {
+            self.order.push((id, index));
+        }
+    }
+
+    fn iota(&mut self, position: &Affine<Val>, len: usize, dtype: DType) -> Val {
+        let position = self.position(position, len);
+        self.w.b.convert(position, Ty::of(dtype))
+    }
+
     fn join(&mut self, id: Id, axis: usize, index: &Index<Val>) -> Val {
         let region = self.stored.region;
+        // Only the pieces that the index can reach get a branch.
         let (mut least, mut most) = (index[axis].offset, index[axis].offset);
         for (symbol, scale) in &index[axis].terms {
             let Some(limit) = self.limits.get(symbol) else {
@@ -166,58 +171,5 @@ impl<'a> Elements<'a> {
         }
         let position = self.position(&index[axis], region[id].shape[axis]);
         self.piece(&pieces, position, axis, index)
-    }
-
-    /// Searches `pieces`, each with its start, for the one that holds `position`.
-    fn piece(&mut self, pieces: &[(Id, i64)], position: Val, axis: usize, index: &Index<Val>) -> Val {
-        if let [(piece, start)] = *pieces {
-            let mut index = index.clone();
-            index[axis].offset -= start;
-            return self.value(piece, &index);
-        }
-        let (before, after) = pieces.split_at(pieces.len() / 2);
-        let is_before = self.w.below(position, after[0].1 as usize);
-        self.switch(is_before, 2, |this, k| vec![this.piece([after, before][k], position, axis, index)])[0]
-    }
-
-    /// The position that `index` has through a window.
-    pub fn through(&mut self, window: &Window, positions: Option<Id>, index: &Index<Val>) -> Index<Val> {
-        let mut moved: Index<Val> = window.view.iter().map(|axis| axis.at(index)).collect();
-        if let Some(positions) = positions {
-            let distance = self.value(positions, index);
-            moved[window.axis] = self.w.b.moved(moved[window.axis].clone(), distance);
-        }
-        moved
-    }
-
-    /// Combines into `total` the elements of `operand` along `axes` from `index`, in order.
-    pub fn fold(
-        &mut self,
-        kind: Reduction,
-        operand: Id,
-        axes: AxisSet,
-        index: &Index<Val>,
-        mut total: Option<Val>,
-    ) -> Val {
-        let (node, axes) = (&self.stored.region[operand], axes.iter().collect::<SmallVec<[usize; 4]>>());
-        let is_inlined = (self.stored.buffer)(operand).is_none();
-        let factors = node.factors().filter(|_| kind == Reduction::Sum && is_inlined);
-        each_position(&node.shape, &axes, index, |index| {
-            let fits = |total: &Val| self.w.b[*total].ty == Ty::of(node.dtype);
-            total = Some(match (total.filter(fits), factors) {
-                (Some(total), Some(factors)) => {
-                    let [a, b] = factors.map(|factor| self.value(factor, index));
-                    self.w.b.mul_add(a, b, total)
-                }
-                _ => {
-                    let term = self.value(operand, index);
-                    total.map_or(term, |total| {
-                        let term = self.w.b.convert(term, self.w.b[total].ty);
-                        ops::binary(&mut self.w.b, kind.combiner(), total, term)
-                    })
-                }
-            });
-        });
-        total.expect("a reduction has terms")
     }
 }

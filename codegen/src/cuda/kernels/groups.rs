@@ -3,11 +3,17 @@
 //! The kept loops of a launch are its *rows*. A *team* of threads shares the reduced loops of a row, and
 //! learns the row's totals without leaving the kernel. If there are too few rows to fill the GPU, each is
 //! *split* among several teams, and another launch combines their parts.
+//!
+//! ```text
+//! for 100                       launch of 100 teams:
+//!   for 300: e, s = sum(e)  =>    pass 0: e, and s across the team
+//!   for 300: y = e / s            pass 1: y
+//! ```
 
 use hashbrown::HashMap;
 
 use super::writer::{BLOCK, FULL, WARP};
-use crate::plan::fusion::Member;
+use crate::plan::fusion::{InnerRead, Member};
 use crate::plan::graph::{Id, Region, count};
 
 /// The vectors of a row that one thread keeps in registers between passes.
@@ -19,12 +25,25 @@ const MOST_TOTALS: usize = 64;
 /// Bounds the copies of costly code that vectors make, in additions.
 const COSTLIEST_VECTOR: usize = 2000;
 
+/// One loop of a nest.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Axis {
+    pub len: usize,
+    pub is_reduced: bool,
+}
+
+/// The position of a member in its kernel, and the pass over the row that computes it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Written {
+    pub member: usize,
+    pub pass: usize,
+}
+
 /// The members of one launch.
 pub(super) struct Group {
-    /// The length of each loop, and whether it is reduced.
-    pub loops: Vec<(usize, bool)>,
-    /// Each member that it writes to memory, with the pass over the row that does.
-    pub members: Vec<(usize, usize)>,
+    pub loops: Vec<Axis>,
+    /// The members that it writes to memory.
+    pub members: Vec<Written>,
     totals: usize,
 }
 
@@ -36,77 +55,108 @@ pub(super) struct Groups {
     pub sources: Vec<Vec<usize>>,
 }
 
-fn loops_of(member: &Member) -> Vec<(usize, bool)> {
-    let one = |(depth, &axis)| (member.extent(depth), member.reduced.contains(axis));
+fn loops_of(member: &Member) -> Vec<Axis> {
+    let one = |(depth, &axis)| Axis { len: member.extent(depth), is_reduced: member.reduced.contains(axis) };
     member.loops.iter().enumerate().map(one).collect()
 }
 
-fn reduces(loops: &[(usize, bool)]) -> bool {
-    loops.iter().any(|each| each.1)
+fn reduces(loops: &[Axis]) -> bool {
+    loops.iter().any(|each| each.is_reduced)
 }
 
 /// The rows, if one team finishes each and they are the outer loops.
-fn whole_rows(loops: &[(usize, bool)]) -> Option<&[(usize, bool)]> {
-    let (rows, inner) = loops.split_at(loops.iter().position(|each| each.1)?);
-    (inner.iter().all(|each| each.1) && !Geometry::is_split(loops)).then_some(rows)
+fn whole_rows(loops: &[Axis]) -> Option<&[Axis]> {
+    let (rows, inner) = loops.split_at(loops.iter().position(|each| each.is_reduced)?);
+    (inner.iter().all(|each| each.is_reduced) && !Geometry::is_split(loops)).then_some(rows)
 }
 
+/// Gives each member a launch and a pass in it, unless it is inlined.
 pub(super) fn divide(members: &[Member]) -> Groups {
     let positions: HashMap<Id, usize> =
         members.iter().enumerate().map(|(k, member)| (member.node, k)).collect();
-    let reads: Vec<_> =
+    let reads: Vec<Vec<InnerRead>> =
         members.iter().map(|m| m.reads_among(members, |id| positions.get(&id).copied())).collect();
+    // A private member that reduces nothing is computed again by each reader, if all its reads are aligned.
     let mut is_inlined: Vec<bool> =
         members.iter().map(|member| member.private.is_some() && member.first_reduced().is_none()).collect();
-    reads.iter().flatten().for_each(|&(source, is_aligned)| is_inlined[source] &= is_aligned);
+    reads.iter().flatten().for_each(|read| is_inlined[read.source] &= read.is_aligned);
 
+    let mut divider =
+        Divider { members, groups: Vec::new(), assigned: vec![Assignment::default(); members.len()] };
     // For each member, the reads of memory that it makes, itself or through what is inlined into it.
-    let mut needs = Vec::<Vec<(usize, bool)>>::new();
-    let (mut groups, mut homes) = (Vec::<Group>::new(), vec![(0, 0); members.len()]);
-    for (this, member) in members.iter().enumerate() {
+    let mut needs = Vec::<Vec<InnerRead>>::new();
+    for (this, direct) in reads.iter().enumerate() {
         let through =
-            |read: &(usize, bool)| if is_inlined[read.0] { needs[read.0].clone() } else { vec![*read] };
-        let mut own: Vec<_> = reads[this].iter().flat_map(through).collect();
+            |read: &InnerRead| if is_inlined[read.source] { needs[read.source].clone() } else { vec![*read] };
+        let mut own: Vec<_> = direct.iter().flat_map(through).collect();
         own.sort_unstable();
         own.dedup();
         if !is_inlined[this] {
-            let loops = loops_of(member);
-            let kept =
-                member.unrolled.iter().filter(|&&axis| reduces(&loops) && !member.reduced.contains(axis));
-            let totals =
-                usize::from(reduces(&loops)) * kept.map(|&axis| member.domain[axis]).product::<usize>();
-            // The pass of a group in which the member could run, after those that it reads there.
-            let pass = |at: usize| {
-                let mut within = own.iter().filter(|read| homes[read.0].0 == at);
-                within.try_fold(0, |pass: usize, &(source, is_aligned)| {
-                    let is_total = members[source].first_reduced().is_some();
-                    let is_known = is_aligned && (!is_total || whole_rows(&groups[at].loops).is_some());
-                    is_known.then(|| pass.max(homes[source].1 + usize::from(is_total)))
-                })
-            };
-            let earliest = own.iter().map(|read| homes[read.0].0).max().unwrap_or(0);
-            let fitting = (earliest..groups.len()).filter(|&at| groups[at].admits(&loops, totals));
-            homes[this] =
-                fitting.into_iter().find_map(|at| Some((at, pass(at)?))).unwrap_or((groups.len(), 0));
-            if homes[this].0 == groups.len() {
-                groups.push(Group { loops: loops.clone(), members: Vec::new(), totals: 0 });
-            }
-            let group = &mut groups[homes[this].0];
-            if reduces(&loops) {
-                group.loops = loops;
-            }
-            group.members.push((this, homes[this].1));
-            group.totals += totals;
+            divider.assign(this, &own);
         }
         needs.push(own);
     }
-    let sources = reads.iter().map(|reads| reads.iter().map(|read| read.0).collect()).collect();
-    Groups { groups, is_inlined, sources }
+    let sources = reads.iter().map(|reads| reads.iter().map(|read| read.source).collect()).collect();
+    Groups { groups: divider.groups, is_inlined, sources }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Assignment {
+    group: usize,
+    pass: usize,
+}
+
+struct Divider<'a> {
+    members: &'a [Member],
+    groups: Vec<Group>,
+    /// One for each member, which holds once that has been assigned.
+    assigned: Vec<Assignment>,
+}
+
+impl Divider<'_> {
+    /// Puts a member in the first group that has its loops and comes after all that it `needs`, or in a new one.
+    fn assign(&mut self, this: usize, needs: &[InnerRead]) {
+        let (member, loops) = (&self.members[this], loops_of(&self.members[this]));
+        let results: usize = member.unrolled_kept().iter().map(|&axis| member.domain[axis]).product();
+        let totals = if reduces(&loops) { results } else { 0 };
+
+        let earliest = needs.iter().map(|read| self.assigned[read.source].group).max().unwrap_or(0);
+        let mut fitting =
+            (earliest..self.groups.len()).filter(|&group| self.groups[group].admits(&loops, totals));
+        let found =
+            fitting.find_map(|group| Some(Assignment { group, pass: self.first_pass(group, needs)? }));
+        self.assigned[this] = found.unwrap_or_else(|| {
+            self.groups.push(Group { loops: loops.clone(), members: Vec::new(), totals: 0 });
+            Assignment { group: self.groups.len() - 1, pass: 0 }
+        });
+
+        let Assignment { group, pass } = self.assigned[this];
+        let group = &mut self.groups[group];
+        if reduces(&loops) {
+            group.loops = loops;
+        }
+        group.members.push(Written { member: this, pass });
+        group.totals += totals;
+    }
+
+    /// The first pass of `group` in which a thread has all that it `needs` from there, if it ever has.
+    fn first_pass(&self, group: usize, needs: &[InnerRead]) -> Option<usize> {
+        let mut pass = 0;
+        for read in needs.iter().filter(|read| self.assigned[read.source].group == group) {
+            // A total is known after its own pass, and only if one team adds all its terms.
+            let is_total = self.members[read.source].first_reduced().is_some();
+            if !read.is_aligned || (is_total && whole_rows(&self.groups[group].loops).is_none()) {
+                return None;
+            }
+            pass = pass.max(self.assigned[read.source].pass + usize::from(is_total));
+        }
+        Some(pass)
+    }
 }
 
 impl Group {
-    fn admits(&self, loops: &[(usize, bool)], totals: usize) -> bool {
-        let is_as_long = self.loops.iter().map(|each| each.0).eq(loops.iter().map(|each| each.0));
+    fn admits(&self, loops: &[Axis], totals: usize) -> bool {
+        let is_as_long = self.loops.iter().map(|each| each.len).eq(loops.iter().map(|each| each.len));
         let agrees = self.loops == loops || !reduces(loops) || !reduces(&self.loops);
         ((is_as_long && agrees) || whole_rows(&self.loops) == Some(loops))
             && self.totals + totals <= MOST_TOTALS
@@ -130,22 +180,24 @@ pub(super) struct Geometry {
 
 impl Geometry {
     /// Whether rows are too few and too long for a team each. It does not depend on the width of vectors.
-    fn is_split(loops: &[(usize, bool)]) -> bool {
+    fn is_split(loops: &[Axis]) -> bool {
         let size = |reduced| count(&Self::lengths(loops, reduced));
         match loops.last() {
-            Some((_, true)) => size(false) < FULL / LARGEST_TEAM / 4 && size(true) > 16 * LARGEST_TEAM * 4,
+            Some(Axis { is_reduced: true, .. }) => {
+                size(false) < FULL / LARGEST_TEAM / 4 && size(true) > 16 * LARGEST_TEAM * 4
+            }
             _ => size(false) < FULL && size(true) >= 2 * WARP,
         }
     }
 
-    fn lengths(loops: &[(usize, bool)], reduced: bool) -> Vec<usize> {
-        loops.iter().filter(|each| each.1 == reduced).map(|each| each.0).collect()
+    fn lengths(loops: &[Axis], reduced: bool) -> Vec<usize> {
+        loops.iter().filter(|each| each.is_reduced == reduced).map(|each| each.len).collect()
     }
 
     /// For a group whose threads compute `used`.
     pub fn new<'a>(region: &Region, group: &Group, used: impl Iterator<Item = &'a Member>) -> Self {
         let [rows, inner] = [false, true].map(|reduced| Self::lengths(&group.loops, reduced));
-        let (last, is_reduced) = group.loops[group.loops.len() - 1];
+        let Axis { len: last, is_reduced } = group.loops[group.loops.len() - 1];
         let (mut bytes, mut cost) = (4, 0usize);
         for member in used {
             let copies: usize = member.unrolled.iter().map(|&axis| member.domain[axis]).product();

@@ -3,11 +3,11 @@
 //! A block copies a slab of each operand into shared memory, and each thread multiplies its own rows and
 //! columns of them in registers. Every element adds its terms in order, with one rounding for each.
 
-use super::writer::{BLOCK, Flow, Status, Writer};
-use super::{Act, Gemm, Kernel, Side, Space};
-use crate::cpu::program::Product;
+use super::writer::{BLOCK, Status, Writer};
+use super::{Act, BlasCall, Kernel, Side, Space};
 use crate::plan::affine::Affine;
-use crate::plan::loops::{Access, Bin, Ty, Val};
+use crate::plan::gemm::Gemm;
+use crate::plan::loops::{Access, Bin, Flow, Ty, Val};
 
 /// A block's threads are a square of this side.
 const SIDE: usize = BLOCK.isqrt();
@@ -17,7 +17,7 @@ const DEPTH: usize = 16;
 const PADDING: usize = 4;
 
 /// The product as cuBLAS takes it, if it can: each operand lies by rows or by columns, and the batch is evenly spaced.
-pub(super) fn for_blas(product: Product, has_blas: bool) -> Result<Gemm, Product> {
+pub(super) fn for_blas(product: Gemm, has_blas: bool) -> Result<BlasCall, Gemm> {
     let (sizes, batch) = (product.sizes, || product.batch.iter().filter(|axis| axis.len > 1));
     let side = |side: usize, rows: usize, columns: usize| {
         let (operand, strides) =
@@ -39,12 +39,12 @@ pub(super) fn for_blas(product: Product, has_blas: bool) -> Result<Gemm, Product
         (has_blas && is_small).then_some((count, [side(0, sizes.m, sizes.k)?, side(1, sizes.k, sizes.n)?]))
     };
     match gemm() {
-        Some((batch, sides)) => Ok(Gemm { product, batch, sides }),
+        Some((batch, sides)) => Ok(BlasCall { product, batch, sides }),
         None => Err(product),
     }
 }
 
-pub(super) fn kernel(status: Status, product: &Product) -> Kernel {
+pub(super) fn kernel(status: Status, product: &Gemm) -> Kernel {
     let (dtype, ty, lens, k) =
         (product.dtype, Ty::of(product.dtype), [product.sizes.m, product.sizes.n], product.sizes.k);
     // The rows and the columns of one thread.

@@ -13,7 +13,6 @@ mod groups;
 mod lower;
 mod matmul;
 mod present;
-mod routines;
 mod scan;
 mod serial;
 mod sweep;
@@ -24,13 +23,14 @@ mod writer;
 use std::ops::Range;
 use std::sync::Arc;
 
-use wengert_ir::{Assertion, Constant, Site};
+use wengert_ir::{Assertion, Site};
+use wengert_kernels::math::Routine;
 
 pub(crate) use self::lower::lower;
-pub(crate) use self::routines::routine;
-use crate::cpu::program::{Place, Product};
+use crate::plan::buffers::{Place, Placement};
+use crate::plan::gemm::Gemm;
 use crate::plan::graph::Host;
-use crate::plan::loops::{Buffer, Code, Val};
+use crate::plan::loops::{Buffer, Code, Val, routines};
 
 /// A host's input of at most this many bytes travels in the frame.
 pub(crate) const SMALL_INPUT: usize = 16;
@@ -39,17 +39,14 @@ pub(crate) const SMALL_INPUT: usize = 16;
 #[derive(Default)]
 pub(crate) struct Program {
     pub commands: Vec<Command>,
-    pub tasks: Vec<Task>,
+    pub jobs: Vec<Job>,
     pub kernels: Vec<Kernel>,
     /// The assertions, by number. The status holds the least number that failed, then a witness for each.
     pub checks: Vec<Check>,
-    pub places: Vec<Place>,
     /// The slots are the inputs', the results', the status's, and then those of constants and stacks.
-    pub slots: usize,
-    pub constants: Vec<(usize, Constant)>,
+    pub memory: Placement,
     /// The bytes of the frame before the arena: the slots, the status and room for small inputs.
     pub header: usize,
-    pub arena: usize,
 }
 
 pub(crate) struct Check {
@@ -58,11 +55,11 @@ pub(crate) struct Check {
     pub site: Option<Site>,
 }
 
-/// What the host does. All but the first and the last wait for the device.
+/// What the host does. All but `Queue` and `Repeat` wait for the device.
 pub(crate) enum Command {
-    /// Queues these tasks.
+    /// Queues these jobs.
     Queue(Range<usize>),
-    /// Carries out this task, which is an [`Action::Host`].
+    /// Carries out this job, which is an [`Action::Host`].
     Host(usize),
     /// Points a slot at as many rows of this size as the `i64` in a buffer says.
     Reserve {
@@ -85,7 +82,8 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) struct Task {
+/// One thing that a call does, and one row of its profile.
+pub(crate) struct Job {
     pub action: Action,
     pub sites: Vec<Site>,
     pub bytes: usize,
@@ -94,7 +92,7 @@ pub(crate) struct Task {
 pub(crate) enum Action {
     Launch(usize),
     /// A product for cuBLAS.
-    Gemm(Gemm),
+    Blas(BlasCall),
     Copy {
         from: Buffer,
         to: Buffer,
@@ -110,8 +108,8 @@ pub(crate) enum Action {
 }
 
 /// A batch of products whose operands each lie by rows or by columns.
-pub(crate) struct Gemm {
-    pub product: Product,
+pub(crate) struct BlasCall {
+    pub product: Gemm,
     pub batch: i32,
     pub sides: [Side; 2],
 }
@@ -129,8 +127,8 @@ pub(crate) struct Kernel {
     pub code: Code,
     /// What each buffer of the code is.
     pub spaces: Vec<Space>,
-    /// The values that it starts with: the numbers of the thread and of its block, or a routine's arguments.
-    pub given: [Val; 2],
+    /// The values that it starts with: the numbers of the thread and of its block. A routine has none.
+    pub given: Vec<Val>,
     pub blocks: usize,
     pub threads: usize,
 }
@@ -145,6 +143,8 @@ pub(crate) enum Space {
     Shared(usize),
     /// The binary digits of 2 / π.
     Digits,
+    /// One of a routine's two operands.
+    Operand(usize),
     /// A routine's result.
     Returned,
 }
@@ -164,8 +164,17 @@ pub(crate) enum Act {
     Exit,
 }
 
+impl Kernel {
+    /// The function that a slow path calls.
+    pub fn of_routine(routine: Routine) -> Self {
+        let (name, code) = routines::code(routine, true);
+        let spaces = vec![Space::Operand(0), Space::Operand(1), Space::Returned, Space::Digits];
+        Self { name: name.to_owned(), code, spaces, given: Vec::new(), blocks: 1, threads: 1 }
+    }
+}
+
 impl Program {
     pub fn place(&self, buffer: Buffer) -> Place {
-        self.places[buffer.0 as usize]
+        self.memory.place(buffer)
     }
 }

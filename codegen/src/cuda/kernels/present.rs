@@ -5,16 +5,16 @@
 use wengert_ir::{Binary, Marks, Unary};
 
 use super::Kernel;
-use super::writer::{Flow, Status, Writer};
-use crate::cpu::program::Product;
+use super::writer::{Status, Writer};
 use crate::plan::affine::Affine;
+use crate::plan::gemm::Gemm;
 use crate::plan::graph::count;
 use crate::plan::loops::ops::{binary, unary};
-use crate::plan::loops::{Bin, Ty};
+use crate::plan::loops::{Bin, Flow, Ty};
 
 /// The kernel that follows the plain product, if anything is marked.
-pub(super) fn kernel(status: Status, product: &Product) -> Option<Kernel> {
-    let &Product { dtype, marks, sizes, .. } = product;
+pub(super) fn kernel(status: Status, product: &Gemm) -> Option<Kernel> {
+    let &Gemm { dtype, marks, sizes, .. } = product;
     if marks == Marks::default() {
         return None;
     }

@@ -7,11 +7,11 @@
 use wengert_ir::{DType, Op};
 
 use super::Kernel;
-use super::writer::{FULL, Flow, Status, WARP, Writer};
-use crate::cpu::lower::Memory;
+use super::writer::{FULL, Status, WARP, Writer};
 use crate::plan::affine::Affine;
+use crate::plan::buffers::Memory;
 use crate::plan::graph::{Host, count};
-use crate::plan::loops::{Bin, Buffer, Ty, Un, Val};
+use crate::plan::loops::{Bin, Buffer, Flow, Ty, Un, Val};
 
 /// The fewest steps of a thread in one chunk.
 const STEPS: usize = 16;
@@ -78,7 +78,10 @@ impl Lines {
 
     /// A running total in `f32` would drift.
     fn wide(&self) -> DType {
-        if self.dtype == DType::F32 { DType::F64 } else { self.dtype }
+        match self.dtype {
+            DType::F32 => DType::F64,
+            DType::F64 | DType::I32 | DType::I64 | DType::Bool => self.dtype,
+        }
     }
 
     fn sums(self, terms: Buffer, result: Buffer, memory: &mut Memory) -> Vec<Kernel> {

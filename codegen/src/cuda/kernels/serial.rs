@@ -4,12 +4,11 @@
 use hashbrown::{HashMap, HashSet};
 use wengert_ir::{Result, Site};
 
-use super::lower::{Home, Lowerer, Scope};
-use super::thread::{self, Spread};
-use super::{Action, Task};
-use crate::cpu::lower::{Boundary, Manner, lower_within, sites};
-use crate::cpu::program::Place;
-use crate::plan::graph::{Id, Kind, Need, Node, Region, one_lane, own, part};
+use super::lower::{Account, Lowerer};
+use super::thread::{self, Distribution};
+use crate::cpu::lower::{Settings, lower_within};
+use crate::plan::buffers::{Boundary, Location, Place, Planner, Scope};
+use crate::plan::graph::{Extents, Id, Kind, Need, Node, Region, one_lane, own, subregion};
 use crate::plan::loops::Buffer;
 
 /// A thread works on no tensor larger than this, unless so many lanes keep the GPU busy.
@@ -25,7 +24,7 @@ fn is_light(region: &Region, node: &Node, limit: usize) -> bool {
         _ => region[*id].count() <= limit.max(HEAVY),
     };
     match &node.kind {
-        Kind::Host(_) | Kind::Product(_) => false,
+        Kind::Host(_) | Kind::Gemm(_) => false,
         Kind::Blank => !node.is_stack(),
         Kind::Loop(repeat) => is_all_light(&repeat.test, limit) && is_all_light(&repeat.body, limit),
         Kind::Switch(branches) => branches.iter().all(|branch| is_all_light(branch, limit)),
@@ -54,7 +53,7 @@ fn find_lanes(region: &Region, params: usize) -> Option<Lanes> {
     let first = shapes().find(|shape| shape.iter().any(|&extent| extent > 1))?;
     let candidates = first.iter().take(2).filter(|&&extent| (2..1 << 40).contains(&extent));
     candidates.flat_map(|&count| [(count, 0), (count, 1)]).find_map(|(count, skipped)| {
-        let need = |shape: &crate::plan::graph::Extents| {
+        let need = |shape: &Extents| {
             let axes = || (0..shape.len()).filter(|&axis| shape[axis] == count);
             axes().nth(skipped).or(axes().next()).map_or(Need::Whole, |axis| own(shape, axis))
         };
@@ -72,7 +71,7 @@ fn find_lanes(region: &Region, params: usize) -> Option<Lanes> {
 
 /// The loop or switch `id`, with its results.
 fn with_results(scope: &Scope<'_>, id: Id) -> Vec<Id> {
-    [id].iter().chain(scope.results.get(&id).into_iter().flatten()).copied().collect()
+    [id].into_iter().chain(scope.results_of(id)).collect()
 }
 
 impl Lowerer {
@@ -92,38 +91,39 @@ impl Lowerer {
             return false;
         }
         let nodes = with_results(scope, id);
-        let (piece, inputs) = part(region, &scope.stored, &nodes, &nodes[1..]);
+        let (piece, inputs) = subregion(region, &scope.stored, &nodes, &nodes[1..]);
         find_lanes(&piece, inputs.len()).is_none()
     }
 
     /// Adds the kernel of a run of steps, each a node and what it reads.
     pub fn serial(&mut self, scope: &mut Scope<'_>, run: &[(Id, &[Id])]) -> Result<()> {
-        self.memory.tick();
-        run.iter().flat_map(|step| step.1).for_each(|id| scope.readers[id.index()] -= 1);
+        scope.begin_step(&mut self.memory, run.iter().flat_map(|step| step.1));
         let nodes: Vec<Id> = run.iter().flat_map(|step| with_results(scope, step.0)).collect();
-        let is_control = |id: Id| matches!(scope.region[id].kind, Kind::Loop(_) | Kind::Switch(_));
-        let is_wanted = |&id: &Id| scope.readers[id.index()] > 0 && !is_control(id);
+        let is_wanted = |&id: &Id| scope.is_read_later(id) && !scope.region[id].is_control();
         let results: Vec<Id> = nodes.iter().copied().filter(is_wanted).collect();
         if results.is_empty() && !nodes.iter().any(|&id| scope.region[id].has_effects()) {
             return Ok(());
         }
-        let (lane, inputs) = part(scope.region, &scope.stored, &nodes, &results);
+        let (lane, inputs) = subregion(scope.region, &scope.stored, &nodes, &results);
         let (params, needs) = (vec![Some(Need::Whole); inputs.len()], vec![Need::Whole; results.len()]);
-        self.part(scope, &Lanes { count: 1, lane, params, results: needs }, [&nodes, &inputs, &results])
+        self.launch_nodes(
+            scope,
+            &Lanes { count: 1, lane, params, results: needs },
+            [&nodes, &inputs, &results],
+        )
     }
 
     /// Adds a kernel for the loop or switch `id` if it has lanes, and tells whether it has.
     pub fn mapped_control(&mut self, scope: &mut Scope<'_>, id: Id) -> Result<bool> {
         let nodes = with_results(scope, id);
-        let (piece, inputs) = part(scope.region, &scope.stored, &nodes, &nodes[1..]);
+        let (piece, inputs) = subregion(scope.region, &scope.stored, &nodes, &nodes[1..]);
         let Some(lanes) = find_lanes(&piece, inputs.len()) else { return Ok(false) };
-        self.part(scope, &lanes, [&nodes, &inputs, &nodes[1..]]).map(|()| true)
+        self.launch_nodes(scope, &lanes, [&nodes, &inputs, &nodes[1..]]).map(|()| true)
     }
 
     /// Adds one kernel for a whole function with control flow if it has lanes, and tells whether it has.
-    pub fn mapped_function(&mut self, region: &Region, params: &[Home]) -> Result<bool> {
-        let has_control =
-            region.nodes.iter().any(|node| matches!(node.kind, Kind::Loop(_) | Kind::Switch(_)));
+    pub fn mapped_function(&mut self, region: &Region, params: &[Location]) -> Result<bool> {
+        let has_control = region.nodes.iter().any(Node::is_control);
         let Some(lanes) = has_control.then(|| find_lanes(region, params.len())).flatten() else {
             return Ok(false);
         };
@@ -132,81 +132,92 @@ impl Lowerer {
         sites.sort_by_key(|site| (site.file(), site.line()));
         sites.dedup_by_key(|site| (site.file(), site.line()));
         let inputs: Vec<Id> = region.ids().filter(|&id| matches!(region[id].kind, Kind::Param(_))).collect();
-        let task = Task {
-            action: Action::Launch(0),
-            sites,
-            bytes: region.bytes_of(inputs.iter().chain(&region.results)),
-        };
+        let account = Account { sites, bytes: region.bytes_of(inputs.iter().chain(&region.results)) };
         let results: Vec<&Node> = region.results.iter().map(|&result| &region[result]).collect();
-        for (position, buffer) in self.threads(&lanes, params, &results, task)?.into_iter().enumerate() {
+        for (position, (buffer, _)) in
+            self.threads(&lanes, params, &results, account)?.into_iter().enumerate()
+        {
             self.memory.try_place(buffer, Place::Slot(params.len() + position));
         }
         Ok(true)
     }
 
     /// Adds the kernel of some `nodes` of a region, which read `inputs` and leave `results`.
-    fn part(
+    fn launch_nodes(
         &mut self,
         scope: &mut Scope<'_>,
         lanes: &Lanes,
         [nodes, inputs, results]: [&[Id]; 3],
     ) -> Result<()> {
-        let region = scope.region;
-        let home = |&id: &Id| Home { buffer: self.buffer(scope, id), is_owned: scope.is_expendable(id) };
-        let params: Vec<Home> = inputs.iter().map(home).collect();
-        let sites = sites(region, &scope.stored, nodes.to_vec());
-        let task =
-            Task { action: Action::Launch(0), sites, bytes: region.bytes_of(inputs.iter().chain(results)) };
-        let likes: Vec<&Node> = results.iter().map(|&result| &region[result]).collect();
-        for (result, buffer) in results.iter().zip(self.threads(lanes, &params, &likes, task)?) {
-            scope.homes[result.index()] = Some(Home::owned(buffer));
+        let param = |&id: &Id| {
+            let held = self.held(scope, id);
+            if scope.is_expendable(id) { Location::owned(held) } else { Location::lent(held) }
+        };
+        let params: Vec<Location> = inputs.iter().map(param).collect();
+        let account = Account::of(scope, nodes.to_vec(), inputs.iter().chain(results));
+        let likes: Vec<&Node> = results.iter().map(|&result| &scope.region[result]).collect();
+        for (&result, (buffer, param)) in results.iter().zip(self.threads(lanes, &params, &likes, account)?) {
+            if let Some(param) = param {
+                scope.take_over(&mut self.memory, inputs[param]);
+            }
+            scope.define(&mut self.memory, result, buffer);
         }
-        self.touch(scope, inputs);
+        scope.end_step(&mut self.memory, inputs);
         Ok(())
     }
 
-    /// Launches a thread for each lane, and returns the buffers of the results, which have the types of `likes`.
+    /// Launches a thread for each lane. Its results have the types of `likes`.
+    ///
+    /// Returns the buffer of each result, and the parameter whose buffer that was, if any.
     fn threads(
         &mut self,
         lanes: &Lanes,
-        params: &[Home],
+        params: &[Location],
         likes: &[&Node],
-        task: Task,
-    ) -> Result<Vec<Buffer>> {
+        account: Account,
+    ) -> Result<Vec<(Buffer, Option<usize>)>> {
+        // What all the lanes share, none may overwrite.
         let is_private = |need: &Need| lanes.count == 1 || *need != Need::Whole;
-        let is_owned =
-            |(home, need): (&Home, &Option<Need>)| home.is_owned && need.as_ref().is_some_and(is_private);
+        let is_owned = |(param, need): (&Location, &Option<Need>)| {
+            param.is_owned && need.as_ref().is_some_and(is_private)
+        };
         let boundary = Boundary {
+            // The last parameter is the number of the lane.
             is_owned: params.iter().zip(&lanes.params).map(is_owned).chain([false]).collect(),
             is_private: lanes.results.iter().map(is_private).collect(),
         };
-        let (program, in_place) = lower_within(&lanes.lane, &boundary, true, Manner::default())?;
+        let (program, in_place) = lower_within(&lanes.lane, &boundary, true, Settings::default())?;
 
+        let buffer_of = |param: usize| params[param].buffer().expect("a GPU has every node in memory");
         let mut counts = vec![Some(0); params.len() + 1];
         for node in &lanes.lane.nodes {
             if let Kind::Param(position) = node.kind {
                 counts[position] = node.fixed_count();
             }
         }
-        let spread = |buffer, need: Option<Need>, count: Option<usize>| match need {
-            Some(Need::Own(inner)) => Spread::Lanes { buffer, inner, is_first_axis: Some(inner) == count },
-            _ => Spread::Shared(buffer),
+        let distribution = |buffer, need: Option<Need>, count: Option<usize>| match need {
+            Some(Need::Own(inner)) => {
+                Distribution::Lanes { buffer, inner, is_first_axis: Some(inner) == count }
+            }
+            _ => Distribution::Shared(buffer),
         };
         let mut slots = HashMap::new();
-        for (slot, (home, &need)) in params.iter().zip(&lanes.params).enumerate() {
-            slots.insert(slot, spread(home.buffer, need, counts[slot]));
+        for (slot, &need) in lanes.params.iter().enumerate() {
+            slots.insert(slot, distribution(buffer_of(slot), need, counts[slot]));
         }
-        slots.insert(params.len(), Spread::Number);
+        slots.insert(params.len(), Distribution::Number);
         let mut results = Vec::new();
         for (position, param) in in_place.into_iter().enumerate() {
-            let buffer =
-                param.map_or_else(|| self.memory.temporary(likes[position].bytes()), |at| params[at].buffer);
+            let buffer = param.map_or_else(|| self.memory.temporary(likes[position].bytes()), buffer_of);
             let count = lanes.lane[lanes.lane.results[position]].fixed_count();
-            slots.insert(params.len() + 1 + position, spread(buffer, Some(lanes.results[position]), count));
-            results.push(buffer);
+            slots.insert(
+                params.len() + 1 + position,
+                distribution(buffer, Some(lanes.results[position]), count),
+            );
+            results.push((buffer, param));
         }
-        for (slot, constant) in &program.layout.constants {
-            slots.insert(*slot, Spread::Shared(self.constant(constant).buffer));
+        for (slot, constant) in &program.layout.memory.constants {
+            slots.insert(*slot, Distribution::Shared(self.memory.constant(constant).buffer));
         }
         let status = self.status();
         let kernel = thread::kernel(
@@ -216,7 +227,7 @@ impl Lowerer {
             &mut self.program.checks,
             &mut self.memory,
         );
-        self.launch(vec![kernel], task);
+        self.launch(vec![kernel], account);
         Ok(results)
     }
 }

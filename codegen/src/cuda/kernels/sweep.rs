@@ -2,18 +2,18 @@
 //!
 //! A short row is written out step by step, so that later passes find its loads and arithmetic in registers.
 
-use smallvec::SmallVec;
 use wengert_ir::{AxisSet, DType, Reduction};
 
 use super::Kernel;
 use super::element::{Elements, Stored};
-use super::groups::{Geometry, Group, Groups, HELD_VECTORS};
-use super::writer::{BLOCK, Flow, Status, Writer};
-use crate::cpu::lower::Memory;
+use super::groups::{Axis, Geometry, Group, Groups, HELD_VECTORS, Written};
+use super::writer::{BLOCK, Status, Writer};
 use crate::plan::affine::{Affine, Index, each_position, origin};
+use crate::plan::buffers::Memory;
+use crate::plan::element::Evaluate;
 use crate::plan::fusion::Member;
-use crate::plan::graph::{Kind, Node, count, flat};
-use crate::plan::loops::{Bin, Buffer, Builder, Stmt, Val, ops};
+use crate::plan::graph::{Node, count, flat};
+use crate::plan::loops::{Bin, Buffer, Builder, Flow, Stmt, Val, ops};
 
 /// A running `f32` total of more terms than this drifts, so it is kept as an `f64`.
 const LONGEST_RUN: usize = 1024;
@@ -52,24 +52,10 @@ impl Flow for Sweep<'_> {
     }
 }
 
-fn kind_of(node: &Node) -> Reduction {
-    let Kind::Reduce(kind, _) = node.kind else { unreachable!("only a reduction has reduced loops") };
-    kind
-}
-
-fn unrolled(member: &Member, reduced: bool) -> SmallVec<[usize; 4]> {
-    member.unrolled.iter().copied().filter(|&axis| member.reduced.contains(axis) == reduced).collect()
-}
-
-/// The index of the result that a position of a member's domain belongs to.
-fn kept(member: &Member, index: &[Affine<Val>]) -> Index<Val> {
-    (0..index.len()).filter(|&axis| !member.reduced.contains(axis)).map(|axis| index[axis].clone()).collect()
-}
-
 /// The members that a pass computes as they are needed: its own, and what they read but memory lacks.
 fn computed_in(pass: usize, members: &[Member], groups: &Groups, group: &Group) -> Vec<usize> {
     let (mut is_local, mut is_needed) = (groups.is_inlined.clone(), vec![false; members.len()]);
-    for &(member, own) in &group.members {
+    for &Written { member, pass: own } in &group.members {
         (is_local[member], is_needed[member]) = (members[member].first_reduced().is_none(), own == pass);
     }
     for reader in (0..members.len()).rev() {
@@ -87,9 +73,10 @@ pub(super) fn kernels(
     group: &Group,
     memory: &mut Memory,
 ) -> Vec<Kernel> {
-    let (region, passes) = (stored.region, 1 + group.members.iter().map(|each| each.1).max().unwrap_or(0));
+    let (region, passes) = (stored.region, 1 + group.members.iter().map(|each| each.pass).max().unwrap_or(0));
     let computed: Vec<_> = (0..passes).map(|pass| computed_in(pass, members, groups, group)).collect();
-    let totals = group.members.iter().map(|each| each.0).filter(|&k| members[k].first_reduced().is_some());
+    let totals =
+        group.members.iter().map(|each| each.member).filter(|&k| members[k].first_reduced().is_some());
     let used = computed.iter().flatten().copied().chain(totals);
     let geometry = &Geometry::new(region, group, used.map(|member| &members[member]));
     let (rows, &Geometry { team, splits, tail, .. }) = (geometry.row_count(), geometry);
@@ -99,6 +86,7 @@ pub(super) fn kernels(
     let mut sweep =
         Sweep { e, members, group, geometry, computed: &computed, row: Index::new(), is_live: None };
 
+    // Neighbouring threads form a team, and the teams go through all the rows for one split after another.
     let w = &mut sweep.e.w;
     let id = if team == 1 { w.live_id() } else { w.id() };
     let [mut own, lane] = w.divide(id, team);
@@ -117,7 +105,7 @@ pub(super) fn kernels(
         sweep.per_row(pass, writes_row);
         let totals = sweep.totals(pass);
         let is_in_row =
-            |each: &(usize, usize)| each.1 == pass && members[each.0].loops.len() == group.loops.len();
+            |each: &Written| each.pass == pass && members[each.member].loops.len() == group.loops.len();
         if !group.members.iter().any(is_in_row) {
             continue;
         }
@@ -128,16 +116,17 @@ pub(super) fn kernels(
         let (mut stores, mut parts) = (Vec::new(), None);
         for (total, value) in totals.iter().zip(values) {
             let (member, node) = (&members[total.member], &region[members[total.member].node]);
-            let value = sweep.e.w.team_total(kind_of(node), total.dtype, value, team);
+            let value = sweep.e.w.team_total(node.reduction(), total.dtype, value, team);
             let counters = sweep.counters(&origin(geometry.inner.len()), total.element);
-            let index = kept(member, &Sweep::index(member, &counters, total.unrolled.clone()));
+            let index = member.kept_index(&Sweep::index(member, &counters, total.unrolled.clone()));
             let (result, address) = (sweep.buffer(member), flat(&index, &node.shape));
             if splits == 1 {
                 let value = ops::cast(&mut sweep.e.w.b, value, node.dtype);
-                sweep.e.learn(member.node, index, value);
+                sweep.e.remember(member.node, index, value);
                 stores.push((result, node.dtype, address, value));
                 continue;
             }
+            // The teams of a split row each leave a partial total, for a later launch to combine.
             let (_, buffer) = parts.filter(|&(owner, _)| owner == total.member).unwrap_or_else(|| {
                 let buffer = memory.temporary(splits * node.count() * total.dtype.size());
                 finishers.push(combine(status, node, (buffer, total.dtype, splits), result));
@@ -148,7 +137,8 @@ pub(super) fn kernels(
         }
         sweep.store(writes_row, &stores);
     }
-    let mut names: Vec<_> = group.members.iter().map(|each| region[members[each.0].node].name()).collect();
+    let mut names: Vec<_> =
+        group.members.iter().map(|each| region[members[each.member].node].name()).collect();
     names.dedup();
     [sweep.e.w.finish(&names[..names.len().min(4)].join("_"))].into_iter().chain(finishers).collect()
 }
@@ -161,13 +151,13 @@ impl Sweep<'_> {
     }
 
     fn buffer(&self, member: &Member) -> Buffer {
-        (self.e.stored.buffer)(member.node).expect("a group's members are stored")
+        self.e.stored.buffer(member.node).expect("a group's members are stored")
     }
 
     /// The position of each loop, for one element of the vector at `inner` in this thread's row.
     fn counters(&self, inner: &[Affine<Val>], element: usize) -> Index<Val> {
         let (mut row, mut inner) = (self.row.iter(), inner.iter());
-        let next = |each: &(usize, bool)| if each.1 { inner.next() } else { row.next() };
+        let next = |each: &Axis| if each.is_reduced { inner.next() } else { row.next() };
         let mut counters: Index<Val> = self.group.loops.iter().filter_map(next).cloned().collect();
         counters.last_mut().into_iter().for_each(|last| last.offset += element as i64);
         counters
@@ -193,11 +183,11 @@ impl Sweep<'_> {
             if member.loops.len() > counters.len() {
                 continue;
             }
-            let is_written =
-                member.loops.len() == counters.len() && self.group.members.contains(&(position, pass));
+            let is_written = member.loops.len() == counters.len()
+                && self.group.members.contains(&Written { member: position, pass });
             let first = Self::index(member, counters, origin(member.domain.len()));
-            each_position(&member.domain, &unrolled(member, false), &first, |index| {
-                let index = kept(member, index);
+            each_position(&member.domain, &member.unrolled_kept(), &first, |index| {
+                let index = member.kept_index(index);
                 let value = self.e.compute(member.node, &index);
                 if is_written {
                     stores.push((self.buffer(member), node.dtype, flat(&index, &node.shape), value));
@@ -208,7 +198,7 @@ impl Sweep<'_> {
 
     /// Computes what has one value for a whole row, once.
     fn per_row(&mut self, pass: usize, guard: Option<Val>) {
-        let outer = self.group.loops.iter().take_while(|each| !each.1).count();
+        let outer = self.group.loops.iter().take_while(|each| !each.is_reduced).count();
         if outer == self.row.len() && !self.geometry.is_across {
             let mut stores = Vec::new();
             self.elementwise(pass, &self.row.clone(), &mut stores);
@@ -219,14 +209,14 @@ impl Sweep<'_> {
     fn totals(&self, pass: usize) -> Vec<Total> {
         let Geometry { team, splits, ref inner, .. } = *self.geometry;
         let mut totals = Vec::new();
-        for &(position, _) in self.group.members.iter().filter(|each| each.1 == pass) {
+        for &Written { member: position, .. } in self.group.members.iter().filter(|each| each.pass == pass) {
             let member = &self.members[position];
             let (node, Some(_)) = (&self.e.stored.region[member.node], member.first_reduced()) else {
                 continue;
             };
             let drifts = node.dtype == DType::F32 && count(inner) / (team * splits) > LONGEST_RUN;
-            let dtype = if drifts && kind_of(node) == Reduction::Sum { DType::F64 } else { node.dtype };
-            each_position(&member.domain, &unrolled(member, false), &origin(member.domain.len()), |index| {
+            let dtype = if drifts && node.reduction() == Reduction::Sum { DType::F64 } else { node.dtype };
+            each_position(&member.domain, &member.unrolled_kept(), &origin(member.domain.len()), |index| {
                 let total = |element| Total { member: position, element, unrolled: index.clone(), dtype };
                 totals.extend((0..self.rows_per_thread()).map(total));
             });
@@ -238,7 +228,7 @@ impl Sweep<'_> {
     fn pass(&mut self, pass: usize, worker: Val, totals: &[Total]) -> Vec<Val> {
         let (geometry, region) = (self.geometry, self.e.stored.region);
         let identity =
-            |total: &Total| kind_of(&region[self.members[total.member].node]).identity(total.dtype);
+            |total: &Total| region[self.members[total.member].node].reduction().identity(total.dtype);
         let mut values: Vec<Val> = totals.iter().map(|total| self.e.w.b.scalar(identity(total))).collect();
         let (len, workers) = (geometry.inner_count(), geometry.team * geometry.splits);
         let step = |this: &mut Self, position: Val, guard: Option<Val>, values: &[Val]| {
@@ -265,7 +255,7 @@ impl Sweep<'_> {
         let Geometry { tail, is_across, .. } = *self.geometry;
         let has_one = self.e.w.below(worker, tail);
         let mut position: Index<Val> = Index::new();
-        position.push(self.e.within(worker, tail).shifted((self.group.loops[0].0 - tail) as i64));
+        position.push(self.e.within(worker, tail).shifted((self.group.loops[0].len - tail) as i64));
         let inner = if is_across { std::mem::replace(&mut self.row, position) } else { position };
         self.switch(has_one, 2, |this, k| match k {
             0 => values.to_vec(),
@@ -290,9 +280,9 @@ impl Sweep<'_> {
                 if total.element == element || !self.geometry.is_across {
                     let member = &self.members[total.member];
                     let node = &self.e.stored.region[member.node];
-                    let terms: AxisSet = unrolled(member, true).into_iter().collect();
+                    let terms: AxisSet = member.unrolled_terms();
                     let index = Self::index(member, &counters, total.unrolled.clone());
-                    *value = self.e.fold(kind_of(node), node.operands[0], terms, &index, Some(*value));
+                    *value = self.e.fold(node.reduction(), node.operands[0], terms, &index, Some(*value));
                 }
             }
         }
@@ -310,7 +300,7 @@ fn combine(
     (parts, dtype, splits): (Buffer, DType, usize),
     result: Buffer,
 ) -> Kernel {
-    let (kind, len) = (kind_of(node), node.count());
+    let (kind, len) = (node.reduction(), node.count());
     let team = splits.div_ceil(8).next_power_of_two().min(BLOCK);
     let mut w = Writer::new(status, len * team, team, splits);
     let id = w.id();

@@ -4,16 +4,17 @@
 use hashbrown::HashMap;
 use wengert_ir::Binary;
 
-use super::writer::{Flow, Status, Writer};
+use super::writer::{Status, Writer};
 use super::{Act, Atomic, Check, Kernel};
-use crate::cpu::lower::Memory;
-use crate::cpu::program::{Action, Place, Program, Stage};
+use crate::cpu::program::{Action, Phase, Program};
 use crate::plan::affine::Affine;
-use crate::plan::loops::{Access, Bin, Buffer, Builder, Code, For, Inst, Stmt, Ty, Un, Val, ops};
+use crate::plan::buffers::Memory;
+use crate::plan::buffers::Place;
+use crate::plan::loops::{Access, Bin, Buffer, Builder, Code, Flow, For, Inst, Stmt, Ty, Un, Val, ops};
 
 /// Where a lane finds the tensor of one slot.
 #[derive(Clone, Copy)]
-pub(super) enum Spread {
+pub(super) enum Distribution {
     /// All lanes have the same elements. Only the first writes them.
     Shared(Buffer),
     /// The lanes take turns, with `inner` elements each.
@@ -26,7 +27,7 @@ struct Thread<'a> {
     w: Writer,
     program: &'a Program,
     lanes: usize,
-    slots: &'a HashMap<usize, Spread>,
+    slots: &'a HashMap<usize, Distribution>,
     lane: Val,
     /// The arenas of all lanes, each followed by its scratch, in turns of 8 bytes.
     arena: Buffer,
@@ -47,13 +48,13 @@ impl Flow for Thread<'_> {
 
 pub(super) fn kernel(
     program: &Program,
-    (lanes, slots): (usize, &HashMap<usize, Spread>),
+    (lanes, slots): (usize, &HashMap<usize, Distribution>),
     status: Status,
     checks: &mut Vec<Check>,
     memory: &mut Memory,
 ) -> Kernel {
     let scratch = program.kernels.iter().map(|kernel| kernel.scratch).max().unwrap_or(0);
-    let arena = memory.temporary(program.layout.arena.saturating_add(scratch).saturating_mul(lanes));
+    let arena = memory.temporary(program.layout.memory.arena.saturating_add(scratch).saturating_mul(lanes));
     let mut w = Writer::new(status, lanes, 1, 0);
     let lane = if lanes > 1 { w.live_id() } else { w.number(0) };
     let (code, status, task) = (&program.entry, status.buffer, w.number(0));
@@ -114,15 +115,17 @@ impl<'a> Thread<'a> {
         let (index, size) = (self.affine(&access.index), access.dtype.size());
         let start = match self.program.layout.place(access.buffer) {
             Place::Arena(offset) => offset,
-            Place::Scratch(offset) => self.program.layout.arena + offset,
+            Place::Scratch(offset) => self.program.layout.memory.arena + offset,
             Place::Slot(slot) => {
                 let (buffer, index) = match self.slots[&slot] {
-                    Spread::Number => return None,
-                    Spread::Shared(buffer) => return Some((self.w.at(buffer, access.dtype, index), true)),
-                    Spread::Lanes { buffer, inner, is_first_axis: true } => {
+                    Distribution::Number => return None,
+                    Distribution::Shared(buffer) => {
+                        return Some((self.w.at(buffer, access.dtype, index), true));
+                    }
+                    Distribution::Lanes { buffer, inner, is_first_axis: true } => {
                         (buffer, index.plus_term(self.lane, inner as i64))
                     }
-                    Spread::Lanes { buffer, inner, .. } => (buffer, self.interleaved(index, inner)),
+                    Distribution::Lanes { buffer, inner, .. } => (buffer, self.interleaved(index, inner)),
                 };
                 return Some((self.w.at(buffer, access.dtype, index), false));
             }
@@ -195,7 +198,7 @@ impl<'a> Thread<'a> {
                 negate_addend,
             },
             Inst::Select(mask, yes, no) => Inst::Select(copy(mask), copy(yes), copy(no)),
-            Inst::Patch(routine, operands) => Inst::Patch(routine, operands.map(copy)),
+            Inst::SlowPath(routine, operands) => Inst::SlowPath(routine, operands.map(copy)),
             Inst::Const(_) | Inst::Bound | Inst::Counter => unreachable!("these have no statement"),
         };
         debug_assert!(!matches!(inst, Inst::Un(Un::Swap(_) | Un::Spread, _)), "the code is not vectorised");
@@ -225,10 +228,10 @@ impl<'a> Thread<'a> {
     fn call(&mut self, call: usize, argument: Option<Val>, unless: Option<Val>) {
         let call = &self.program.calls[call];
         match &call.action {
-            Action::Run { stages, partition, finish } => {
+            Action::Run { phases, partition, finish } => {
                 let run = |this: &mut Self, task: Val| {
-                    for stage in stages {
-                        let Stage::Kernel(kernel) = stage else { unreachable!("a thread has no products") };
+                    for phase in phases {
+                        let Phase::Kernel(kernel) = phase else { unreachable!("a thread has no products") };
                         this.inline(*kernel, task);
                     }
                     Vec::new()

@@ -7,12 +7,13 @@
 use wengert_ir::{Binary, Combine, DType, Scalar, Unary};
 
 use super::element::{Elements, Stored};
-use super::writer::{Flow, Status, Writer};
+use super::writer::{Status, Writer};
 use super::{Atomic, Kernel};
-use crate::cpu::lower::Memory;
-use crate::plan::affine::{Affine, Index};
-use crate::plan::graph::{Id, Kind, Node, Update, count, flat};
-use crate::plan::loops::{Bin, Buffer, Ty, Un, Val, ops};
+use crate::plan::affine::Affine;
+use crate::plan::buffers::Memory;
+use crate::plan::element::Evaluate;
+use crate::plan::graph::{Id, Kind, Node, Update, count};
+use crate::plan::loops::{Bin, Buffer, Flow, Ty, Un, Val, ops};
 
 /// A thread takes this many values in turn, or any number if so many lines keep the GPU busy.
 const SHORT_LINE: usize = 64;
@@ -22,6 +23,7 @@ const INFINITY: i64 = f64::INFINITY.to_bits().cast_signed();
 struct Updater<'a> {
     stored: Stored<'a>,
     status: Status,
+    id: Id,
     node: &'a Node,
     update: &'a Update,
     domain: &'a [usize],
@@ -38,7 +40,7 @@ pub(super) fn kernels(
     let node = &stored.region[id];
     let Kind::Update(update) = &node.kind else { unreachable!("`{}` is no update", node.name()) };
     let (domain, view) = (&stored.region[node.operands[1]].shape, &update.window.view);
-    let updater = Updater { stored, status, node, update, domain, target };
+    let updater = Updater { stored, status, id, node, update, domain, target };
     if update.disjoint {
         return vec![updater.disjoint()];
     }
@@ -85,12 +87,6 @@ impl<'a> Updater<'a> {
         (Elements::new(w, self.stored), id)
     }
 
-    /// Where the value at `index` lands, and that value.
-    fn value(&self, e: &mut Elements<'_>, index: &Index<Val>) -> (Affine<Val>, Val) {
-        let place = e.through(&self.update.window, self.node.operands.get(2).copied(), index);
-        (flat(&place, &self.node.shape), e.value(self.node.operands[1], index))
-    }
-
     /// What `value` makes of the element at `at`.
     fn combined(&self, w: &mut Writer, at: &Affine<Val>, value: Val) -> Val {
         if self.update.combine == Combine::Replace {
@@ -108,7 +104,7 @@ impl<'a> Updater<'a> {
         let (mut e, id) = self.start(count(self.domain) / width);
         let (mut index, mut stores) = (e.unravel(id, self.domain, width), Vec::new());
         for _ in 0..width {
-            let (at, value) = self.value(&mut e, &index);
+            let (at, value) = e.update_element(self.id, &index);
             stores.push((self.combined(&mut e.w, &at, value), at));
             index.last_mut().into_iter().for_each(|last| last.offset += 1);
         }
@@ -150,7 +146,7 @@ impl<'a> Updater<'a> {
         e.count((first, end, 1), &[], |e, counter, _| {
             let index =
                 e.unravel(counter, along, 1).into_iter().zip(&line).map(|(a, b)| a.plus(b, 1)).collect();
-            let (at, value) = self.value(e, &index);
+            let (at, value) = e.update_element(self.id, &index);
             let value = self.combined(&mut e.w, &at, value);
             e.w.write(self.target, self.node.dtype, at, value);
             Vec::new()
@@ -162,7 +158,7 @@ impl<'a> Updater<'a> {
     fn each_value(&self, name: &str, act: impl FnOnce(&mut Writer, Val, Affine<Val>, Val)) -> Kernel {
         let (mut e, id) = self.start(count(self.domain));
         let index = e.unravel(id, self.domain, 1);
-        let (at, value) = self.value(&mut e, &index);
+        let (at, value) = e.update_element(self.id, &index);
         act(&mut e.w, id, at, value);
         e.w.finish(name)
     }

@@ -6,8 +6,9 @@ use wengert_ir::{Binary, DType, Reduction};
 use super::{Act, Atomic, Kernel, Space};
 use crate::plan::affine::Affine;
 use crate::plan::loops::{
-    Access, Bin, Buffer, Builder, Carry, Inst, Stmt, Switch, Ty, Un, Val, While, ops, prune,
+    Access, Bin, Buffer, Builder, Dialect, Flow, Inst, Stmt, Ty, Un, Val, ops, prune, verify,
 };
+use crate::plan::verifier::debug_verify;
 
 pub(super) const WARP: usize = 32;
 /// The threads in a block, unless a team needs more or the whole kernel fewer.
@@ -26,7 +27,7 @@ pub(super) struct Writer {
     pub b: Builder,
     /// The type of positions: 32 bits wherever they suffice.
     pub ty: Ty,
-    /// The numbers of the thread in its block and of the block, or a routine's arguments.
+    /// The numbers of the thread in its block and of the block.
     pub given: [Val; 2],
     spaces: Vec<Space>,
     globals: HashMap<Space, Buffer>,
@@ -38,9 +39,11 @@ impl Writer {
     /// A kernel of `total` threads, in blocks of whole teams, whose positions are all below `reach`.
     /// It does nothing after a failed check, since its operands may then be unwritten.
     pub fn new(status: Status, total: usize, team: usize, reach: usize) -> Self {
-        let mut writer = Self::routine(Ty::I32);
-        writer.ty = if total.max(reach) < 1 << 30 { Ty::I32 } else { Ty::I64 };
-        (writer.total, writer.threads) = (total, BLOCK.min(total.next_power_of_two()).max(team));
+        let mut b = Builder::new(false, true);
+        let given = [(); 2].map(|()| b.fresh(Ty::I32, Inst::Bound));
+        let ty = if total.max(reach) < 1 << 30 { Ty::I32 } else { Ty::I64 };
+        let threads = BLOCK.min(total.next_power_of_two()).max(team);
+        let mut writer = Self { b, ty, given, spaces: Vec::new(), globals: HashMap::new(), total, threads };
         if team > 1 {
             writer.threads = writer.threads.max(WARP);
         }
@@ -54,18 +57,19 @@ impl Writer {
         writer
     }
 
-    /// A routine of two values.
-    pub fn routine(ty: Ty) -> Self {
-        let mut b = Builder::new(false, true);
-        let given = [(); 2].map(|()| b.fresh(ty, Inst::Bound));
-        Self { b, ty: Ty::I32, given, spaces: Vec::new(), globals: HashMap::new(), total: 1, threads: 1 }
-    }
-
     pub fn finish(self, name: &str) -> Kernel {
         let Self { b, spaces, given, total, threads, .. } = self;
         let mut code = b.finish(1);
         prune(&mut code, &[]);
-        Kernel { name: name.to_owned(), code, spaces, given, blocks: total.div_ceil(threads), threads }
+        debug_verify("loop IR", || verify(&code, Dialect::Gpu { given }));
+        Kernel {
+            name: name.to_owned(),
+            code,
+            spaces,
+            given: given.into(),
+            blocks: total.div_ceil(threads),
+            threads,
+        }
     }
 
     /// The buffer by which the code names `space`. Shared memory is new each time.
@@ -95,7 +99,13 @@ impl Writer {
     }
 
     pub fn atomic(&mut self, op: Atomic, buffer: Buffer, index: Affine<Val>, value: Val) {
-        let dtype = if self.b[value].ty.is_wide() { DType::I64 } else { DType::I32 };
+        let dtype = match self.b[value].ty {
+            Ty::I32 => DType::I32,
+            Ty::I64 => DType::I64,
+            Ty::F32 | Ty::F64 | Ty::Mask32 | Ty::Mask64 => {
+                unreachable!("only integers are combined atomically")
+            }
+        };
         let access = Access::new(self.space(Space::Atomic(buffer, op)), dtype, index);
         self.b.store(access, value);
     }
@@ -208,81 +218,6 @@ impl Writer {
         let part = |k| Access::new(shared, dtype, Affine::constant(k).plus_term(own, warps));
         let parts: Vec<Val> = (0..warps).map(|k| self.b.load(part(k), None)).collect();
         parts.into_iter().reduce(|a, b| ops::binary(&mut self.b, kind.combiner(), a, b)).unwrap_or(value)
-    }
-}
-
-/// Structured control flow, for a writer or for what holds one.
-pub(super) trait Flow: Sized {
-    fn builder(&mut self) -> &mut Builder;
-
-    /// Runs `body` in a scope of its own, and returns the statements too.
-    fn scope<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> (Vec<Stmt>, R) {
-        self.builder().open();
-        let result = body(self);
-        (self.builder().close(), result)
-    }
-
-    /// The values of `branch` for the number in `choice`. A mask counts as 0 or 1.
-    fn switch(
-        &mut self,
-        choice: Val,
-        count: usize,
-        mut branch: impl FnMut(&mut Self, usize) -> Vec<Val>,
-    ) -> Vec<Val> {
-        let branches: Vec<_> = (0..count).map(|k| self.scope(|this| branch(this, k))).collect();
-        let b = self.builder();
-        let results: Vec<Val> = branches[0].1.iter().map(|&like| b.fresh(b[like].ty, Inst::Bound)).collect();
-        b.push(Stmt::Switch(Box::new(Switch { choice, branches, results: results.clone() })));
-        results
-    }
-
-    /// Runs `body` if `mask` holds, or if there is none.
-    fn when(&mut self, mask: Option<Val>, mut body: impl FnMut(&mut Self)) {
-        let Some(mask) = mask else { return body(self) };
-        self.switch(mask, 2, |this, k| {
-            if k == 1 {
-                body(this);
-            }
-            Vec::new()
-        });
-    }
-
-    /// Replaces the carries by what `body` gives while `test` holds, and returns the last.
-    fn repeat(
-        &mut self,
-        initial: &[Val],
-        test: impl FnOnce(&mut Self, &[Val]) -> Val,
-        body: impl FnOnce(&mut Self, &[Val]) -> Vec<Val>,
-    ) -> Vec<Val> {
-        let bound =
-            |b: &mut Builder| initial.iter().map(|&x| b.fresh(b[x].ty, Inst::Bound)).collect::<Vec<_>>();
-        let (test, (current, goes_on, (body, next))) = self.scope(|this| {
-            let current = bound(this.builder());
-            let (goes_on, step) = (test(this, &current), this.scope(|this| body(this, &current)));
-            (current, goes_on, step)
-        });
-        let results = bound(self.builder());
-        let carry =
-            |k: usize| Carry { initial: initial[k], current: current[k], next: next[k], result: results[k] };
-        let carries = (0..initial.len()).map(carry).collect();
-        self.builder().push(Stmt::While(Box::new(While { carries, test, goes_on, body })));
-        results
-    }
-
-    /// As [`repeat`](Self::repeat), for a counter that goes from `start` up to `end` by `step`.
-    fn count(
-        &mut self,
-        (start, end, step): (Val, Val, usize),
-        initial: &[Val],
-        body: impl FnOnce(&mut Self, Val, &[Val]) -> Vec<Val>,
-    ) -> Vec<Val> {
-        let test = |this: &mut Self, state: &[Val]| this.builder().bin(Bin::Lt, state[0], end);
-        let advance = |this: &mut Self, state: &[Val]| {
-            let (next, b) = (body(this, state[0], &state[1..]), this.builder());
-            let step = b.integer(b[start].ty, step as i64);
-            [vec![b.bin(Bin::Add, state[0], step)], next].concat()
-        };
-        self.repeat(&[&[start], initial].concat(), test, advance).split_off(1)
     }
 }
 

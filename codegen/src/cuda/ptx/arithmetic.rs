@@ -8,7 +8,7 @@ fn numeric(ty: Ty) -> &'static str {
     match ty {
         Ty::I32 => "s32",
         Ty::I64 => "s64",
-        _ => plain(ty),
+        Ty::F32 | Ty::F64 | Ty::Mask32 | Ty::Mask64 => plain(ty),
     }
 }
 
@@ -55,7 +55,7 @@ impl Printer<'_> {
                     emit!(self, "selp.{} {to}, {yes}, {no}, {mask}", plain(ty));
                 }
             }
-            Inst::Patch(routine, [mask, a, b, usual]) => {
+            Inst::SlowPath(routine, [mask, a, b, usual]) => {
                 let (end, result) = (self.label("usual"), self.temporary(Ty::F64));
                 emit!(self, "mov.{} {to}, {}", plain(ty), self.name(usual));
                 emit!(self, "@!{} bra {end}", self.name(mask));

@@ -6,9 +6,9 @@ use hashbrown::{HashMap, HashSet};
 use wengert_ir::DType;
 
 use super::{ADDRESS, Printer, emit, plain};
-use crate::cpu::program::Place;
 use crate::cuda::kernels::{Atomic, Space};
 use crate::plan::affine::Terms;
+use crate::plan::buffers::Place;
 use crate::plan::loops::{Access, Stmt, Ty, Val, walk};
 
 /// The bytes of the widest access.
@@ -38,7 +38,7 @@ impl<'a> Printer<'a> {
         let (mut shared, mut frame) = (String::new(), None);
         for (number, &space) in kernel.spaces.iter().enumerate() {
             let place = self.place_of(space);
-            if !used.contains(&number) || space == Space::Returned {
+            if !used.contains(&number) || matches!(space, Space::Operand(_) | Space::Returned) {
                 self.bases.push(Default::default());
                 continue;
             }
@@ -167,6 +167,7 @@ impl<'a> Printer<'a> {
         let values = stmts.iter().map(register).collect::<Vec<_>>().join(", ");
         let (is_store, bits) = (matches!(stmts[0], Stmt::Store(..)), 8 * access.dtype.size());
         let space = match self.space(access) {
+            Space::Operand(k) => return emit!(self, "mov.f64 {values}, {}", ["%x", "%y"][k]),
             Space::Returned => return emit!(self, "mov.f64 %result, {values}"),
             Space::Atomic(_, op) if is_store => {
                 let op = match op {
@@ -182,7 +183,10 @@ impl<'a> Printer<'a> {
             Space::Shared(_) => "shared",
             Space::Digits => "const",
         };
-        let ty = if access.dtype == DType::Bool { "u8" } else { plain(Ty::of(access.dtype)) };
+        let ty = match access.dtype {
+            DType::Bool => "u8",
+            DType::F32 | DType::F64 | DType::I32 | DType::I64 => plain(Ty::of(access.dtype)),
+        };
         let (ty, values) = match stmts.len() {
             1 => (ty.to_owned(), values),
             width => (format!("v{width}.{ty}"), format!("{{{values}}}")),

@@ -12,7 +12,7 @@ use std::fmt::Write;
 use hashbrown::HashMap;
 use wengert_kernels::math::{Routine, TWO_OVER_PI_BITS};
 
-use crate::cuda::kernels::{self, Act, Kernel, Program};
+use crate::cuda::kernels::{Act, Kernel, Program};
 use crate::plan::affine::Terms;
 use crate::plan::loops::{Buffer, Inst, Stmt, Switch, Ty, Val, While, walk};
 
@@ -28,7 +28,7 @@ pub(crate) fn module(name: &str, program: &Program) -> String {
     for kernel in &program.kernels {
         walk(&kernel.code.body, &mut |stmt| {
             if let Stmt::Let(value) = stmt
-                && let Inst::Patch(routine, _) = kernel.code[*value].inst
+                && let Inst::SlowPath(routine, _) = kernel.code[*value].inst
                 && !routines.contains_key(&routine)
             {
                 if routine == Routine::Sine {
@@ -39,10 +39,10 @@ pub(crate) fn module(name: &str, program: &Program) -> String {
                         TWO_OVER_PI_BITS.len()
                     );
                 }
-                let code = kernels::routine(routine);
+                let code = Kernel::of_routine(routine);
                 let _ =
                     writeln!(text, "\n.func (.reg .f64 %result) {}(.reg .f64 %x, .reg .f64 %y)", code.name);
-                Printer::new(program, &code, &routines).function(["%x", "%y"], &mut text);
+                Printer::new(program, &code, &routines).function(&mut text);
                 routines.insert(routine, code.name);
             }
         });
@@ -50,7 +50,7 @@ pub(crate) fn module(name: &str, program: &Program) -> String {
         let _ =
             writeln!(text, "\n// {blocks} x {threads} threads\n.visible .entry {name}(.param .u64 frame)");
         let _ = writeln!(text, ".maxntid {threads}, 1, 1\n.minnctapersm 1");
-        Printer::new(program, kernel, &routines).function(["%tid.x", "%ctaid.x"], &mut text);
+        Printer::new(program, kernel, &routines).function(&mut text);
     }
     text
 }
@@ -101,12 +101,11 @@ impl<'a> Printer<'a> {
         Self { program, kernel, routines, text, counts, registers, labels: 0, bases, addresses, computed }
     }
 
-    /// Appends the body to `module`. The kernel's given values start as `given`.
-    fn function(mut self, given: [&str; 2], module: &mut String) {
-        let shared = self.prologue();
-        for (value, source) in self.kernel.given.into_iter().zip(given) {
-            let ty = if self.ty(value).is_float() { "f64" } else { "u32" };
-            emit!(self, "mov.{ty} {}, {source}", self.name(value));
+    /// Appends the body to `module`.
+    fn function(mut self, module: &mut String) {
+        let (kernel, shared) = (self.kernel, self.prologue());
+        for (&value, source) in kernel.given.iter().zip(["%tid.x", "%ctaid.x"]) {
+            emit!(self, "mov.u32 {}, {source}", self.name(value));
         }
         self.body(&self.kernel.code.body);
         module.push_str("{\n");
@@ -142,7 +141,7 @@ impl<'a> Printer<'a> {
             (&Inst::Const(bits), Ty::I32) => (bits as i32).to_string(),
             (&Inst::Const(bits), Ty::I64) if bits == 1 << 63 => format!("{bits:#x}"),
             (Inst::Const(bits), Ty::I64) => bits.cast_signed().to_string(),
-            (&Inst::Const(bits), _) => {
+            (&Inst::Const(bits), Ty::Mask32 | Ty::Mask64) => {
                 let mask = self.temporary(ty);
                 emit!(self, "setp.ne.s32 {mask}, {}, 0", u8::from(bits != 0));
                 mask

@@ -1,19 +1,26 @@
-//! Which reads between the members of a kernel stay within one step of the reader's loops.
+//! Which reads between the members of a kernel stay within one turn of the reader's loops.
 
 use super::Member;
 use super::reads::{COMPUTED, Read};
 use crate::plan::affine::Affine;
 use crate::plan::graph::Id;
 
+/// A read of another member of the same kernel.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct InnerRead {
+    /// The position of that member.
+    pub source: usize,
+    /// Whether the source's kept loops are the reader's outer ones, and no loop moves the read otherwise.
+    pub is_aligned: bool,
+}
+
 impl Member {
-    /// Each read that it makes of one of `members`: the position of that one, and whether the read is
-    /// *aligned*. It is if the source's kept loops are the reader's outer ones, and no loop moves it otherwise.
-    pub fn reads_among(
-        &self,
-        members: &[Self],
-        position: impl Fn(Id) -> Option<usize>,
-    ) -> Vec<(usize, bool)> {
-        let found = |read: &Read| position(read.source).map(|at| (at, members[at].is_aligned(self, read)));
+    /// Each read that it makes of one of `members`, whose `position` there is known.
+    pub fn reads_among(&self, members: &[Self], position: impl Fn(Id) -> Option<usize>) -> Vec<InnerRead> {
+        let found = |read: &Read| {
+            let source = position(read.source)?;
+            Some(InnerRead { source, is_aligned: members[source].is_aligned(self, read) })
+        };
         self.reads.iter().filter_map(found).collect()
     }
 

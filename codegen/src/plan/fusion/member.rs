@@ -1,11 +1,17 @@
 //! The loops of one large stored node, and how many of them it can share with a reader.
+//!
+//! ```text
+//! sum(f32[100, 300, 3]) over axis 1    =>    for i0 in 0..100
+//!                                              for i1 in 0..300    reduced
+//!                                                i2 = 0, 1, 2      unrolled
+//! ```
 
 use smallvec::SmallVec;
 use wengert_ir::{AxisSet, DType, Reduction};
 
 use super::reads::{COMPUTED, Read, Reads};
-use super::storage::{MOST_UNROLLED, Seams, Storage, in_registers, is_ragged};
-use crate::plan::affine::Affine;
+use super::storage::{MOST_UNROLLED, SplitPoints, Storage, in_registers, is_ragged};
+use crate::plan::affine::{Affine, Index};
 use crate::plan::graph::{Extents, Id, Kind, Region, SHORT_AXIS, count, flat, identity};
 
 /// A running `f32` total of more terms than this drifts, so it is kept as an `f64`.
@@ -36,7 +42,7 @@ pub(crate) struct Member {
     /// Whether its loops have been merged into one, which runs along its last axis and beyond.
     pub is_flattened: bool,
     pub(super) size: usize,
-    pub(super) seams: Seams,
+    pub(super) split_points: SplitPoints,
     pub(super) reads: Vec<Read>,
     uses_positions: bool,
 }
@@ -63,12 +69,12 @@ impl Member {
             reads.definition(id, identity(domain));
             expressions.push(storage.definition(id));
         }
-        let mut seams = vec![Vec::new(); domain.len()];
+        let mut split_points = vec![Vec::new(); domain.len()];
         for expression in &expressions {
-            seams.iter_mut().zip(&expression.seams).for_each(|(all, more)| all.extend(more));
+            split_points.iter_mut().zip(&expression.split_points).for_each(|(all, more)| all.extend(more));
         }
 
-        let (mut loops, unrolled) = split_axes(domain, &seams);
+        let (mut loops, unrolled) = split_axes(domain, &split_points);
         if !reduced.is_empty() {
             follow_memory(&mut loops, &reads.found);
         }
@@ -84,7 +90,7 @@ impl Member {
             unrolled,
             private: None,
             is_flattened: false,
-            seams,
+            split_points,
             reads: reads.found,
             uses_positions: reads.uses_positions,
         };
@@ -99,11 +105,11 @@ impl Member {
     }
 
     /// Where the loop at `depth` must be cut, in any order.
-    pub fn seams(&self, depth: usize) -> &[usize] {
-        &self.seams[self.loops[depth]]
+    pub fn split_points(&self, depth: usize) -> &[usize] {
+        &self.split_points[self.loops[depth]]
     }
 
-    /// Whether each step of its outermost loop writes one row of its node, and nothing else does.
+    /// Whether each turn of its outermost loop writes one row of its node, and nothing else does.
     pub fn is_by_rows(&self, region: &Region) -> bool {
         self.loops[0] == 0
             && !self.reduced.contains(0)
@@ -119,6 +125,24 @@ impl Member {
     /// The axis of the node that an axis of the domain becomes.
     pub fn kept_axis(&self, axis: usize) -> usize {
         (0..axis).filter(|&before| !self.reduced.contains(before)).count()
+    }
+
+    /// The index of the result that a position of the domain belongs to.
+    pub fn kept_index<S: Clone>(&self, index: &[Affine<S>]) -> Index<S> {
+        (0..index.len())
+            .filter(|&axis| !self.reduced.contains(axis))
+            .map(|axis| index[axis].clone())
+            .collect()
+    }
+
+    /// The unrolled axes that the result has too.
+    pub fn unrolled_kept(&self) -> Axes {
+        self.unrolled.iter().copied().filter(|&axis| !self.reduced.contains(axis)).collect()
+    }
+
+    /// The unrolled axes that it reduces.
+    pub fn unrolled_terms(&self) -> AxisSet {
+        self.unrolled.iter().copied().filter(|&axis| self.reduced.contains(axis)).collect()
     }
 
     /// About how many terms one accumulator adds, given that tasks split the outermost loop and
@@ -148,6 +172,7 @@ impl Member {
                 && index.iter().filter(|position| position.coefficient(theirs) != 0).count() == 1
         };
         let depth = (0..self.loops.len().min(reader.loops.len())).take_while(in_step).count();
+        // Work that is done once for each row is scalar in a shared loop, and a vector in a loop of its own.
         let starves = |outer: &Self, inner: &Self| {
             let row: usize = (depth..inner.loops.len()).map(|deeper| inner.extent(deeper)).product();
             outer.loops.len() == depth && row > 1 && row < SHORT_ROW
@@ -179,13 +204,13 @@ pub(super) fn is_expression(kind: &Kind) -> bool {
 }
 
 /// The axes that become loops, and those that are unrolled.
-fn split_axes(domain: &[usize], seams: &Seams) -> (Axes, Axes) {
+fn split_axes(domain: &[usize], split_points: &SplitPoints) -> (Axes, Axes) {
     let mut loops: Axes = (0..domain.len()).filter(|&axis| domain[axis] > 1).collect();
     let (mut unrolled, mut copies) = (Axes::new(), 1);
     for position in (0..loops.len()).rev() {
         let (axis, extent) = (loops[position], domain[loops[position]]);
         let is_short = extent <= SHORT_AXIS && copies * extent <= MOST_UNROLLED;
-        let is_ragged = is_ragged(extent, seams[axis].len()) && copies * extent <= 4 * MOST_UNROLLED;
+        let is_ragged = is_ragged(extent, split_points[axis].len()) && copies * extent <= 4 * MOST_UNROLLED;
         if loops.len() > 1 && (is_short || is_ragged) {
             unrolled.insert(0, loops.remove(position));
             copies *= extent;

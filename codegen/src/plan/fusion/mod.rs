@@ -5,6 +5,8 @@
 //! 3. `nest` merges nests from the outermost loop inwards, wherever the reads allow.
 //! 4. `schedule` orders the resulting kernels among the other steps.
 //!
+//! `docs/compiler.md` shows how to read the plan that `print` writes.
+//!
 //! Invariant: nothing here depends on the target or on the number of threads.
 
 mod aligned;
@@ -14,18 +16,21 @@ mod print;
 mod reads;
 mod schedule;
 mod storage;
+mod verify;
 
+pub(crate) use self::aligned::InnerRead;
 pub(crate) use self::member::Member;
 pub(crate) use self::print::describe;
 pub(crate) use self::reads::reads_from;
 pub(crate) use self::schedule::BLOCK_ROWS;
-use crate::plan::graph::{Id, Region, flat, identity};
+use crate::plan::graph::{Id, PerNode, Region, flat, identity};
+use crate::plan::verifier::debug_verify;
 
 /// How one region runs.
 pub(crate) struct Plan {
     pub steps: Vec<Step>,
     /// For each node, whether it is computed once and kept.
-    pub stored: Vec<bool>,
+    pub stored: PerNode<bool>,
 }
 
 pub(crate) struct Step {
@@ -35,10 +40,10 @@ pub(crate) struct Step {
 }
 
 pub(crate) enum Work {
-    /// A node in registers, a call to the host, or control flow.
+    /// A node in registers, a GEMM, a host op, or control flow.
     Single(Id),
     Kernel(Kernel),
-    /// Products and kernels that work on the same rows. Each task takes a block of rows through all
+    /// GEMMs and kernels that work on the same rows. Each task takes a block of rows through all
     /// of them, while the block is in its cache.
     Pipeline(Vec<Step>),
 }
@@ -54,6 +59,16 @@ pub(crate) enum Item {
     /// Computes the member at this position of the kernel's list.
     Member(usize),
     Loop(Vec<Item>),
+}
+
+impl Step {
+    /// The phases of a pipeline, or else the step itself.
+    pub fn phases(&self) -> &[Self] {
+        match &self.work {
+            Work::Pipeline(phases) => phases,
+            Work::Single(_) | Work::Kernel(_) => std::slice::from_ref(self),
+        }
+    }
 }
 
 impl Item {
@@ -76,7 +91,9 @@ impl Item {
 }
 
 impl Kernel {
-    /// Whether `result` can be written over `source`, provided that each step stores last.
+    /// Whether `result` can be written over `source`, provided that each turn of the loop stores last.
+    ///
+    /// It can if every reader of `source` takes only the element that the same turn writes, and before it does.
     pub fn may_overwrite(&self, result: Id, source: Id) -> bool {
         let mut order = Vec::new();
         Item::members(&self.nest, &mut order);
@@ -95,18 +112,24 @@ impl Kernel {
     }
 }
 
-/// A plan in which each update is a kernel by itself.
-pub(crate) fn plan(region: &Region) -> Plan {
-    plan_with(region, false)
-}
-
-/// A plan in which an update, such as of a scan's stack, may share the loop that makes its values.
-pub(crate) fn plan_for_threads(region: &Region) -> Plan {
-    plan_with(region, true)
-}
-
-fn plan_with(region: &Region, fuses_updates: bool) -> Plan {
+/// The plan for a CPU, where an update, such as of a scan's stack, may share the loop that makes its values.
+pub(crate) fn plan_for_cpu(region: &Region) -> Plan {
     let storage = storage::choose(region);
-    let steps = schedule::schedule(region, &storage, fuses_updates);
-    Plan { steps, stored: storage.stored }
+    verified(region, Plan { steps: schedule::schedule(region, &storage, true), stored: storage.stored })
+}
+
+/// The plan for a GPU, where each update is a kernel by itself, and each phase of a pipeline is a step.
+pub(crate) fn plan_for_gpu(region: &Region) -> Plan {
+    let storage = storage::choose(region);
+    let phases = |step: Step| match step.work {
+        Work::Pipeline(phases) => phases,
+        Work::Single(_) | Work::Kernel(_) => vec![step],
+    };
+    let steps = schedule::schedule(region, &storage, false).into_iter().flat_map(phases).collect();
+    verified(region, Plan { steps, stored: storage.stored })
+}
+
+fn verified(region: &Region, plan: Plan) -> Plan {
+    debug_verify("fusion plan", || verify::verify(region, &plan));
+    plan
 }

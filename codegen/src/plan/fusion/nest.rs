@@ -1,8 +1,15 @@
 //! Groups work that can share a loop. One routine serves every depth of a nest.
 //!
-//! Each unit gets a *stage*: the number of barriers between it and the end, where a barrier is a read
-//! that cannot happen within a shared loop. So a value is computed as late as it can be, beside its
-//! first reader. Units of one stage that touch the same data form a group.
+//! A *barrier* is a read that cannot happen within a shared loop, such as that of a finished sum. Each unit gets a
+//! *level*: the most barriers on any path from it to the end. So a value is computed as late as it can be, beside
+//! its first reader, and higher levels run first. Units of one level that touch the same data form a group.
+//!
+//! ```text
+//! m = max(x)        level 2            for: m
+//! e = exp(x - m)    level 1     =>     for: e, s
+//! s = sum(e)        level 1            for: y
+//! y = e / s         level 0
+//! ```
 //!
 //! Invariant: a read between two groups crosses a barrier, so the groups can be ordered.
 
@@ -15,14 +22,13 @@ use smallvec::SmallVec;
 use super::{Item, Member};
 use crate::plan::graph::Id;
 
-/// The stages that are remembered for each source, which keeps the search linear.
-const MOST_KIN: usize = 8;
+/// The levels that are remembered for each affinity, which keeps the search linear.
+const MOST_LEVELS: usize = 8;
 
 /// Something to schedule. Units are listed so that each follows those that it needs.
 #[derive(Default)]
 pub(super) struct Unit {
-    /// The earlier units that it needs, each with whether the two can share the loop.
-    pub needs: SmallVec<[(usize, bool); 3]>,
+    pub needs: SmallVec<[Edge; 3]>,
     /// Units with a common key walk the same data in the same way, and gain from sharing the loop.
     pub affinities: Vec<Affinity>,
     /// Whether its result is smaller than what it reads, so that it belongs beside its operands.
@@ -30,6 +36,23 @@ pub(super) struct Unit {
     /// Whether it should wait until nothing else can run.
     pub waits: bool,
 }
+
+/// A unit's need of an earlier one.
+#[derive(Clone, Copy)]
+pub(super) struct Edge {
+    pub unit: usize,
+    /// Whether the two can share the loop. If not, the edge is a barrier.
+    pub may_share: bool,
+}
+
+impl Edge {
+    fn barriers(self) -> usize {
+        usize::from(!self.may_share)
+    }
+}
+
+/// The positions of some units, in order.
+type Group = SmallVec<[usize; 2]>;
 
 /// A source, the length of the loop, and whether that is the innermost.
 pub(super) type Affinity = (Id, usize, bool);
@@ -43,89 +66,115 @@ impl Member {
 }
 
 /// Partitions `units` into groups, and returns those in an order in which they can run.
-pub(super) fn group(units: &[Unit]) -> Vec<SmallVec<[usize; 2]>> {
-    let stages = stages(units);
-    let mut leaders: Vec<usize> = (0..units.len()).collect();
-    let mut first_with = HashMap::new();
-    for (this, unit) in units.iter().enumerate() {
-        let fused = unit.needs.iter().map(|need| need.0).filter(|&other| stages[other] == stages[this]);
-        let akin = unit.affinities.iter().map(|&key| *first_with.entry((key, stages[this])).or_insert(this));
-        for other in fused.chain(akin) {
-            let (a, b) = (leader(&mut leaders, this), leader(&mut leaders, other));
-            leaders[a.max(b)] = a.min(b);
+pub(super) fn group(units: &[Unit]) -> Vec<Group> {
+    let mut levels = latest_levels(units);
+    raise_levels(units, &mut levels);
+    order(units, &leaders(units, &levels))
+}
+
+/// The lowest level of each unit that its readers allow.
+fn latest_levels(units: &[Unit]) -> Vec<usize> {
+    let mut levels = vec![0; units.len()];
+    for (this, unit) in units.iter().enumerate().rev() {
+        for edge in &unit.needs {
+            levels[edge.unit] = levels[edge.unit].max(levels[this] + edge.barriers());
         }
     }
+    levels
+}
 
-    let mut groups = vec![SmallVec::<[usize; 2]>::new(); units.len()];
-    let mut followers = vec![SmallVec::<[usize; 2]>::new(); units.len()];
-    let mut pending = vec![0usize; units.len()];
+/// Moves what gains nothing from being late up beside an operand, or beside another reader of one.
+fn raise_levels(units: &[Unit], levels: &mut [usize]) {
+    let mut feeds_own_level = vec![false; units.len()];
     for (this, unit) in units.iter().enumerate() {
-        let own = leader(&mut leaders, this);
+        unit.needs.iter().for_each(|edge| feeds_own_level[edge.unit] |= levels[edge.unit] == levels[this]);
+    }
+    let walked_at = levels_by_affinity(units, levels);
+    for (this, unit) in units.iter().enumerate() {
+        // Leaving its reader's loop would send all of it through memory. A small result can afford that.
+        if feeds_own_level[this] && !unit.shrinks {
+            continue;
+        }
+        // It cannot run before what it needs.
+        let ceiling = unit.needs.iter().map(|edge| levels[edge.unit] - edge.barriers()).min();
+        let joins_operand =
+            |&level: &usize| unit.needs.iter().any(|edge| edge.may_share && levels[edge.unit] == level);
+        if let Some(level) = ceiling.filter(joins_operand) {
+            levels[this] = level;
+        } else if !feeds_own_level[this] {
+            // The nearest level above that walks the same data loads it for both.
+            let is_reachable =
+                |&level: &usize| level > levels[this] && ceiling.is_none_or(|ceiling| level <= ceiling);
+            let others = unit.affinities.iter().flat_map(|key| &walked_at[key]).copied();
+            levels[this] = others.filter(is_reachable).min().unwrap_or(levels[this]);
+        }
+    }
+}
+
+/// For each affinity, the first few levels at which some unit has it.
+fn levels_by_affinity(units: &[Unit], levels: &[usize]) -> HashMap<Affinity, SmallVec<[usize; 2]>> {
+    let mut found = HashMap::<Affinity, SmallVec<[usize; 2]>>::new();
+    for (unit, level) in units.iter().zip(levels) {
+        for &key in &unit.affinities {
+            let known = found.entry(key).or_default();
+            if known.last() != Some(level) && known.len() < MOST_LEVELS {
+                known.push(*level);
+            }
+        }
+    }
+    found
+}
+
+/// The first unit of each unit's group. Within a level, a need or a common affinity joins two groups.
+fn leaders(units: &[Unit], levels: &[usize]) -> Vec<usize> {
+    let mut parents: Vec<usize> = (0..units.len()).collect();
+    let mut first_with = HashMap::new();
+    for (this, unit) in units.iter().enumerate() {
+        let needed = unit.needs.iter().map(|edge| edge.unit).filter(|&other| levels[other] == levels[this]);
+        let alike = unit.affinities.iter().map(|&key| *first_with.entry((key, levels[this])).or_insert(this));
+        for other in needed.chain(alike) {
+            let (a, b) = (root(&mut parents, this), root(&mut parents, other));
+            parents[a.max(b)] = a.min(b);
+        }
+    }
+    (0..units.len()).map(|unit| root(&mut parents, unit)).collect()
+}
+
+/// The find of a union-find, with path halving.
+fn root(parents: &mut [usize], mut unit: usize) -> usize {
+    while parents[unit] != unit {
+        parents[unit] = parents[parents[unit]];
+        unit = parents[unit];
+    }
+    unit
+}
+
+/// The groups, sorted so that each follows those that it needs. A group goes by the position of its leader.
+fn order(units: &[Unit], leaders: &[usize]) -> Vec<Group> {
+    let (mut groups, mut followers) = (vec![Group::new(); units.len()], vec![Group::new(); units.len()]);
+    let mut unmet_needs = vec![0usize; units.len()];
+    for (this, (unit, &own)) in units.iter().zip(leaders).enumerate() {
         groups[own].push(this);
-        for other in unit.needs.iter().map(|need| leader(&mut leaders, need.0)).filter(|&other| other != own)
-        {
+        for other in unit.needs.iter().map(|edge| leaders[edge.unit]).filter(|&other| other != own) {
             followers[other].push(own);
-            pending[own] += 1;
+            unmet_needs[own] += 1;
         }
     }
     // Program order, as far as possible, keeps values live for as long as the user wrote them to be.
     let rank = |group: usize| Reverse((units[group].waits, group));
-    let unblocked = (0..units.len()).filter(|&group| !groups[group].is_empty() && pending[group] == 0);
+    let unblocked = (0..units.len()).filter(|&group| !groups[group].is_empty() && unmet_needs[group] == 0);
     let mut ready: BinaryHeap<_> = unblocked.map(rank).collect();
-    let mut order = Vec::new();
+    let mut sorted = Vec::new();
     while let Some(Reverse((_, group))) = ready.pop() {
-        order.push(std::mem::take(&mut groups[group]));
+        sorted.push(std::mem::take(&mut groups[group]));
         for &follower in &followers[group] {
-            pending[follower] -= 1;
-            ready.extend((pending[follower] == 0).then(|| rank(follower)));
-        }
-    }
-    order
-}
-
-fn stages(units: &[Unit]) -> Vec<usize> {
-    let mut stages = vec![0; units.len()];
-    for (this, unit) in units.iter().enumerate().rev() {
-        for &(other, shares) in &unit.needs {
-            stages[other] = stages[other].max(stages[this] + usize::from(!shares));
-        }
-    }
-    let mut feeds_own_stage = vec![false; units.len()];
-    for (this, unit) in units.iter().enumerate() {
-        unit.needs.iter().for_each(|&(other, _)| feeds_own_stage[other] |= stages[other] == stages[this]);
-    }
-    let mut kin = HashMap::<Affinity, SmallVec<[usize; 2]>>::new();
-    for (unit, stage) in units.iter().zip(&stages) {
-        for &key in &unit.affinities {
-            let known = kin.entry(key).or_default();
-            if known.last() != Some(stage) && known.len() < MOST_KIN {
-                known.push(*stage);
+            unmet_needs[follower] -= 1;
+            if unmet_needs[follower] == 0 {
+                ready.push(rank(follower));
             }
         }
     }
-    // What gains nothing from being late moves up beside an operand, or beside another reader of one.
-    for (this, unit) in
-        units.iter().enumerate().filter(|(this, unit)| unit.shrinks || !feeds_own_stage[*this])
-    {
-        let earliest = unit.needs.iter().map(|&(other, shares)| stages[other] - usize::from(!shares)).min();
-        let joins =
-            |stage: &usize| unit.needs.iter().any(|&(other, shares)| shares && stages[other] == *stage);
-        let akin = unit.affinities.iter().flat_map(|key| &kin[key]).copied();
-        let beside_kin = akin
-            .filter(|&stage| stage > stages[this] && earliest.is_none_or(|earliest| stage <= earliest))
-            .min();
-        stages[this] =
-            earliest.filter(joins).or(beside_kin.filter(|_| !feeds_own_stage[this])).unwrap_or(stages[this]);
-    }
-    stages
-}
-
-fn leader(leaders: &mut [usize], mut unit: usize) -> usize {
-    while leaders[unit] != unit {
-        leaders[unit] = leaders[leaders[unit]];
-        unit = leaders[unit];
-    }
-    unit
+    sorted
 }
 
 /// Arranges the `chosen` members, which share their first `depth` loops, into the body of the last.
@@ -137,7 +186,7 @@ pub(super) fn arrange(members: &mut [Member], chosen: &[usize], depth: usize) ->
         let reader = &members[m];
         let needs = reader.reads.iter().filter_map(|read| {
             let other = *unit_of.get(&read.source)?;
-            Some((other, members[chosen[other]].depth_shared(reader, read) > depth))
+            Some(Edge { unit: other, may_share: members[chosen[other]].depth_shared(reader, read) > depth })
         });
         let shrinks = !reader.reduced.is_empty();
         Unit { needs: needs.collect(), affinities: reader.affinities(depth), shrinks, waits: false }
@@ -145,10 +194,11 @@ pub(super) fn arrange(members: &mut [Member], chosen: &[usize], depth: usize) ->
     let units: Vec<Unit> = chosen.iter().map(unit).collect();
     let mut items = Vec::new();
     for group in group(&units) {
+        // What is read from another loop at this depth must outlast its own.
         let outside =
-            group.iter().flat_map(|&unit| &units[unit].needs).filter(|need| !group.contains(&need.0));
-        for &(source, _) in outside {
-            let private = &mut members[chosen[source]].private;
+            group.iter().flat_map(|&unit| &units[unit].needs).filter(|edge| !group.contains(&edge.unit));
+        for edge in outside {
+            let private = &mut members[chosen[edge.unit]].private;
             *private = private.map(|shared| shared.min(depth));
         }
         let inner: Vec<usize> = group.iter().map(|&unit| chosen[unit]).collect();

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::member::is_expression;
 use super::{Item, Kernel, Plan, Step, Work};
-use crate::plan::graph::{Id, Kind, Region};
+use crate::plan::graph::{Id, Kind, PerNode, Region, view_text};
 
 /// The plan of `region` and of those inside it.
 pub(crate) fn describe(region: &Region) -> String {
@@ -14,9 +14,9 @@ pub(crate) fn describe(region: &Region) -> String {
 }
 
 fn write_region(region: &Region, indent: usize, text: &mut String) {
-    let plan = super::plan_for_threads(region);
+    let plan = super::plan_for_cpu(region);
     let mut stored = 0..;
-    let numbers = plan.stored.iter().map(|&kept| if kept { stored.next() } else { None }).collect();
+    let numbers = PerNode::from_fn(region, |id| if plan.stored[id] { stored.next() } else { None });
     let mut printer = Printer { region, numbers, text };
     let Plan { steps, .. } = &plan;
     steps.iter().for_each(|step| printer.step(step, indent));
@@ -26,7 +26,7 @@ fn write_region(region: &Region, indent: usize, text: &mut String) {
 
 struct Printer<'a> {
     region: &'a Region,
-    numbers: Vec<Option<usize>>,
+    numbers: PerNode<Option<usize>>,
     text: &'a mut String,
 }
 
@@ -40,7 +40,7 @@ impl Printer<'_> {
     }
 
     fn operand(&self, id: Id) -> String {
-        match (&self.region[id].kind, self.numbers[id.index()]) {
+        match (&self.region[id].kind, self.numbers[id]) {
             (Kind::Scalar(value), _) => value.to_string(),
             (_, Some(number)) => format!("%{number}"),
             (Kind::View(view), None) if view.is_empty() => self.operand(self.region[id].operands[0]),
@@ -53,41 +53,30 @@ impl Printer<'_> {
         match &node.kind {
             Kind::Param(position) => format!("param {position}"),
             Kind::Result(position) => format!("{}.{position}", self.list(&node.operands)),
-            Kind::View(view) => {
-                let positions = view.iter().map(|position| position.to_text(|axis| format!("i{axis}")));
-                format!("{}[{}]", self.list(&node.operands), positions.collect::<Vec<_>>().join(", "))
-            }
+            Kind::View(view) => format!("{}{}", self.list(&node.operands), view_text(view)),
             _ => format!("{}({})", node.name(), self.list(&node.operands)),
         }
     }
 
     fn definition(&mut self, id: Id, place: &str, indent: usize) {
         let node = &self.region[id];
-        let ty = match node.kind {
-            Kind::Host(_) | Kind::Loop(_) | Kind::Switch(_) | Kind::Check(_) => String::new(),
-            _ => format!(": {}", node.type_text()),
-        };
+        let ty = if node.is_action() { String::new() } else { format!(": {}", node.type_text()) };
         self.line(indent, &format!("{}{ty} = {}{place}", self.operand(id), self.expression(id)));
     }
 
     fn step(&mut self, step: &Step, indent: usize) {
         match &step.work {
             Work::Kernel(kernel) => self.nest(kernel, &kernel.nest, 0, indent),
-            Work::Pipeline(stages) => {
+            Work::Pipeline(phases) => {
                 self.line(indent, "for each block of rows");
-                stages.iter().for_each(|stage| self.step(stage, indent + 1));
+                phases.iter().for_each(|phase| self.step(phase, indent + 1));
             }
             &Work::Single(id) => {
                 let kind = &self.region[id].kind;
                 if !matches!(kind, Kind::Scalar(_)) {
                     self.definition(id, if is_expression(kind) { "  in registers" } else { "" }, indent);
                 }
-                let inner: Vec<(&str, &Region)> = match kind {
-                    Kind::Loop(repeat) => vec![("while", &repeat.test), ("do", &repeat.body)],
-                    Kind::Switch(branches) => branches.iter().map(|branch| ("case", branch)).collect(),
-                    _ => Vec::new(),
-                };
-                for (label, region) in inner {
+                for (label, region) in self.region[id].regions() {
                     self.line(indent + 1, label);
                     write_region(region, indent + 2, self.text);
                 }

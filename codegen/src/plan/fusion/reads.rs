@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 
 use crate::plan::affine::{Affine, Index};
-use crate::plan::graph::{Id, Kind, Region, flat, identity};
+use crate::plan::graph::{Id, Kind, PerNode, Region, flat, identity};
 
 /// The symbol of a position that depends on data.
 pub(super) const COMPUTED: usize = usize::MAX;
@@ -22,7 +22,7 @@ pub(super) struct Read {
 
 pub(super) struct Reads<'a> {
     region: &'a Region,
-    stored: &'a [bool],
+    stored: &'a PerNode<bool>,
     seen: HashSet<(Id, Index<usize>)>,
     pub found: Vec<Read>,
     /// Whether any value depends on a position other than through an address.
@@ -30,7 +30,7 @@ pub(super) struct Reads<'a> {
 }
 
 impl<'a> Reads<'a> {
-    pub fn new(region: &'a Region, stored: &'a [bool]) -> Self {
+    pub fn new(region: &'a Region, stored: &'a PerNode<bool>) -> Self {
         Self { region, stored, seen: HashSet::new(), found: Vec::new(), uses_positions: false }
     }
 
@@ -41,7 +41,7 @@ impl<'a> Reads<'a> {
         }
         match self.region[id].kind {
             Kind::Scalar(_) => {}
-            _ if self.stored[id.index()] => {
+            _ if self.stored[id] => {
                 let address = flat(&index, &self.region[id].shape);
                 self.found.push(Read { source: id, index: Some(index), address });
             }
@@ -90,7 +90,7 @@ impl<'a> Reads<'a> {
 }
 
 /// Whether any of `readers` loads from the stored node `source`.
-pub(crate) fn reads_from(region: &Region, stored: &[bool], readers: &[Id], source: Id) -> bool {
+pub(crate) fn reads_from(region: &Region, stored: &PerNode<bool>, readers: &[Id], source: Id) -> bool {
     let mut reads = Reads::new(region, stored);
     readers.iter().for_each(|&reader| reads.value(reader, identity(&region[reader].shape)));
     reads.found.iter().any(|read| read.source == source)

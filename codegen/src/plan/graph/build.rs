@@ -6,7 +6,7 @@ use wengert_ir::{AxisSet, Binary, Combine, DType, Reduction, Scalar, Site};
 use super::{Extents, Id, Kind, Map, Node, Region, Rows, Update, View, Window, count, flat, identity};
 use crate::plan::affine::{Affine, origin};
 
-/// A join is compiled by cutting loops at its seams, so one with more pieces is written piece by piece.
+/// A join is compiled by cutting loops at its split points, so one with more pieces is written piece by piece.
 const MOST_PIECES: usize = 32;
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Graph {
 
     /// Makes `id`, which has just been added, a stack if `rows` says so.
     pub fn with_rows(&mut self, id: Id, rows: Rows) -> Id {
-        self.region.nodes[id.index()].rows = rows;
+        self.region[id].rows = rows;
         id
     }
 
@@ -152,6 +152,11 @@ impl Graph {
 
     pub fn cast(&mut self, x: Id, dtype: DType) -> Id {
         if self[x].dtype == dtype { x } else { self.map(Map::Cast, &[x], dtype, &self.shape(x)) }
+    }
+
+    /// `x`, row-major in memory of its own.
+    pub fn copy(&mut self, x: Id) -> Id {
+        self.add(Kind::Map(Map::Copy), &[x], self[x].dtype, &self.shape(x))
     }
 
     /// `x` as an `i64` within `0..=most`.

@@ -8,7 +8,7 @@
 //! | `a*b + c` | `a*b - c`, `a*b + c*d`, `(a*b + c) - d` |
 //! | `a*b + c*d`, where long and unlike computations lead to the two | the same, where they are alike |
 //! | `2*a - c*d`, whose first product is exact | `(a*b).sum()` |
-//! | `y - h*f`, where `y` is a loop's carry and `h` is the same at each step | anything that a comparison reads |
+//! | `y - h*f`, where `y` is a loop's carry and `h` is the same at each turn | anything that a comparison reads |
 //!
 //! Invariant: no comparison, rounding to an integer or remainder depends on a multiply-add chosen here.
 
@@ -17,8 +17,8 @@ use std::sync::Arc;
 use wengert_ir::{Binary, DType, Unary};
 
 use super::build::Graph;
-use super::tidy::bury;
-use super::{Id, Kind, Map, Node, Region};
+use super::prune::remove;
+use super::{Id, Kind, Map, Node, PerNode, Region};
 
 /// What may become of a node that is a product.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -46,20 +46,20 @@ impl Graph {
     /// As [`map`](Self::map), for an op of the function itself. A copy of it is not fused.
     pub(super) fn fusible(&mut self, map: Map, operands: &[Id], dtype: DType, shape: &[usize]) -> Id {
         let id = self.map(map, operands, dtype, shape);
-        self.region.nodes[id.index()].rounding = Rounding::Open;
+        self.region[id].rounding = Rounding::Open;
         id
     }
 
     /// Lets the sum over `terms` fuse them.
     pub(super) fn fuse_with_sum(&mut self, terms: Id) {
-        self.region.nodes[terms.index()].rounding = Rounding::InSum;
+        self.region[terms].rounding = Rounding::InSum;
     }
 
     /// `x`. If it is a product or a matrix product, it will not be fused.
     pub(super) fn rounded(&mut self, x: Id) -> Id {
         let base = self.region.base(x);
         let product = if let Kind::Reduce(..) = self[base].kind { self[base].operands[0] } else { base };
-        self.region.nodes[product.index()].rounding = Rounding::Own;
+        self.region[product].rounding = Rounding::Own;
         x
     }
 }
@@ -82,7 +82,7 @@ impl Node {
 
 /// Where a region's parameters come from.
 #[derive(Clone, Copy, PartialEq)]
-enum Scope {
+enum Nesting {
     Function,
     /// A branch, or a loop's test.
     Nested,
@@ -91,30 +91,30 @@ enum Scope {
 }
 
 pub(super) fn contract(region: &mut Region) {
-    contract_within(region, Scope::Function, Stake::None);
+    contract_within(region, Nesting::Function, Stake::None);
 }
 
 /// `of_results` is the stake in each of the region's results.
-fn contract_within(region: &mut Region, scope: Scope, of_results: Stake) {
-    let (stakes, mut uses) = (stakes_within(region, of_results), vec![0_u32; region.nodes.len()]);
+fn contract_within(region: &mut Region, nesting: Nesting, of_results: Stake) {
+    let (stakes, mut uses) = (stakes_within(region, of_results), PerNode::filled(region, 0_u32));
     let reads = region.nodes.iter().flat_map(|node| &node.operands).chain(&region.results);
-    reads.for_each(|read| uses[read.index()] += 1);
-    let products = products_within(region, scope);
+    reads.for_each(|read| uses[read] += 1);
+    let products = products_within(region, nesting);
     for id in region.ids() {
-        let stake = stakes[id.index()];
-        match &mut region.nodes[id.index()].kind {
+        let stake = stakes[id];
+        match &mut region[id].kind {
             Kind::Loop(repeat) => {
                 let repeat = Arc::get_mut(repeat).expect("a loop has one owner until it is planned");
-                contract_within(&mut repeat.test, Scope::Nested, stake);
-                contract_within(&mut repeat.body, Scope::LoopBody, stake);
+                contract_within(&mut repeat.test, Nesting::Nested, stake);
+                contract_within(&mut repeat.body, Nesting::LoopBody, stake);
             }
             Kind::Switch(branches) => {
                 let branches = Arc::get_mut(branches).expect("a switch has one owner until it is planned");
-                branches.iter_mut().for_each(|branch| contract_within(branch, Scope::Nested, stake));
+                branches.iter_mut().for_each(|branch| contract_within(branch, Nesting::Nested, stake));
             }
             &mut Kind::Map(Map::Binary(op @ (Binary::Add | Binary::Sub))) if stake < Stake::Decides => {
-                let sum = Sum { region, id, scope, stake, products: &products };
-                let is_alone = |&side: &usize| uses[region[id].operands[side].index()] == 1;
+                let sum = Sum { region, id, nesting, stake, products: &products };
+                let is_alone = |&side: &usize| uses[region[id].operands[side]] == 1;
                 // The later product is the likelier to be on the critical path.
                 let sides = (0..2).filter(is_alone).filter(|&side| sum.is_harmless(side));
                 if let Some(side) = sides.max_by_key(|&side| region[id].operands[side]) {
@@ -127,26 +127,26 @@ fn contract_within(region: &mut Region, scope: Scope, of_results: Stake) {
 }
 
 /// The stake in each node. For a loop or a switch, it is that in all its results.
-fn stakes_within(region: &Region, of_results: Stake) -> Vec<Stake> {
-    let mut stakes = vec![Stake::None; region.nodes.len()];
-    region.results.iter().for_each(|result| stakes[result.index()] = of_results);
+fn stakes_within(region: &Region, of_results: Stake) -> PerNode<Stake> {
+    let mut stakes = PerNode::filled(region, Stake::None);
+    region.results.iter().for_each(|result| stakes[result] = of_results);
     for id in region.ids().rev() {
         let node = &region[id];
         let (own, in_operands) = match &node.kind {
             Kind::Loop(repeat) => {
                 let in_operands = stakes_in_params([&repeat.test, &repeat.body], node.operands.len());
-                // Any result of one step may reach any carry of a later one.
+                // Any result of one turn may reach any carry of a later one.
                 (in_operands[..repeat.body.results.len()].iter().copied().max(), in_operands)
             }
             Kind::Switch(branches) => (None, stakes_in_params(branches.iter(), node.operands.len())),
             &Kind::Map(map) if region[node.operands[0]].dtype.is_float() => (stake_of(map, node), Vec::new()),
             _ => (None, Vec::new()),
         };
-        let stake = stakes[id.index()].max(own.unwrap_or(Stake::None));
-        stakes[id.index()] = stake;
+        let stake = stakes[id].max(own.unwrap_or(Stake::None));
+        stakes[id] = stake;
         for (position, operand) in node.operands.iter().enumerate() {
             let inner = in_operands.get(position).copied().unwrap_or(Stake::None);
-            stakes[operand.index()] = stakes[operand.index()].max(stake).max(inner);
+            stakes[operand] = stakes[operand].max(stake).max(inner);
         }
     }
     stakes
@@ -156,9 +156,10 @@ fn stakes_within(region: &Region, of_results: Stake) -> Vec<Stake> {
 fn stakes_in_params<'a>(regions: impl IntoIterator<Item = &'a Region>, count: usize) -> Vec<Stake> {
     let mut found = vec![Stake::None; count];
     for region in regions {
-        for (node, stake) in region.nodes.iter().zip(stakes_within(region, Stake::None)) {
-            if let Kind::Param(position) = node.kind {
-                found[position] = found[position].max(stake);
+        let stakes = stakes_within(region, Stake::None);
+        for id in region.ids() {
+            if let Kind::Param(position) = region[id].kind {
+                found[position] = found[position].max(stakes[id]);
             }
         }
     }
@@ -183,9 +184,9 @@ fn stake_of(map: Map, node: &Node) -> Option<Stake> {
 /// Products that cancel by symmetry are computed alike, and so have one depth. A shallow one may mirror any
 /// other, since its factors may hold what was computed elsewhere.
 #[derive(Clone, Copy, Default)]
-struct Products(u64);
+struct Depths(u64);
 
-impl Products {
+impl Depths {
     const ANY: Self = Self(u64::MAX);
     const SHALLOW: u32 = 4;
 
@@ -199,25 +200,25 @@ impl Products {
 }
 
 /// For each node, the products that its elements may be, having only been moved or added since.
-fn products_within(region: &Region, scope: Scope) -> Vec<Products> {
-    let (mut found, mut depths) = (Vec::<Products>::new(), Vec::new());
-    for node in &region.nodes {
-        let passed_on = Products(node.operands.iter().fold(0, |all, operand| all | found[operand.index()].0));
-        let below = node.operands.iter().map(|operand| depths[operand.index()]).max().unwrap_or(0);
+fn products_within(region: &Region, nesting: Nesting) -> PerNode<Depths> {
+    let (mut found, mut depths) = (PerNode::filled(region, Depths::default()), PerNode::filled(region, 0));
+    for id in region.ids() {
+        let node = &region[id];
+        let passed_on = Depths(node.operands.iter().fold(0, |all, operand| all | found[operand].0));
+        let below = node.operands.iter().map(|operand| depths[operand]).max().unwrap_or(0);
         let (products, depth) = match node.kind {
-            _ if node.float_factors().is_some() => (Products::at_depth(below + 1), below + 1),
+            _ if node.float_factors().is_some() => (Depths::at_depth(below + 1), below + 1),
             Kind::Map(Map::Unary(Unary::Neg | Unary::Abs) | Map::Binary(Binary::Max | Binary::Min)) => {
                 (passed_on, below)
             }
             Kind::Map(Map::Binary(Binary::Add | Binary::Sub)) => (passed_on, below + 1),
-            Kind::Map(Map::Unary(_) | Map::Binary(_)) => (Products::default(), below + 1),
-            Kind::Param(_) if scope == Scope::Function => (Products::default(), 0),
+            Kind::Map(Map::Unary(_) | Map::Binary(_)) => (Depths::default(), below + 1),
+            Kind::Param(_) if nesting == Nesting::Function => (Depths::default(), 0),
             Kind::Result(_) if matches!(region[node.operands[0]].kind, Kind::Host(_)) => (passed_on, below),
-            Kind::Param(_) | Kind::Result(_) => (Products::ANY, below),
+            Kind::Param(_) | Kind::Result(_) => (Depths::ANY, below),
             _ => (passed_on, below),
         };
-        found.push(products);
-        depths.push(depth);
+        (found[id], depths[id]) = (products, depth);
     }
     found
 }
@@ -226,9 +227,9 @@ fn products_within(region: &Region, scope: Scope) -> Vec<Products> {
 struct Sum<'a> {
     region: &'a Region,
     id: Id,
-    scope: Scope,
+    nesting: Nesting,
     stake: Stake,
-    products: &'a [Products],
+    products: &'a PerNode<Depths>,
 }
 
 impl Sum<'_> {
@@ -244,7 +245,7 @@ impl Sum<'_> {
         let is_step = self.is_carry(addend) && factors.iter().any(|&factor| self.is_invariant(factor));
         // A minus sign on any part makes it a subtraction.
         let is_plain_sum = self.stake == Stake::None
-            && !self.products[addend.index()].may_mirror(self.products[operands[side].index()])
+            && !self.products[addend].may_mirror(self.products[operands[side]])
             && !factors.iter().chain([&addend]).any(|&part| self.may_be_negated(part));
         is_exact || is_step || is_plain_sum
     }
@@ -264,9 +265,9 @@ impl Sum<'_> {
         }
     }
 
-    /// Whether `id` is a state that the loop adds to, and not a product that it hands to its next step.
+    /// Whether `id` is a state that the loop adds to, and not a product that it hands to its next turn.
     fn is_carry(&self, id: Id) -> bool {
-        let (&Kind::Param(position), Scope::LoopBody) = (self.kind(id), self.scope) else { return false };
+        let (&Kind::Param(position), Nesting::LoopBody) = (self.kind(id), self.nesting) else { return false };
         self.region.results.get(position).is_some_and(|&next| {
             matches!(self.kind(next), Kind::Map(Map::Binary(Binary::Add | Binary::Sub) | Map::MulAdd { .. }))
         })
@@ -284,11 +285,11 @@ impl Sum<'_> {
 fn fuse(region: &mut Region, id: Id, side: usize, subtracts: bool) {
     let (product, addend) = (region[id].operands[side], region[id].operands[1 - side]);
     let [a, b] = region[product].float_factors().expect("only a product is fused");
-    let node = &mut region.nodes[id.index()];
+    let node = &mut region[id];
     node.kind = Kind::Map(Map::MulAdd {
         negate_product: subtracts && side == 1,
         negate_addend: subtracts && side == 0,
     });
     node.operands = [a, b, addend].into();
-    bury(&mut region.nodes[product.index()]);
+    remove(&mut region[product]);
 }

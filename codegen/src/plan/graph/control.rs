@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use wengert_ir::{Binary, Combine, DType, Function, Result, Scan, Type, While, WithSize, dim};
 
 use super::build::Graph;
-use super::translate::{Translator, extents};
-use super::{Id, Kind, Loop, Region, Rows, Update, View, Window, identity};
+use super::translate::Translator;
+use super::{Id, Kind, Loop, Region, Rows, Update, View, Window, extents, identity};
 use crate::plan::affine::Affine;
 
 /// A region being built inside another.
@@ -43,7 +43,7 @@ impl Nested<'_> {
         }
         let node = &self.outer[id];
         let inner = match node.kind {
-            // A reshape reads its operand from memory, which must be written once and not in every step.
+            // A reshape reads its operand from memory, which must be written once and not in every turn.
             Kind::Reshape if matches!(self.outer[node.operands[0]].kind, Kind::View(_) | Kind::Iota) => {
                 let whole = self.capture(node.operands[0]);
                 self.inner.graph.add(Kind::Reshape, &[whole], node.dtype, &node.shape)

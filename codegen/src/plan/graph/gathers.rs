@@ -2,12 +2,16 @@
 //!
 //! A Jacobian's directions are computed on the first axis and returned on the last. A gather between the two would
 //! fetch each element from another cache line. From a transposed table it fetches whole rows.
+//!
+//! ```text
+//! transpose(exp(lookup(table, positions)))    =>    exp(lookup(copy(transpose(table)), positions))
+//! ```
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::build::Graph;
-use super::{Extents, Id, Kind, Map, SHORT_AXIS, Window, flat, identity};
+use super::{Extents, Id, Kind, SHORT_AXIS, Window, flat, identity};
 use crate::plan::affine::Affine;
 
 /// The most ops that are looked through. They are computed again if they have other readers.
@@ -85,8 +89,7 @@ impl Graph {
                     Extents::new(),
                 );
                 let copy = self.copies.get(&key).copied();
-                let copy =
-                    copy.unwrap_or_else(|| self.add(Kind::Map(Map::Cast), &[table], node.dtype, &lens));
+                let copy = copy.unwrap_or_else(|| self.copy(table));
                 self.copies.insert(key, copy);
                 let mut window =
                     Window { view: identity(&lens), axis: axis.expect("the axes are a permutation") };

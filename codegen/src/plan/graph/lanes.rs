@@ -4,6 +4,11 @@
 //! loop run while any lane is active, and a branch if any lane takes it. Such a vote becomes the lane's
 //! own choice only where the graph shows that an idle lane keeps its values and reports nothing.
 //!
+//! ```text
+//! while any(active: bool[n])                   while active: bool[1]
+//!   x = select(active, f(x), x): f32[n]   =>     x = f(x): f32[1]
+//! ```
+//!
 //! Invariant: a lane's tensors keep their axes, with a length of 1 where the lanes were.
 
 use std::sync::Arc;
@@ -13,8 +18,9 @@ use smallvec::SmallVec;
 use wengert_ir::{Binary, DType, Reduction, Scalar};
 
 use super::build::Graph;
-use super::{Extents, Id, Kind, Loop, Map, Node, Region, Update, View, Window, count, identity};
+use super::{Extents, Id, Kind, Loop, Map, Node, PerNode, Region, Update, View, Window, count, identity};
 use crate::plan::affine::Affine;
+use crate::plan::verifier::debug_verify;
 
 /// Every lane would repeat the work of a shared value, so it must be no larger than this.
 const LARGEST_SHARED: usize = 64;
@@ -39,6 +45,7 @@ pub(crate) fn one_lane(
 ) -> Option<(Region, Vec<Option<Need>>)> {
     let (mut needs, results) = (vec![None; params], results.iter().copied().map(Some).collect::<Vec<_>>());
     let lane = Unmapper { lanes, visits: 0 }.region(region, &results, None, &mut needs)?;
+    debug_verify("graph of one lane", || super::verify(&lane));
     Some((lane, needs))
 }
 
@@ -77,22 +84,23 @@ impl Unmapper {
     ) -> Option<Region> {
         self.visits = Some(self.visits + region.nodes.len()).filter(|&visits| visits <= MOST_VISITS)?;
         let active = active.and_then(|active| param(region, active));
-        let (mut needs, mut rewrites) = (vec![None; region.nodes.len()], HashMap::new());
+        let (mut needs, mut rewrites) = (PerNode::filled(region, None), HashMap::new());
         let mut wanted = HashMap::<Id, Vec<(Id, Need)>>::new();
         for (result, need) in region.results.iter().zip(results) {
-            need.map_or(Some(()), |need| ask(&mut needs[result.index()], need))?;
+            need.map_or(Some(()), |need| ask(&mut needs[result], need))?;
         }
+        // Readers come after their operands, so going backwards has every need of a node before it is reached.
         for id in region.ids().rev() {
             let node = &region[id];
-            let Some(need) = needs[id.index()].or(node.has_effects().then_some(Need::Whole)) else {
+            let Some(need) = needs[id].or(node.has_effects().then_some(Need::Whole)) else {
                 continue;
             };
-            needs[id.index()] = Some(need);
+            needs[id] = Some(need);
             match &node.kind {
                 Kind::Param(position) => ask(&mut params[*position], need)?,
                 Kind::Result(_) => {
                     wanted.entry(node.operands[0]).or_default().push((id, need));
-                    needs[node.operands[0].index()] = Some(Need::Whole);
+                    needs[node.operands[0]] = Some(Need::Whole);
                 }
                 Kind::Loop(_) | Kind::Switch(_) => {
                     let wanted = wanted.remove(&id).unwrap_or_default();
@@ -100,12 +108,12 @@ impl Unmapper {
                 }
                 Kind::Check(_) => _ = rewrites.insert(id, self.check(region, node, &mut needs)?),
                 _ if active.is_some_and(|mask| self.selects_by(region, id, need, mask)) => {
-                    ask(&mut needs[node.operands[1].index()], need)?;
+                    ask(&mut needs[node.operands[1]], need)?;
                     rewrites.insert(id, Rewrite::Picked);
                 }
                 _ => {
                     for (operand, need) in node.operands.iter().zip(self.operand_needs(region, node, need)?) {
-                        ask(&mut needs[operand.index()], need)?;
+                        ask(&mut needs[operand], need)?;
                     }
                 }
             }
@@ -129,7 +137,7 @@ impl Unmapper {
 
     fn operand_needs(&self, region: &Region, node: &Node, need: Need) -> Option<SmallVec<[Need; 3]>> {
         let shape_of = |position: usize| &region[node.operands[position]].shape;
-        if matches!(node.kind, Kind::Host(_) | Kind::Product(_)) {
+        if matches!(node.kind, Kind::Host(_) | Kind::Gemm(_)) {
             return None;
         }
         if need == Need::Whole {
@@ -167,7 +175,7 @@ impl Unmapper {
     }
 
     /// A check of all lanes fails if that of any one does, with the greatest of their witnesses.
-    fn check(&self, region: &Region, node: &Node, needs: &mut [Option<Need>]) -> Option<Rewrite> {
+    fn check(&self, region: &Region, node: &Node, needs: &mut PerNode<Option<Need>>) -> Option<Rewrite> {
         let mut operands = SmallVec::new();
         for (&operand, kind) in node.operands.iter().zip([Reduction::All, Reduction::Max]) {
             let is_total = matches!(region[operand].kind, Kind::Reduce(own, _) if own == kind);
@@ -177,7 +185,7 @@ impl Unmapper {
                 Some((terms, own(shape, shape.iter().position(|&extent| extent == self.lanes)?)))
             });
             let (source, need) = split.unwrap_or((operand, Need::Whole));
-            ask(&mut needs[source.index()], need)?;
+            ask(&mut needs[source], need)?;
             operands.push((source, split.map(|_| kind)));
         }
         Some(Rewrite::Check(operands))
@@ -194,7 +202,7 @@ impl Unmapper {
         region: &Region,
         id: Id,
         wanted: &[(Id, Need)],
-        needs: &mut [Option<Need>],
+        needs: &mut PerNode<Option<Need>>,
     ) -> Option<Rewrite> {
         let node = &region[id];
         let (mut params, mut vote) = (vec![None; node.operands.len()], None);
@@ -226,7 +234,7 @@ impl Unmapper {
                 }
                 let (choice, need) =
                     vote.map_or((node.operands[0], Need::Whole), |mask| (mask, Need::Own(1)));
-                ask(&mut needs[choice.index()], need)?;
+                ask(&mut needs[choice], need)?;
                 let lane =
                     |(k, branch)| self.region(branch, &results, active.filter(|_| k == 1), &mut params);
                 Kind::Switch(branches.iter().enumerate().map(lane).collect::<Option<_>>()?)
@@ -234,7 +242,7 @@ impl Unmapper {
             _ => unreachable!("`{}` is not control flow", node.name()),
         };
         for (operand, need) in node.operands.iter().zip(&params) {
-            need.map_or(Some(()), |need| ask(&mut needs[operand.index()], need))?;
+            need.map_or(Some(()), |need| ask(&mut needs[operand], need))?;
         }
         Some(Rewrite::Control(kind, vote, params))
     }
@@ -261,6 +269,7 @@ impl Unmapper {
                 Region { results: vec![flag], ..graph.region }
             }
         };
+        // The body may ask for carries that no result needs, which it must then also give. That settles in turns.
         loop {
             let carries = params[..body.results.len()].to_vec();
             let lane = self.region(body, &carries, active, params)?;
@@ -271,7 +280,7 @@ impl Unmapper {
         }
     }
 
-    /// Whether a step leaves each carry as it was in a lane whose flag is false.
+    /// Whether a turn leaves each carry as it was in a lane whose flag is false.
     fn rests_when_idle(&self, body: &Region, active: usize, carries: &[Option<Need>]) -> bool {
         let Some(mask) = param(body, active) else { return false };
         body.results.iter().zip(carries).enumerate().all(|(position, (&result, need))| {
@@ -291,23 +300,23 @@ impl Unmapper {
         region: &Region,
         results: &[Option<Need>],
         params: usize,
-        needs: &[Option<Need>],
+        needs: &PerNode<Option<Need>>,
         mut rewrites: HashMap<Id, Rewrite>,
     ) -> Option<Region> {
         let mut graph = Graph::default();
         let (lane, unused) =
             (graph.add(Kind::Param(params), &[], DType::I64, &[]), graph.scalar(Scalar::I32(0)));
-        let mut copies = vec![unused; region.nodes.len()];
+        let mut copies = PerNode::filled(region, unused);
         for id in region.ids() {
-            let (node, Some(need)) = (&region[id], needs[id.index()]) else { continue };
-            let mut operands: Vec<Id> = node.operands.iter().map(|operand| copies[operand.index()]).collect();
+            let (node, Some(need)) = (&region[id], needs[id]) else { continue };
+            let mut operands: Vec<Id> = node.operands.iter().map(|operand| copies[operand]).collect();
             graph.site = node.site;
-            copies[id.index()] = match rewrites.remove(&id) {
+            copies[id] = match rewrites.remove(&id) {
                 None => self.copy(&mut graph, node, need, &operands, lane)?,
                 Some(Rewrite::Picked) => operands[1],
                 Some(Rewrite::Check(sources)) => {
                     for (operand, (source, kind)) in operands.iter_mut().zip(sources) {
-                        let source = copies[source.index()];
+                        let source = copies[source];
                         *operand = kind.map_or(source, |kind| graph.reduce_all(kind, source));
                     }
                     graph.add(node.kind.clone(), &operands, node.dtype, &node.shape)
@@ -318,14 +327,14 @@ impl Unmapper {
                         *operand = need.map_or(unused, |_| *operand);
                     }
                     if let Some(mask) = vote {
-                        operands[0] = graph.cast(copies[mask.index()], DType::I64);
+                        operands[0] = graph.cast(copies[mask], DType::I64);
                     }
                     operands.push(lane);
                     graph.add(kind, &operands, node.dtype, &node.shape)
                 }
             };
         }
-        let result = |(id, need): (&Id, &Option<Need>)| need.map_or(unused, |_| copies[id.index()]);
+        let result = |(id, need): (&Id, &Option<Need>)| need.map_or(unused, |_| copies[id]);
         Some(Region { results: region.results.iter().zip(results).map(result).collect(), ..graph.region })
     }
 
@@ -377,18 +386,22 @@ fn param(region: &Region, position: usize) -> Option<Id> {
 }
 
 /// Whether no effect of an idle lane sees that lane's own data, so that skipping the lane loses none.
-fn is_silent_when_idle(region: &Region, needs: &[Option<Need>], rewrites: &HashMap<Id, Rewrite>) -> bool {
-    let mut is_own = vec![false; region.nodes.len()];
+fn is_silent_when_idle(
+    region: &Region,
+    needs: &PerNode<Option<Need>>,
+    rewrites: &HashMap<Id, Rewrite>,
+) -> bool {
+    let mut is_own = PerNode::filled(region, false);
     region.ids().all(|id| {
         let node = &region[id];
-        is_own[id.index()] = match (&node.kind, needs[id.index()], rewrites.get(&id)) {
+        is_own[id] = match (&node.kind, needs[id], rewrites.get(&id)) {
             (Kind::Param(_), need, _) => matches!(need, Some(Need::Own(_))),
-            (_, _, Some(Rewrite::Picked)) => is_own[node.operands[2].index()],
+            (_, _, Some(Rewrite::Picked)) => is_own[node.operands[2]],
             // The stand-in that an idle lane takes from an active one.
             (Kind::Lookup(_), None, _) => false,
-            _ => node.operands.iter().any(|operand| is_own[operand.index()]),
+            _ => node.operands.iter().any(|operand| is_own[operand]),
         };
-        !(is_own[id.index()] && node.has_effects())
+        !(is_own[id] && node.has_effects())
     })
 }
 

@@ -1,5 +1,8 @@
-//! A function as the back ends see it: sizes are numbers, calls are inlined, and the sixty-odd
-//! primitives have become a dozen kinds of node.
+//! A function as the back ends see it: sizes are numbers, calls are inlined, and each primitive has become nodes
+//! of a few [`Kind`]s.
+//!
+//! `translate` makes the nodes, with `build` and the modules for single ops. `prune` then removes the dead ones,
+//! and `contract` chooses the multiply-adds. `verify` lists all the invariants.
 //!
 //! Invariant: the operands of a [`Kind::Map`] have its shape; broadcasting is a [`Kind::View`].
 //! Invariant: every index that a node forms lies inside its operand.
@@ -10,27 +13,33 @@ mod contract;
 mod control;
 mod gathers;
 mod lanes;
-mod layout;
-mod part;
+mod pack;
 mod present;
+mod print;
 mod prod;
+mod prune;
 mod rows;
 mod scatter;
-mod tidy;
+mod subregion;
+mod table;
 mod translate;
+mod verify;
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wengert_ir::error::report;
 use wengert_ir::{
-    Assertion, AxisSet, Binary, Combine, Constant, DType, Error, ErrorKind, Op, Reduction, Scalar, Site,
-    Type, Unary,
+    Assertion, AxisSet, Binary, Combine, Constant, DType, Error, ErrorKind, Op, Reduction, Result, Scalar,
+    Site, Type, Unary,
 };
 
 pub(crate) use self::lanes::{Need, one_lane, own};
-pub(crate) use self::part::part;
+pub(crate) use self::print::{describe, view_text};
+pub(crate) use self::subregion::subregion;
+pub(crate) use self::table::PerNode;
 pub(crate) use self::translate::{translate, translate_for_gpu};
+use self::verify::verify;
 use crate::plan::affine::{Affine, Index, row_major};
 
 /// An axis this short is unrolled, so that the loop around it can be the vectorised one.
@@ -101,8 +110,8 @@ pub(crate) enum Kind {
     Reduce(Reduction, AxisSet),
     /// `(whole target, values)` or with `positions` too: the target, written through a window.
     Update(Box<Update>),
-    /// `(a, b)`: a matrix product for the library's kernel. The operands are views of memory.
-    Product(wengert_ir::Marks),
+    /// `(a, b)`: a matrix product for a tuned kernel. The operands are views of memory.
+    Gemm(wengert_ir::Marks),
     /// `(whole…)`: an op that the graph does not look into. The host runs it, with any number of results.
     Host(Arc<Host>),
     /// `(ok)` or `(ok, witness)`, both scalars.
@@ -123,7 +132,10 @@ pub(crate) enum Map {
     Unary(Unary),
     Binary(Binary),
     Select,
+    /// To another dtype.
     Cast,
+    /// The operand again, in memory of its own. Unlike a view, it is not merged with the views around it.
+    Copy,
     /// `±a·b ± c`, rounded once where the target can.
     MulAdd {
         negate_product: bool,
@@ -160,7 +172,7 @@ pub(crate) struct Loop {
 
 impl Host {
     pub fn result_shape(&self, position: usize) -> Extents {
-        translate::extents(&self.results[position]).expect("translation has checked the sizes")
+        extents(&self.results[position]).expect("translation has checked the sizes")
     }
 
     /// The size of each result.
@@ -202,9 +214,20 @@ impl std::ops::Index<Id> for Region {
     }
 }
 
+impl std::ops::IndexMut<Id> for Region {
+    fn index_mut(&mut self, id: Id) -> &mut Node {
+        &mut self.nodes[id.index()]
+    }
+}
+
 /// The error for something that no back end can compile.
 pub(crate) fn unsupported(what: String) -> Error {
     report(ErrorKind::Unsupported, format!("cannot compile {what}")).into()
+}
+
+fn extents(ty: &Type) -> Result<Extents> {
+    let unknown = |dim| unsupported(format!("a value of type {ty} with the size `{dim}` unknown"));
+    ty.shape.iter().map(|dim| dim.get().map_err(|_| unknown(dim))).collect()
 }
 
 pub(crate) fn count(shape: &[usize]) -> usize {
@@ -264,6 +287,30 @@ impl Node {
         }
     }
 
+    /// Whether it only stands for an action. Its results, if it has any, are read by [`Kind::Result`] nodes.
+    pub fn is_action(&self) -> bool {
+        matches!(self.kind, Kind::Host(_) | Kind::Check(_) | Kind::Loop(_) | Kind::Switch(_))
+    }
+
+    pub fn is_control(&self) -> bool {
+        matches!(self.kind, Kind::Loop(_) | Kind::Switch(_))
+    }
+
+    /// The regions inside it, each with its label in listings.
+    pub fn regions(&self) -> Vec<(&'static str, &Region)> {
+        match &self.kind {
+            Kind::Loop(repeat) => vec![("while", &repeat.test), ("do", &repeat.body)],
+            Kind::Switch(branches) => branches.iter().map(|branch| ("case", branch)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// How it combines its terms. It must be a reduction.
+    pub fn reduction(&self) -> Reduction {
+        let Kind::Reduce(kind, _) = self.kind else { unreachable!("`{}` is no reduction", self.name()) };
+        kind
+    }
+
     /// What it is called in plans and profiles.
     pub fn name(&self) -> &'static str {
         match &self.kind {
@@ -275,6 +322,7 @@ impl Node {
             Kind::Map(Map::Binary(op)) => op.name(),
             Kind::Map(Map::Select) => "select",
             Kind::Map(Map::Cast) => "cast",
+            Kind::Map(Map::Copy) => "copy",
             Kind::Map(Map::MulAdd { .. }) => "mul_add",
             Kind::View(_) => "view",
             Kind::Reshape => "reshape",
@@ -282,7 +330,7 @@ impl Node {
             Kind::Lookup(_) => "lookup",
             &Kind::Reduce(kind, axes) => Op::Reduce { kind, axes }.name(),
             Kind::Update(_) => "update",
-            Kind::Product(_) => "matmul",
+            Kind::Gemm(_) => "matmul",
             Kind::Host(host) => host.op.name(),
             Kind::Check(_) => "assert",
             Kind::Loop(_) => "loop",

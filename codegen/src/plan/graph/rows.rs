@@ -195,7 +195,7 @@ impl Rewriter {
         let (carried, (xs, captures)) =
             (self.fixed(&items[..carries], "a carry")?, items[carries..].split_at(xs));
         let (of_xs, of_captures) = (self.sources(xs), self.sources(captures));
-        // What a pending op broadcasts along the rows is the same in each step, and so is captured.
+        // What a pending op broadcasts along the rows is the same in each turn, and so is captured.
         let is_scanned = |value: &Value| match op {
             Op::Scan(scan) => self.builder.ty(*value).shape.first() == Some(&scan.len),
             _ => false,

@@ -1,4 +1,12 @@
 //! Turns each primitive of a function into nodes of the graph.
+//!
+//! Whatever only moves elements becomes a view, and views of views merge. Broadcasting is made explicit.
+//!
+//! ```text
+//! %0 = transpose %x axes=[1, 0] : f32[3, 8]          n2: f32[3, 4] = n0[i1 + 2, i0]
+//! %1 = slice %0, from 2 on axis 1 : f32[3, 4]   =>   n4: f32[3, 4] = n3[]
+//! %2 = mul %1, %k : f32[3, 4]                        n5: f32[3, 4] = mul(n2, n4)
+//! ```
 
 use std::sync::Arc;
 
@@ -11,9 +19,11 @@ use wengert_ir::{
 use super::build::Graph;
 use super::scatter::moving;
 use super::{
-    Extents, Host, Id, Kind, Map, Region, SHORT_AXIS, Update, View, Window, count, identity, unsupported,
+    Extents, Host, Id, Kind, Map, Region, SHORT_AXIS, Update, View, Window, count, extents, identity,
+    unsupported, verify,
 };
 use crate::plan::affine::Affine;
+use crate::plan::verifier::debug_verify;
 
 /// Products with no side longer than this are generated: a library call costs more than they do.
 const TINY_SIDE: usize = 8;
@@ -41,7 +51,9 @@ fn translate_by(mut translator: Translator, function: &Function) -> Result<Regio
     }
     let results = translator.inline(function, &inputs)?;
     let mut region = translator.finish(&results);
+    debug_verify("graph", || verify(&region));
     super::contract::contract(&mut region);
+    debug_verify("graph with multiply-adds", || verify(&region));
     Ok(region)
 }
 
@@ -54,15 +66,10 @@ pub(super) struct Translator {
     pub is_for_gpu: bool,
 }
 
-pub(super) fn extents(ty: &Type) -> Result<Extents> {
-    let unknown = |dim| unsupported(format!("a value of type {ty} with the size `{dim}` unknown"));
-    ty.shape.iter().map(|dim| dim.get().map_err(|_| unknown(dim))).collect()
-}
-
 impl Translator {
     pub fn finish(self, results: &[Id]) -> Region {
         let results = results.iter().map(|&result| self.graph.whole(result)).collect();
-        super::tidy::tidy(Region { results, ..self.graph.region })
+        super::prune::prune(Region { results, ..self.graph.region })
     }
 
     /// The node that holds the value of `size`.
@@ -293,10 +300,10 @@ impl Translator {
                 // A literal is written into the code that uses it, but the library reads only memory.
                 let base = graph.region.base(x);
                 let is_literal = matches!(graph[base].kind, Kind::Scalar(_));
-                let x = if is_literal { graph.add(Kind::Map(Map::Cast), &[base], dtype, &[]) } else { x };
+                let x = if is_literal { graph.copy(base) } else { x };
                 graph.broadcast(x, &[&shape[..batch], &own].concat())
             });
-            return graph.add(Kind::Product(marks), &[a, b], dtype, shape);
+            return graph.add(Kind::Gemm(marks), &[a, b], dtype, shape);
         }
         if k == 0 {
             let nothing = if marks.result { Reduction::Sum.identity(dtype) } else { Scalar::zero(dtype) };

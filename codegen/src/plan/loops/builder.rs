@@ -11,7 +11,7 @@ use crate::plan::affine::Affine;
 pub(crate) struct Builder {
     values: Vec<Definition>,
     /// For each value, the scope that holds it.
-    homes: Vec<u32>,
+    scopes: Vec<u32>,
     /// For each scope there has been, its depth while it is open.
     depths: Vec<Option<usize>>,
     open: Vec<(u32, Vec<Stmt>)>,
@@ -35,7 +35,7 @@ impl Builder {
     pub fn new(hoists: bool, fuses: bool) -> Self {
         let (known, hasher) = (HashTable::new(), DefaultHashBuilder::default());
         let (depths, open) = (vec![Some(0)], vec![(0, Vec::new())]);
-        Self { values: Vec::new(), homes: Vec::new(), depths, open, known, hasher, hoists, fuses }
+        Self { values: Vec::new(), scopes: Vec::new(), depths, open, known, hasher, hoists, fuses }
     }
 
     pub fn finish(mut self, lanes: usize) -> Code {
@@ -70,7 +70,7 @@ impl Builder {
             self.open[depth].1.push(Stmt::Let(value));
         }
         self.values.push(definition);
-        self.homes.push(self.open[depth].0);
+        self.scopes.push(self.open[depth].0);
         value
     }
 
@@ -83,7 +83,7 @@ impl Builder {
     pub fn shared(&mut self, ty: Ty, inst: Inst, outermost: usize) -> Val {
         let definition = Definition { ty, inst };
         let hash = self.hasher.hash_one(&definition);
-        let depth_of = |value: Val| self.depths[self.homes[value.index()] as usize];
+        let depth_of = |value: Val| self.depths[self.scopes[value.index()] as usize];
         let found = self.known.find_entry(hash, |known| self.values[known.index()] == definition);
         match found {
             Ok(entry) if depth_of(*entry.get()).is_some() => return *entry.get(),

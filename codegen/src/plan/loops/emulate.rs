@@ -2,10 +2,13 @@
 //!
 //! One such op would otherwise leave the whole of its kernel to scalar code.
 
-use super::{Bin, Builder, Ty, Un, Val};
+use super::{Bin, Builder, Conversion, Ty, Un, Val};
 
 /// As [`Builder::convert`].
 pub(super) fn convert(b: &mut Builder, x: Val, ty: Ty) -> Val {
+    if Conversion::of(b[x].ty, ty).is_some() {
+        return b.convert(x, ty);
+    }
     match (b[x].ty, ty) {
         (Ty::I64, Ty::F32 | Ty::F64) => integer_to_float(b, x, ty),
         (Ty::F32, Ty::I32) | (Ty::F64, Ty::I64) => float_to_integer(b, x),
@@ -20,7 +23,7 @@ pub(super) fn convert(b: &mut Builder, x: Val, ty: Ty) -> Val {
             let wide = float_to_integer(b, clamped);
             b.convert(wide, ty)
         }
-        _ => b.convert(x, ty),
+        (from, to) => unreachable!("nothing converts {from:?} to {to:?}"),
     }
 }
 

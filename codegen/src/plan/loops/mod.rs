@@ -9,21 +9,26 @@
 
 mod builder;
 mod emulate;
+mod flow;
 pub(crate) mod ops;
 mod outline;
 mod print;
 mod promote;
 mod prune;
+pub(crate) mod routines;
 mod vectorise;
+mod verify;
 
 use smallvec::SmallVec;
 use wengert_ir::{DType, Reduction};
 use wengert_kernels::math::Routine;
 
 pub(crate) use self::builder::Builder;
+pub(crate) use self::flow::Flow;
 pub(crate) use self::outline::outline;
 pub(crate) use self::prune::prune;
 pub(crate) use self::vectorise::{BLOCK_MULTIPLE, Vectors, vectorise};
+pub(crate) use self::verify::{Dialect, verify};
 use crate::plan::affine::Affine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -81,8 +86,9 @@ pub(crate) enum Inst {
     },
     /// A mask of the same width, and the values if it is true and if it is false.
     Select(Val, Val, Val),
-    /// `[mask, a, b, usual]`: see `Lanes::patch`.
-    Patch(Routine, [Val; 4]),
+    /// `[mask, a, b, usual]`: the routine's value on `a` and `b` in the lanes of the mask, and `usual` in the
+    /// others. It is called only if some lane needs it.
+    SlowPath(Routine, [Val; 4]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -159,14 +165,14 @@ pub(crate) enum Stmt {
     Part(usize),
 }
 
-/// A loop of a kernel. Its steps are independent, but for its reductions.
+/// A loop of a kernel. Its turns are independent, but for its reductions.
 #[derive(Clone)]
 pub(crate) struct For {
     pub counter: Val,
     pub start: i64,
     pub end: i64,
     pub step: i64,
-    /// If set, a task runs only the steps that start in its own block of so many positions.
+    /// If set, a task runs only the turns that start in its own block of so many positions.
     pub shared: Option<Share>,
     /// Only an innermost loop has any.
     pub carries: Vec<(Reduction, Carry)>,
@@ -211,6 +217,12 @@ impl Val {
     }
 }
 
+impl Buffer {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 impl Ty {
     /// The type that holds an element. A `bool` may also be the wider mask.
     pub fn of(dtype: DType) -> Self {
@@ -224,7 +236,10 @@ impl Ty {
     }
 
     pub fn is_wide(self) -> bool {
-        matches!(self, Self::F64 | Self::I64 | Self::Mask64)
+        match self {
+            Self::F64 | Self::I64 | Self::Mask64 => true,
+            Self::F32 | Self::I32 | Self::Mask32 => false,
+        }
     }
 
     pub fn bytes(self) -> usize {
@@ -232,11 +247,17 @@ impl Ty {
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
+        match self {
+            Self::F32 | Self::F64 => true,
+            Self::I32 | Self::I64 | Self::Mask32 | Self::Mask64 => false,
+        }
     }
 
     pub fn is_mask(self) -> bool {
-        matches!(self, Self::Mask32 | Self::Mask64)
+        match self {
+            Self::Mask32 | Self::Mask64 => true,
+            Self::F32 | Self::F64 | Self::I32 | Self::I64 => false,
+        }
     }
 
     pub fn mask(self) -> Self {
@@ -249,6 +270,39 @@ impl Ty {
 
     pub fn sign_bit(self) -> u64 {
         1 << (8 * self.bytes() - 1)
+    }
+}
+
+/// A conversion that vectors have an instruction for. `emulate` makes every other out of these.
+#[derive(Clone, Copy)]
+pub(crate) enum Conversion {
+    F32ToF64,
+    F64ToF32,
+    I32ToF32,
+    I32ToF64,
+    /// Of an integer or a mask, as is the next.
+    Widen,
+    Narrow,
+}
+
+impl Conversion {
+    pub fn of(from: Ty, to: Ty) -> Option<Self> {
+        use Ty::{F32, F64, I32, I64, Mask32, Mask64};
+        match (from, to) {
+            (F32, F64) => Some(Self::F32ToF64),
+            (F64, F32) => Some(Self::F64ToF32),
+            (I32, F32) => Some(Self::I32ToF32),
+            (I32, F64) => Some(Self::I32ToF64),
+            (I32, I64) | (Mask32, Mask64) => Some(Self::Widen),
+            (I64, I32) | (Mask64, Mask32) => Some(Self::Narrow),
+            (F32 | F64, I32 | I64) | (I64, F32 | F64) => None,
+            (F32, F32) | (F64, F64) | (I32, I32) | (I64, I64) | (Mask32, Mask32) | (Mask64, Mask64) => {
+                unreachable!("the builder converts no {from:?} to itself")
+            }
+            (F32 | F64 | I32 | I64, Mask32 | Mask64) | (Mask32 | Mask64, F32 | F64 | I32 | I64) => {
+                unreachable!("masks convert only to masks")
+            }
+        }
     }
 }
 
@@ -288,7 +342,7 @@ impl Inst {
             Self::Bin(_, a, b) => SmallVec::from_slice(&[*a, *b]),
             Self::MulAdd { factors: [a, b], addend, .. } => SmallVec::from_slice(&[*a, *b, *addend]),
             Self::Select(mask, yes, no) => SmallVec::from_slice(&[*mask, *yes, *no]),
-            Self::Patch(_, operands) => (*operands).into(),
+            Self::SlowPath(_, operands) => (*operands).into(),
         }
     }
 }

@@ -220,6 +220,6 @@ impl Lanes for Floats<'_> {
     }
 
     fn patch(&self, mask: Val, routine: Routine, a: Val, b: Val, usual: Val) -> Val {
-        self.builder.borrow_mut().pure(self.ty, Inst::Patch(routine, [mask, a, b, usual]))
+        self.builder.borrow_mut().pure(self.ty, Inst::SlowPath(routine, [mask, a, b, usual]))
     }
 }

@@ -1,5 +1,9 @@
 //! Cuts long runs of the entry's statements out into routines of their own, because Cranelift's time
 //! grows faster than the length of a function. A value that crosses a cut passes through the frame.
+//!
+//! ```text
+//! v1 = …  v3000 = …    =>    part 0;  part 1;  part 2
+//! ```
 
 use hashbrown::HashMap;
 

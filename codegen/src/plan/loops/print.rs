@@ -16,7 +16,7 @@ impl Code {
             (Ty::F32, Inst::Const(bits)) => format!("{:?}", f32::from_bits(*bits as u32)),
             (Ty::F64, Inst::Const(bits)) => format!("{:?}", f64::from_bits(*bits)),
             (Ty::I32 | Ty::Mask32, Inst::Const(bits)) => (*bits as i32).to_string(),
-            (_, Inst::Const(bits)) => bits.cast_signed().to_string(),
+            (Ty::I64 | Ty::Mask64, Inst::Const(bits)) => bits.cast_signed().to_string(),
             (_, Inst::Counter) => format!("i{}", value.0),
             _ => format!("v{}", value.0),
         }
@@ -53,7 +53,7 @@ impl Code {
                 )
             }
             Inst::Select(..) => "select".to_owned(),
-            Inst::Patch(routine, _) => format!("patch({routine:?})"),
+            Inst::SlowPath(routine, _) => format!("slow_path({routine:?})"),
             Inst::Const(_) | Inst::Bound | Inst::Counter => unreachable!("these have no statement"),
         };
         format!("{} {}", op.to_lowercase(), self.list(inst.operands()))

@@ -1,7 +1,14 @@
 //! Tidies each loop that vectorising has left with no loop inside it, such as one over short rows.
 //!
-//! What does not vary moves out of it, and memory that every step updates in the same place, such as
+//! What does not vary moves out of it, and memory that every turn updates in the same place, such as
 //! the sums of columns, stays in registers until it ends.
+//!
+//! ```text
+//! for i in 0..100                            v0 = b1[0; 4]
+//!   b1[0; 4] = add b1[0; 4], b0[4*i; 4]  =>  for i in 0..100, v1 = v0 then v2 into v3
+//!                                              v2 = add v1, b0[4*i; 4]
+//!                                            b1[0; 4] = v3
+//! ```
 
 use hashbrown::{HashMap, HashSet};
 use wengert_ir::Reduction;
@@ -77,7 +84,7 @@ fn keep_in_registers(
     after: &mut Vec<Stmt>,
 ) {
     let fixed = fixed_buffers(repeat, varying, values);
-    // What each cell holds so far, and the cells that a step reads before it writes them.
+    // What each cell holds so far, and the cells that a turn reads before it writes them.
     let (mut contents, mut carried) = (HashMap::new(), Vec::<(Access, Val)>::new());
     repeat.body.retain(|stmt| {
         let Some(access) = stmt.access(values).filter(|access| fixed.contains(&access.buffer)).cloned()

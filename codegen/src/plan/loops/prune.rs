@@ -1,4 +1,10 @@
 //! Removes values that nothing uses, and stores that nothing will load.
+//!
+//! ```text
+//! v1 = exp v0                     v1 = exp v0
+//! b2[0] = v1    (private)    =>   b3[i] = v1
+//! b3[i] = v1
+//! ```
 
 use hashbrown::HashSet;
 
@@ -16,6 +22,7 @@ pub(crate) fn prune(code: &mut Code, private: &[Buffer]) {
 }
 
 fn sweep(body: &mut Vec<Stmt>, values: &[Definition], unread: &HashSet<Buffer>, used: &mut [bool]) {
+    // Going backwards meets each use before its definition.
     body.reverse();
     body.retain_mut(|stmt| {
         match stmt {

@@ -3,6 +3,13 @@
 //! Several vectors are interleaved, instruction by instruction, so that the processor has independent
 //! work while one waits. Lengths are known, so the last vectors are written out, with no test.
 //!
+//! ```text
+//! for i in 0..35                for i in 0..32 by 16
+//!   b1[i] = neg b0[i]     =>      v1 = b0[i; 4]  …  v4 = b0[i + 12; 4]
+//!                                 b1[i; 4] = neg v1  …  b1[i + 12; 4] = neg v4
+//!                               b1[32; 3] = neg b0[32; 3]
+//! ```
+//!
 //! Invariant: a lane computes exactly what the scalar code did. Only reductions change their order.
 
 use hashbrown::HashSet;
@@ -185,7 +192,7 @@ impl Vectoriser<'_> {
             Inst::Bin(_, a, b) => renew(&mut [a, b]),
             Inst::MulAdd { factors: [a, b], addend, .. } => renew(&mut [a, b, addend]),
             Inst::Select(mask, yes, no) => renew(&mut [mask, yes, no]),
-            Inst::Patch(_, operands) => renew(&mut operands.each_mut()),
+            Inst::SlowPath(_, operands) => renew(&mut operands.each_mut()),
             Inst::Position(position, stride) => (**position, *stride) = self.position(position, vector),
             Inst::Load(access) => {
                 **access = self.access(access, vector);

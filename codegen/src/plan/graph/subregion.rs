@@ -3,16 +3,22 @@
 use hashbrown::{HashMap, HashSet};
 
 use super::build::Graph;
-use super::{Id, Kind, Region};
+use super::{Id, Kind, PerNode, Region};
+use crate::plan::verifier::debug_verify;
 
 /// The region that computes `nodes` and returns `results`, and the node that each parameter stands for.
 ///
 /// It has a copy of whatever is inlined into them, and of each scalar and blank of a known size.
-pub(crate) fn part(region: &Region, stored: &[bool], nodes: &[Id], results: &[Id]) -> (Region, Vec<Id>) {
+pub(crate) fn subregion(
+    region: &Region,
+    stored: &PerNode<bool>,
+    nodes: &[Id],
+    results: &[Id],
+) -> (Region, Vec<Id>) {
     let own: HashSet<Id> = nodes.iter().copied().collect();
     let is_copied = |id: Id| {
         let is_free = matches!(region[id].kind, Kind::Scalar(_) | Kind::Blank) && !region[id].is_stack();
-        own.contains(&id) || !stored[id.index()] || is_free
+        own.contains(&id) || !stored[id] || is_free
     };
     let (mut reached, mut pending) = (own.clone(), nodes.to_vec());
     while let Some(id) = pending.pop() {
@@ -36,5 +42,7 @@ pub(crate) fn part(region: &Region, stored: &[bool], nodes: &[Id], results: &[Id
         };
         copies.insert(id, copy);
     }
-    (Region { results: results.iter().map(|result| copies[result]).collect(), ..graph.region }, inputs)
+    let cut = Region { results: results.iter().map(|result| copies[result]).collect(), ..graph.region };
+    debug_verify("subregion", || super::verify(&cut));
+    (cut, inputs)
 }

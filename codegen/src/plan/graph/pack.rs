@@ -2,12 +2,17 @@
 //!
 //! Loops are vectorised along the last long axis. An operand that is strided along it, and is read once
 //! for each position of some other axis, is worth copying so that it is not.
+//!
+//! ```text
+//! n2: f32[m, k, n] = n0[i2, i1]    =>    n2: f32[k, n] = copy(n0[i1, i0])
+//!                                        n3: f32[m, k, n] = n2[i1, i2]
+//! ```
 
 use smallvec::SmallVec;
 use wengert_ir::AxisSet;
 
 use super::build::Graph;
-use super::{Extents, Id, Kind, Map, SHORT_AXIS, View, flat};
+use super::{Extents, Id, Kind, SHORT_AXIS, View, flat};
 use crate::plan::affine::{Affine, origin};
 
 /// A copy is repaid by this many readings.
@@ -34,6 +39,7 @@ impl Graph {
         if matches!(address.coefficient(along), 0 | 1) || self.readings(x) < READINGS {
             return x;
         }
+        // The copy has only the axes that the view moves along, with the vectorised one last.
         let moving = address.terms.iter().map(|term| term.0).filter(|&axis| axis != along);
         let axes: SmallVec<[usize; 4]> = moving.chain([along]).collect();
         let (shape, compact): (_, Extents) =
@@ -43,9 +49,8 @@ impl Graph {
         let key =
             (node.operands[0], view.iter().map(|position| position.at(&within)).collect(), compact.clone());
         let copy = self.copies.get(&key).copied().unwrap_or_else(|| {
-            // A cast that changes nothing is not merged with views, and is too dear to repeat.
             let reached = self.view(x, &within, &compact);
-            self.add(Kind::Map(Map::Cast), &[reached], self[x].dtype, &compact)
+            self.copy(reached)
         });
         self.copies.insert(key, copy);
         self.view(copy, &axes.iter().map(|&axis| Affine::symbol(axis)).collect::<View>(), &shape)

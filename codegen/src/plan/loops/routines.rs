@@ -1,4 +1,8 @@
-//! The rare paths of the maths functions, which the CPU takes in Rust, as routines of two `f64`s.
+//! The slow paths of the maths functions as loop IR, for code that cannot call the kernels in Rust: on a GPU, and
+//! in an object file.
+//!
+//! Invariant: each has the meaning of [`Routine::evaluate`], and agrees with it to a few units in the last place.
+//! Invariant: none has a slow path of its own.
 
 use std::cell::RefCell;
 use std::f64::consts::FRAC_PI_2;
@@ -6,33 +10,42 @@ use std::f64::consts::FRAC_PI_2;
 use wengert_ir::{Binary, DType, Unary};
 use wengert_kernels::math::{BERNOULLI, Routine};
 
-use super::writer::{Flow, Writer};
-use super::{Kernel, Space};
+use super::{
+    Access, Buffer, Builder, Carry, Code, Dialect, Inst, Stmt, Ty, Un, Val, While, ops, prune, verify,
+};
 use crate::plan::affine::Affine;
-use crate::plan::loops::{Access, Builder, Inst, Ty, Un, Val, ops};
+use crate::plan::verifier::debug_verify;
+
+/// The buffers of a routine: one `f64` in each of its operands and in its result.
+pub(crate) const OPERANDS: [Buffer; 2] = [Buffer(0), Buffer(1)];
+pub(crate) const RESULT: Buffer = Buffer(2);
+/// The words of `TWO_OVER_PI_BITS`, which only the sine reads.
+pub(crate) const DIGITS: Buffer = Buffer(3);
 
 /// What π / 2 exceeds its nearest `f64` by.
 const HALF_PI_REST: f64 = 6.123233995736766e-17;
 
-pub(crate) fn routine(routine: Routine) -> Kernel {
-    let code = Code(RefCell::new(Writer::routine(Ty::F64)));
-    let [a, b] = code.0.borrow().given.map(|value| X(&code, value));
+/// The name of `routine`, and its code for a target that `fuses` multiply-adds or not.
+pub(crate) fn code(routine: Routine, fuses: bool) -> (&'static str, Code) {
+    let scalar = |buffer| Access::new(buffer, DType::F64, Affine::constant(0));
+    let builder = RefCell::new(Builder::new(false, fuses));
+    let [a, b] = OPERANDS.map(|buffer| X(&builder, builder.borrow_mut().load(scalar(buffer), None)));
     let (name, X(_, result)) = match routine {
         Routine::Fmod => ("remainder", remainder(a, b)),
         Routine::Sine => ("far_sine", sine(a, b)),
         Routine::Polygamma => ("polygamma", polygamma(a, b)),
     };
-    let mut w = code.0.into_inner();
-    let returned = w.space(Space::Returned);
-    w.b.store(Access::new(returned, DType::F64, Affine::constant(0)), result);
-    w.finish(name)
+    let mut builder = builder.into_inner();
+    builder.store(scalar(RESULT), result);
+    let mut code = builder.finish(1);
+    prune(&mut code, &[]);
+    debug_verify("routine", || verify(&code, Dialect::Cpu));
+    (name, code)
 }
-
-struct Code(RefCell<Writer>);
 
 /// A value, on which operators write code. A number beside one takes its type.
 #[derive(Clone, Copy)]
-struct X<'c>(&'c Code, Val);
+struct X<'c>(&'c RefCell<Builder>, Val);
 
 trait Operand {
     fn beside(self, other: X<'_>) -> Val;
@@ -70,7 +83,7 @@ operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And
 
 impl<'c> X<'c> {
     fn with(self, write: impl FnOnce(&mut Builder, Val) -> Val) -> Self {
-        Self(self.0, write(&mut self.0.0.borrow_mut().b, self.1))
+        Self(self.0, write(&mut self.0.borrow_mut(), self.1))
     }
 
     fn like(self, other: impl Operand) -> Self {
@@ -102,7 +115,7 @@ impl<'c> X<'c> {
 
     /// A maths function on its usual path alone.
     fn usual(self) -> Self {
-        self.with(|b, x| if let Inst::Patch(_, [.., usual]) = b[x].inst { usual } else { x })
+        self.with(|b, x| if let Inst::SlowPath(_, [.., usual]) = b[x].inst { usual } else { x })
     }
 
     fn function(self, op: Unary) -> Self {
@@ -116,24 +129,28 @@ fn repeat<'c, const N: usize>(
     test: impl FnOnce([X<'c>; N]) -> X<'c>,
     step: impl FnOnce([X<'c>; N]) -> [X<'c>; N],
 ) -> [X<'c>; N] {
-    let code = state[0].0;
-    let wrap = |values: &[Val]| std::array::from_fn(|k| X(code, values[k]));
-    // The closures write through `code`, so it gets the writer back while they run.
-    let lend = |w: &mut Writer| std::mem::swap(w, &mut code.0.borrow_mut());
-    let lent = |w: &mut Writer, write: Box<dyn FnOnce() -> Vec<Val> + '_>| {
-        lend(w);
-        let values = write();
-        lend(w);
-        values
+    let builder = state[0].0;
+    let bound = || state.map(|like| like.with(|b, x| b.fresh(b[x].ty, Inst::Bound)));
+    builder.borrow_mut().open();
+    let current = bound();
+    let goes_on = test(current).1;
+    builder.borrow_mut().open();
+    let next = step(current);
+    let [body, test] = [(); 2].map(|()| builder.borrow_mut().close());
+    let results = bound();
+    let carry = |k: usize| Carry {
+        initial: state[k].1,
+        current: current[k].1,
+        next: next[k].1,
+        result: results[k].1,
     };
-    let mut w = code.0.replace(Writer::routine(Ty::F64));
-    let results = w.repeat(
-        &state.map(|x| x.1),
-        |w, state| lent(w, Box::new(|| vec![test(wrap(state)).1]))[0],
-        |w, state| lent(w, Box::new(|| step(wrap(state)).map(|x| x.1).into())),
-    );
-    code.0.replace(w);
-    wrap(&results)
+    builder.borrow_mut().push(Stmt::While(Box::new(While {
+        carries: (0..N).map(carry).collect(),
+        test,
+        goes_on,
+        body,
+    })));
+    results
 }
 
 /// Long division in binary, in which every step is exact.
@@ -153,26 +170,25 @@ fn remainder<'c>(a: X<'c>, b: X<'c>) -> X<'c> {
 /// sin(`x` + `quarters` π / 2) by Payne and Hanek's reduction, in digits of 26 bits.
 fn sine<'c>(x: X<'c>, quarters: X<'c>) -> X<'c> {
     const DIGIT: i64 = 26;
-    const DIGITS: i64 = 8;
+    const COUNT: i64 = 8;
     let (is_finite, mask) = (x.un(Un::Abs).op(Binary::Lt, f64::INFINITY), (1 << DIGIT) - 1);
     let bits = (is_finite & x.un(Un::Abs).op(Binary::Ge, 1.0)).select(x.un(Un::Abs), 1.0);
     let bits = bits.with(|b, x| b.bitcast(x, Ty::I64));
     let (high, low) = ((bits >> DIGIT) & mask | 1 << DIGIT, bits & mask);
-    let table = x.0.0.borrow_mut().space(Space::Digits);
     // Digit 0 of 2 / π is the one that makes whole quarter turns of the significand's last bit.
     let digit = |k: i64| {
         let first = (bits >> 52) + (64 - 1075 + (k - 1) * DIGIT);
         let (word, shift) = (first.op(Binary::Max, 0) >> 6, first & 63);
         let [left, right] = [0, 1].map(|next| {
             word.with(|b, word| {
-                b.load(Access::new(table, DType::I64, Affine::symbol(word).shifted(next)), Some(0))
+                b.load(Access::new(DIGITS, DType::I64, Affine::symbol(word).shifted(next)), Some(0))
             })
         });
         let window = left << shift | (right >> 1) >> (shift.like(63) - shift);
         first.op(Binary::Lt, 0).select(0, window >> (64 - DIGIT))
     };
     let (mut carry, mut product) = (x.like(0), Vec::new());
-    for k in (0..DIGITS).rev() {
+    for k in (0..COUNT).rev() {
         let sum = digit(k) * low + digit(k + 1) * high + carry;
         carry = sum >> DIGIT;
         product.push(sum & mask);
