@@ -175,3 +175,41 @@ fn integer_divisions_and_truncations_leave_their_kernel_vectorised() {
     let loops = traced(f, DType::F64, &[&[64], &[64]]).emit(Stage::Loops, Target::X86_64V3).unwrap();
     assert!(loops.contains("; 4]"), "{loops}");
 }
+
+/// Each `text` block of the page is output of the compiler, in which a line of `…` stands for any lines.
+#[test]
+fn the_listings_of_the_compilers_manual_are_true() {
+    fn shares(x: &Tensor) -> Tensor {
+        let y = x.sqrt() / x.sqrt().sum_over(1).expand_dims(1);
+        &y - y.sum_over(0)
+    }
+    let f = trace("shares", shares, &placeholder([50, 64], DType::F32)).unwrap();
+    let optimised = f.optimised().unwrap().to_string();
+    let function = wengert_ir::parse(&optimised, &[]).unwrap();
+    let mut stages = vec![f.to_string(), optimised];
+    stages.push(wengert_codegen::describe_graph(&function).unwrap());
+    stages.push(wengert_codegen::describe_buffers(&function).unwrap());
+    stages.extend(
+        [Stage::Fused, Stage::Loops, Stage::Assembly].map(|stage| f.emit(stage, Target::X86_64V3).unwrap()),
+    );
+    let layer = |x: &Vec<Tensor>| vec![(x[0].matmul(&x[1].t()) + &x[2]).tanh()];
+    stages.push(plan(layer, &[&[256, 100], &[50, 100], &[50]]));
+    let running = |x: &Vec<Tensor>| {
+        vec![scan(&x[0], &x[1], |total: &Tensor, row: &Tensor| (total * row, total.sum())).1]
+    };
+    stages.push(plan(running, &[&[2], &[1000, 2]]));
+
+    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/compiler.md")).unwrap();
+    let page = page.replace('\r', "");
+    let listings: Vec<&str> =
+        page.split("```text\n").skip(1).filter_map(|rest| rest.split("\n```").next()).collect();
+    assert!(listings.len() >= stages.len(), "a stage has no listing:\n{}", stages.join("\n"));
+    for listing in listings {
+        let is_in = |stage: &String| listing.split("\n…\n").all(|lines| stage.contains(lines));
+        assert!(
+            stages.iter().any(is_in),
+            "the compiler no longer prints\n{listing}\nbut\n{}",
+            stages.join("\n")
+        );
+    }
+}
