@@ -2,6 +2,7 @@
 
 use wengert_ir::{Result, Site};
 use wengert_tracer::Closure;
+use wengert_tracer::passes::without_effects;
 
 use crate::outputs::once;
 use crate::pack::{self, Guards};
@@ -44,7 +45,10 @@ impl Recording {
     /// Its hidden parameters and results are those of the tensor functions that it calls.
     pub fn closure(&self, name: &str, guards: Guards) -> Result<Closure> {
         let environment = self.callees.environment();
-        let function = roll::roll(pack::function(self, &environment, name, guards)?)?;
+        let packed = pack::function(self, &environment, name, guards)?;
+        // The gradient of a scan runs its steps again, which an effect whose result is used does not allow.
+        let can_repeat = !self.has_effect || without_effects(&packed).is_ok();
+        let function = if can_repeat { roll::roll(packed)? } else { packed };
         Ok(Closure { function, environment })
     }
 }

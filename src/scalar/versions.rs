@@ -3,8 +3,7 @@
 //! Invariant: a version's results are used only if its guards hold.
 //! Invariant: the number of compilations grows as the logarithm of the number of calls.
 
-use wengert_ir::error::report;
-use wengert_ir::{self as ir, ErrorKind, Result};
+use wengert_ir::{self as ir, Result};
 use wengert_scalar::{Guards, Recording, check_len, check_one_output};
 use wengert_sparse::KnownZeros;
 use wengert_tape::{DType, Tensor, grad, seam, tensor, value_and_grad, zeros};
@@ -72,11 +71,6 @@ struct Rows {
 impl Rows {
     fn new(request: Request, path: &ir::Function) -> Result<Self> {
         let function = if path.has_effects() { without_effects(path)? } else { path.clone() };
-        if function.has_effects() {
-            let message = "a compiled Jacobian or Hessian would repeat an effect whose result it needs";
-            let help = "use `gradient` or the eager `scalar::jacobian`, or declare the function pure";
-            return Err(report(ErrorKind::Unsupported, message).help(help).into());
-        }
         Ok(Self { request, function })
     }
 

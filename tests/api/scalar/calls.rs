@@ -1,9 +1,11 @@
 //! Scalar code that calls tensor functions.
 
+use std::sync::{Arc, Mutex};
+
 use num_traits::ToPrimitive;
 use wengert::prelude::*;
 use wengert::scalar::{self, Real, call_tensor_fn};
-use wengert::{ErrorKind, Result, Variable, custom_vjp, ensure, implicit_root};
+use wengert::{ErrorKind, Foreign, Result, Variable, custom_vjp, ensure, implicit_root};
 
 use super::ramp;
 use crate::common::{assert_near, check, value, values};
@@ -289,4 +291,70 @@ fn a_sparse_pattern_sees_through_calls() {
     let matrix = fast.sparse_hessian(&x).unwrap();
     assert_eq!(matrix.values().len(), 298);
     assert_near(&matrix.values()[2..5], &[0.0, 2.0 * x[2] * x[2], 4.0 * x[1] * x[2]]);
+}
+
+/// The square root of a scalar, in plain Rust. It fails below 0.
+fn foreign_root() -> Foreign {
+    let root = Foreign::new("root", Tensor::clone, |x, y| {
+        let x = x[0].as_slice::<f64>()?[0];
+        y[0].as_mut_slice()?[0] = if x < 0.0 { return Err("it is negative".into()) } else { x.sqrt() };
+        Ok(())
+    });
+    root.with_jvp(|_, y, dx| dx / (y * 2.0))
+}
+
+#[test]
+fn a_foreign_function_has_its_derivatives_and_its_errors() {
+    let root = foreign_root();
+    let of = |x: Real| call_tensor_fn(root.as_fn(), x).map(|y| y[0]);
+    let all = |x: &[Real]| x.iter().map(|&y| of(y * y + x[0].exp())).collect();
+    let twin = |x: &Tensor| (x * x + x.slice(0).exp()).sqrt();
+    for len in [2, 20] {
+        assert_eq!(assert_like(all, twin, &[&ramp(len), &vec![-3.0; len]]), 1);
+    }
+
+    let mut guarded = scalar::compile(|x| if x[0] > 0.0 { of(x[0]) } else { Ok(x[0]) });
+    assert_eq!([4.0, -4.0].map(|x| guarded.value(&[x]).unwrap()), [2.0, -4.0]);
+    let mut bare = scalar::compile(|x| of(x[0]));
+    bare.value(&[4.0]).unwrap();
+    for error in [bare.value(&[-4.0]), scalar::gradient(|x| of(x[0]), &[-4.0], &mut [0.0])] {
+        assert!(error.unwrap_err().to_string().contains("it is negative"));
+    }
+}
+
+#[test]
+fn a_foreign_effect_runs_once_for_each_call_in_order() {
+    let seen = Arc::new(Mutex::new(Vec::<f64>::new()));
+    let list = seen.clone();
+    // It notes its argument, and gives how many it has seen.
+    let count = Foreign::new("count", Tensor::clone, move |x, y| {
+        let mut list = list.lock().unwrap();
+        list.extend(x[0].as_slice::<f64>()?);
+        y[0].as_mut_slice()?[0] = list.len() as f64;
+        Ok(())
+    });
+    let count = count.effect();
+    for steps in [3, 1000] {
+        let f = |x: &[Real]| {
+            let mut total = if x[0] > 0.0 { x[0] } else { -x[0] };
+            for step in 0..steps {
+                total += x[0] * call_tensor_fn(count.as_fn(), x[0].stop_gradient() + f64::from(step))?[0];
+            }
+            Ok(total)
+        };
+        let (mut fast, mut slope) = (scalar::compile(f), [0.0]);
+        for x in [1.0, -1.0, 2.0] {
+            let check_run = |slope: f64| {
+                let noted: Vec<f64> = (0..steps).map(|step| x + f64::from(step)).collect();
+                assert_eq!(std::mem::take(&mut *seen.lock().unwrap()), noted);
+                assert_eq!(slope, f64::signum(x) + f64::from(steps * (steps + 1) / 2));
+            };
+            scalar::gradient(f, &[x], &mut slope).unwrap();
+            check_run(slope[0]);
+            fast.gradient(&[x], &mut slope).unwrap();
+            check_run(slope[0]);
+        }
+        assert_eq!(fast.hessian(&[1.0], &mut slope).unwrap_err().kind(), ErrorKind::Derivative);
+        assert!(seen.lock().unwrap().is_empty());
+    }
 }
