@@ -80,12 +80,17 @@ impl Case<'_> {
             self.points.each_ref().map(|point| Tensor::from_slice(point, self.program.argument_shape()));
         let got = catch_unwind(AssertUnwindSafe(|| derivative.compute(way, &f, &points, self.along)));
         let got = got.map_err(|_| "it panicked")?.map_err(|error| error.to_string())?;
-        let lanes = results[..way.lanes()].iter();
+        let narrowed = (way == Way::Sparse).then(|| {
+            [jet::with_zeros_narrowing(|| reference::run(&self.program, &self.points[0], derivative.order()))]
+        });
+        let lanes = narrowed.as_ref().map_or(&results[..way.lanes()], |narrowed| narrowed).iter();
         let expected =
             Vec::from_iter(lanes.flat_map(|results| derivative.expected(results, count, self.along)));
         assert_eq!(got.len(), expected.len());
         expected.iter().for_each(|total| *tally.entry(total.class()).or_default() += 1);
-        match (0..got.len()).find(|&k| !expected[k].allows(got[k])) {
+        // Entries of one colour share a product, so the NaN of a path that the pattern left out can land in another.
+        let may_spread = way == Way::Sparse && expected.iter().any(|total| total.has_optional_nan());
+        match (0..got.len()).find(|&k| !(expected[k].allows(got[k]) || may_spread && got[k].is_nan())) {
             Some(k) => {
                 Err(format!("element {k} of {} is {}, but should be {}", got.len(), got[k], expected[k]))
             }
@@ -112,7 +117,6 @@ impl Case<'_> {
 }
 
 #[test]
-#[ignore = "absence is still one flag for a whole tensor"]
 fn every_mode_gives_what_the_paths_allow() {
     let (seeds, failures) = (range_in("WENGERT_PATHS").unwrap_or(0..400), AtomicUsize::new(0));
     let check = |seed: u64| {

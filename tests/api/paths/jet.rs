@@ -2,6 +2,7 @@
 //!
 //! Invariant: nothing here or in [`reference`](super::reference) calls the library.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::{Add, Div, Mul, Sub};
 use std::rc::Rc;
@@ -22,6 +23,18 @@ struct Paths {
 pub struct Jet {
     pub value: Ball,
     paths: Option<Rc<Paths>>,
+}
+
+thread_local! {
+    static ZEROS_NARROW: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `body` as a sparse derivative may: without the paths through a product with a constant 0.
+pub fn with_zeros_narrowing<R>(body: impl FnOnce() -> R) -> R {
+    ZEROS_NARROW.set(true);
+    let result = body();
+    ZEROS_NARROW.set(false);
+    result
 }
 
 /// A second partial of an op, by the positions of two operands. Each pair is listed once.
@@ -128,7 +141,8 @@ impl Jet {
 
     pub fn sqrt(&self) -> Self {
         let z = self.value.sqrt();
-        let slope = Ball::from(0.5) / z;
+        // The root of −0 is −0, and rises as that of +0 does.
+        let slope = Ball::from(0.5) / (z + 0.0);
         self.through(z, slope, slope * slope * slope * -2.0)
     }
 
@@ -166,6 +180,8 @@ impl Jet {
         let lower = x.powf(y - 1.0);
         let mixed = match x.is_exactly(0.0) && !lower.is_exactly(0.0) {
             true => Total::OPEN,
+            // A negative base has powers only at whole exponents, so this derivative does not exist.
+            false if ln.is_nan() => Total::from(lower) + flat_or(lower * y, ln) + Total::OPTIONAL_NAN,
             false => Total::from(lower) + flat_or(lower * y, ln),
         };
         let firsts = [(self, flat_or(y, lower)), (exponent, flat_or(z, ln))];
@@ -237,7 +253,13 @@ impl Mul for &Jet {
 
     fn mul(self, other: Self) -> Jet {
         let (x, y) = (self.value, other.value);
-        Jet::chain(x * y, &[(self, y.into()), (other, x.into())], &[(0, 1, 1.0.into())])
+        let partial =
+            |factor: &Jet| match ZEROS_NARROW.get() && factor.paths.is_none() && factor.value.is_exactly(0.0)
+            {
+                true => Total::OPTIONAL,
+                false => factor.value.into(),
+            };
+        Jet::chain(x * y, &[(self, partial(other)), (other, partial(self))], &[(0, 1, 1.0.into())])
     }
 }
 

@@ -66,6 +66,10 @@ impl Total {
         self.kinds == 0
     }
 
+    pub fn has_optional_nan(self) -> bool {
+        self.kinds & OPTIONAL_NAN != 0
+    }
+
     pub fn class(self) -> Class {
         match self.kinds & NOT_FINITE {
             _ if self.error.is_infinite() => Class::Open,
