@@ -5,7 +5,7 @@ use std::panic::Location;
 
 use wengert_tape::seam::{self, Structure, flatten};
 use wengert_tape::{Arg, Output, Result, Tensor, Tree};
-use wengert_tracer::{Closure, Params, stage};
+use wengert_tracer::{Closure, Params, trace_list};
 
 use crate::cache::Cache;
 use crate::passes::Passes;
@@ -48,7 +48,7 @@ pub(crate) fn stage_tree<I: Tree, O: Tree>(
     inputs: &Structure,
 ) -> Result<(Closure, Structure)> {
     let mut outputs = Structure::default();
-    let closure = stage(name, Params::like(leaves), &mut |leaves| {
+    let closure = trace_list(name, Params::like(leaves), &mut |leaves| {
         let results;
         (results, outputs) = flatten(&&f(&inputs.build(leaves))?);
         Ok(results)

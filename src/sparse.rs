@@ -22,7 +22,7 @@ use wengert_sparse::{Argument, Colouring, KnownZeros, Pattern, Plan};
 use wengert_tape::seam::{self, Content, Delta, Want};
 use wengert_tape::{DType, Output, Result, Tensor, arange, concat, grad, tensor, zeros};
 use wengert_tracer::passes::Passes;
-use wengert_tracer::{Hidden, Params, stage, vmap};
+use wengert_tracer::{Hidden, Params, trace_list, vmap};
 
 use crate::{Bound, Function, trace};
 
@@ -184,7 +184,7 @@ fn reverse_product(f: Map, x: &Tensor, hits: Tensor) -> Result<Tensor> {
 impl Products {
     /// Those for the Jacobian of `f` at any argument of type `ty`, and a matrix with its pattern.
     pub fn of(f: Map, ty: &Type, known_zeros: KnownZeros) -> Result<(Self, Matrix)> {
-        let product = stage("product", Params::of([ty.clone(), ty.clone()]), &mut |arguments| {
+        let product = trace_list("product", Params::of([ty.clone(), ty.clone()]), &mut |arguments| {
             Ok(vec![forward_product(f, &arguments[0], Delta::plain(arguments[1].clone()))?])
         })?;
         let result = product.function.ty(product.function.results()[0]);

@@ -74,10 +74,10 @@ fn compiled_without_avx512() {
 #[cfg(unix)]
 fn between_guard_pages() {
     use wengert_tape::seam::{from_array, into_array};
-    use wengert_tracer::{Params, passes::Passes, stage};
+    use wengert_tracer::{Params, passes::Passes, trace_list};
 
     support::run_sample("between guard pages", 5, 12, |job, args| {
-        let closure = stage("job", Params::like(args), &mut |args| job(&args))?;
+        let closure = trace_list("job", Params::like(args), &mut |args| job(&args))?;
         let function = Passes::ALL.run(&closure.function)?;
         let run = |vector_bits| {
             closure.environment.call(args.clone(), |args| {

@@ -4,15 +4,13 @@
 //! Invariant: nothing here knows of derivatives or traces.
 
 mod eval;
-pub mod library;
 pub mod math;
 pub mod matmul;
 mod packing;
-pub mod scaled;
 mod simd;
 mod softmax;
 #[cfg(test)]
 mod testing;
 
-pub use eval::{eval, eval_all, eval_borrowed, eval_in_place, eval_into};
+pub use eval::{eval, eval_all, eval_borrowed, eval_in_place, eval_into, library, scaled};
 pub use softmax::{RowOp, along_rows};

@@ -9,7 +9,7 @@ use wengert_ir::error::locate;
 use wengert_ir::{Result, Site};
 use wengert_tape::seam::{self, Content, Want, flatten, outside_traces};
 use wengert_tape::{DType, Output, Tensor};
-use wengert_tracer::{Body, Closure, Hidden, Params, replay, stage};
+use wengert_tracer::{Body, Closure, Hidden, Params, replay, trace_list};
 
 use crate::recording::{Call, CallResult};
 use crate::session::with_current;
@@ -88,7 +88,7 @@ fn run_eagerly(body: Body, tensors: &[Tensor], arguments: &[&[Real]], site: Site
 
 fn record(body: Body, tensors: &[Tensor], arguments: &[&[Real]], site: Site) -> Result<Vec<Vec<Real>>> {
     let mut are_floats = Vec::new();
-    let closure = stage("tensor_fn", Params::like(tensors), &mut |tensors| {
+    let closure = trace_list("tensor_fn", Params::like(tensors), &mut |tensors| {
         let results = body(tensors)?;
         for result in &results {
             are_floats.push(seam::type_of(result)?.dtype.is_float());

@@ -3,7 +3,7 @@
 use wengert_ir::error::{locate, report};
 use wengert_ir::{self as ir, ErrorKind, Result};
 
-use crate::diff::delta::Delta;
+use crate::diff::delta::{Delta, Want};
 use crate::diff::lists;
 use crate::tree::structure::flatten;
 use crate::{Arg, DType, Output, Tensor, Tree, context, random};
@@ -29,7 +29,7 @@ pub fn check_grad<I: Tree, O: Output>(f: impl Fn(&I) -> O, x: impl Arg<I>) -> Re
 }
 
 fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> Result<()> {
-    let (results, pullback) = lists::vjp(point, &vec![lists::Want::Values; point.len()], f)?;
+    let (results, pullback) = lists::vjp(point, &vec![Want::Values; point.len()], f)?;
     let floats = point.iter().chain(&results).filter_map(|x| x.element_type().float());
     let (epsilon, tolerance) = match floats.min_by_key(|float| float.digits()) {
         Some(ir::Float::F32) => (f32::EPSILON.into(), 1e-2),

@@ -109,7 +109,7 @@ pub(crate) fn trace() -> Option<Rc<dyn Trace>> {
     open_trace().and_then(|_| TRACE.with_borrow(|open| Option::clone(open)))
 }
 
-/// Lays the ops that `body` runs at `site`'s door. With `None`, nothing changes.
+/// Makes `site` the user's line for the ops that `body` runs. With `None`, nothing changes.
 #[inline]
 pub fn at<R>(site: impl Into<Option<Site>>, body: impl FnOnce() -> R) -> R {
     scoped(&SITE, site.into().or(SITE.get()), body)

@@ -17,7 +17,7 @@ use crate::diff::level::{Level, Mode};
 use crate::diff::link::{self, Kind, Link};
 use crate::diff::record::{Record, Saved, Step};
 use crate::rules::{self, Saves};
-use crate::tensor::{Absent, failed, from_array};
+use crate::tensor::{NoData, failed, from_array};
 use crate::{Tensor, context, device, ops};
 
 type Operands = SmallVec<[Tensor; 3]>;
@@ -77,7 +77,7 @@ fn failed_at(error: Error, site: Site) -> Tensor {
     failed(locate(error, site))
 }
 
-/// Runs an op that is made of others. They are all laid at the caller's door, and so is its own error.
+/// Runs an op that is made of others. Their errors, and its own, name the caller's line.
 #[inline]
 #[track_caller]
 pub(crate) fn composed(body: impl FnOnce() -> Result<Tensor>) -> Tensor {
@@ -234,7 +234,7 @@ fn execute_slowly(op: &Operation, operands: &mut [Tensor], site: Site) -> Result
 fn evaluate(op: &Op, operands: &mut [Tensor], kept: u8) -> Result<Tensor> {
     #[inline(always)]
     fn array(operand: &mut Tensor) -> Result<&mut Array> {
-        operand.value.get_mut().map_err(Absent::error)
+        operand.value.get_mut().map_err(NoData::error)
     }
     #[inline(never)]
     fn of_many(op: &Op, operands: &mut [Tensor], kept: u8) -> Result<Array> {

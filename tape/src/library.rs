@@ -9,6 +9,7 @@ pub(crate) mod derivative;
 mod determinant;
 mod grid;
 pub mod lu;
+mod pivots;
 pub(crate) mod running;
 mod solve;
 mod sort;
@@ -41,6 +42,7 @@ pub static LIBRARY: &[&Declaration] = &[
     &determinant::SIGN_DET,
     &lu::LU,
     &solve::SOLVE,
+    &solve::SOLVE_TRANSPOSED,
     &triangular::SOLVE_TRIANGULAR,
 ];
 

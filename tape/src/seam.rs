@@ -29,9 +29,9 @@ pub use crate::context::{
 };
 pub use crate::device::{device_within, from_device, is_packed};
 pub use crate::diff::custom::{Differentiable, Linearized, Sums, Transpose, apply_custom};
-pub use crate::diff::delta::Delta;
+pub use crate::diff::delta::{Delta, Want};
 pub use crate::diff::link::is_tracked;
-pub use crate::diff::lists::{ListPullback, Want, apply_rule, jvp, vjp};
+pub use crate::diff::lists::{ListPullback, apply_rule, jvp, vjp};
 pub use crate::diff::reads::noticing_reads;
 pub use crate::dispatch::{apply, effect, execute_all};
 pub use crate::dtype::{from_ir, to_ir};

@@ -16,17 +16,17 @@ use crate::{DType, Element, dtype};
 #[derive(Clone)]
 #[must_use = "tensors are immutable, and a failed one is noticed only when it is read"]
 pub struct Tensor {
-    pub(crate) value: ArrayOr<Absent>,
+    pub(crate) value: ArrayOr<NoData>,
     pub(crate) link: Option<Counted<Link>>,
 }
 
 /// Why a tensor has no data.
-pub(crate) enum Absent {
+pub(crate) enum NoData {
     Traced(Traced),
     Failed(Error),
 }
 
-impl Absent {
+impl NoData {
     /// The error for reading it.
     #[cold]
     pub fn error(&self) -> Error {
@@ -63,8 +63,8 @@ pub enum Content<'a> {
 pub fn content(tensor: &Tensor) -> Content<'_> {
     match tensor.value.get() {
         Ok(array) => Content::Array(array),
-        Err(Absent::Traced(traced)) => Content::Traced(traced),
-        Err(Absent::Failed(error)) => Content::Failed(error),
+        Err(NoData::Traced(traced)) => Content::Traced(traced),
+        Err(NoData::Failed(error)) => Content::Failed(error),
     }
 }
 
@@ -76,13 +76,13 @@ pub fn from_array(array: Array) -> Tensor {
 
 /// The tensor that stands for a value in a trace.
 pub fn from_traced(traced: Traced) -> Tensor {
-    Tensor { value: ArrayOr::other(Absent::Traced(traced)), link: None }
+    Tensor { value: ArrayOr::other(NoData::Traced(traced)), link: None }
 }
 
 /// The tensor that stands for `error`.
 #[cold]
 pub fn failed(error: Error) -> Tensor {
-    Tensor { value: ArrayOr::other(Absent::Failed(error)), link: None }
+    Tensor { value: ArrayOr::other(NoData::Failed(error)), link: None }
 }
 
 /// A tensor's type, or its failure.
@@ -97,8 +97,8 @@ pub fn type_of(tensor: &Tensor) -> Result<&Type> {
 pub fn into_array(mut tensor: Tensor) -> Result<Array> {
     match tensor.value.get_mut() {
         Ok(array) => Ok(std::mem::replace(array, Array::vacant())),
-        Err(Absent::Traced(traced)) => Err(locate(unreadable(traced), context::site())),
-        Err(Absent::Failed(error)) => Err(error.clone()),
+        Err(NoData::Traced(traced)) => Err(locate(unreadable(traced), context::site())),
+        Err(NoData::Failed(error)) => Err(error.clone()),
     }
 }
 
@@ -209,7 +209,7 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn array(&self) -> Result<&Array> {
-        self.value.get().map_err(Absent::error)
+        self.value.get().map_err(NoData::error)
     }
 
     #[inline]

@@ -8,8 +8,8 @@ use std::panic::Location;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{Error, ErrorKind, Result, Site, Type};
 
-use crate::diff::delta::Delta;
-use crate::diff::lists::{self, ListPullback, Want};
+use crate::diff::delta::{Delta, Want};
+use crate::diff::lists::{self, ListPullback};
 use crate::ops::create::zeros_of;
 use crate::tensor::failed;
 use crate::tree::structure::{Structure, check, flatten, wrap};

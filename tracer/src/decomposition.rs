@@ -3,7 +3,7 @@
 use wengert_ir::{Function, Library, Result, Site, Type, shape};
 use wengert_tape::seam::{self, Form};
 
-use crate::record::stage_closed;
+use crate::record::trace_closed;
 
 /// A function of core ops that does what `op` does on operands of these `types`, unless it has no decomposition.
 /// Its nodes belong to the user's line `site`.
@@ -16,7 +16,7 @@ pub(crate) fn decomposition(
     let mut exists = true;
     let trace = || {
         let results = shape::infer_all(&op.into(), &types.iter().collect::<Vec<_>>())?;
-        stage_closed(op.declaration.name, types.to_vec(), |operands| {
+        trace_closed(op.declaration.name, types.to_vec(), |operands| {
             let values = seam::at(site, || seam::decompose(op, form, &operands, &results));
             exists = values.is_some();
             values.unwrap_or(Ok(Vec::new()))

@@ -10,7 +10,7 @@ use wengert_tape::seam::{self, Delta, Want};
 use crate::flow::{dependents, of_results};
 use crate::graph::{Emit, build, chosen};
 use crate::passes::{Effects, prune};
-use crate::record::stage_closed;
+use crate::record::trace_closed;
 use crate::replay::replay;
 
 /// What is known of a tangent or a cotangent without its value.
@@ -124,7 +124,7 @@ impl Derived {
 pub fn forward(function: &Function, tangents: &[Flow]) -> Result<Derived> {
     let (params, given, mut flows) = (function.param_types(), present(tangents), Vec::new());
     let types = params.iter().chain(chosen(params, &given)).cloned();
-    let function = stage_closed(&format!("{}_jvp", function.base()), types, |mut primals| {
+    let function = trace_closed(&format!("{}_jvp", function.base()), types, |mut primals| {
         let tangents = deltas(tangents, &mut primals.split_off(params.len()).into_iter());
         let (mut results, tangents) = seam::jvp(&primals, tangents, |primals| replay(function, primals))?;
         flows = Flow::of(&tangents);
@@ -158,7 +158,7 @@ pub(crate) fn backward_with_results(
     let needed: Vec<bool> = given.iter().enumerate().map(|(k, &given)| given || k < count).collect();
     let (pure, mut flows) = (prune(function, &needed, Effects::Drop)?, Vec::new());
     let cotangents: Vec<Flow> = chosen(cotangents, &needed).copied().collect();
-    let derived = stage_closed(&format!("{}_vjp", function.base()), types, |mut primals| {
+    let derived = trace_closed(&format!("{}_vjp", function.base()), types, |mut primals| {
         let rest = &mut primals.split_off(params.len()).into_iter();
         let (results, pullback) =
             seam::vjp(&primals, wants, |primals| seam::ignoring_nans(|| replay(&pure, primals)))?;

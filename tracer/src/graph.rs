@@ -68,7 +68,7 @@ pub(crate) struct Graph {
     builder: Builder,
     /// For each value, the node that made it.
     producers: Vec<Option<u32>>,
-    /// The line that new nodes are laid to.
+    /// The user's line for new nodes.
     pub site: Option<Site>,
 }
 

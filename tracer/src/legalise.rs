@@ -14,7 +14,7 @@ use crate::Scan;
 use crate::decomposition::decomposition;
 use crate::graph::rebuild;
 use crate::passes::Rewritten;
-use crate::record::stage_closed;
+use crate::record::trace_closed;
 
 /// What a target can do.
 #[derive(Clone, Copy)]
@@ -47,7 +47,7 @@ impl Abilities {
     /// A function that does what `node` does on operands of these `types`.
     fn simpler(self, node: &Node, types: Vec<Type>) -> Result<Function> {
         let of_two = |product: &dyn Fn(&Tensor, &Tensor) -> Tensor| {
-            stage_closed("product", types.clone(), |x| {
+            trace_closed("product", types.clone(), |x| {
                 Ok(vec![seam::at(node.site, || product(&x[0], &x[1]))])
             })
         };

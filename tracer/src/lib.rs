@@ -23,7 +23,7 @@ mod transforms;
 pub use environment::{Closure, Environment, Hidden, Host};
 pub use interpret::Interpreted;
 pub use legalise::{Abilities, legalise};
-pub use record::{Body, Params, stage};
+pub use record::{Body, Params, trace_list};
 pub use replay::{evaluate, replay};
 pub use rules::collective::communicate;
 pub use transforms::bounded::bounded_while_loop;

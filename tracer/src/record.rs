@@ -106,20 +106,20 @@ impl Params {
     }
 }
 
-/// Traces one closure.
-pub fn stage(base: &str, params: Params, body: Body<'_>) -> Result<Closure> {
+/// Traces one closure on a list of tensors.
+pub fn trace_list(base: &str, params: Params, body: Body<'_>) -> Result<Closure> {
     let mut session = Session::default();
     let draft = session.trace(params, body)?;
     Ok(Closure { function: session.finish(base, draft)?, environment: session.environment })
 }
 
 /// Traces code of our own, which captures nothing.
-pub(crate) fn stage_closed(
+pub(crate) fn trace_closed(
     base: &str,
     params: impl IntoIterator<Item = Type>,
     mut body: impl FnMut(Vec<Tensor>) -> Result<Vec<Tensor>>,
 ) -> Result<Function> {
-    let closure = stage(base, Params::of(params), &mut body)?;
+    let closure = trace_list(base, Params::of(params), &mut body)?;
     debug_assert!(closure.environment.hidden.is_empty(), "`{base}` captures a tensor");
     Ok(closure.function)
 }

@@ -11,7 +11,7 @@ use wengert_ir::{self as ir, ErrorKind, Function, Op, Result};
 use wengert_tape::{Tensor, seam};
 
 use crate::flow::producers;
-use crate::record::{Params, stage};
+use crate::record::{Params, trace_list};
 use crate::replay::evaluate;
 
 /// The IR of a function, as a pass sees it. It prints in the text form.
@@ -109,7 +109,7 @@ fn rewrite(function: &Function, rule: Rule<'_>, done: &mut HashMap<usize, Functi
     if let Some(rewritten) = done.get(&function.address()) {
         return Ok(rewritten.clone());
     }
-    let closure = stage(function.base(), Params::of(function.param_types().to_vec()), &mut |values| {
+    let closure = trace_list(function.base(), Params::of(function.param_types().to_vec()), &mut |values| {
         let mut rebuild = Rebuild { function, producers: producers(function), values };
         for node in function.nodes() {
             let results = seam::at(node.site, || step(Node { node, rebuild: &rebuild }, rule, done));

@@ -26,12 +26,13 @@ pub(crate) type Deltas = Vec<Option<Delta>>;
 
 /// Runs an op that holds functions, or a foreign call, and offers it to the derivatives under way.
 pub(crate) fn apply(op: Op, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
-    apply_custom(&Staged(op), operands)
+    apply_custom(&Opaque(op), operands)
 }
 
-struct Staged(Op);
+/// An op that the tape has no rule for.
+struct Opaque(Op);
 
-impl Differentiable for Staged {
+impl Differentiable for Opaque {
     fn name(&self) -> &'static str {
         self.0.name()
     }

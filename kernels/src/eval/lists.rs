@@ -4,10 +4,7 @@ use smallvec::SmallVec;
 use wengert_ir::{Builder, Op, Result, Type, shape};
 use wengert_runtime::{Array, NoEffects, Purpose, foreign, placement};
 
-use crate::library;
-
-/// The results of one op.
-pub type Results = SmallVec<[Array; 4]>;
+use super::library::{self, Results, fresh};
 
 /// Runs the shape rule and the kernel of a library op or a foreign call, on the device that holds any of the operands.
 pub fn eval_all(op: &Op, operands: &[&Array]) -> Result<Results> {
@@ -25,12 +22,8 @@ pub fn eval_all(op: &Op, operands: &[&Array]) -> Result<Results> {
 
 /// `types` are those that the shape rule has given for `operands`.
 pub(super) fn on_host(op: &Op, operands: &[&Array], types: &[Type]) -> Result<Results> {
-    // SAFETY: the results are fresh, and are dropped unless all of them are written.
-    unsafe {
-        let results = types.iter().map(|ty| Array::uninit(ty)).collect::<Result<Results>>()?;
-        let outs: SmallVec<[*mut u8; 4]> = results.iter().map(Array::data).collect();
-        write(op, operands, types, &outs).map(|()| results)
-    }
+    // SAFETY: `write` fills every result, or fails.
+    unsafe { fresh(types, |outs| write(op, operands, types, outs)) }
 }
 
 /// As [`eval_all`], but each result is written to its place in `outs`, row-major.

@@ -5,11 +5,13 @@
 mod assemble;
 mod elementwise;
 mod index;
+pub mod library;
 mod lists;
 mod loops;
 mod product;
 mod reduce;
 mod rows;
+pub mod scaled;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -20,9 +22,7 @@ use wengert_runtime::Array;
 use wengert_runtime::layout::length;
 
 use self::elementwise::{Kernel, Placed};
-pub(crate) use self::lists::Results;
 pub use self::lists::{eval_all, eval_into};
-pub(crate) use self::loops::of_scalar;
 
 /// The positions of the operands that may be overwritten.
 #[derive(Clone, Copy)]
@@ -190,7 +190,7 @@ fn broadcast_stride(x: &Array, rank: usize, axis: usize) -> isize {
 }
 
 /// The number of elements before an axis, its length, and the number after it.
-pub(crate) fn sides(x: &Array, axis: usize) -> (usize, usize, usize) {
+fn sides(x: &Array, axis: usize) -> (usize, usize, usize) {
     let count = |dims: &[Dim]| dims.iter().map(length).product();
     (count(&x.ty().shape[..axis]), x.len_of(axis), count(&x.ty().shape[axis + 1..]))
 }

@@ -12,8 +12,8 @@ use wengert_runtime::{Array, with_float};
 
 use super::loops::{self, Loop, Stream};
 use super::rows::{self, Rows};
+use super::scaled::Scaled;
 use super::{assemble, views};
-use crate::scaled::Scaled;
 
 /// The elements in a block of a contiguous row.
 const ROW_BLOCK: usize = 4096;

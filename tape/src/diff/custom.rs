@@ -9,10 +9,9 @@ use wengert_ir::error::{locate, report};
 use wengert_ir::{Error, ErrorKind, Result, Site, Type};
 use wengert_runtime::Counted;
 
-use super::delta::Delta;
+use super::delta::{Delta, Want};
 use super::level::{Level, Mode};
 use super::link::{self, Kind, Link};
-use super::lists::Want;
 use super::record::Record;
 use crate::tensor::type_of;
 use crate::{Tensor, context};

@@ -20,6 +20,24 @@ use crate::ops::reduce::{reduce, reduce_keeping};
 /// What a marked delta holds for an absent element.
 pub(crate) const ABSENT: f64 = -0.0;
 
+/// What is wanted of a primal's cotangent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Want {
+    /// It is not computed.
+    Nothing,
+    /// Nothing will multiply it, so its absent elements may be plain zeros.
+    Values,
+    /// It must tell its absent elements from zeros.
+    Marks,
+}
+
+impl Want {
+    /// All of each cotangent that is `wanted`.
+    pub fn marks(wanted: &[bool]) -> Vec<Self> {
+        wanted.iter().map(|&wanted| if wanted { Self::Marks } else { Self::Nothing }).collect()
+    }
+}
+
 /// A tangent or a cotangent.
 #[derive(Clone, Debug)]
 pub struct Delta {

@@ -32,7 +32,7 @@ pub(crate) struct Level {
 }
 
 /// An op on another thread may still touch it after its level has ended. At worst that leaves a gap
-/// among the next level's positions, or a stranger in its list.
+/// among the next level's positions, or a node of another level in its list.
 #[derive(Default)]
 #[repr(align(64))]
 struct State {

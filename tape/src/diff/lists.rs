@@ -3,7 +3,7 @@
 use wengert_ir::Result;
 use wengert_runtime::Counted;
 
-use super::delta::Delta;
+use super::delta::{Delta, Want};
 use super::level::{Mode, Scope};
 use super::link::{self, Kind, Link};
 use super::sweep::{Records, Sweep};
@@ -17,24 +17,6 @@ pub struct ListPullback {
     targets: Links,
     /// How many positions the tape has.
     len: usize,
-}
-
-/// What is wanted of a primal's cotangent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Want {
-    /// It is not computed.
-    Nothing,
-    /// Nothing will multiply it, so its absent elements may be plain zeros.
-    Values,
-    /// It must tell its absent elements from zeros.
-    Marks,
-}
-
-impl Want {
-    /// All of each cotangent that is `wanted`.
-    pub fn marks(wanted: &[bool]) -> Vec<Self> {
-        wanted.iter().map(|&wanted| if wanted { Self::Marks } else { Self::Nothing }).collect()
-    }
 }
 
 /// Runs `f`, and records what it takes to find the cotangents of the primals that are floats.

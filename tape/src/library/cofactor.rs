@@ -12,9 +12,9 @@ use wengert_kernels::library::{Job, Kernel, zeros};
 use wengert_kernels::scaled::{Scaled, two_to};
 
 use super::derivative::{Point, Rule, each_wanted, only, sum_of};
-use super::determinant::{Pivots, determinant};
 use super::grid::{At, Grid};
 use super::lu::{Eliminated, Elimination, LU, eliminate};
+use super::pivots::{Pivots, determinant};
 use super::solve::Factors;
 use super::triangular::solve_in_place;
 use super::{Decomposition, Definition, Form};

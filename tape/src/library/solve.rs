@@ -24,16 +24,29 @@ use crate::{Tensor, Triangle, eye};
 /// No float survives being scaled by a greater power of two.
 const GREATEST_POWER: i64 = 4096;
 
-/// `(a, b)`: the `z` with `a z = b`, or with `aᵀ z = b` if `transposed`. All NaN if a pivot is 0.
-pub(super) static SOLVE: Declaration = Declaration {
-    name: "solve",
-    signature: Signature { flags: &["transposed"], factorisation: Some(&LU), ..SYSTEM },
-    kernel: &Kernel(solve),
-    definition: &Definition {
-        rule: Some(Rule { saves: X.and(Z), forward, reverse: Some(reverse) }),
-        decomposition: Some(Decomposition { most_unrolled: 4, write: decompose }),
-    },
-};
+/// `(a, b)`: the `z` with `a z = b`. All NaN if a pivot is 0.
+pub(super) static SOLVE: Declaration = declare("solve");
+
+/// `(a, b)`: the `z` with `aᵀ z = b`, from the same factors. It is no flag of `solve`, which users' passes know by name.
+pub(super) static SOLVE_TRANSPOSED: Declaration = declare("solve_transposed");
+
+const fn declare(name: &'static str) -> Declaration {
+    Declaration {
+        name,
+        signature: Signature { factorisation: Some(&LU), ..SYSTEM },
+        kernel: &Kernel(solve),
+        definition: const {
+            &Definition {
+                rule: Some(Rule { saves: X.and(Z), forward, reverse: Some(reverse) }),
+                decomposition: Some(Decomposition { most_unrolled: 4, write: decompose }),
+            }
+        },
+    }
+}
+
+fn is_transposed(op: Library) -> bool {
+    op == SOLVE_TRANSPOSED.op()
+}
 
 impl Tensor {
     /// The `x` with `self x = b`, where `b` is a vector or matrices. All NaN if `self` is singular.
@@ -74,7 +87,7 @@ impl Lu {
     /// As [`solve`](Self::solve), with the transpose of the matrix.
     #[track_caller]
     pub fn solve_transposed(&self, b: &Tensor) -> Tensor {
-        self.solving(SOLVE.op().with("transposed", true), b)
+        self.solving(SOLVE_TRANSPOSED.op(), b)
     }
 
     /// As [`Tensor::inv`] on the matrix.
@@ -184,7 +197,7 @@ fn copy_row(target: &mut [f64], source: &[f64]) {
 }
 
 fn solve(job: &mut Job<'_>) -> Result<()> {
-    let (n, columns, is_transposed) = (job.last_len(0), job.last_len(1), job.op.has("transposed"));
+    let (n, columns, is_transposed) = (job.last_len(0), job.last_len(1), is_transposed(job.op));
     job.each_item(
         (n * n).saturating_mul(columns),
         || zeros(n * columns),
@@ -205,14 +218,15 @@ fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
 
 /// With `g = a⁻ᵀ d`: `b̄ = g` and `ā = −g zᵀ`.
 fn reverse(at: &Point, cotangents: Deltas) -> Result<Deltas> {
-    let g = solved(at, at.op.flipped("transposed"), only(cotangents))?;
+    let other = if is_transposed(at.op) { &SOLVE } else { &SOLVE_TRANSPOSED };
+    let g = solved(at, other.op(), only(cotangents))?;
     let outer = |g: Delta| product_of_present(g.negated(), Delta::plain(at.result(0).t()), at.needs_marks(0));
     each_wanted(at, &g, |k, g| Ok(if k == 0 { oriented(at.op, outer(g)) } else { g }))
 }
 
 /// Turns a delta of the operand into one of the system's matrix, or back.
 fn oriented(op: Library, d: Delta) -> Delta {
-    if op.has("transposed") { d.rearrange(|d| d.t()) } else { d }
+    if is_transposed(op) { d.rearrange(|d| d.t()) } else { d }
 }
 
 /// `op` on the same matrix and factors. A column is absent if that of `d` is.
@@ -232,7 +246,7 @@ fn decompose(op: Library, form: Form, operands: &[Tensor]) -> Result<Vec<Tensor>
     let b = operands.iter().try_fold(operands[1].clone(), |b, other| with_batch_of(&b, other))?;
     let (Form::Looped(_), [packed, rows, powers]) = (form, &operands[2..]) else {
         // Eliminating beside the sides needs no balancing, and equal steps on the matrix are shared by the passes.
-        let a = if op.has("transposed") { operands[0].t() } else { operands[0].clone() };
+        let a = if is_transposed(op) { operands[0].t() } else { operands[0].clone() };
         let Eliminated { factors, sides, .. } = eliminate(form, form.matrix(&a), Some(form.sides(&b)));
         return Ok(vec![substitute(form, &factors, Triangle::Upper, sides).tensor()]);
     };
@@ -241,7 +255,7 @@ fn decompose(op: Library, form: Form, operands: &[Tensor]) -> Result<Vec<Tensor>
         substitute(form, &matrix, second, substitute(form, &matrix, first, form.sides(&sides))).tensor()
     };
     let (of_rows, of_columns) = (-row_powers(powers), -column_powers(powers).t());
-    if !op.has("transposed") {
+    if !is_transposed(op) {
         let z = by(&packed.t(), [Triangle::UnitLower, Triangle::Upper], in_order(scaled(b, of_rows), rows));
         return Ok(vec![scaled(z, of_columns)]);
     }

@@ -84,12 +84,12 @@ fn by_network(op: Library, form: Form, operands: &[Tensor]) -> Result<Vec<Tensor
     let x = operands[0].swap_axes(op.axis as isize, -1);
     let (shape, len) = (x.shape()?, x.dim(-1).get()? as i64);
     let rounds = 1..=(len as u64).next_power_of_two().ilog2();
-    // In each stage, an element's partner is at its own position with these bits flipped.
+    // In each layer, an element's partner is at its own position with these bits flipped.
     let flips = rounds
         .flat_map(|round| [(1 << round) - 1].into_iter().chain((0..round - 1).rev().map(|k| 1_i64 << k)));
     let (axis, own) = (shape.len() - 1, arange(len, DType::I64).broadcast_to(&shape));
     let less = |a: &Tensor, b: &Tensor| a.less(b) | (a.equal(a) & b.not_equal(b));
-    let stage = |carries: &[Tensor], flip: &[Tensor]| {
+    let layer = |carries: &[Tensor], flip: &[Tensor]| {
         let (key, order) = (&carries[0], &carries[1]);
         let partner = binary(Binary::Xor, own.clone(), flip[0].clone());
         let [other_key, other] = [key, order].map(|x| gather(x, &partner, axis));
@@ -98,6 +98,6 @@ fn by_network(op: Library, form: Form, operands: &[Tensor]) -> Result<Vec<Tensor
         (vec![swaps.select(other_key, key), swaps.select(other, order)], Vec::new())
     };
     let (sorted, _) =
-        form.scanner()(vec![x, own.clone()], vec![tensor(flips.collect::<Vec<_>>())], false, &stage);
+        form.scanner()(vec![x, own.clone()], vec![tensor(flips.collect::<Vec<_>>())], false, &layer);
     Ok(vec![sorted[1].swap_axes(op.axis as isize, -1)])
 }

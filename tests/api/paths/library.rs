@@ -85,7 +85,7 @@ fn custom(rule: Rule, function: Custom, x: &Tensor) -> Tensor {
         Custom::Scaled => x.clone(),
     };
     let scale = move |x: &Tensor, y: &Tensor, d: &Tensor| match function {
-        Custom::Sqrt => d / (y * 2.0),
+        Custom::Sqrt => d / (y * 2.0 + 0.0),
         Custom::Ln => d / x,
         Custom::Scaled => d * x,
     };

@@ -14,7 +14,7 @@ use crate::derive::{Flow, conformed, dense};
 use crate::flow::runs;
 use crate::graph::build;
 use crate::passes::without_effects;
-use crate::record::stage_closed;
+use crate::record::trace_closed;
 use crate::replay::replay;
 
 /// A traced rule, with an argument for each of its parameters but the deltas.
@@ -118,7 +118,7 @@ pub(crate) fn for_lanes(op: &Custom) -> Result<Custom> {
         return Ok(op.clone());
     }
     let on_marks = |rule: &Function| {
-        stage_closed(rule.base(), rule.param_types().to_vec(), |mut arguments| {
+        trace_closed(rule.base(), rule.param_types().to_vec(), |mut arguments| {
             let given = arguments.split_off(known).into_iter().zip(&rule.param_types()[known..]);
             let given = given.map(|(tensor, ty)| ty.dtype.is_float().then(|| Delta::new(tensor, true)));
             let found = seam::ignoring_nans(|| rule_of(rule, arguments).apply(given.collect()))?;

@@ -19,7 +19,7 @@ pub(super) struct Split {
 
 /// When a value of the backward step can be known.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+enum When {
     /// Before either loop.
     Invariant,
     /// In either loop, at little cost.
@@ -60,29 +60,29 @@ fn is_no_larger(op: &Op, operand: &Type, result: &Type) -> bool {
     !picks && operand.dtype.size() <= result.dtype.size()
 }
 
-fn latest(node: &Node, stages: &[Stage]) -> Stage {
-    node.operands.iter().map(|value| stages[value.index()]).max().unwrap_or(Stage::Invariant)
+fn latest(node: &Node, times: &[When]) -> When {
+    node.operands.iter().map(|value| times[value.index()]).max().unwrap_or(When::Invariant)
 }
 
-/// The values of `step` to stack for its `cotangents`, given the stages of its parameters.
-fn choose(step: &Function, cotangents: &[Value], mut stages: Vec<Stage>) -> Vec<Value> {
+/// The values of `step` to stack for its `cotangents`, given when its parameters are known.
+fn choose(step: &Function, cotangents: &[Value], mut times: Vec<When>) -> Vec<Value> {
     for node in step.nodes() {
-        let stage = match latest(node, &stages) {
-            _ if node.op == Op::Barrier || node.op.has_effects() => Stage::Backward,
-            Stage::Derivable if !is_cheap(step, node) => Stage::Forward,
-            stage => stage,
+        let time = match latest(node, &times) {
+            _ if node.op == Op::Barrier || node.op.has_effects() => When::Backward,
+            When::Derivable if !is_cheap(step, node) => When::Forward,
+            time => time,
         };
-        stages.extend(node.results().map(|_| stage));
+        times.extend(node.results().map(|_| time));
     }
-    let runs_backward = |node: &Node| node.results().all(|value| stages[value.index()] == Stage::Backward);
+    let runs_backward = |node: &Node| node.results().all(|value| times[value.index()] == When::Backward);
     let mut needed = vec![false; step.value_count()];
     let uses = step.nodes().iter().filter(|node| runs_backward(node)).flat_map(|node| &node.operands);
-    uses.chain(cotangents).for_each(|value| needed[value.index()] = stages[value.index()] == Stage::Forward);
+    uses.chain(cotangents).for_each(|value| needed[value.index()] = times[value.index()] == When::Forward);
 
     // A cheap function of one value gives way to that value, which others may need too.
     for node in step.nodes().iter().rev().filter(|node| is_cheap(step, node)) {
         let result = node.results().next().expect("a cheap op has one result");
-        let mut changing = node.operands.iter().filter(|value| stages[value.index()] == Stage::Forward);
+        let mut changing = node.operands.iter().filter(|value| times[value.index()] == When::Forward);
         if needed[result.index()]
             && let Some(&only) = changing.next()
             && changing.all(|&other| other == only)
@@ -93,12 +93,12 @@ fn choose(step: &Function, cotangents: &[Value], mut stages: Vec<Stage>) -> Vec<
     }
 
     let mut stacked: Vec<Value> = chosen(step.params(), &needed).collect();
-    stacked.iter().for_each(|value| stages[value.index()] = Stage::Derivable);
+    stacked.iter().for_each(|value| times[value.index()] = When::Derivable);
     for node in step.nodes() {
-        let follows = is_cheap(step, node) && latest(node, &stages) <= Stage::Derivable;
+        let follows = is_cheap(step, node) && latest(node, &times) <= When::Derivable;
         for value in node.results() {
-            if stages[value.index()] == Stage::Forward && (follows || needed[value.index()]) {
-                stages[value.index()] = Stage::Derivable;
+            if times[value.index()] == When::Forward && (follows || needed[value.index()]) {
+                times[value.index()] = When::Derivable;
                 stacked.extend((!follows).then_some(value));
             }
         }
@@ -130,16 +130,16 @@ pub(super) fn split(scan: &Scan, step: &Function) -> Result<Split> {
     // Sharing first keeps one value from being stacked twice.
     let (body, step) = (&scan.body, &Passes::only(&[Pass::Share, Pass::Prune]).run(step)?);
     let fixed: Vec<bool> = (0..scan.carries).map(|k| body.results()[k].index() == k).collect();
-    let stage = |k: usize| match fixed.get(k) {
-        Some(false) => Stage::Forward,
-        None if k < scan.carries + scan.xs => Stage::Derivable,
-        _ if k < body.params().len() => Stage::Invariant,
-        _ => Stage::Backward,
+    let time = |k: usize| match fixed.get(k) {
+        Some(false) => When::Forward,
+        None if k < scan.carries + scan.xs => When::Derivable,
+        _ if k < body.params().len() => When::Invariant,
+        _ => When::Backward,
     };
-    let stages: Vec<Stage> = (0..step.params().len()).map(stage).collect();
-    let kept: Vec<bool> = stages.iter().map(|&stage| stage != Stage::Forward).collect();
+    let times: Vec<When> = (0..step.params().len()).map(time).collect();
+    let kept: Vec<bool> = times.iter().map(|&time| time != When::Forward).collect();
     let (carries, cotangents) = step.results().split_at(scan.carries);
-    let stacked = choose(step, cotangents, stages);
+    let stacked = choose(step, cotangents, times);
     let found = |values: &[Option<Value>], wanted: &[Value]| -> Vec<Value> {
         wanted.iter().map(|value| values[value.index()].expect("a value is stacked or derivable")).collect()
     };

@@ -9,7 +9,7 @@ use wengert_tape::{Arg, Output, Tensor, Tree, seam, tensor};
 use super::branches::cond_of_lists;
 use super::loops::{SAME_CARRIES, Scan, need_flag, over_carries};
 use super::{same_types, types_of};
-use crate::record::{Body, Params, stage};
+use crate::record::{Body, Params, trace_list};
 use crate::replay::replay;
 
 const NAME: &str = "bounded_while_loop";
@@ -49,7 +49,7 @@ fn of_lists(
     body: Body<'_>,
 ) -> Result<Vec<Tensor>> {
     let (types, limit) = (types_of(&init)?, i64::try_from(limit).unwrap_or(i64::MAX));
-    let body = stage("step", Params::of(types.clone()), body)?;
+    let body = trace_list("step", Params::of(types.clone()), body)?;
     same_types(NAME, SAME_CARRIES, &types, body.function.result_types())?;
     let state = |carries: Vec<Tensor>, trips: Tensor| {
         let holds = test(&carries);

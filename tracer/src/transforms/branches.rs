@@ -6,7 +6,7 @@ use wengert_tape::seam::{self, flatten};
 use wengert_tape::{Output, Tensor, Tree};
 
 use super::{Returned, need_scalar, same_types};
-use crate::record::{Params, Session, stage};
+use crate::record::{Params, Session, trace_list};
 use crate::{communicate, replay};
 
 /// The result of `yes` if the `bool` scalar `condition` is true, and otherwise that of `no`.
@@ -125,7 +125,7 @@ pub fn checkpoint<I: Tree, O: Output>(f: impl Fn(&I) -> O) -> impl Fn(&I) -> O {
 }
 
 pub(super) fn checkpoint_of_lists(arguments: Vec<Tensor>, body: crate::Body<'_>) -> Result<Vec<Tensor>> {
-    let closure = stage("checkpoint", Params::like(&arguments), body)?;
+    let closure = trace_list("checkpoint", Params::like(&arguments), body)?;
     let op = Op::Checkpoint(closure.function);
     closure.environment.call(arguments, |operands| replay::apply_to_list(&op, operands))
 }

@@ -14,7 +14,7 @@ use wengert_tape::{Output, Tensor, Tree, tensor};
 use super::{Returned, misfit, types_of};
 use crate::derive::dense;
 use crate::graph::{build, spaced};
-use crate::record::{Body, Draft, Params, Session, stage};
+use crate::record::{Body, Draft, Params, Session, trace_list};
 use crate::rules::custom::Rule;
 use crate::rules::{self, Deltas};
 
@@ -233,7 +233,9 @@ impl WithRules<'_> {
     fn call(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
         match operands.iter().try_for_each(Tensor::check) {
             Ok(()) => apply_custom(self, operands),
-            Err(error) => stage("custom", Params::like(&operands), &mut |x| (self.primal)(x)).and(Err(error)),
+            Err(error) => {
+                trace_list("custom", Params::like(&operands), &mut |x| (self.primal)(x)).and(Err(error))
+            }
         }
     }
 }
@@ -280,7 +282,7 @@ impl SharedRule {
     fn traced(&self, x: &[Tensor], y: &[Tensor], like: &[Tensor]) -> Result<TracedRule> {
         let mut body =
             |deltas: Vec<Tensor>| (self.run)(x.to_vec(), y.to_vec(), deltas.into_iter().map(Some).collect());
-        let closure = stage("rule", Params::of(types_of(like)?), &mut body)?;
+        let closure = trace_list("rule", Params::of(types_of(like)?), &mut body)?;
         if !closure.environment.assigned.is_empty() {
             return Err(assigning_rule());
         }
@@ -319,7 +321,7 @@ impl Differentiable for WithRules<'_> {
         }
         let rules =
             [&self.rules.forward, &self.rules.reverse].map(|rule| Some(&*rule.as_ref()?.run as &ListRule));
-        staged(operands, &mut |x| (self.primal)(x), rules, self.rules.is_linear)
+        trace_with_rules(operands, &mut |x| (self.primal)(x), rules, self.rules.is_linear)
     }
 
     fn push(&self, operands: Vec<Tensor>, tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {
@@ -378,7 +380,7 @@ fn trace_rule(
 }
 
 /// Traces a function and its forward and reverse rules, and applies them to `inputs` as one op.
-pub(super) fn staged(
+pub(super) fn trace_with_rules(
     inputs: Vec<Tensor>,
     primal: Body<'_>,
     rules: [Option<&ListRule>; 2],

@@ -13,7 +13,7 @@ use wengert_tape::{Arg, Output, Tensor, Tree};
 
 use super::custom::{TreeRules, forward_rule, reverse_rule};
 use super::types_of;
-use crate::record::{Params, stage};
+use crate::record::{Params, trace_list};
 use crate::routine::{self, Input, Outcome, Routine, handle_of};
 use crate::rules;
 use crate::rules::custom::as_residuals;
@@ -210,7 +210,7 @@ impl<I: Tree + 'static, O: Tree + 'static, R: Tree + 'static> Foreign<I, O, R> {
     /// Runs the user's closure in a trace that is thrown away, so that nothing is computed.
     fn result_types(&self, leaves: &[Tensor], inputs: &Structure) -> Result<(Vec<ir::Type>, Structure)> {
         let mut found = None;
-        stage("like_results", Params::like(leaves), &mut |symbols| {
+        trace_list("like_results", Params::like(leaves), &mut |symbols| {
             let (like, outputs) = flatten(&&(self.like_results)(&inputs.build(symbols))?);
             found = Some((types_of(&like)?, outputs));
             Ok(Vec::new())

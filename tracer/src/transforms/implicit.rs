@@ -6,12 +6,12 @@ use wengert_ir::{Dim, ErrorKind, Function, Op, Result, Span, Type};
 use wengert_tape::seam::{self, Delta, Want, flatten};
 use wengert_tape::{Arg, DType, Output, Tensor, Tree, concat, tensor, zeros};
 
-use super::custom::staged;
+use super::custom::trace_with_rules;
 use super::jacobian::{self, Mode, reshaped};
 use super::{Returned, same_types, types_of};
 use crate::derive::dense;
 use crate::passes::{first_results, without_effects};
-use crate::record::{Body, Params, stage};
+use crate::record::{Body, Params, trace_list};
 use crate::replay::replay;
 use crate::rules::Deltas;
 
@@ -127,7 +127,7 @@ fn of_lists(
         )
         .into());
     }
-    let closure = stage("residual", Params::of(types.clone()), residual)?;
+    let closure = trace_list("residual", Params::of(types.clone()), residual)?;
     same_types(name, "a result of the solution's types", &types, closure.function.result_types())?;
     let system =
         System { residual: without_effects(&first_results(&closure.function, types.len())?)?, types, solver };
@@ -136,7 +136,7 @@ fn of_lists(
     let solution: Vec<Tensor> = solution.iter().map(Tensor::stop_gradient).collect();
     let forward = |theta, x, tangents| system.forward(theta, x, tangents);
     let reverse = |theta, x, cotangents| system.reverse(theta, x, cotangents);
-    staged(captures, &mut |_| Ok(solution.clone()), [Some(&forward), Some(&reverse)], false)
+    trace_with_rules(captures, &mut |_| Ok(solution.clone()), [Some(&forward), Some(&reverse)], false)
 }
 
 struct System<'a> {

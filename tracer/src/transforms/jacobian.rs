@@ -9,7 +9,7 @@ use wengert_tape::{Arg, DType, Output, Static, Tensor, Tree, arange, grad, jvp};
 use super::vmap::over_rows;
 use super::{Returned, types_of};
 use crate::derive::dense;
-use crate::record::{Body, Params, stage};
+use crate::record::{Body, Params, trace_list};
 use crate::replay::replay;
 
 /// A tree that can hold a whole tree in the place of each leaf, as a Jacobian does.
@@ -261,7 +261,7 @@ pub(super) fn reshaped(x: Tensor, parts: &[&[Dim]]) -> Tensor {
 
 /// For each result, a block for each argument, in the result's dtype.
 pub(super) fn of_lists(mode: Mode, arguments: Vec<Tensor>, body: Body<'_>) -> Result<Vec<Vec<Tensor>>> {
-    let closure = stage("jacobian", Params::like(&arguments), body)?;
+    let closure = trace_list("jacobian", Params::like(&arguments), body)?;
     let inputs = Layout::new(types_of(&arguments)?);
     let outputs =
         Layout::new(closure.function.result_types().take(closure.result_count()).cloned().collect());

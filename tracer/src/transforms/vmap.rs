@@ -7,7 +7,7 @@ use wengert_tape::{Output, Tensor, Tree};
 
 use super::{Returned, types_of};
 use crate::batch::Batcher;
-use crate::record::{Body, Params, stage};
+use crate::record::{Body, Params, trace_list};
 use crate::replay::replay;
 
 /// Says on which axis each leaf of the tree `T` has its examples.
@@ -156,7 +156,7 @@ type MappedBody<'a> = &'a mut dyn FnMut(Vec<Tensor>, &mut Axes) -> Result<Vec<Te
 fn mapped(arguments: Vec<Tensor>, axes: Axes, body: MappedBody<'_>) -> Result<Vec<Tensor>> {
     let (examples, mut result_axes) = (examples(&arguments, axes), Ok(Vec::new()));
     let params = Params::new(arguments.len(), examples.clone().map(|(_, _, types)| types));
-    let closure = stage("mapped", params, &mut |example| body(example, &mut result_axes))?;
+    let closure = trace_list("mapped", params, &mut |example| body(example, &mut result_axes))?;
     let ((size, axes, _), function) = (examples?, &closure.function);
 
     let (mut batcher, params) =

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use wengert_ir::{Library, Result};
 use wengert_runtime::Array;
 
-use crate::eval::{Results, eval_all};
+use super::{Results, factorise};
 
 /// Fewer elements are factorised about as quickly as they are looked up.
 const LEAST_ELEMENTS: usize = 100;
@@ -38,7 +38,7 @@ thread_local! {
 /// The results of `op` on `matrix`, which this thread may have computed before.
 pub fn factors(op: Library, matrix: &Array) -> Result<Results> {
     let Some(matrix_bytes) = matrix.retained_bytes().filter(|_| matrix.count() >= LEAST_ELEMENTS) else {
-        return eval_all(&op.into(), &[matrix]);
+        return factorise(op, matrix);
     };
     let recall = |entries: &RefCell<Vec<Entry>>| {
         let mut entries = entries.borrow_mut();
@@ -49,7 +49,7 @@ pub fn factors(op: Library, matrix: &Array) -> Result<Results> {
     if let Ok(Some(factors)) = ENTRIES.try_with(recall) {
         return Ok(factors);
     }
-    let factors = eval_all(&op.into(), &[matrix])?;
+    let factors = factorise(op, matrix)?;
     let bytes = matrix_bytes + factors.iter().filter_map(Array::retained_bytes).sum::<usize>();
     if bytes <= MOST_BYTES {
         // What is evicted is dropped after the borrow, since a matrix may belong to a user's code.

@@ -4,7 +4,7 @@
 
 use wengert_ir::Unary;
 
-use crate::eval::of_scalar;
+use super::loops::of_scalar;
 
 /// `fraction · 2^power`.
 #[derive(Clone, Copy, Default)]

@@ -9,13 +9,16 @@ mod lines;
 mod remembered;
 
 use smallvec::SmallVec;
-use wengert_ir::{Library, Result, Type};
+use wengert_ir::{Library, Result, Type, shape};
 use wengert_runtime::Array;
 use wengert_runtime::pool::Shared;
 
 pub use self::items::{Item, copy_matrix, each_band};
 pub use self::lines::zeros;
 pub use self::remembered::factors;
+
+/// The results of one op.
+pub type Results = SmallVec<[Array; 4]>;
 
 /// The kernel of a library op. It calls one of the job's drivers. An op that takes factors is always given them.
 pub struct Kernel(pub fn(&mut Job<'_>) -> Result<()>);
@@ -46,7 +49,7 @@ impl Job<'_> {
 /// # Safety
 /// The operands are on the host, and the shape rule gives `results` for them. `outs` has an aligned address for each
 /// result, with room for it, apart from the operands and from the other results.
-pub(crate) unsafe fn run(
+pub(super) unsafe fn run(
     op: &Library,
     operands: &[&Array],
     results: &[Type],
@@ -55,7 +58,7 @@ pub(crate) unsafe fn run(
     if results.iter().all(|ty| ty.count() == 0) {
         return Ok(());
     }
-    let factors = op.missing_factors(operands.len()).map(|factorise| factors(factorise, operands[0]));
+    let factors = op.missing_factors(operands.len()).map(|op| factors(op, operands[0]));
     let factors = factors.transpose()?.unwrap_or_default();
     let operands: SmallVec<[&Array; 5]> = operands.iter().copied().chain(&factors).collect();
     let outs = outs.iter().map(|&out| Shared::new(out)).collect();
@@ -64,4 +67,22 @@ pub(crate) unsafe fn run(
     kernel(&mut job)?;
     assert!(job.is_written, "the kernel of `{}` calls no driver", op.declaration.name);
     Ok(())
+}
+
+/// Arrays of these `types`, once `write` has been given their addresses.
+///
+/// # Safety
+/// `write` fills all of each, unless it fails.
+pub(super) unsafe fn fresh(types: &[Type], write: impl FnOnce(&[*mut u8]) -> Result<()>) -> Result<Results> {
+    // SAFETY: the caller's promise.
+    let results = types.iter().map(|ty| unsafe { Array::uninit(ty) }).collect::<Result<Results>>()?;
+    write(&results.iter().map(Array::data).collect::<SmallVec<[*mut u8; 4]>>()).map(|()| results)
+}
+
+/// The results of `op` on a `matrix` of the host's.
+fn factorise(op: Library, matrix: &Array) -> Result<Results> {
+    assert!(matrix.device().is_none(), "a device factorises its own matrices");
+    let types = shape::infer_all(&op.into(), &[matrix.ty()])?;
+    // SAFETY: the types are those of the shape rule, and `run` fills every result, or fails.
+    unsafe { fresh(&types, |outs| run(&op, &[matrix], &types, outs)) }
 }
