@@ -59,7 +59,7 @@ fn random_programs_and_gradients_agree_on_every_back_end() {
         });
         let want = run(Control::Host, arguments.clone());
         let traced =
-            wengert_tracer::stage("f", Params::like(&arguments), &mut |x| Ok(run(Control::Traced, x)));
+            wengert_tracer::trace_list("f", Params::like(&arguments), &mut |x| Ok(run(Control::Traced, x)));
         let function = Passes::ALL.run(&traced.unwrap().function).unwrap();
         let arrays: Vec<_> = arguments.into_iter().map(|x| into_array(x).unwrap()).collect();
         [128, 256, 512].into_iter().find_map(|vector_bits| {

@@ -8,18 +8,17 @@ use wengert_kernels::scaled::Scaled;
 
 use super::cofactor::COFACTOR;
 use super::derivative::{Deltas, Point, Rule, only};
-use super::grid::Grid;
-use super::lu::{Eliminated, LU, Lu, eliminate, scaled};
+use super::lu::{LU, Lu};
 use super::pivots::{Pivots, determinant};
 use super::solve::{Factors, inverse_transposed};
-use super::{Decomposition, Definition, Form, with_factors};
+use super::{Decomposition, Definition, with_factors};
+use crate::Tensor;
 use crate::dispatch::{apply, composed};
 use crate::ops::args::Use;
 use crate::ops::reduce::reduce;
 use crate::ops::shape::restore_axes;
 use crate::rules::X;
 use crate::rules::matrix::matrix_axes;
-use crate::{DType, Tensor, arange, keep};
 
 const OF_MATRIX: Signature =
     Signature { results: &[Slot::of("")], factorisation: Some(&LU), ..Signature::MATRIX };
