@@ -6,7 +6,6 @@
 mod eval;
 pub mod math;
 pub mod matmul;
-mod packing;
 mod simd;
 mod softmax;
 #[cfg(test)]

@@ -29,6 +29,41 @@ fn compiling_and_saving_need_no_feature() {
 }
 
 #[test]
+fn products_and_factorisations_need_no_feature() {
+    let error = |got: Tensor, want: &Tensor| (got - want).abs().max().cast(DType::F64).item::<f64>().unwrap();
+    for (dtype, tolerance) in [(DType::F32, 1e-3), (DType::F64, 1e-11)] {
+        let [x, b] = [(1, (40, 70)), (2, (40, 3))]
+            .map(|(seed, shape)| random::normal(&random::key(seed), shape, dtype));
+        let a = x.matmul(&x.t());
+        assert!(error((x.expand_dims(1) * &x).sum_over(-1), &a) < tolerance);
+        let l = a.cholesky();
+        assert!(error(l.matmul(&l.t()), &a) < tolerance && error(l.tril(0), &l) == 0.0);
+        assert!((-&a).cholesky().is_nan().all().item::<bool>().unwrap());
+        let square = x.slice((.., ..40)) + eye(40, dtype).flip(0) * 9.0;
+        assert!(error(square.matmul(&square.solve(&b)), &b) < tolerance);
+        let slope = grad(|a: &Tensor| a.slogdet().1)(&square);
+        assert!(error(slope.t().matmul(&square), &eye(40, dtype)) < tolerance);
+    }
+}
+
+/// The buffer in which a product packs its operands is a thread-local, and has been destroyed by then.
+#[test]
+fn a_product_runs_while_its_thread_ends() {
+    fn multiply() {
+        let x = ones((64, 64), DType::F64);
+        assert_eq!(x.matmul(&x).min().item::<f64>().unwrap(), 64.0);
+    }
+    struct Late;
+    impl Drop for Late {
+        fn drop(&mut self) {
+            multiply();
+        }
+    }
+    thread_local!(static LATE: Late = const { Late });
+    std::thread::spawn(|| LATE.with(|_| multiply())).join().unwrap();
+}
+
+#[test]
 #[cfg_attr(feature = "cuda", ignore = "it needs a build without `cuda`")]
 fn a_gpu_needs_cuda() {
     assert_needs("cuda", wengert::gpu(0));

@@ -7,15 +7,23 @@
 mod items;
 mod lines;
 mod remembered;
+#[cfg(not(feature = "faer"))]
+mod view;
 
+#[cfg(feature = "faer")]
+pub use faer::MatRef;
 use smallvec::SmallVec;
 use wengert_ir::{Library, Result, Type, shape};
 use wengert_runtime::Array;
 use wengert_runtime::pool::Shared;
 
-pub use self::items::{Item, copy_matrix, each_band};
+#[cfg(feature = "faer")]
+pub use self::items::each_band;
+pub use self::items::{Item, copy_matrix};
 pub use self::lines::zeros;
 pub use self::remembered::factors;
+#[cfg(not(feature = "faer"))]
+pub use self::view::MatRef;
 
 /// The results of one op.
 pub type Results = SmallVec<[Array; 4]>;

@@ -3,13 +3,16 @@
 //! Invariant: tiles depend on the shape alone, and each sum has one order whatever the number of threads.
 
 mod deep;
+mod dense;
+mod packing;
 mod present;
 mod vector;
 
-use faer::{Accum, MatMut, MatRef, Par};
 use wengert_ir::{DType, Marks};
 use wengert_runtime::layout::{Axis, Nest};
 use wengert_runtime::pool::{self, Shared};
+
+pub(crate) use self::packing::with_faer;
 
 /// A tile with fewer multiply-adds than this is not worth halving.
 const LEAST_WORK: usize = 1 << 18;
@@ -163,8 +166,8 @@ unsafe fn product(dtype: DType, out: *mut u8, pitch: usize, sizes: Sizes, a: Mat
     unsafe {
         match dtype {
             DType::F32 if sizes.k > 2 * LONGEST_RUN => long_singles(out.cast(), pitch, sizes, a, b),
-            DType::F32 => floats(out.cast(), pitch, sizes, a, b, 1.0_f32),
-            DType::F64 => floats(out.cast(), pitch, sizes, a, b, 1.0_f64),
+            DType::F32 => floats::<f32>(out.cast(), pitch, sizes, a, b),
+            DType::F64 => floats::<f64>(out.cast(), pitch, sizes, a, b),
             DType::I32 => {
                 integers(out.cast(), pitch, sizes, a, b, |c, x, y: i32| y.wrapping_mul(x).wrapping_add(c))
             }
@@ -189,7 +192,7 @@ unsafe fn long_singles(out: *mut f32, pitch: usize, Sizes { m, k, n }: Sizes, a:
             (a.moved(first * a.column_stride, DType::F32), b.moved(first * b.row_stride, DType::F32));
         // SAFETY: the run is inside the operands, and it writes every row that is then read.
         unsafe {
-            floats(out, pitch, run, a, b, 1.0);
+            floats(out, pitch, run, a, b);
             for i in 0..m {
                 for (x, total) in
                     std::slice::from_raw_parts_mut(out.add(i * pitch), n).iter_mut().zip(&mut totals[i * n..])
@@ -204,23 +207,13 @@ unsafe fn long_singles(out: *mut f32, pitch: usize, Sizes { m, k, n }: Sizes, a:
 
 /// # Safety
 /// As for [`product`].
-unsafe fn floats<T: faer::traits::ComplexField>(
-    out: *mut T,
-    pitch: usize,
-    sizes: Sizes,
-    a: Matrix,
-    b: Matrix,
-    one: T,
-) {
+unsafe fn floats<T: dense::Number>(out: *mut T, pitch: usize, sizes: Sizes, a: Matrix, b: Matrix) {
     let Sizes { m, k, n } = sizes;
-    // SAFETY: the caller's promise. The result is transposed because faer prefers columns.
-    unsafe {
-        let out = MatMut::from_raw_parts_mut(out, n, m, 1, pitch as isize);
-        let a = MatRef::<T>::from_raw_parts(a.data.cast(), k, m, a.column_stride, a.row_stride);
-        let b = MatRef::<T>::from_raw_parts(b.data.cast(), n, k, b.column_stride, b.row_stride);
-        let multiply = || faer::linalg::matmul::matmul(out, Accum::Replace, b, a, one, Par::Seq);
-        crate::packing::with_faer((m * n).saturating_mul(k), multiply);
-    }
+    let (out, operands) = (&Shared::new(out), &[a, b]);
+    // SAFETY: the caller's promise.
+    with_faer((m * n).saturating_mul(k), move || unsafe {
+        dense::multiply(out.offset(0), pitch, sizes, *operands)
+    });
 }
 
 /// # Safety

@@ -1,12 +1,17 @@
 //! The Cholesky factorisation.
 
+#[cfg(feature = "faer")]
 use faer::dyn_stack::{MemBuffer, MemStack};
+#[cfg(feature = "faer")]
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+#[cfg(feature = "faer")]
 use faer::{MatMut, MatRef, Par};
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature};
 use wengert_ir::{Library, Reduction, Result};
-use wengert_kernels::library::{Job, Kernel, copy_matrix, zeros};
+#[cfg(feature = "faer")]
+use wengert_kernels::library::zeros;
+use wengert_kernels::library::{Job, Kernel, copy_matrix};
 
 use super::derivative::{Deltas, Point, Rule, only};
 use super::grid::At;
@@ -35,6 +40,7 @@ impl Tensor {
     }
 }
 
+#[cfg(feature = "faer")]
 fn factorise(job: &mut Job<'_>) -> Result<()> {
     let n = job.last_len(0);
     let stack = || MemBuffer::try_new(cholesky_in_place_scratch::<f64>(n, Par::Seq, Default::default())).ok();
@@ -51,6 +57,34 @@ fn factorise(job: &mut Job<'_>) -> Result<()> {
             let ([lower], []) = item.results();
             copy_matrix(lower, MatRef::from_column_major_slice(columns, n, n));
             lower.chunks_exact_mut(n).enumerate().for_each(|(i, row)| row[i + 1..].fill(0.0));
+            Some(())
+        },
+    )
+}
+
+/// Row by row: each entry is that of `a`, less the product of two rows of `l` so far, over a pivot.
+#[cfg(not(feature = "faer"))]
+fn factorise(job: &mut Job<'_>) -> Result<()> {
+    let n = job.last_len(0);
+    job.each_item(
+        n.saturating_pow(3),
+        || Some(()),
+        |(), item| {
+            let a = item.matrix(0);
+            let ([l], []) = item.results();
+            copy_matrix(l, a);
+            for i in 0..n {
+                for j in 0..=i {
+                    let rest =
+                        l[i * n..][..j].iter().zip(&l[j * n..]).fold(l[i * n + j], |x, (p, q)| x - p * q);
+                    l[i * n + j] = if j < i {
+                        rest / l[j * n + j]
+                    } else {
+                        (rest > 0.0 && rest.is_finite()).then(|| rest.sqrt())?
+                    };
+                }
+                l[i * n..][i + 1..n].fill(0.0);
+            }
             Some(())
         },
     )

@@ -4,11 +4,10 @@
 //! only the diagonal `D` shows how near `a` is to singular. Then `det(a + e) = ± det(D + L⁻¹ P e Q U⁻¹)`, and the
 //! derivatives of the determinant at a diagonal matrix are products of pivots.
 
-use faer::MatRef;
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{Library, Result};
-use wengert_kernels::library::{Job, Kernel, zeros};
+use wengert_kernels::library::{Job, Kernel, MatRef, zeros};
 use wengert_kernels::scaled::{Scaled, two_to};
 
 use super::derivative::{Point, Rule, each_wanted, only, sum_of};

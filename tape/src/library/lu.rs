@@ -5,13 +5,18 @@
 //!
 //! Invariant: a matrix with two equal rows, or two equal columns, has a pivot of exactly 0.
 
+#[cfg(feature = "faer")]
 use faer::dyn_stack::{MemBuffer, MemStack};
+#[cfg(feature = "faer")]
 use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratch};
-use faer::{MatMut, MatRef, Par};
+#[cfg(feature = "faer")]
+use faer::{MatMut, Par};
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{self as ir, Binary, Library, Op, Result, Unary};
-use wengert_kernels::library::{Job, Kernel, copy_matrix, zeros};
+#[cfg(feature = "faer")]
+use wengert_kernels::library::zeros;
+use wengert_kernels::library::{Job, Kernel, MatRef, copy_matrix};
 use wengert_kernels::scaled::{Scaled, two_to};
 
 use super::derivative::{Deltas, Point, Rule, only};
@@ -27,8 +32,10 @@ use crate::tree::tree_of_fields;
 use crate::{DType, Tensor, Triangle, arange, concat, eye, keep};
 
 /// Up to this order faer does not block, and so is no quicker.
+#[cfg(feature = "faer")]
 const LARGEST_PLAIN: usize = 16;
 /// A pivot that is this small beside the terms that were taken from it may be their rounding errors alone.
+#[cfg(feature = "faer")]
 const CANCELLED: f64 = two_to(-36);
 /// A row or column whose greatest entry is beyond this factor of 1 can take a multiplier or a pivot out of range.
 const EXTREME: f64 = two_to(400);
@@ -154,6 +161,24 @@ fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
     Ok(smallvec![Some(tangent), None, None])
 }
 
+#[cfg(not(feature = "faer"))]
+fn factorise(job: &mut Job<'_>) -> Result<()> {
+    let n = job.last_len(0);
+    job.each_item(
+        n.saturating_pow(3),
+        || Some(()),
+        |(), item| {
+            let a = item.matrix(0);
+            let ([columns], [rows, powers]) = item.results();
+            let mut matrix = Elimination { n, columns, rows };
+            matrix.load(a, powers);
+            (0..n).for_each(|k| matrix.pivot_and_eliminate(k));
+            Some(())
+        },
+    )
+}
+
+#[cfg(feature = "faer")]
 fn factorise(job: &mut Job<'_>) -> Result<()> {
     let n = job.last_len(0);
     let workspace = || Blocked::new(if n > LARGEST_PLAIN { n } else { 0 });
@@ -174,12 +199,14 @@ fn factorise(job: &mut Job<'_>) -> Result<()> {
 }
 
 /// What faer needs for one matrix.
+#[cfg(feature = "faer")]
 struct Blocked {
     rows: Vec<usize>,
     inverse: Vec<usize>,
     stack: MemBuffer,
 }
 
+#[cfg(feature = "faer")]
 impl Blocked {
     fn new(n: usize) -> Option<Self> {
         let stack =
@@ -238,6 +265,7 @@ impl Elimination<'_> {
         self.rows.iter_mut().zip(0..).for_each(|(row, own)| *row = own);
     }
 
+    #[cfg(feature = "faer")]
     fn is_sure_of_pivot(&self, k: usize) -> bool {
         let (above, pivot) = (&self.columns[k * self.n..][..k], self.columns[k * self.n + k].abs());
         let taken = above.iter().enumerate().map(|(j, u)| (self.columns[j * self.n + k] * u).abs());

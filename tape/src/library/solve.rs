@@ -1,10 +1,9 @@
 //! Linear systems and inverses, by way of LU.
 
-use faer::MatRef;
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature};
 use wengert_ir::{Combine, Library, Op, Result};
-use wengert_kernels::library::{Item, Job, Kernel, copy_matrix, zeros};
+use wengert_kernels::library::{Item, Job, Kernel, MatRef, copy_matrix, zeros};
 use wengert_kernels::scaled::Scaled;
 
 use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};

@@ -1,14 +1,18 @@
 //! Solves with one triangle of a matrix, which the other factorisations stand on.
 
+#[cfg(feature = "faer")]
 use faer::linalg::triangular_solve::{
     solve_lower_triangular_in_place, solve_unit_lower_triangular_in_place,
     solve_unit_upper_triangular_in_place, solve_upper_triangular_in_place,
 };
-use faer::{MatMut, MatRef, Par};
+#[cfg(feature = "faer")]
+use faer::{MatMut, Par};
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{DType, Library, Reduction, Result};
-use wengert_kernels::library::{Job, Kernel, copy_matrix, each_band};
+#[cfg(feature = "faer")]
+use wengert_kernels::library::each_band;
+use wengert_kernels::library::{Job, Kernel, MatRef, copy_matrix};
 
 use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
 use super::grid::{At, Grid};
@@ -23,8 +27,11 @@ use crate::rules::matrix::product_of_present;
 use crate::rules::{X, Z};
 
 /// The right-hand sides of one solve are shared out in bands of at least so many columns and multiply-adds.
+#[cfg(feature = "faer")]
 const LEAST_BAND: usize = 32;
+#[cfg(feature = "faer")]
 const BAND_WORK: usize = 1 << 18;
+#[cfg(feature = "faer")]
 const MOST_BANDS: usize = 8;
 
 /// That of an op that solves `a z = b`.
@@ -131,6 +138,16 @@ pub(super) fn solve_in_place(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut
     if triangle.has_diagonal() && !(0..n).all(has_reciprocal) {
         return (0..n).all(|k| a[(k, k)] != 0.0).then(|| solve_by_dividing(a, triangle, sides));
     }
+    #[cfg(feature = "faer")]
+    solve_in_bands(a, triangle, sides);
+    #[cfg(not(feature = "faer"))]
+    solve_by_dividing(a, triangle, sides);
+    Some(())
+}
+
+#[cfg(feature = "faer")]
+fn solve_in_bands(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut [f64]) {
+    let n = a.nrows();
     let columns = sides.len() / n;
     let width = columns.div_ceil(MOST_BANDS).max(LEAST_BAND.max(BAND_WORK / (n * n))).next_multiple_of(16);
     each_band(MatMut::from_row_major_slice_mut(sides, n, columns), width, &|band| match triangle {
@@ -139,7 +156,6 @@ pub(super) fn solve_in_place(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut
         Triangle::UnitUpper => solve_unit_upper_triangular_in_place(a, band, Par::Seq),
         Triangle::Upper => solve_upper_triangular_in_place(a, band, Par::Seq),
     });
-    Some(())
 }
 
 fn solve_by_dividing(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut [f64]) {
@@ -147,10 +163,13 @@ fn solve_by_dividing(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut [f64]) 
     let columns = sides.len() / n;
     for step in 0..n {
         let (i, known) = if triangle.is_lower() { (step, 0..step) } else { (n - 1 - step, n - step..n) };
-        for j in 0..columns {
-            let rest =
-                known.clone().fold(sides[i * columns + j], |x, k| x - a[(i, k)] * sides[k * columns + j]);
-            sides[i * columns + j] = rest / a[(i, i)];
+        for k in known {
+            let rows = [i, k].map(|row| row * columns..(row + 1) * columns);
+            let ([row, solved], entry) = (sides.get_disjoint_mut(rows).expect("the rows differ"), a[(i, k)]);
+            row.iter_mut().zip(solved).for_each(|(x, z)| *x -= entry * *z);
+        }
+        if triangle.has_diagonal() {
+            sides[i * columns..][..columns].iter_mut().for_each(|x| *x /= a[(i, i)]);
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use faer::{MatMut, MatRef};
+#[cfg(feature = "faer")]
+use faer::MatMut;
 use smallvec::SmallVec;
 use wengert_ir::library::Core;
 use wengert_ir::{DType, Op, Result, Type};
@@ -10,9 +11,9 @@ use wengert_runtime::layout::{Axis, Nest, length};
 use wengert_runtime::pool::{self, Shared};
 use wengert_runtime::{Array, copy, out_of_memory};
 
-use super::Job;
+use super::{Job, MatRef};
 use crate::eval_borrowed;
-use crate::packing::with_faer;
+use crate::matmul::with_faer;
 
 /// The work of starting on an item, in multiply-adds.
 const ITEM_WORK: usize = 2048;
@@ -206,6 +207,7 @@ pub fn copy_matrix(target: &mut [f64], matrix: MatRef<'_, f64>) {
 }
 
 /// Shares the columns of `matrix` among threads, in bands of `width`.
+#[cfg(feature = "faer")]
 pub fn each_band(matrix: MatMut<'_, f64>, width: usize, work: &(dyn Fn(MatMut<'_, f64>) + Sync)) {
     let (rows, columns, start) = (matrix.nrows(), matrix.ncols(), Shared::new(matrix.as_ptr_mut()));
     let (row_stride, column_stride) = (matrix.row_stride(), matrix.col_stride());
