@@ -21,7 +21,7 @@ pub enum Stage {
     Fused,
     /// The loop IR, vectorised.
     Loops,
-    /// Cranelift's IR, for every routine.
+    /// Cranelift's IR, for every function.
     Clif,
     /// The machine code, as assembly.
     Assembly,

@@ -183,7 +183,7 @@ fn the_listings_of_the_compilers_manual_are_true() {
         let y = x.sqrt() / x.sqrt().sum_over(1).expand_dims(1);
         &y - y.sum_over(0)
     }
-    let f = trace("shares", shares, &placeholder([50, 64], DType::F32)).unwrap();
+    let f = trace("shares", shares, placeholder([50, 64], DType::F32)).unwrap();
     let optimised = f.optimised().unwrap().to_string();
     let function = wengert_ir::parse(&optimised, &[]).unwrap();
     let mut stages = vec![f.to_string(), optimised];

@@ -229,7 +229,7 @@ fn random_numbers_are_those_of_the_cpu() {
     });
 }
 
-/// The far arguments of these take routines that are written apart from the CPU's.
+/// The far arguments of these take the decompositions, where the CPU takes the kernels.
 #[test]
 fn the_rare_paths_of_the_maths_functions() {
     on_gpu(CHECKED, |gpu| {

@@ -15,7 +15,7 @@ pub(crate) const SLOW_PATH: i32 = 8;
 /// A slow path's block holds its mask, its two operands and its result, this many bytes apart.
 pub(crate) const SLOW_PATH_PITCH: usize = 64;
 
-/// A routine to run on the lanes that a mask picks.
+/// A rare case of a maths function: a routine to run on the lanes that a mask picks.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct SlowPath {
     pub routine: Routine,

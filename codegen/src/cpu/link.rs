@@ -21,7 +21,7 @@ pub(crate) struct Linked {
     pub spills: usize,
 }
 
-/// What a routine became.
+/// What a function became.
 pub(crate) enum Emitted<'a> {
     /// Cranelift's input, not yet compiled.
     Clif(&'a mut Context),
@@ -29,7 +29,7 @@ pub(crate) enum Emitted<'a> {
     Avx(&'a avx::Assembled),
 }
 
-/// Where routines go.
+/// Where functions go.
 pub(crate) trait Sink {
     fn declare(&mut self, name: &str, signature: &cranelift_codegen::ir::Signature) -> Result<FuncId>;
     fn define(&mut self, id: FuncId, emitted: Emitted<'_>) -> Result<()>;
@@ -64,7 +64,7 @@ pub(crate) fn refused(error: ModuleError) -> wengert_ir::Error {
     unsupported(format!("this function: {error:?}"))
 }
 
-/// Emits `program`, naming its routines after `name`. If it `times_kernels`, the entry leaves every
+/// Emits `program`, naming its functions after `name`. If it `times_kernels`, the entry leaves every
 /// call to the runtime.
 pub(crate) fn link(
     sink: &mut dyn Sink,
@@ -90,7 +90,7 @@ pub(crate) fn link(
 
     let direct = calls
         .iter()
-        .map(|call| call.action.direct().filter(|_| !times_kernels).map(|kernel| kernels[kernel]));
+        .map(|call| call.action.direct().filter(|_| !times_kernels).map(|kernel| kernels[kernel.index()]));
     let mut shared = Shared::new(machine, layout, direct.collect(), &parts, trampoline);
     for (kernel, &id) in program.kernels.iter().zip(&kernels) {
         match machine.vectorise(kernel) {

@@ -142,7 +142,7 @@ enum Address {
     Stored(usize),
 }
 
-/// Every routine is in the same section, so calls need no table of addresses.
+/// Every function is in the same section, so calls need no table of addresses.
 impl Sink for Assembly {
     fn declare(&mut self, name: &str, signature: &Signature) -> Result<FuncId> {
         self.module.declare(name, signature).inspect(|&id| _ = self.undefined.insert(id))
@@ -193,10 +193,10 @@ impl Assembly {
         match action {
             Action::Run { phases, partition, finish } => {
                 let phases = phases.iter().map(|phase| match *phase {
-                    Phase::Kernel(kernel) => Ok(kernels[kernel]),
+                    Phase::Kernel(kernel) => Ok(kernels[kernel.index()]),
                     _ => Err(needs_library("matmul")),
                 });
-                let finish = finish.iter().map(|&kernel| kernels[kernel]).collect();
+                let finish = finish.iter().map(|&kernel| kernels[kernel.index()]).collect();
                 Ok(Reply::Run { tasks: partition.tasks, phases: phases.collect::<Result<_>>()?, finish })
             }
             Action::Fail { assertion, .. } => {

@@ -32,7 +32,17 @@ pub(crate) struct Layout {
     pub exposed: Vec<usize>,
 }
 
-/// A routine of the frame and the number of a task.
+/// The position of a kernel in its program's list.
+#[derive(Clone, Copy)]
+pub(crate) struct KernelId(pub u32);
+
+impl KernelId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A function of the frame and the number of a task.
 pub(crate) struct Kernel {
     pub name: String,
     pub code: Code,
@@ -51,9 +61,9 @@ pub(crate) struct Call {
 
 pub(crate) enum Action {
     /// Each task runs each phase on its own block, in order. Then the finishing kernels run.
-    Run { phases: Vec<Phase>, partition: Partition, finish: Vec<usize> },
+    Run { phases: Vec<Phase>, partition: Partition, finish: Vec<KernelId> },
     /// The same, for phases that pass blocks on through thread arenas.
-    Pipeline { phases: Vec<Phase>, partition: Partition, finish: Vec<usize>, thread_arenas: ThreadArenas },
+    Pipeline { phases: Vec<Phase>, partition: Partition, finish: Vec<KernelId>, thread_arenas: ThreadArenas },
     /// A GEMM, whose kernel spreads it over threads.
     Gemm(Gemm),
     /// An op that the graph does not look into.
@@ -86,7 +96,7 @@ pub(crate) struct ThreadArenas {
 
 /// What a task does to its block before the next phase does.
 pub(crate) enum Phase {
-    Kernel(usize),
+    Kernel(KernelId),
     Gemm(Gemm),
 }
 
@@ -126,7 +136,7 @@ impl Layout {
 
 impl Action {
     /// The kernel, if this is one task of one kernel, which the entry can call by itself.
-    pub fn direct(&self) -> Option<usize> {
+    pub fn direct(&self) -> Option<KernelId> {
         match self {
             Self::Run { phases, partition, finish } if partition.tasks == 1 && finish.is_empty() => {
                 match phases[..] {

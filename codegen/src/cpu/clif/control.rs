@@ -147,7 +147,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// Leaves the routine if `call` returned a failure.
+    /// Leaves the function if `call` returned a failure.
     fn check(&mut self, call: cranelift_codegen::ir::Inst) {
         let (status, onwards) = (self.b.inst_results(call)[0], self.b.create_block());
         let failure = *self.failure.get_or_insert_with(|| self.b.create_block());

@@ -52,7 +52,7 @@ fn signature(call_conv: CallConv, words: usize, has_status: bool) -> Signature {
     Signature { params: vec![AbiParam::new(types::I64); words], returns, call_conv }
 }
 
-/// What the routines of one program have in common.
+/// What the functions of one program have in common.
 pub(crate) struct Shared<'a> {
     pub slow_paths: SlowPaths,
     links: Links<'a>,
@@ -78,7 +78,7 @@ struct Emitter<'a> {
     spills: &'a HashMap<Val, usize>,
     frame: Value,
     values: HashMap<Val, Value>,
-    /// The addresses that the slots held when the routine began.
+    /// The addresses that the slots held when the function began.
     slots: HashMap<usize, Value>,
     /// The addresses formed since the last branch.
     addresses: HashMap<(Place, Terms<Val>), Value>,
@@ -126,7 +126,7 @@ impl<'a> Shared<'a> {
         })
     }
 
-    /// The trampoline, if any routine so far has called it.
+    /// The trampoline, if any function so far has called it.
     pub fn trampoline(&mut self) -> Option<&mut Context> {
         self.calls_trampoline.then(|| {
             self.routine(Role::Trampoline, &Code::default(), &HashMap::new(), |t, params| {

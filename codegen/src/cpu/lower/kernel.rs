@@ -1,7 +1,7 @@
 //! Writes the loops of one fused kernel.
 //!
 //! A reduction over the innermost loop is kept in registers. One over an outer loop adds into memory,
-//! and if tasks share that loop, each adds into a partial result of its own; a second, small routine then
+//! and if tasks share that loop, each adds into a partial result of its own; a second, small function then
 //! combines those in a fixed order.
 
 use hashbrown::HashMap;

@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 
 use super::{Lowerer, kernel};
-use crate::cpu::program::{Action, Kernel, Partition, Phase, ThreadArenas};
+use crate::cpu::program::{Action, Kernel, KernelId, Partition, Phase, ThreadArenas};
 use crate::plan::buffers::{Location, Planner, Scope, place_written};
 use crate::plan::fusion::{Member, Step, Work};
 use crate::plan::gemm::Gemm;
@@ -11,11 +11,11 @@ use crate::plan::graph::{Id, Kind, Node, Region};
 use crate::plan::loops::{Buffer, Code};
 
 impl Lowerer {
-    /// Adds a kernel to the program, and returns its number.
-    fn add_kernel(&mut self, what: &str, code: Code, scratch: usize, has_vectors: bool) -> usize {
+    /// Adds a kernel to the program.
+    fn add_kernel(&mut self, what: &str, code: Code, scratch: usize, has_vectors: bool) -> KernelId {
         let number = self.kernels.len();
         self.kernels.push(Kernel { name: format!("k{number}_{what}"), code, scratch, has_vectors });
-        number
+        KernelId(number as u32)
     }
 
     /// Copies something of the size of `like`.

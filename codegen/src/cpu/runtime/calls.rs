@@ -119,7 +119,7 @@ impl Frame<'_> {
                     pool::run(partition.tasks, &|task| {
                         phases.iter().for_each(|phase| self.phase(phase, task, partition.block, None));
                     });
-                    finish.iter().for_each(|&kernel| kernels[kernel](self.start, 0));
+                    finish.iter().for_each(|&kernel| kernels[kernel.index()](self.start, 0));
                 }
                 Action::Pipeline { phases, partition, finish, thread_arenas } => {
                     let claims = Claims::new(pool::threads());
@@ -131,7 +131,7 @@ impl Frame<'_> {
                             });
                         });
                     });
-                    finish.iter().for_each(|&kernel| kernels[kernel](self.start, 0));
+                    finish.iter().for_each(|&kernel| kernels[kernel.index()](self.start, 0));
                 }
                 Action::Gemm(product) => {
                     let [a, b] = self.matrices(product, [0, 0]);
@@ -195,7 +195,7 @@ impl Frame<'_> {
         let product = match phase {
             &Phase::Kernel(kernel) => {
                 // SAFETY: the caller's promise.
-                return unsafe { self.compiled.native.kernels[kernel](self.start, task) };
+                return unsafe { self.compiled.native.kernels[kernel.index()](self.start, task) };
             }
             Phase::Gemm(product) => product,
         };

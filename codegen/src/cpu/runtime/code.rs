@@ -44,7 +44,7 @@ impl Native {
             .insert(JITModule::new(JITBuilder::with_isa(machine.isa.clone(), default_libcall_names())));
         let linked = link(module, name, program, machine, is_timed)?;
         module.finalize_definitions().map_err(refused)?;
-        // SAFETY: the routines were made with these signatures.
+        // SAFETY: the functions were made with these signatures.
         let (entry, kernels) = unsafe {
             let kernel = |&id| std::mem::transmute::<*const u8, Kernel>(module.get_finalized_function(id));
             let entry = std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(linked.entry));

@@ -35,7 +35,7 @@ impl Compiled {
     pub(super) fn profile(&self) -> Profile {
         let product = |Gemm { sizes, .. }: &Gemm| format!("matmul_{}x{}x{}", sizes.m, sizes.k, sizes.n);
         let phase = |phase: &Phase| match phase {
-            Phase::Kernel(kernel) => self.native.kernel_names[*kernel].clone(),
+            Phase::Kernel(kernel) => self.native.kernel_names[kernel.index()].clone(),
             Phase::Gemm(own) => product(own),
         };
         let kernels = self.calls.iter().zip(self.timers.iter().flatten()).filter_map(|(call, timer)| {

@@ -6,7 +6,7 @@ use wengert_ir::Binary;
 
 use super::writer::{Status, Writer};
 use super::{Act, Atomic, Check, Kernel};
-use crate::cpu::program::{Action, Phase, Program};
+use crate::cpu::program::{Action, KernelId, Phase, Program};
 use crate::plan::affine::Affine;
 use crate::plan::buffers::Memory;
 use crate::plan::buffers::Place;
@@ -231,7 +231,7 @@ impl<'a> Thread<'a> {
             Action::Run { phases, partition, finish } => {
                 let run = |this: &mut Self, task: Val| {
                     for phase in phases {
-                        let Phase::Kernel(kernel) = phase else { unreachable!("a thread has no products") };
+                        let Phase::Kernel(kernel) = phase else { unreachable!("a thread has no GEMMs") };
                         this.inline(*kernel, task);
                     }
                     Vec::new()
@@ -260,8 +260,8 @@ impl<'a> Thread<'a> {
         }
     }
 
-    fn inline(&mut self, kernel: usize, task: Val) {
-        let code = &self.program.kernels[kernel].code;
+    fn inline(&mut self, kernel: KernelId, task: Val) {
+        let code = &self.program.kernels[kernel.index()].code;
         let copies = std::mem::replace(&mut self.copies, vec![None; code.values.len()]);
         let caller = std::mem::replace(&mut self.code, code);
         self.task = task;

@@ -16,7 +16,7 @@ const VECTOR: usize = 16;
 
 impl<'a> Printer<'a> {
     fn space(&self, access: &Access) -> Space {
-        self.kernel.spaces[access.buffer.0 as usize]
+        self.kernel.spaces[access.buffer.index()]
     }
 
     fn place_of(&self, space: Space) -> Option<Place> {
@@ -31,7 +31,7 @@ impl<'a> Printer<'a> {
         let (kernel, mut used, mut written) = (self.kernel, HashSet::new(), HashSet::new());
         walk(&kernel.code.body, &mut |stmt| {
             if let Some(access) = stmt.access(&kernel.code.values) {
-                used.insert(access.buffer.0 as usize);
+                used.insert(access.buffer.index());
                 written.extend(matches!(stmt, Stmt::Store(..)).then(|| self.place_of(self.space(access))));
             }
         });
@@ -82,8 +82,7 @@ impl<'a> Printer<'a> {
                 stretch += usize::from(!matches!(stmt, Stmt::Let(_)));
                 continue;
             };
-            let (is_store, is_fixed) =
-                (matches!(stmt, Stmt::Store(..)), self.bases[access.buffer.0 as usize].1);
+            let (is_store, is_fixed) = (matches!(stmt, Stmt::Store(..)), self.bases[access.buffer.index()].1);
             let row = (&access.index.terms, access.dtype);
             if !is_fixed {
                 let changes_row = is_store && rows.insert(access.buffer, row).is_some_and(|last| last != row);
@@ -124,7 +123,7 @@ impl<'a> Printer<'a> {
         let size = access.dtype.size() as i64;
         let terms: Terms<Val> =
             access.index.terms.iter().map(|term| (term.0, term.1.wrapping_mul(size))).collect();
-        let mut address = self.bases[access.buffer.0 as usize].0.clone();
+        let mut address = self.bases[access.buffer.index()].0.clone();
         for (done, &(value, scale)) in terms.iter().enumerate() {
             let key = (access.buffer, Terms::from_slice(&terms[..=done]));
             if !self.addresses.contains_key(&key) {
@@ -178,7 +177,7 @@ impl<'a> Printer<'a> {
                 return emit!(self, "red.global.{op}{bits} {}, {values}", self.address(access));
             }
             Space::Atomic(..) => "volatile.global",
-            Space::Global(_) if self.bases[access.buffer.0 as usize].1 => "global.nc",
+            Space::Global(_) if self.bases[access.buffer.index()].1 => "global.nc",
             Space::Global(_) => "global",
             Space::Shared(_) => "shared",
             Space::Digits => "const",

@@ -1,4 +1,4 @@
-//! Groups work that can share a loop. One routine serves every depth of a nest.
+//! Groups work that can share a loop. One algorithm serves every depth of a nest.
 //!
 //! A *barrier* is a read that cannot happen within a shared loop, such as that of a finished sum. Each unit gets a
 //! *level*: the most barriers on any path from it to the end. So a value is computed as late as it can be, beside

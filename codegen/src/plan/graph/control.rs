@@ -117,9 +117,12 @@ impl Translator {
         operands: &[Id],
         types: &[&Type],
     ) -> Result<Vec<Id>> {
-        let branch = match (self.graph[operands[0]].dtype, branches.len()) {
-            (DType::Bool, 2..) => self.graph.cast(operands[0], DType::I64),
-            _ => self.graph.clamp(operands[0], branches.len() - 1),
+        // A `bool` is in range as it is, if there are two branches for it.
+        let is_in_range = self.graph[operands[0]].dtype == DType::Bool && branches.len() >= 2;
+        let branch = if is_in_range {
+            self.graph.cast(operands[0], DType::I64)
+        } else {
+            self.graph.clamp(operands[0], branches.len() - 1)
         };
         let mut shared = self.operands(&[branch]);
         let region =

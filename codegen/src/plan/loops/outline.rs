@@ -1,4 +1,4 @@
-//! Cuts long runs of the entry's statements out into routines of their own, because Cranelift's time
+//! Cuts long runs of the entry's statements out into functions of their own, because Cranelift's time
 //! grows faster than the length of a function. A value that crosses a cut passes through the frame.
 //!
 //! ```text
@@ -26,15 +26,15 @@ pub(crate) fn outline(code: &mut Code) -> Outline {
     if outline.parts.is_empty() {
         return outline;
     }
-    let routines = || outline.parts.iter().chain([&code.body]).enumerate();
+    let functions = || outline.parts.iter().chain([&code.body]).enumerate();
     let mut owners = vec![0; code.values.len()];
-    for (routine, body) in routines() {
-        walk(body, &mut |stmt| stmt.results().into_iter().for_each(|value| owners[value.index()] = routine));
+    for (function, body) in functions() {
+        walk(body, &mut |stmt| stmt.results().into_iter().for_each(|value| owners[value.index()] = function));
     }
-    for (routine, body) in routines() {
+    for (function, body) in functions() {
         walk(body, &mut |stmt| {
             for value in stmt.operands(&code.values) {
-                if owners[value.index()] != routine && !matches!(code[value].inst, Inst::Const(_)) {
+                if owners[value.index()] != function && !matches!(code[value].inst, Inst::Const(_)) {
                     let next = outline.spills.len();
                     outline.spills.entry(value).or_insert(next);
                 }
