@@ -6,7 +6,7 @@
 
 #[cfg(feature = "object")]
 mod header;
-#[cfg(feature = "object")]
+
 use std::path::Path;
 
 use wengert_formats::{data, elements, file};
