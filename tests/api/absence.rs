@@ -363,15 +363,15 @@ const STORED: &str =
 
 #[test]
 fn a_read_through_views_in_a_loop_touches_only_what_it_reads() -> Result<()> {
-    let reads: [&(dyn Fn(&Tensor, &Tensor) -> Tensor + Sync); 7] = [
-        &|x, i| x.flatten().take(i, 0),
-        &|x, i| x.t().flatten().take(i, 0),
-        &|x, i| x.slice(1).flip(0).take(i, 0),
-        &|x, i| x.expand_dims(0).broadcast_to([3, 2, 100]).flatten().take(&(i * 7), 0),
+    let reads: [fn(&Tensor, &Tensor) -> Tensor; 7] = [
+        |x, i| x.flatten().take(i, 0),
+        |x, i| x.t().flatten().take(i, 0),
+        |x, i| x.slice(1).flip(0).take(i, 0),
+        |x, i| x.expand_dims(0).broadcast_to([3, 2, 100]).flatten().take(i * 7, 0),
         // The first read of each of these makes a copy, in the function as in its gradient.
-        &|x, i| x.take(&i.remainder(2), 0).dynamic_slice(i, 2, 0).sum(),
-        &|x, i| x.take(&tensor([[99, -3], [0, 99]]), 1).flatten().take(&i.remainder(8), 0),
-        &|x, i| x.dynamic_slice(-i - 40, 40, 1).t().take(&(i - 30), 0).sum(),
+        |x, i| x.take(i.remainder(2), 0).dynamic_slice(i, 2, 0).sum(),
+        |x, i| x.take(tensor([[99, -3], [0, 99]]), 1).flatten().take(i.remainder(8), 0),
+        |x, i| x.dynamic_slice(-i - 40, 40, 1).t().take(i - 30, 0).sum(),
     ];
     let x = arange(200, DType::F64).reshape([2, 100]);
     for (k, read) in reads.into_iter().enumerate() {

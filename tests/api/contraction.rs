@@ -41,7 +41,7 @@ const ZEROS: [Formula; 22] = [
     |[a, b, c, d, _]| (stack([a, c], 1) * stack([b.clone(), -d], 1)).sum_over(1),
     |[a, b, c, d, _]| stack([a, c], 1).expand_dims(1).matmul(&stack([b.clone(), -d], 1).expand_dims(2)),
     |[a, b, c, d, _]| a.slice(0) * b.slice(0) - (c * d).slice(0),
-    |[a, b, c, d, _]| for_loop(3, &a.zeros_like(), |_, sum| sum + a * (b + sum) - c * (d + sum)),
+    |[a, b, c, d, _]| for_loop(3, a.zeros_like(), |_, sum| sum + a * (b + sum) - c * (d + sum)),
     |[a, b, c, d, _]| cond(&a.sum().greater(0.0), || -a * b, || a.clone()) + c * d,
 ];
 
@@ -76,7 +76,8 @@ fn a_square_cancels_against_a_constant() {
 fn no_fusion_decides_a_comparison() {
     let x = operands(100, DType::F64);
     let edge = &x[0] * &x[1] + &x[2];
-    let formulas: [&(dyn Fn(&[Tensor; 5]) -> Tensor + Sync); 5] = [
+    type Closure<'a> = &'a (dyn Fn(&[Tensor; 5]) -> Tensor + Sync);
+    let formulas: [Closure; 5] = [
         &|[a, b, c, ..]| {
             let sum = a * b + c;
             cond(&a.sum().greater(0.0), || sum.equal(&edge), || sum.less(0.0))

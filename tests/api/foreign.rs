@@ -55,14 +55,15 @@ fn plainly<I: Tree + 'static>(f: &Foreign<I>) -> impl Fn(&I) -> Tensor + Sync {
 #[test]
 fn it_runs_eagerly_compiled_mapped_and_in_loops() {
     let (f, x) = (sine(), tensor([[0.5, 1.0, 2.0], [3.0, -1.0, 0.0]]));
-    let ways: [&(dyn Fn(&(dyn Fn(&Tensor) -> Tensor + Sync), &Tensor) -> Tensor + Sync); 7] = [
-        &|f, x| f(&x.t()),
-        &|f, x| vmap(vmap(f))(x),
-        &|f, x| for_loop(3, x, |_, x| f(x) + x),
-        &|f, x| while_loop(x, |x| x.sum().less(20.0), |x| f(x).abs() + x + 1.0),
-        &|f, x| vmap(|row: &Tensor| cond(&row.sum().greater(3.0), || f(row), || row * 2.0))(x),
-        &|f, x| scan(x.slice(0), x, |sum: &Tensor, row: &Tensor| (f(sum) + row, f(row))).1,
-        &|f, x| checkpoint(|x: &Tensor| f(&f(x)))(x),
+    type Map<'a> = &'a (dyn Fn(&Tensor) -> Tensor + Sync);
+    let ways: [fn(Map, &Tensor) -> Tensor; 7] = [
+        |f, x| f(&x.t()),
+        |f, x| vmap(vmap(f))(x),
+        |f, x| for_loop(3, x, |_, x| f(x) + x),
+        |f, x| while_loop(x, |x| x.sum().less(20.0), |x| f(x).abs() + x + 1.0),
+        |f, x| vmap(|row: &Tensor| cond(&row.sum().greater(3.0), || f(row), || row * 2.0))(x),
+        |f, x| scan(x.slice(0), x, |sum: &Tensor, row: &Tensor| (f(sum) + row, f(row))).1,
+        |f, x| checkpoint(|x: &Tensor| f(&f(x)))(x),
     ];
     for way in ways {
         let (foreign, own) = (|x: &Tensor| way(&plainly(&f), x), |x: &Tensor| way(&Tensor::sin, x));

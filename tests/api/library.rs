@@ -306,7 +306,7 @@ fn a_remembered_factorisation_is_not_taken_for_another_matrix() -> Result<()> {
         .with_passes(Passes::new().set("cse", Toggle::Off)?);
     for step in 0..20 {
         // The sum may take the place of the old matrix, and the compiled product lies where it lay before.
-        a = a + noise(step, &[12, 12]) * 0.1;
+        a += noise(step, &[12, 12]) * 0.1;
         for (a, solution) in [(&a, a.solve(&b)), (&a.t(), a.t().solve(&b)), (&a, unshared.call((&a, &b))?)] {
             assert_close(&a.matmul(&solution), &values(&b));
         }

@@ -95,7 +95,7 @@ fn a_tangent_is_freed_with_its_primal() {
 
 /// Passes one element of `y` on to the next few. How many depends on `i`.
 fn spread(i: &Tensor, y: &Tensor) -> Tensor {
-    for_loop(&i.remainder(3), y, |j, z| z.dynamic_update(i + j + 1, &z.dynamic_slice(i, 1, 0).sin(), 0))
+    for_loop(i.remainder(3), y, |j, z| z.dynamic_update(i + j + 1, &z.dynamic_slice(i, 1, 0).sin(), 0))
 }
 
 /// The gradient of the sum after `spread` for each of `steps`, from `x`, by the chain rule.

@@ -280,7 +280,7 @@ fn factorisations_and_sorts_show_as_the_hosts() {
         let profile = jit(job).profile(x.to(gpu), 2).unwrap();
         let on_host: Vec<_> =
             profile.kernels().iter().filter_map(|kernel| kernel.name().strip_prefix("host_")).collect();
-        assert_eq!(on_host, ["det", "argsort"]);
+        assert_eq!(on_host, ["lu", "det", "argsort"]);
         assert!(profile.kernels().iter().all(|kernel| kernel.runs() == 1 && !kernel.time().is_zero()));
     });
 }

@@ -168,8 +168,7 @@ impl Workspace {
         transpose(e, n);
         solve_in_place(factors.transpose(), Triangle::UnitLower, e)?;
         let diagonal: Vec<f64> = (0..n).map(|i| std::mem::take(&mut e[i * n + i])).collect();
-        for i in 0..n {
-            let mut leading = before[i];
+        for (i, mut leading) in before.into_iter().enumerate() {
             for j in i + 1..n {
                 let others = leading.times(after[j]).shifted(-power).value();
                 for (own, other) in [(i, j), (j, i)] {

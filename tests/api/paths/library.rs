@@ -219,7 +219,7 @@ impl Scope {
                 };
                 let scan = if is_reversed { Scan::new().reverse() } else { Scan::new() };
                 let scan = if is_checkpointed { scan.checkpoint() } else { scan };
-                let (carry, rows) = scan.run(x, &second().swap_axes(0, axis as isize), advance);
+                let (carry, rows) = scan.run(x, second().swap_axes(0, axis as isize), advance);
                 if gives_rows { rows.swap_axes(0, axis as isize) } else { carry }
             }
             Op::Checkpoint => checkpoint(body)(x),

@@ -87,7 +87,7 @@ impl Derivative {
         match self {
             Self::Value => f(x),
             Self::Grad => grad(total)(x),
-            Self::Vjp => vjp(f, x).1.call(&shaped(&along.cotangent)),
+            Self::Vjp => vjp(f, x).1.call(shaped(&along.cotangent)),
             Self::Jvp => jvp(f, x, shaped(&along.tangent)).1,
             Self::JacobianForward => jacobian_forward(f)(x),
             Self::JacobianReverse => jacobian_reverse(f)(x),
