@@ -25,7 +25,7 @@ pub use self::structures::{Abi, Managed};
 #[track_caller]
 pub fn export(x: &Tensor, abi: Abi) -> Result<Managed> {
     let site = seam::site();
-    structures::export(&seam::into_array(x.clone())?, abi).map_err(|error| locate(error, site))
+    structures::export(&seam::read_array(x)?, abi).map_err(|error| locate(error, site))
 }
 
 /// The tensor that shares another library's elements, with any strides and offset. They are never written.

@@ -140,7 +140,7 @@ impl Layout<'_> {
 
 /// A tensor's elements, in row-major order.
 pub fn data(tensor: &Tensor) -> Result<Array> {
-    seam::into_array(tensor.clone())?.contiguous()
+    seam::read_array(tensor)?.contiguous()
 }
 
 /// The type and the bytes of what [`data`] gave.

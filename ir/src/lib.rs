@@ -30,7 +30,7 @@ pub use function::{Builder, Function, MAX_NESTING, Node, Operands, Value};
 pub use library::Library;
 pub use literal::{Constant, Scalar};
 pub use op::{
-    Assertion, Combine, Custom, Foreign, Marks, Op, Reduction, Scan, Span, While, Window, WithSize,
+    Assertion, Combine, Custom, Foreign, Marks, Op, Reduction, Scan, Span, System, While, Window, WithSize,
 };
 pub use text::parse::parse;
 pub use types::{AxisSet, MAX_RANK, Shape, Type, check_size, shape_of};

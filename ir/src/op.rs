@@ -190,6 +190,45 @@ pub struct Custom {
     pub marked: bool,
     /// Whether `primal` is declared to be linear in the inputs, and the rules to be itself and its transpose.
     pub linear: bool,
+    /// If `primal` solves a linear system, whose right-hand side is the inputs. Its derivatives are then more solves.
+    pub system: Option<System>,
+}
+
+/// What the derivatives of a linear solve need. Each function has the signature of the solve.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct System {
+    /// Multiplies the inputs by the matrix, which the captures stand for.
+    pub product: Function,
+    /// Multiplies them by its transpose.
+    pub transposed_product: Function,
+    /// Solves with its transpose.
+    pub transposed_solve: Function,
+}
+
+impl System {
+    /// The keys of its functions in the text form.
+    pub(crate) const KEYS: [&str; 3] = ["product", "transposed_product", "transposed_solve"];
+
+    /// Its functions, in the order of its fields.
+    pub fn functions(&self) -> [&Function; 3] {
+        [&self.product, &self.transposed_product, &self.transposed_solve]
+    }
+
+    /// The same with each function replaced.
+    pub fn map(&self, mut map: impl FnMut(&Function) -> crate::Result<Function>) -> crate::Result<Self> {
+        Ok(Self {
+            product: map(&self.product)?,
+            transposed_product: map(&self.transposed_product)?,
+            transposed_solve: map(&self.transposed_solve)?,
+        })
+    }
+}
+
+impl Custom {
+    /// `primal`, with no rule yet.
+    pub fn of(primal: Function, inputs: usize) -> Self {
+        Self { primal, inputs, jvp: None, vjp: None, marked: false, linear: false, system: None }
+    }
 }
 
 /// A call of a user's routine. The routine is no part of a function, which has only its name.
@@ -380,6 +419,7 @@ impl Op {
         let mut functions = self.callees();
         if let Self::Custom(custom) = self {
             functions.extend(custom.jvp.iter().chain(&custom.vjp));
+            functions.extend(custom.system.iter().flat_map(System::functions));
         }
         functions
     }

@@ -41,7 +41,8 @@ pub use crate::ops::effects::{print_to_stderr, show};
 pub use crate::rules::partials::is_flat;
 pub use crate::rules::plain::{binary_slope, binary_value, unary_slope, unary_value};
 pub use crate::tensor::{
-    Content, Identity, Traced, content, failed, from_array, from_traced, identity, into_array, type_of,
+    Content, Identity, Traced, content, failed, from_array, from_traced, identity, into_array, read_array,
+    type_of,
 };
 pub use crate::tree::outline::{Outline, describe, fit, places};
 pub use crate::tree::structure::{Parts, Structure, Visitor, flatten, wrap};

@@ -102,6 +102,13 @@ pub fn into_array(mut tensor: Tensor) -> Result<Array> {
     }
 }
 
+/// As [`into_array`], for data that leave the library. A derivative rule that lets them go is known to have read them.
+#[track_caller]
+pub fn read_array(tensor: &Tensor) -> Result<Array> {
+    crate::diff::reads::note(tensor, context::site());
+    into_array(tensor.clone())
+}
+
 #[cold]
 fn unreadable(traced: &Traced) -> Error {
     let ty = &traced.ty;

@@ -158,3 +158,51 @@ fn a_root_may_use_a_linear_solver_of_the_users() {
     both_ways(wengert::jacobian_forward(f), &matrix, &wanted);
     both_ways(wengert::jacobian_reverse(f), &matrix, &wanted);
 }
+
+/// Conjugate gradients, whose own derivative is wrong wherever they end early.
+fn conjugate_gradients(product: &dyn Fn(&Tensor) -> Tensor, b: &Tensor) -> Tensor {
+    let unsolved = |(_, r, _): &(Tensor, Tensor, Tensor)| r.square().sum().greater(1e-28);
+    let step = |(x, r, p): &(Tensor, Tensor, Tensor)| {
+        let (q, size) = (product(p), r.square().sum());
+        let rate = &size / (p * &q).sum();
+        let r = r - &rate * q;
+        (x + rate * p, r.clone(), &r + r.square().sum() / size * p)
+    };
+    while_loop((b.zeros_like(), b, b), unsolved, step).0
+}
+
+#[test]
+fn no_order_of_derivative_looks_into_a_solver() -> Result<()> {
+    let root = |a: &Tensor| implicit_root_with(a.sqrt(), |x| x * x - a, conjugate_gradients);
+    let misfit = |a: &Tensor| (root(a) - tensor([2.0, 3.0])).square().sum();
+    both_ways(hessian(misfit), &tensor([4.0, 9.0]), &[0.125, 0.0, 0.0, 1.0 / 18.0]);
+    both_ways(hessian(|a| root(a).sum()), &tensor([4.0, 4.0]), &[-0.03125, 0.0, 0.0, -0.03125]);
+    let first = |a: &Tensor| root(&(a * tensor([1.0, 0.0]) + tensor([0.0, 4.0]))).sum();
+    assert_survives(first, 2, 4.0, -0.03125);
+    slopes(&first, 3, &mut |slope| assert_close(&slope(&tensor(4.0)), &[3.0 / 256.0]));
+    let saved = trace("slope", grad(first), tensor(4.0))?.to_bytes()?;
+    let loaded = wengert::Function::<Tensor, Tensor>::from_bytes(&saved)?;
+    assert_close(&grad(loaded.as_fn())(&tensor(4.0))?, &[-0.03125]);
+    Ok(())
+}
+
+#[test]
+fn second_derivatives_solve_with_the_right_transpose() {
+    let matrix = |a: &Tensor| tensor([[3.0, 1.0], [-0.5, 2.0]]) + a * tensor([[1.0, 2.0], [0.0, -1.0]]);
+    let direct = |a: &Tensor| matrix(a).solve(&(a * tensor([1.0, 0.0]) + 1.0));
+    let columns = |product: &dyn Fn(&Tensor) -> Tensor, b: &Tensor| {
+        stack([[1.0, 0.0], [0.0, 1.0]].map(|unit| product(&tensor(unit))), 1).solve(b)
+    };
+    let residual = |a: &Tensor, x: &Tensor| matrix(a).matmul(x) - (a * tensor([1.0, 0.0]) + 1.0);
+    let implicit = |a: &Tensor| implicit_root_with(direct(a), |x| residual(a, x), columns).sin().sum();
+    let wanted = value(&grad(grad(|a| direct(a).sin().sum()))(&tensor(0.3)));
+    assert_survives(implicit, 2, 0.3, wanted);
+}
+
+#[test]
+fn a_rule_that_reads_on_another_thread_has_no_derivative() {
+    let read = |x: &Tensor| std::thread::scope(|scope| scope.spawn(|| value(x)).join().unwrap());
+    let square = custom_vjp(Tensor::square, move |x, _, dy| dy * (2.0 * read(x)));
+    assert_eq!(value(&grad(&square)(&tensor(3.0))), 6.0);
+    assert_eq!(failure(&grad(grad(&square))(&tensor(3.0))), ErrorKind::Derivative);
+}

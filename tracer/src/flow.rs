@@ -1,6 +1,6 @@
 //! Questions about a function that need no rewriting: what depends on what, and what it holds.
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use wengert_ir::{Function, Node, Op};
 
 /// For each value, whether it may depend on a parameter that is set in `seeds`.
@@ -22,6 +22,74 @@ pub(crate) fn dependents(function: &Function, seeds: &[bool], carries: usize) ->
         spread(&edges(function, carries), fed, &mut reached);
     }
     reached
+}
+
+/// As [`dependents`], but it looks into calls, branches and loops. So a result of a branch's forward derivative does not
+/// depend on the tangents that go in beside it.
+pub(crate) fn dependents_through_callees(function: &Function, seeds: &[bool], carries: usize) -> Vec<bool> {
+    if function.nodes().iter().all(|node| node.op.callees().is_empty()) {
+        return dependents(function, seeds, carries);
+    }
+    let mut web = Web::default();
+    web.add_loop(function, carries);
+    let mut reached = vec![false; web.count];
+    spread(&web.edges, crate::graph::chosen(0.., seeds).collect(), &mut reached);
+    reached.truncate(function.value_count());
+    reached
+}
+
+/// The values of a function and of all that it calls, in one numbering. The calls of one callee share its values.
+#[derive(Default)]
+struct Web {
+    /// The number of each function's first value, by its address.
+    firsts: HashMap<usize, usize>,
+    count: usize,
+    edges: Vec<(usize, usize)>,
+}
+
+impl Web {
+    /// Adds `function`, whose first `carries` results flow back into its parameters. Returns its first number.
+    fn add_loop(&mut self, function: &Function, carries: usize) -> usize {
+        let first = self.firsts.get(&function.address()).copied().unwrap_or_else(|| {
+            let first = self.count;
+            self.count += function.value_count();
+            self.firsts.insert(function.address(), first);
+            function.nodes().iter().for_each(|node| self.add_node(node, first));
+            first
+        });
+        self.edges.extend(function.results()[..carries].iter().map(|next| first + next.index()).zip(first..));
+        first
+    }
+
+    fn add_node(&mut self, node: &Node, first: usize) {
+        let operands = || node.operands.iter().map(|value| first + value.index());
+        let results = || node.results().map(|value| first + value.index());
+        // A value that all the results depend on, as they do on the index of a branch.
+        let decider = self.count;
+        self.count += 1;
+        self.edges.extend(results().map(|result| (decider, result)));
+        let (leading, carries) = match &node.op {
+            Op::Call(_) | Op::Checkpoint(_) => (0, 0),
+            Op::Switch(_) | Op::WithSize(_) => (1, 0),
+            Op::Scan(scan) => (0, scan.carries),
+            Op::While(repeat) => (0, repeat.body.results().len()),
+            _ => return self.edges.extend(operands().map(|operand| (operand, decider))),
+        };
+        self.edges.extend(operands().take(leading).map(|operand| (operand, decider)));
+        let test = if let Op::While(repeat) = &node.op { Some(&repeat.test) } else { None };
+        for callee in node.op.callees().into_iter().skip(usize::from(test.is_some())) {
+            let inner = self.add_loop(callee, carries);
+            self.edges.extend(operands().skip(leading).zip(inner..));
+            // A loop that makes no step returns its first carries.
+            let rest = callee.results()[carries..].iter().map(|value| inner + value.index());
+            self.edges.extend((inner..inner + carries).chain(rest).zip(results()));
+            if let Some(test) = test {
+                let own = self.add_loop(test, 0);
+                self.edges.extend((inner..inner + callee.params().len()).zip(own..));
+                self.edges.push((own + test.results()[0].index(), decider));
+            }
+        }
+    }
 }
 
 /// For each of a loop's `carries`, whether one that is set in `seeds` may depend on it, some steps later.

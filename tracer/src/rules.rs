@@ -14,6 +14,7 @@ mod reads;
 mod repeat;
 mod residuals;
 mod scan;
+mod system;
 
 use wengert_ir::error::report;
 use wengert_ir::{Error, ErrorKind, Function, Op, Result};
@@ -61,6 +62,7 @@ impl Differentiable for Opaque {
 
     fn push(&self, operands: Vec<Tensor>, tangents: Deltas) -> Result<(Vec<Tensor>, Deltas)> {
         match &self.0 {
+            Op::Custom(op) if let Some(own) = &op.system => system::push(op, own, operands, tangents),
             Op::Custom(op) => custom::push(op, operands, tangents),
             Op::Scan(op) => scan::push(op, operands, tangents),
             Op::While(op) => repeat::push(op, operands, tangents),
@@ -121,6 +123,9 @@ impl Transpose for Saved {
     fn transpose(&self, cotangents: Deltas, sums: &mut Sums<'_>) -> Result<Deltas> {
         let (Self { op, operands, wanted }, wants) = (self, &sums.wants());
         match op {
+            Op::Custom(op) if let Some(own) = &op.system => {
+                system::transpose(op, own, operands, wanted, cotangents)
+            }
             Op::Custom(op) => custom::transpose(op, operands, wanted, cotangents),
             Op::Scan(op) => {
                 let captured = |k: usize| wanted[k] && k >= op.carries + op.xs;

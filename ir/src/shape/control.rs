@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use super::{Rule, Types};
 use crate::dim::mentions;
 use crate::error::{ErrorKind, Result, report};
-use crate::{Collective, Custom, DType, Exchange, Function, Op, Scan, Type, names};
+use crate::{Collective, Custom, DType, Exchange, Function, Op, Scan, System, Type, names};
 
 impl Rule<'_> {
     /// The results, or `None` for an op of another family.
@@ -127,6 +127,10 @@ impl Rule<'_> {
             self.need(fits, ErrorKind::Shape, || {
                 format!("the rule `{}` to return {returned:?}", rule.base())
             })?;
+        }
+        for function in op.system.iter().flat_map(System::functions) {
+            let fits = self.call(function, self.operands)? == results && outputs == inputs;
+            self.need(fits, ErrorKind::Shape, || format!("a system whose functions return {inputs:?}"))?;
         }
         Ok(results)
     }

@@ -7,7 +7,7 @@ use super::lexer::Lexer;
 use crate::library::{Core, Declaration};
 use crate::{
     Assertion, Binary, Collective, Combine, Constant, Custom, Dim, Exchange, Foreign, Function, Op,
-    Reduction, Result, Scan, Span, Type, Unary, While, Window, WithSize,
+    Reduction, Result, Scan, Span, System, Type, Unary, While, Window, WithSize,
 };
 
 /// Where the elements that a text leaves out come from: the next ones, of this type.
@@ -102,8 +102,17 @@ impl<'p> OpParser<'_, 'p> {
             "custom" => {
                 let (primal, inputs) = (self.function("callee")?, self.integer("inputs")?);
                 let (jvp, vjp) = (self.optional_function("jvp")?, self.optional_function("vjp")?);
+                let [product, transposed_product, transposed_solve] = System::KEYS;
+                let system = match self.optional_function(product)? {
+                    Some(product) => Some(System {
+                        product,
+                        transposed_product: self.function(transposed_product)?,
+                        transposed_solve: self.function(transposed_solve)?,
+                    }),
+                    None => None,
+                };
                 let (marked, linear) = (self.lexer.eat("marked"), self.lexer.eat("linear"));
-                Op::Custom(Custom { primal, inputs, jvp, vjp, marked, linear }.into())
+                Op::Custom(Custom { primal, inputs, jvp, vjp, marked, linear, system }.into())
             }
             "foreign" => {
                 let (name, results) = (self.lexer.key("name")?.string()?.into(), self.results.to_vec());

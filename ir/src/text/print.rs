@@ -202,6 +202,9 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
             write!(out, " inputs={}", custom.inputs)?;
             custom.jvp.iter().try_for_each(|rule| callee("jvp", rule, out))?;
             custom.vjp.iter().try_for_each(|rule| callee("vjp", rule, out))?;
+            let mut system =
+                crate::System::KEYS.iter().zip(custom.system.iter().flat_map(|own| own.functions()));
+            system.try_for_each(|(key, function)| callee(key, function, out))?;
             write!(out, "{}{}", flag("marked", custom.marked), flag("linear", custom.linear))
         }
         Op::Switch(branches) => branches.iter().try_for_each(|branch| callee("case", branch, out)),

@@ -39,6 +39,8 @@ struct State {
     /// The id of its level while that records, and otherwise 0.
     recording: AtomicU64,
     len: AtomicUsize,
+    /// How often the data of a tensor that depends on it have been read, on any thread.
+    reads: AtomicUsize,
     /// Every node of a listed level.
     nodes: Mutex<Vec<Watcher<Link>>>,
 }
@@ -53,6 +55,14 @@ impl Level {
     #[inline]
     pub fn reserve(&self, count: usize) -> usize {
         self.state.len.fetch_add(count, Relaxed)
+    }
+
+    pub fn count_read(&self) {
+        self.state.reads.fetch_add(1, Relaxed);
+    }
+
+    pub fn reads(&self) -> usize {
+        self.state.reads.load(Relaxed)
     }
 
     /// Notes a new node of a listed level.

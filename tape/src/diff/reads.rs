@@ -26,6 +26,10 @@ thread_local! {
 /// Notes that the data of `tensor` have left it.
 #[cold]
 pub(crate) fn note(tensor: &Tensor, site: Site) {
+    link::chain(tensor)
+        .map(|link| link.level)
+        .filter(Level::is_recording)
+        .for_each(|level| level.count_read());
     let _ = RULES.try_with(|rules| {
         for rule in rules.borrow_mut().iter_mut() {
             for level in link::chain(tensor).map(|link| link.level).filter(Level::is_recording) {
@@ -38,7 +42,13 @@ pub(crate) fn note(tensor: &Tensor, site: Site) {
 }
 
 /// Runs a user's `rule`. Each level whose tensors it reads gives an error for any derivative of its results.
-pub fn noticing_reads(rule: impl FnOnce() -> Result<Vec<Option<Delta>>>) -> Result<Vec<Option<Delta>>> {
+///
+/// A read on another thread is noticed too, if it is of a level that one of the tensors `given` to the rule has.
+pub fn noticing_reads<'a>(
+    given: impl Iterator<Item = &'a Tensor>,
+    rule: impl FnOnce() -> Result<Vec<Option<Delta>>>,
+) -> Result<Vec<Option<Delta>>> {
+    let counts: Vec<_> = given.flat_map(link::chain).map(|link| (link.level, link.level.reads())).collect();
     let own = Reads { first_own: context::fresh_id(), levels: Vec::new() };
     let _ = RULES.try_with(|rules| rules.borrow_mut().push(own));
     let mut finished = None;
@@ -48,6 +58,14 @@ pub fn noticing_reads(rule: impl FnOnce() -> Result<Vec<Option<Delta>>>) -> Resu
         rule()?
     };
     let mut levels = finished.map_or(Vec::new(), |reads| reads.levels);
+    for (level, count) in counts {
+        if level.reads() != count
+            && level.is_recording()
+            && !levels.iter().any(|(known, _)| known.id == level.id)
+        {
+            levels.push((level, context::site()));
+        }
+    }
     levels.retain(|(level, _)| level.id > context::floor());
     levels.sort_by_key(|(level, _)| level.id);
     for (level, site) in levels {

@@ -3,7 +3,7 @@
 use wengert_ir::{Custom, Op, Reduction, Result, Scan, Value, While};
 
 use super::{Batcher, Lanes};
-use crate::flow::{dependents, of_results};
+use crate::flow::{dependents_through_callees, of_results};
 use crate::graph::{Emit, Few};
 use crate::rules;
 
@@ -30,7 +30,7 @@ impl Batcher {
         let params = varying(operands);
         let mut results = vec![false; op.callees()[0].results().len()];
         for callee in op.callees() {
-            let own = of_results(callee, &dependents(callee, &params[skipped..], 0));
+            let own = of_results(callee, &dependents_through_callees(callee, &params[skipped..], 0));
             results.iter_mut().zip(own).for_each(|(any, own)| *any |= own);
         }
         let op = op.map_callees(|callee| self.callee(callee, &params[skipped..], &results))?;
@@ -40,7 +40,11 @@ impl Batcher {
     /// Each rule is batched too. The cotangent of a shared input is the sum over the examples.
     pub(super) fn custom(&mut self, op: &Custom, operands: &[Lanes]) -> Result<Few<Lanes>> {
         let op = &rules::custom::for_lanes(op)?;
-        let (params, results) = (varying(operands), vec![true; op.primal.results().len()]);
+        let (mut params, results) = (varying(operands), vec![true; op.primal.results().len()]);
+        if op.system.is_some() {
+            params[..op.inputs].fill(true);
+        }
+        let system = op.system.as_ref().map(|system| system.map(|own| self.callee(own, &params, &results)));
         let inputs = &params[..op.inputs];
         let jvp =
             op.jvp.as_ref().map(|rule| self.callee(rule, &[&params, &results, inputs].concat(), &results));
@@ -71,15 +75,16 @@ impl Batcher {
             vjp: vjp.transpose()?,
             marked: op.marked,
             linear: op.linear,
+            system: system.transpose()?,
         };
         self.batched(Op::Custom(op.into()), operands, &params, &results)
     }
 
     pub(super) fn repeat(&mut self, op: &Op, repeat: &While, operands: &[Lanes]) -> Result<Few<Lanes>> {
         let carries = repeat.body.results().len();
-        let mut params = dependents(&repeat.body, &varying(operands), carries);
+        let mut params = dependents_through_callees(&repeat.body, &varying(operands), carries);
         params.truncate(operands.len());
-        if of_results(&repeat.test, &dependents(&repeat.test, &params, 0))[0] {
+        if of_results(&repeat.test, &dependents_through_callees(&repeat.test, &params, 0))[0] {
             return self.diverging_loop(op, repeat, operands);
         }
         let test = self.callee(&repeat.test, &params, &[false])?;
@@ -89,7 +94,7 @@ impl Batcher {
 
     /// The steps stay on the first axis of `xs` and `ys`, and the examples go on the second.
     pub(super) fn scan(&mut self, op: &Scan, operands: &[Lanes]) -> Result<Few<Lanes>> {
-        let reached = dependents(&op.body, &varying(operands), op.carries);
+        let reached = dependents_through_callees(&op.body, &varying(operands), op.carries);
         let (params, mut results) = (&reached[..operands.len()], of_results(&op.body, &reached));
         results[..op.carries].copy_from_slice(&params[..op.carries]);
         let body = self.callee(&op.body, params, &results)?;

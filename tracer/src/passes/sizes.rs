@@ -49,6 +49,8 @@ fn bind_within(
                     for function in custom.jvp.iter_mut().chain(&mut custom.vjp).chain([&mut custom.primal]) {
                         *function = bind_within(function, lookup, callees)?;
                     }
+                    let system = custom.system.map(|system| system.map(|f| bind_within(f, lookup, callees)));
+                    custom.system = system.transpose()?;
                     Op::Custom(custom.into())
                 }
                 op => callees.callees(op, |callee, callees| bind_within(callee, lookup, callees))?,

@@ -4,7 +4,7 @@
 //! never disagree in silence.
 
 use wengert_ir::error::report;
-use wengert_ir::{Custom, ErrorKind, Function, Op, Result, Type};
+use wengert_ir::{Custom, ErrorKind, Function, Node, Op, Result, Type};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Want};
 
@@ -67,7 +67,14 @@ impl Rule<'_> {
     pub fn apply_transposed(&self, mode: &str, deltas: Deltas) -> Result<Deltas> {
         if !is_linear(self.function, &self.delta_params()) {
             let message = format!("a custom function has no {mode} rule, and its other rule is not linear");
-            return Err(report(ErrorKind::Derivative, message).help("give both with `custom_rules`").into());
+            let calls_foreign = |node: &Node| runs(&node.op, |op| matches!(op, Op::Foreign(_)));
+            let help = match self.function.nodes().iter().any(calls_foreign) {
+                true => {
+                    "a foreign call counts as linear only `with_transpose`; or give both rules, by `with_jvp` and `with_vjp`"
+                }
+                false => "give both with `custom_rules`",
+            };
+            return Err(report(ErrorKind::Derivative, message).help(help).into());
         }
         let zeros: Vec<Tensor> = self.delta_types().map(seam::zeros_of).collect();
         let function = &without_rules(self.function, &self.delta_params())?;
@@ -114,7 +121,11 @@ fn with_marks<'a>(deltas: Deltas, types: impl Iterator<Item = &'a Type>) -> Vec<
 pub(crate) fn for_lanes(op: &Custom) -> Result<Custom> {
     let known = op.primal.params().len() + op.primal.results().len();
     let deltas = |rule: &Function| (0..rule.params().len()).map(|k| k >= known).collect::<Vec<_>>();
-    if op.marked || op.jvp.iter().chain(&op.vjp).all(|rule| is_linear(rule, &deltas(rule))) {
+    let solves = |op: &Op| matches!(op, Op::Custom(op) if op.system.is_some());
+    let follows_elements = |rule: &Function| {
+        is_linear(rule, &deltas(rule)) && !rule.nodes().iter().any(|node| runs(&node.op, solves))
+    };
+    if op.marked || op.jvp.iter().chain(&op.vjp).all(follows_elements) {
         return Ok(op.clone());
     }
     let on_marks = |rule: &Function| {
@@ -144,7 +155,7 @@ pub(crate) fn as_residuals(residuals: Vec<Tensor>, inputs: Vec<Tensor>) -> Resul
     let (count, operands) = (residuals.len(), [residuals, inputs].concat());
     let types = operands.iter().map(|x| seam::type_of(x).cloned()).collect::<Result<Vec<_>>>()?;
     let primal = build(RESIDUAL, types, |_, params| Ok(params[..count].to_vec()))?;
-    let op = Custom { primal, inputs: operands.len(), jvp: None, vjp: None, marked: false, linear: false };
+    let op = Custom::of(primal, operands.len());
     super::apply(Op::Custom(op.into()), operands)
 }
 
@@ -153,7 +164,7 @@ fn pure(op: &Custom) -> Result<Custom> {
     Ok(Custom { primal: without_effects(&op.primal)?, ..op.clone() })
 }
 
-fn add(a: Option<Delta>, b: Option<Delta>) -> Option<Delta> {
+pub(super) fn add(a: Option<Delta>, b: Option<Delta>) -> Option<Delta> {
     a.into_iter().chain(b).reduce(Delta::plus)
 }
 

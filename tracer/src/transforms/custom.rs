@@ -248,7 +248,9 @@ impl Rules {
             false => ("reverse", &self.reverse, &self.forward),
         };
         let (given, returned) = if is_forward { (x, y) } else { (y, x) };
-        seam::noticing_reads(|| match (own, other) {
+        let moving: Vec<Tensor> =
+            deltas.iter().flatten().map(|d| &d.tensor).filter(|d| seam::is_tracked(d)).cloned().collect();
+        seam::noticing_reads(x.iter().chain(y).chain(&moving), || match (own, other) {
             (Some(rule), _) => {
                 let has_absent =
                     deltas.iter().any(|delta| delta.as_ref().map_or(!rule.is_sparse, |d| d.is_marked));
@@ -401,7 +403,7 @@ pub(super) fn trace_with_rules(
         draft.map(|draft| captures_after_inputs(&session.finish(base, draft)?, &primal, x.len())).transpose()
     };
     let (jvp, vjp) = (finish("forward_rule", jvp)?, finish("reverse_rule", vjp)?);
-    let op = Op::Custom(Custom { primal, inputs: x.len(), jvp, vjp, marked: false, linear }.into());
+    let op = Op::Custom(Custom { jvp, vjp, linear, ..Custom::of(primal, x.len()) }.into());
     session.environment.call(inputs, |operands| rules::apply(op, operands))
 }
 

@@ -2,7 +2,7 @@
 //! whatever the residual `r` captures. The solver's own steps are never differentiated.
 
 use wengert_ir::error::report;
-use wengert_ir::{Dim, ErrorKind, Function, Op, Result, Span, Type};
+use wengert_ir::{self as ir, Custom, Dim, ErrorKind, Function, Op, Result, Span, Type};
 use wengert_tape::seam::{self, Delta, Want, flatten};
 use wengert_tape::{Arg, DType, Output, Tensor, Tree, concat, tensor, zeros};
 
@@ -11,9 +11,9 @@ use super::jacobian::{self, Mode, reshaped};
 use super::{Returned, same_types, types_of};
 use crate::derive::dense;
 use crate::passes::{first_results, without_effects};
-use crate::record::{Body, Params, trace_list};
+use crate::record::{Body, Params, Session, trace_list};
 use crate::replay::replay;
-use crate::rules::Deltas;
+use crate::rules::{self, Deltas};
 
 /// The greatest residual of a user's solver, as a share of the greatest element of the right-hand side.
 const MOST_RESIDUAL: f64 = 1e-3;
@@ -129,17 +129,17 @@ fn of_lists(
     }
     let closure = trace_list("residual", Params::of(types.clone()), residual)?;
     same_types(name, "a result of the solution's types", &types, closure.function.result_types())?;
-    let system =
-        System { residual: without_effects(&first_results(&closure.function, types.len())?)?, types, solver };
+    let root =
+        Root { residual: without_effects(&first_results(&closure.function, types.len())?)?, types, solver };
     let captures =
         closure.environment.hidden.iter().map(|hidden| hidden.argument()).collect::<Result<_>>()?;
     let solution: Vec<Tensor> = solution.iter().map(Tensor::stop_gradient).collect();
-    let forward = |theta, x, tangents| system.forward(theta, x, tangents);
-    let reverse = |theta, x, cotangents| system.reverse(theta, x, cotangents);
+    let forward = |theta, x, tangents| root.forward(theta, x, tangents);
+    let reverse = |theta, x, cotangents| root.reverse(theta, x, cotangents);
     trace_with_rules(captures, &mut |_| Ok(solution.clone()), [Some(&forward), Some(&reverse)], false)
 }
 
-struct System<'a> {
+struct Root<'a> {
     /// `(x…, θ…) -> (r…)`.
     residual: Function,
     types: Vec<Type>,
@@ -150,24 +150,55 @@ fn as_deltas(values: impl IntoIterator<Item = Tensor>) -> Deltas {
     values.into_iter().map(|value| Some(Delta::plain(value))).collect()
 }
 
-/// `solved`, or NaNs if `product` of it is far from `b`.
-fn verified(solved: Vec<Tensor>, product: Product<'_>, b: &[Tensor]) -> Result<Vec<Tensor>> {
+/// The `v` with `product(v) = b`, as one op whose derivatives are solves too.
+fn linear_solve(
+    product: Product<'_>,
+    transposed_product: Product<'_>,
+    solver: Solver<'_>,
+    b: Vec<Tensor>,
+) -> Result<Vec<Tensor>> {
+    let (types, mut session) = (types_of(&b)?, Session::default());
+    let mut trace = |body: Product<'_>| session.trace(Params::of(types.clone()), &mut |v| body(v));
+    let drafts = [
+        ("solve", trace(&|b| verified(solver, product, b))?),
+        ("product", trace(product)?),
+        ("transposed_product", trace(transposed_product)?),
+        ("transposed_solve", trace(&|b| verified(solver, transposed_product, b))?),
+    ];
+    if drafts.iter().any(|(_, draft)| draft.assigns()) {
+        return Err(report(ErrorKind::Derivative, "a solver cannot assign a variable").into());
+    }
+    let [primal, product, transposed_product, transposed_solve] =
+        drafts.map(|(base, draft)| session.finish(base, draft));
+    let system = ir::System {
+        product: product?,
+        transposed_product: transposed_product?,
+        transposed_solve: transposed_solve?,
+    };
+    let op = Custom { linear: true, system: Some(system), ..Custom::of(primal?, b.len()) };
+    session.environment.call(b, |operands| rules::apply(Op::Custom(op.into()), operands))
+}
+
+/// What `solver` finds, or NaNs if `product` of that is far from `b`.
+fn verified(solver: Solver<'_>, product: Product<'_>, b: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let solved = solver(product, b.clone())?;
+    same_types("implicit_root_with", "a solver that keeps the types", &types_of(&b)?, &types_of(&solved)?)?;
     // The greatest magnitude, of which there is one even if there are no elements.
     let size = |parts: Vec<Tensor>| {
-        let parts = parts.into_iter().map(|part| part.stop_gradient().abs().flatten().cast(DType::F64));
+        let parts = parts.into_iter().map(|part| part.abs().flatten().cast(DType::F64));
         concat(parts.chain([zeros(1, DType::F64)]), 0).max()
     };
     let is_double = b.iter().all(|b| b.dtype().is_ok_and(|dtype| dtype == DType::F64));
     let tolerance = if is_double { MOST_RESIDUAL } else { MOST_SINGLE_RESIDUAL };
-    let reached = product(solved.iter().map(Tensor::stop_gradient).collect())?;
-    let residual = size(reached.iter().zip(b).map(|(reached, b)| reached - b).collect());
-    let is_solution = residual.less_equal(size(b.to_vec()) * tolerance);
-    // A factor, unlike a select, spoils the higher derivatives too.
-    let factor = is_solution.select(tensor(1.0), f64::NAN);
-    solved.into_iter().map(|v| Ok(factor.cast(v.dtype()?) * v)).collect()
+    // An iterative solver may divide by the size of `b`, which is 0 in many a column of a Hessian.
+    let scale = size(b.clone());
+    let solved: Vec<Tensor> = solved.iter().map(|v| scale.equal(0.0).select(0.0, v)).collect();
+    let residual = size(product(solved.clone())?.iter().zip(b).map(|(reached, b)| reached - b).collect());
+    let is_solution = residual.less_equal(scale * tolerance);
+    Ok(solved.into_iter().map(|v| is_solution.select(v, f64::NAN)).collect())
 }
 
-impl System<'_> {
+impl Root<'_> {
     fn at(&self, x: &[Tensor], theta: &[Tensor]) -> Result<Vec<Tensor>> {
         replay(&self.residual, [x, theta].concat())
     }
@@ -204,17 +235,16 @@ impl System<'_> {
                 b,
             ));
         };
-        let pullback = transposed.then(|| seam::vjp(x, &vec![Want::Values; x.len()], at)).transpose()?;
-        let product = |v: Vec<Tensor>| {
-            let found = match &pullback {
-                Some((_, pullback)) => pullback.apply(as_deltas(v), Vec::new())?,
-                None => seam::jvp(x, as_deltas(v), at)?.1,
+        let product = |transposed: bool, v: Vec<Tensor>| {
+            let found = match transposed {
+                true => {
+                    seam::vjp(x, &vec![Want::Values; x.len()], at)?.1.apply_once(as_deltas(v), Vec::new())?
+                }
+                false => seam::jvp(x, as_deltas(v), at)?.1,
             };
             Ok(dense(found, &self.types).collect())
         };
-        let solved = solver(&product, b.clone())?;
-        same_types("implicit_root_with", "a solver that keeps the types", &self.types, &types_of(&solved)?)?;
-        verified(solved, &product, &b)
+        linear_solve(&|v| product(transposed, v), &|v| product(!transposed, v), solver, b)
     }
 
     fn solve_densely(&self, blocks: Vec<Vec<Tensor>>, transposed: bool, b: Vec<Tensor>) -> Vec<Tensor> {
