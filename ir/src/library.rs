@@ -44,6 +44,8 @@ pub struct Signature {
     /// It then takes those results, the *factors*, after its own operands. If they are left out it computes them, so
     /// passing them changes nothing but lets ops share them.
     pub factorisation: Option<&'static Declaration>,
+    /// Whether it is the factorisation of other ops. Eager code then remembers its last results.
+    pub gives_factors: bool,
 }
 
 /// Where the core axes of an op are.
@@ -88,6 +90,7 @@ impl Signature {
         results: &[Slot::of("nn")],
         linear_in: None,
         factorisation: None,
+        gives_factors: false,
     };
 
     /// From numbers along an axis to as many others.

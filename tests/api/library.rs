@@ -328,3 +328,37 @@ fn any_numbers_are_safe_as_factors() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn small_systems_with_extreme_rows_are_solved_in_every_way() -> Result<()> {
+    for (dtype, scale) in [(DType::F32, 1e30), (DType::F64, 1e200)] {
+        let a = tensor([[1.0 / scale, 1.0 / scale], [scale, 3.0 * scale]]).cast(dtype);
+        let (b, weights) = (a.sum_over(1), tensor([1.0 / scale, scale]));
+        let kept = jit(|a: &Tensor| a.lu()).call(&a)?;
+        let inverse = jit(|a: &Tensor| a.inv()).call(&a)?.cast(DType::F64) * weights;
+        let errors = [
+            kept.solve(&b) - 1.0,
+            jit(|lu: &wengert::Lu| lu.solve(&b)).call(kept)? - 1.0,
+            jit(|a: &Tensor| a.solve(&b)).call(&a)? - 1.0,
+            inverse - tensor([[1.5, -0.5], [-0.5, 0.5]]),
+        ];
+        assert!(errors.iter().flat_map(values).all(|error| error.abs() < 1e-6), "{errors:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_factorisation_leaves_the_branches_of_a_loop() -> Result<()> {
+    let b = ones(8, DType::F64);
+    let step = |a: &Tensor, x: &Tensor| cond(&x.sum().greater(1.0), || (a + a).solve(x), || x.clone());
+    let by_branch = |a: &Tensor| for_loop(5, &b, |_, x| step(a, x));
+    let bounded = |a: &Tensor| wengert::bounded_while_loop(100, &b, |x| x.sum().greater(1.0), |x| (a + a).solve(x));
+    for f in [&by_branch as &dyn Fn(&Tensor) -> Tensor, &bounded] {
+        let function = trace("solves", f, eye(8, DType::F64))?;
+        let text = function.optimised()?.to_string();
+        let (callees, entry) = text.rsplit_once("fn ").unwrap();
+        assert_eq!((callees.matches("= lu ").count(), entry.matches("= lu ").count()), (0, 1), "{text}");
+        assert_eq!(values(&function.call(eye(8, DType::F64))?), [0.125; 8]);
+    }
+    Ok(())
+}

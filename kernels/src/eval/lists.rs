@@ -22,6 +22,11 @@ pub fn eval_all(op: &Op, operands: &[&Array]) -> Result<Results> {
 
 /// `types` are those that the shape rule has given for `operands`.
 pub(super) fn on_host(op: &Op, operands: &[&Array], types: &[Type]) -> Result<Results> {
+    if let Op::Library(op) = op
+        && op.signature().gives_factors
+    {
+        return library::factors(*op, operands[0]);
+    }
     // SAFETY: `write` fills every result, or fails.
     unsafe { fresh(types, |outs| write(op, operands, types, outs)) }
 }

@@ -52,12 +52,13 @@ pub(super) static LU: Declaration = Declaration {
             Slot::typed(ir::DType::I64, "n"),
             Slot::typed(ir::DType::I64, "2n"),
         ],
+        gives_factors: true,
         ..Signature::MATRIX
     },
     kernel: &Kernel(factorise),
     definition: &Definition {
         rule: Some(Rule { saves: Z, forward, reverse: None }),
-        decomposition: Some(Decomposition { most_unrolled: 4, write: decompose }),
+        decomposition: Some(Decomposition { most_unrolled: 0, write: decompose }),
     },
 };
 
@@ -311,14 +312,8 @@ impl Elimination<'_> {
 
 fn decompose(_: Library, form: Form, operands: &[Tensor]) -> Result<Vec<Tensor>> {
     let a = &operands[0];
-    // Unrolled, the factors are only looked at: a solve of that size starts again from the matrix.
-    let (balanced, powers) = match form {
-        Form::Unrolled => (a.clone(), a.literal(0.0)),
-        Form::Looped(_) => {
-            let powers = balancing_powers(a);
-            (scaled(a.clone(), -(row_powers(&powers) + column_powers(&powers))), powers)
-        }
-    };
+    let powers = balancing_powers(a);
+    let balanced = scaled(a.clone(), -(row_powers(&powers) + column_powers(&powers)));
     let Eliminated { factors, rows, .. } = eliminate(form, form.matrix(&balanced), None);
     Ok(vec![factors.tensor().t(), rows.tensor().squeeze(-1), powers])
 }
@@ -379,14 +374,33 @@ pub(super) fn eliminate(form: Form, a: Grid, sides: Option<Grid>) -> Eliminated 
     Eliminated { factors, sides, rows, sign: sign.tensor() }
 }
 
-/// Two factors of `entry / pivot`. The second is 1, unless the quotient would underflow: then it is the least normal
-/// number, and is applied first, to the pivot's row.
-fn multiplier(entry: &Tensor, pivot: &Tensor) -> (Tensor, Tensor) {
-    let least = match entry.element_type() {
+/// The least normal number of the dtype of `x`.
+fn least_normal(x: &Tensor) -> f64 {
+    match x.element_type() {
         ir::DType::F32 => f32::MIN_POSITIVE.into(),
         ir::DType::F64 => f64::MIN_POSITIVE,
         ir::DType::I32 | ir::DType::I64 | ir::DType::Bool => unreachable!("matrices are of floats"),
+    }
+}
+
+/// An unrolled system, with each extreme row brought into the middle third of the exponents by a power of two.
+pub(super) fn with_moderate_rows(a: &Grid, sides: &Grid) -> (Grid, Grid) {
+    let factor = |i: usize| {
+        let magnitudes = (0..a.rows()).map(|j| a.at(&At::Known(i), &At::Known(j)).abs());
+        let greatest = magnitudes.reduce(|a, b| a.greater(&b).select(&a, &b)).expect("there is a column");
+        let edge = two_to((-least_normal(&greatest).log2() / 3.0) as _);
+        let if_not_huge = greatest.less(edge.recip()).select(greatest.literal(edge * edge), 1.0);
+        greatest.greater(edge).select((edge * edge).recip(), if_not_huge)
     };
+    let factors = Grid::Entries((0..a.rows()).map(|i| vec![factor(i)]).collect());
+    let scale = |grid: &Grid| grid.map(|i, j| grid.at(i, j) * factors.at(i, &At::Known(0)));
+    (scale(a), scale(sides))
+}
+
+/// Two factors of `entry / pivot`. The second is 1, unless the quotient would underflow: then it is the least normal
+/// number, and is applied first, to the pivot's row.
+fn multiplier(entry: &Tensor, pivot: &Tensor) -> (Tensor, Tensor) {
+    let least = least_normal(entry);
     let grown = entry * (1.0 / least);
     // Shrinking for a 0 too would make subnormals, which are slow.
     let underflows = pivot.abs().greater(grown.abs()) & entry.not_equal(0.0);

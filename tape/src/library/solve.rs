@@ -7,7 +7,9 @@ use wengert_kernels::library::{Item, Job, Kernel, MatRef, copy_matrix, zeros};
 use wengert_kernels::scaled::Scaled;
 
 use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
-use super::lu::{Eliminated, LU, Lu, column_powers, eliminate, in_order, row_powers, scaled};
+use super::lu::{
+    Eliminated, LU, Lu, column_powers, eliminate, in_order, row_powers, scaled, with_moderate_rows,
+};
 use super::triangular::{SYSTEM, solve_in_place, substitute, with_batch_of};
 use super::{Decomposition, Definition, Form, with_factors};
 use crate::diff::delta::Delta;
@@ -244,9 +246,13 @@ pub(super) fn inverse_transposed(at: &Point) -> Result<Tensor> {
 fn decompose(op: Library, form: Form, operands: &[Tensor]) -> Result<Vec<Tensor>> {
     let b = operands.iter().try_fold(operands[1].clone(), |b, other| with_batch_of(&b, other))?;
     let (Form::Looped(_), [packed, rows, powers]) = (form, &operands[2..]) else {
-        // Eliminating beside the sides needs no balancing, and equal steps on the matrix are shared by the passes.
+        // It starts again from the matrix, so that it needs no kernel. The passes share equal steps on one matrix.
         let a = if is_transposed(op) { operands[0].t() } else { operands[0].clone() };
-        let Eliminated { factors, sides, .. } = eliminate(form, form.matrix(&a), Some(form.sides(&b)));
+        let (a, sides) = match (form, form.matrix(&a), form.sides(&b)) {
+            (Form::Unrolled, a, sides) => with_moderate_rows(&a, &sides),
+            (Form::Looped(_), a, sides) => (a, sides),
+        };
+        let Eliminated { factors, sides, .. } = eliminate(form, a, Some(sides));
         return Ok(vec![substitute(form, &factors, Triangle::Upper, sides).tensor()]);
     };
     let by = |matrix: &Tensor, [first, second]: [Triangle; 2], sides: Tensor| {

@@ -198,6 +198,12 @@ macro_rules! tree_of_fields {
                 Ok(())
             }
         }
+
+        impl $crate::Arg<$name> for $name {
+            fn visit_arg<'a>(&'a self, visitor: &mut impl $crate::seam::Visitor<'a>) {
+                $crate::Tree::visit(self, visitor);
+            }
+        }
     };
 }
 

@@ -2,6 +2,7 @@
 //!
 //! An op without effects is total, so it may run although the loop makes no step. A `while` may
 //! never end, and stays where it is. A foreign function may fail, and moves only if the loop surely makes a step.
+//! Of what a branch in the loop computes, only library ops move, since they are dear.
 
 use wengert_ir::{Function, Node, Op, Operands, Result, Value, dim};
 
@@ -85,6 +86,8 @@ impl Loop {
             return Ok(outside.iter().map(|&value| self.capture(outer, value, which)).collect());
         }
         let mut inside: Operands = operands.iter().map(|place| place.inside).collect();
+        let (op, lifted) = lift_from_branches(outer, &node.op, operands)?;
+        inside.extend(lifted.into_iter().map(|value| self.capture(outer, value, which).inside));
         let reads_by_position = |k: usize| match node.op {
             Op::Gather { .. } | Op::DynamicSlice { .. } => k == 0,
             _ => !node.op.callees().is_empty(),
@@ -97,11 +100,50 @@ impl Loop {
             }
         }
         let layout = Layout::after(&node.op, operands.first().map(|place| place.layout));
-        let inside = self.graphs[which].copy(node, &inside)?.into_iter().enumerate();
+        self.graphs[which].site = node.site;
+        let inside = self.graphs[which].push(op, &inside)?.into_iter().enumerate();
         Ok(inside
             .map(|(k, inside)| Place { inside, outside: outside.as_ref().map(|values| values[k]), layout })
             .collect())
     }
+}
+
+/// If `op` is a switch, computes in `outer` the library ops of its branches that are the same in every step. Returns
+/// their results, and the op that takes those after its own operands.
+fn lift_from_branches(outer: &mut Graph, op: &Op, operands: &[Place]) -> Result<(Op, Vec<Value>)> {
+    let is_library = |node: &Node| matches!(node.op, Op::Library(_));
+    let branches = match op {
+        Op::Switch(branches) if branches.iter().flat_map(Function::nodes).any(is_library) => branches,
+        _ => return Ok((op.clone(), Vec::new())),
+    };
+    // For each library op, in order: where its results start among those that were lifted, if they were.
+    let (mut lifted, mut starts) = (Vec::new(), Vec::new());
+    for branch in branches.iter() {
+        walk(branch, operands[1..].iter().map(|place| place.outside), |node, operands| {
+            let is_total =
+                node.op.callees().is_empty() && !node.op.has_effects() && !matches!(node.op, Op::Foreign(_));
+            let operands = operands.into_iter().collect::<Option<Operands>>().filter(|_| is_total);
+            let results = operands.map(|operands| outer.copy(node, &operands)).transpose()?;
+            if is_library(node) {
+                starts.push(results.is_some().then_some(lifted.len()));
+                lifted.extend(results.iter().flatten().copied());
+            }
+            Ok((0..node.results().len()).map(move |k| results.as_ref().map(|values| values[k])))
+        })?;
+    }
+    let mut starts = starts.into_iter();
+    let op = op.map_callees(|branch| {
+        let mut graph = Graph::like(branch);
+        let params = graph.params();
+        let added: Vec<Value> =
+            lifted.iter().map(|&value| graph.add_param(outer.ty(value).clone())).collect();
+        let results = walk(branch, params, |node, operands| match is_library(node).then(|| starts.next()) {
+            Some(Some(Some(start))) => Ok(added[start..][..node.results().len()].into()),
+            _ => graph.copy(node, &operands),
+        })?;
+        graph.finish(branch.base(), results)
+    })?;
+    Ok((op, lifted))
 }
 
 fn hoist_from(outer: &mut Graph, op: &Op, operands: Operands, carries: usize, xs: usize) -> Result<Operands> {
