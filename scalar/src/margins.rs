@@ -13,8 +13,8 @@ use crate::recording::{Kind, Node, Recording};
 /// The greatest relative difference between two ways to compute a few maths functions.
 const MARGIN: f64 = 16.0 * f64::EPSILON;
 
-/// How many ops back to look for terms that have cancelled.
-const DEPTH: usize = 4;
+/// How many ops back to look for terms that have cancelled, and for steep functions.
+const DEPTH: usize = 6;
 
 /// Copies a recording, and puts a margin guard before each comparison or rounding that needs one.
 struct Copier {
@@ -37,7 +37,7 @@ impl Recording {
         let mut copies = Vec::with_capacity(nodes.len());
         for (mut node, is_guarded) in nodes.into_iter().zip(is_guarded) {
             node.operands_mut().iter_mut().for_each(|operand| *operand = copies[*operand as usize]);
-            if is_guarded && node.jumps() {
+            if is_guarded {
                 copier.guard_margin(&node);
             }
             copies.push(copier.add(node));
@@ -88,21 +88,30 @@ impl Copier {
         self.add(Node::op(Kind::Binary(op), &[x, y], self.site))
     }
 
-    /// Adds a guard that the operands of `jump` are well away from where its result changes.
-    fn guard_margin(&mut self, jump: &Node) {
-        let sides = jump.operands();
+    /// Adds a guard that the operands of `node` are well away from where its result jumps, or becomes NaN.
+    fn guard_margin(&mut self, node: &Node) {
+        use Unary as U;
+        let sides = node.operands();
         let doubted: Vec<u32> = sides.iter().copied().filter(|&side| self.is_inexact(side)).collect();
         if doubted.is_empty() {
             return;
         }
-        self.site = jump.site;
-        let edge = match jump.kind {
-            Kind::Binary(op) if op.is_comparison() => sides[1],
-            Kind::Unary(Unary::Floor | Unary::Ceil) => self.unary(Unary::Round, sides[0]),
-            Kind::Unary(Unary::Round) => {
-                let (whole, half) = (self.unary(Unary::Floor, sides[0]), self.number(0.5));
+        self.site = node.site;
+        let edge = match node.kind {
+            Kind::Binary(op) if op.is_comparison() && node.jumps() => sides[1],
+            Kind::Unary(U::Floor | U::Ceil) => self.unary(U::Round, sides[0]),
+            Kind::Unary(U::Round) => {
+                let (whole, half) = (self.unary(U::Floor, sides[0]), self.number(0.5));
                 self.binary(Binary::Add, whole, half)
             }
+            Kind::Binary(Binary::Rem) => {
+                let quotient = self.binary(Binary::Div, sides[0], sides[1]);
+                let whole = self.unary(U::Round, quotient);
+                self.binary(Binary::Mul, whole, sides[1])
+            }
+            Kind::Unary(U::Sqrt | U::Rsqrt | U::Ln) if self.may_cancel(sides[0]) => self.number(0.0),
+            Kind::Unary(U::Ln1p) => self.number(-1.0),
+            Kind::Unary(U::Asin | U::Acos) => self.unary(U::Sign, sides[0]),
             _ => return,
         };
         let gap = self.binary(Binary::Sub, sides[0], edge);
@@ -115,6 +124,12 @@ impl Copier {
         self.add(Node::op(Kind::Guard, &[is_close, never], self.site));
     }
 
+    /// Whether `position` could have another sign than in Rust. The result of a maths function has not.
+    fn may_cancel(&self, position: u32) -> bool {
+        let node = &self.copy.nodes[position as usize];
+        !differs_from_rust(node.kind) || node.operands().iter().any(|&operand| self.is_inexact(operand))
+    }
+
     fn total_scale(&mut self, terms: &[u32], depth: usize) -> u32 {
         let first = self.scale(terms[0], depth);
         terms[1..].iter().fold(first, |total, &term| {
@@ -123,7 +138,7 @@ impl Copier {
         })
     }
 
-    /// The magnitude that `position` would have if its terms had not cancelled.
+    /// The magnitude that the error of `position` is relative to. Cancellation and steep functions make it great.
     fn scale(&mut self, position: u32, depth: usize) -> u32 {
         let node = self.copy.nodes[position as usize].clone();
         match (node.kind, node.operands()) {
@@ -136,11 +151,66 @@ impl Copier {
                 let (x, y) = (self.scale(x, depth - 1), self.unary(Unary::Abs, y));
                 self.binary(Binary::Mul, x, y)
             }
+            (Kind::Binary(Binary::Div), &[x, y]) if !self.is_inexact(y) => self.scale_over(x, y, depth),
             (Kind::Binary(Binary::Div), &[x, y]) => {
-                let (x, y) = (self.scale(x, depth - 1), self.unary(Unary::Abs, y));
-                self.binary(Binary::Div, x, y)
+                let (of_x, relative) = (self.scale_over(x, y, depth), self.scale_over(y, y, depth));
+                let size = self.unary(Unary::Abs, position);
+                let of_y = self.binary(Binary::Mul, relative, size);
+                self.binary(Binary::Add, of_x, of_y)
+            }
+            (Kind::Binary(Binary::Mul), &[x, y]) => {
+                let [of_x, of_y] = [[x, y], [y, x]].map(|[own, other]| {
+                    let (scale, size) = (self.scale(own, depth - 1), self.unary(Unary::Abs, other));
+                    self.binary(Binary::Mul, scale, size)
+                });
+                self.binary(Binary::Add, of_x, of_y)
+            }
+            (Kind::Unary(op), &[x])
+                if self.is_inexact(x)
+                    && let Some(run) = self.run_for_unit_rise(op, x) =>
+            {
+                let (carried, own) = (self.scale_over(x, run, depth), self.unary(Unary::Abs, position));
+                self.binary(Binary::Add, carried, own)
             }
             _ => self.unary(Unary::Abs, position),
         }
+    }
+
+    /// The scale of `x` over the magnitude of `divisor`.
+    fn scale_over(&mut self, x: u32, divisor: u32, depth: usize) -> u32 {
+        let (x, divisor) = (self.scale(x, depth - 1), self.unary(Unary::Abs, divisor));
+        self.binary(Binary::Div, x, divisor)
+    }
+
+    /// About the reciprocal of the slope of `op` at `x`, if the op can magnify an error.
+    fn run_for_unit_rise(&mut self, op: Unary, x: u32) -> Option<u32> {
+        use Unary as U;
+        Some(match op {
+            U::Ln => x,
+            U::Ln1p => {
+                let one = self.number(1.0);
+                self.binary(Binary::Add, one, x)
+            }
+            U::Sqrt => self.unary(U::Sqrt, x),
+            U::Square => {
+                let half = self.number(0.5);
+                self.binary(Binary::Div, half, x)
+            }
+            U::Exp | U::ExpM1 => {
+                let negated = self.unary(U::Neg, x);
+                self.unary(U::Exp, negated)
+            }
+            U::Asin | U::Acos => {
+                let (one, square) = (self.number(1.0), self.unary(U::Square, x));
+                let rest = self.binary(Binary::Sub, one, square);
+                self.unary(U::Sqrt, rest)
+            }
+            U::Tan => {
+                let cosine = self.unary(U::Cos, x);
+                self.unary(U::Square, cosine)
+            }
+            U::Sin | U::Cos | U::Tanh | U::Atan | U::Sinh => self.number(1.0),
+            _ => return None,
+        })
     }
 }

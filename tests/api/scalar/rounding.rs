@@ -175,3 +175,19 @@ fn the_tape_holds_slopes_beyond_the_range_of_f64() {
         assert!((got / want - 1.0).abs() < 1e-12, "{got} is not {want}");
     }
 }
+
+#[test]
+fn a_magnified_last_digit_decides_no_branch() {
+    type Closure = fn(&[Real]) -> Real;
+    let closures: [Closure; 3] = [
+        |x| if x[0].tanh().atanh() > x[0] { x[0] } else { -x[0] },
+        |x| if (x[0].sin().powi(2) + x[0].cos().powi(2)).acos().is_nan() { x[0] } else { -x[0] },
+        |x| if (x[0] * 1e-3).exp().ln() > x[0] * 1e-3 { x[0] } else { -x[0] },
+    ];
+    for f in closures {
+        let mut compiled = scalar::compile(f);
+        for x in (1..2000).map(|k| [f64::from(k) * 0.004]) {
+            assert_eq!(compiled.value(&x).unwrap(), f(&x.map(Real::new)).value(), "at {x:?}");
+        }
+    }
+}
