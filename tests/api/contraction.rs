@@ -17,7 +17,8 @@ fn operands(len: usize, dtype: DType) -> [Tensor; 5] {
     [a.clone(), b.clone(), a.clone(), b.clone(), a * b]
 }
 
-const ZEROS: [Formula; 22] = [
+const ZEROS: [Formula; 23] = [
+    |[a, b, c, d, _]| scan(a * b, d.expand_dims(0), |y, d| (y - c * d, ())).0,
     |[a, _, c, ..]| (a * a - c.square()).sqrt(),
     |[a, b, c, d, _]| a * b - d * c,
     |[a, b, c, d, _]| a * b + -c * d,

@@ -88,12 +88,29 @@ fn binary(out: &mut impl Emit, op: Binary, x: Value, y: Value) -> Result<Option<
             let reciprocal = out.emit(Op::Scalar(reciprocal), &[])?;
             out.binary(Mul, x, reciprocal)?
         }
+        Add if let Some(sum) = padded_sum(out, x, y)? => sum,
         Add if let Some(y) = minus_y => out.binary(Sub, x, y)?,
         Add if let Some(x) = minus_x => out.binary(Sub, y, x)?,
         Sub if let Some(y) = minus_y => out.binary(Add, x, y)?,
         Mul | Div if let Some((x, y)) = minus_x.zip(minus_y) => out.binary(op, x, y)?,
         _ => return Ok(None),
     }))
+}
+
+/// `x + y` as one pad, if both are pads of one span, as the cotangents of two equal slices are.
+fn padded_sum(out: &mut impl Emit, x: Value, y: Value) -> Result<Option<Value>> {
+    let (Some(left), Some(right)) = (out.graph().producer(x), out.graph().producer(y)) else {
+        return Ok(None);
+    };
+    let (pad, parts) = (left.op.clone(), [left.operands.first().copied(), right.operands.first().copied()]);
+    let (Op::Pad { fill, .. }, [Some(x), Some(y)]) = (&pad, parts) else { return Ok(None) };
+    // Looking through pads of pads could go as deep as the program is long.
+    let is_nested = under(out, x, |op| matches!(op, Op::Pad { .. })).is_some();
+    if pad != right.op || is_nested || fill.to_f64() != 0.0 || out.graph().ty(x) != out.graph().ty(y) {
+        return Ok(None);
+    }
+    let sum = out.binary(Binary::Add, x, y)?;
+    out.emit(pad, &[sum]).map(Some)
 }
 
 /// The other factor and the literal, if `value` is a float times a literal.

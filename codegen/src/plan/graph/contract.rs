@@ -14,7 +14,7 @@
 
 use std::sync::Arc;
 
-use wengert_ir::{Binary, DType, Unary};
+use wengert_ir::{Binary, DType, Reduction, Unary};
 
 use super::build::Graph;
 use super::prune::remove;
@@ -82,12 +82,12 @@ impl Node {
 
 /// Where a region's parameters come from.
 #[derive(Clone, Copy, PartialEq)]
-enum Nesting {
+enum Nesting<'a> {
     Function,
     /// A branch, or a loop's test.
     Nested,
-    /// The first parameters are carries, one for each result.
-    LoopBody,
+    /// The first parameters are carries, one for each result. It holds whether each starts as a product.
+    LoopBody(&'a [bool]),
 }
 
 pub(super) fn contract(region: &mut Region) {
@@ -102,11 +102,16 @@ fn contract_within(region: &mut Region, nesting: Nesting, of_results: Stake) {
     let products = products_within(region, nesting);
     for id in region.ids() {
         let stake = stakes[id];
+        let is_product = |&start: &Id| region[region.base(start)].float_factors().is_some();
+        let starts: Vec<bool> = match region[id].kind {
+            Kind::Loop(_) => region[id].operands.iter().map(is_product).collect(),
+            _ => Vec::new(),
+        };
         match &mut region[id].kind {
             Kind::Loop(repeat) => {
                 let repeat = Arc::get_mut(repeat).expect("a loop has one owner until it is planned");
                 contract_within(&mut repeat.test, Nesting::Nested, stake);
-                contract_within(&mut repeat.body, Nesting::LoopBody, stake);
+                contract_within(&mut repeat.body, Nesting::LoopBody(&starts), stake);
             }
             Kind::Switch(branches) => {
                 let branches = Arc::get_mut(branches).expect("a switch has one owner until it is planned");
@@ -121,9 +126,24 @@ fn contract_within(region: &mut Region, nesting: Nesting, of_results: Stake) {
                     fuse(region, id, side, op == Binary::Sub);
                 }
             }
+            Kind::Reduce(Reduction::Sum, _) if stake < Stake::Decides => {
+                let terms = region[id].operands[0];
+                if region[terms].rounding == Rounding::Open && is_exact_product(region, terms) {
+                    region[terms].rounding = Rounding::InSum;
+                }
+            }
             _ => {}
         }
     }
+}
+
+/// Whether `id` is a product with a power of two, which rounds nothing.
+fn is_exact_product(region: &Region, id: Id) -> bool {
+    let is_power_of_two = |&factor: &Id| match region[region.base(factor)].kind {
+        Kind::Scalar(scalar) => scalar.to_f64().is_normal() && scalar.to_f64().to_bits() << 12 == 0,
+        _ => false,
+    };
+    region[id].float_factors().is_some_and(|factors| factors.iter().any(is_power_of_two))
 }
 
 /// The stake in each node. For a loop or a switch, it is that in all its results.
@@ -227,7 +247,7 @@ fn products_within(region: &Region, nesting: Nesting) -> PerNode<Depths> {
 struct Sum<'a> {
     region: &'a Region,
     id: Id,
-    nesting: Nesting,
+    nesting: Nesting<'a>,
     stake: Stake,
     products: &'a PerNode<Depths>,
 }
@@ -240,8 +260,7 @@ impl Sum<'_> {
         let Some(factors) = product.float_factors().filter(|_| product.rounding == Rounding::Open) else {
             return false;
         };
-        let is_power_of_two = |x: f64| x.is_normal() && x.to_bits() << 12 == 0;
-        let is_exact = factors.iter().any(|&factor| self.literal(factor).is_some_and(is_power_of_two));
+        let is_exact = is_exact_product(self.region, operands[side]);
         let is_step = self.is_carry(addend) && factors.iter().any(|&factor| self.is_invariant(factor));
         // A minus sign on any part makes it a subtraction.
         let is_plain_sum = self.stake == Stake::None
@@ -265,12 +284,18 @@ impl Sum<'_> {
         }
     }
 
-    /// Whether `id` is a state that the loop adds to, and not a product that it hands to its next turn.
+    /// Whether `id` is a state that the loop adds to, and not a product, from the start or from its last turn.
     fn is_carry(&self, id: Id) -> bool {
-        let (&Kind::Param(position), Nesting::LoopBody) = (self.kind(id), self.nesting) else { return false };
-        self.region.results.get(position).is_some_and(|&next| {
-            matches!(self.kind(next), Kind::Map(Map::Binary(Binary::Add | Binary::Sub) | Map::MulAdd { .. }))
-        })
+        let (&Kind::Param(position), Nesting::LoopBody(starts)) = (self.kind(id), self.nesting) else {
+            return false;
+        };
+        !starts[position]
+            && self.region.results.get(position).is_some_and(|&next| {
+                matches!(
+                    self.kind(next),
+                    Kind::Map(Map::Binary(Binary::Add | Binary::Sub) | Map::MulAdd { .. })
+                )
+            })
     }
 
     fn is_invariant(&self, id: Id) -> bool {
