@@ -130,7 +130,7 @@ impl<I, O> Function<I, O> {
         crate::files::function::check_names_differ(&self.routines())?;
         let function = self.definition.standalone(OBJECT_FILE)?;
         let object = wengert_codegen::object(&function, name, target)?;
-        object.imports.iter().try_for_each(|import| header::check_name(&import.name))?;
+        object.imports.iter().try_for_each(|import| header::check_import(&import.name, name))?;
         let names = [self.argument_names(), self.result_names()];
         Ok(Object {
             header: header::write(name, &self.name(), &function, &names, &object),

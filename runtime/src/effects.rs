@@ -53,7 +53,7 @@ pub fn run_collective(effects: &mut dyn Effects, op: &Arc<Collective>, x: Array)
     Ok(result)
 }
 
-/// Runs an [`Op::Assert`](wengert_ir::Op::Assert) on `(ok)` or `(ok, witness)`.
+/// Runs an [`Op::Assert`] on `(ok)` or `(ok, witness)`.
 pub fn check_assertion(assertion: &Assertion, operands: &[impl std::borrow::Borrow<Array>]) -> Result<()> {
     match operands {
         [ok] => check(assertion, ok.borrow(), None),

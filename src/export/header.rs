@@ -25,6 +25,15 @@ pub(super) fn check_name(name: &str) -> Result<()> {
     Err(fault.help("use an ASCII identifier that starts with a letter and is no keyword").into())
 }
 
+/// Checks the name of a foreign function in an object file that exports `export`.
+pub(super) fn check_import(name: &str, export: &str) -> Result<()> {
+    if name.strip_prefix(export).is_some_and(|rest| matches!(rest, "" | "_message")) {
+        let message = format!("the foreign function `{name}` has a name that the export `{export}` needs");
+        return Err(report(ErrorKind::Attribute, message).help("export it under another name").into());
+    }
+    check_name(name)
+}
+
 fn c_type(dtype: DType) -> &'static str {
     match dtype {
         DType::F32 => "float",

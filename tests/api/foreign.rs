@@ -400,3 +400,30 @@ fn replicas_sparse_derivatives_and_scalar_code_call_it() -> Result<()> {
     assert_eq!(fast.compilations(), 1);
     Ok(())
 }
+
+#[test]
+fn a_forward_jacobian_makes_the_effects_of_a_loop_once() -> Result<()> {
+    let (tick, calls) = counted("tick", |x| x);
+    let tick = tick.effect();
+    let turn = |c: &Tensor| cond(&c.sum().greater(0.0), || c.sin(), || c.cos());
+    let ticked = |x: &Tensor| for_loop(3, x, |_, c| tick.call(c.stop_gradient()).map(|_| turn(c)));
+    let x = tensor([0.5, 1.0, 1.5, 2.0]);
+    let wanted = values(&jacobian_reverse(|x: &Tensor| turn(&turn(&turn(x))))(&x));
+    assert_close(&jacobian_forward(ticked)(&x)?, &wanted);
+    assert_eq!(calls.swap(0, Relaxed), 3);
+    // Here the tangent starts as zeros that every seed shares.
+    let scaled = |rate: &Tensor| {
+        let step = |c: &Tensor| tick.call(c.stop_gradient()).map(|_| checkpoint(|c: &Tensor| c * rate)(c));
+        for_loop(2, &x, |_, c| step(c))
+    };
+    assert_close(&jit(jacobian_forward(scaled)).call(&x)?.sum_over(1), &values(&(x.square() * 2.0)));
+    assert_eq!(calls.load(Relaxed), 2);
+    Ok(())
+}
+
+#[test]
+fn an_export_cannot_have_the_name_of_its_foreign_function() -> Result<()> {
+    let f = trace("f", each("same", |x| x).as_fn(), tensor(1.0))?;
+    assert_eq!(f.to_object("same", Target::X86_64V3).unwrap_err().kind(), ErrorKind::Attribute);
+    Ok(())
+}

@@ -106,7 +106,11 @@ fn message_of(panic: &(dyn Any + Send)) -> &str {
 }
 
 fn other_dtype<T: Element>(what: &str, ty: &Type) -> Error {
-    report(ErrorKind::DType, format!("it takes {what} for {}, but that is a {ty}", T::DTYPE)).into()
+    report(
+        ErrorKind::DType,
+        format!("its routine asks for {what} as {}, but that has the type {ty}", T::DTYPE),
+    )
+    .into()
 }
 
 impl<'a> Input<'a> {
