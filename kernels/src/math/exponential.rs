@@ -110,9 +110,9 @@ struct Tangent<'l, L: Lanes> {
     dividend: Real<'l, L>,
     /// The dividend plus a positive term, so the quotient never passes 1.
     divisor: Real<'l, L>,
-    /// That term, `c − r`.
-    gap: Real<'l, L>,
-    /// `n` is capped, which the quotient cannot tell. This is 2 to the power of minus what was cut off.
+    /// Half of that term, which is `c − r`.
+    half_gap: Real<'l, L>,
+    /// `n` is capped, which the quotient cannot tell. This is 4, over 2 to the power of what was cut off.
     shrinkage: Real<'l, L>,
 }
 
@@ -133,8 +133,8 @@ impl<'l, L: Lanes> Tangent<'l, L> {
         // (2ⁿ − 1) / 2, and c + r − 1.
         let (half, rise) = (capped.low_bits_as_exponent() - 0.5, z.mul_add(fitted::coth(z), r));
         let (dividend, fall) = (half.mul_add(rise, half + r), r.mul_add(-2.0, rise));
-        let shrinkage = (((capped.bits() - shifted.bits()) << x.fraction_bits()) + x.bits_of(1.0)).real();
-        Self { dividend, divisor: dividend + fall + 1.0, gap: fall + 1.0, shrinkage }
+        let shrinkage = (((capped.bits() - shifted.bits()) << x.fraction_bits()) + x.bits_of(4.0)).real();
+        Self { dividend, divisor: dividend + fall + 1.0, half_gap: fall.mul_add(0.5, 0.5), shrinkage }
     }
 }
 
@@ -144,12 +144,12 @@ pub fn tanh<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
     (tangent.dividend / tangent.divisor).signed_by(x)
 }
 
-/// `q (2 − q)`, where `q = 1 − tanh |x|` comes from no subtraction.
+/// `4 h (1 − h)`, where `h = (1 − tanh |x|) / 2` comes from no subtraction.
 #[inline(always)]
 pub fn sech2<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
     let tangent = Tangent::new(x);
-    let q = tangent.gap / tangent.divisor;
-    q * (2.0 - q) * tangent.shrinkage
+    let h = tangent.half_gap / tangent.divisor;
+    (-h).mul_add(h, h) * tangent.shrinkage
 }
 
 /// `2ⁿ / (2ⁿ + e⁻ʳ)`, whose dividend is exact.
