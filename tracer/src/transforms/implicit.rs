@@ -4,7 +4,7 @@
 use wengert_ir::error::report;
 use wengert_ir::{self as ir, Custom, Dim, ErrorKind, Function, Op, Result, Span, Type};
 use wengert_tape::seam::{self, Delta, Want, flatten};
-use wengert_tape::{Arg, DType, Output, Tensor, Tree, concat, tensor, zeros};
+use wengert_tape::{Arg, DType, Output, Tensor, Tree, concat, zeros};
 
 use super::custom::trace_with_rules;
 use super::jacobian::{self, Mode, reshaped};
