@@ -1,4 +1,4 @@
-//! Runs the cases of `tests/oracle`, or of the folder that `WENGERT_ORACLE` names, in each mode.
+//! Runs the cases of `tests/oracle` and `tests/oracle2`, or of the folder that `WENGERT_ORACLE` names, in each mode.
 //!
 //! With `WENGERT_CASE=TEXT`, it runs only those whose names contain the text.
 

@@ -352,7 +352,8 @@ fn a_factorisation_leaves_the_branches_of_a_loop() -> Result<()> {
     let b = ones(8, DType::F64);
     let step = |a: &Tensor, x: &Tensor| cond(&x.sum().greater(1.0), || (a + a).solve(x), || x.clone());
     let by_branch = |a: &Tensor| for_loop(5, &b, |_, x| step(a, x));
-    let bounded = |a: &Tensor| wengert::bounded_while_loop(100, &b, |x| x.sum().greater(1.0), |x| (a + a).solve(x));
+    let bounded =
+        |a: &Tensor| wengert::bounded_while_loop(100, &b, |x| x.sum().greater(1.0), |x| (a + a).solve(x));
     for f in [&by_branch as &dyn Fn(&Tensor) -> Tensor, &bounded] {
         let function = trace("solves", f, eye(8, DType::F64))?;
         let text = function.optimised()?.to_string();

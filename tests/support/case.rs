@@ -1,6 +1,6 @@
-//! The oracle's cases, whose format `tests/oracle/README.md` gives, and seeded ones on large shapes.
+//! The oracle's cases, whose format the READMEs of `tests/oracle` and `tests/oracle2` give, and seeded ones on large shapes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use serde_json::Value;
@@ -12,7 +12,6 @@ use super::program::Program;
 use super::seeded::Random;
 
 pub struct Case {
-    pub name: String,
     pub inputs: Vec<Tensor>,
     pub program: Program,
     pub expected: Expected,
@@ -46,14 +45,20 @@ pub fn large(seed: u64) -> Case {
     let cotangent = Some(random.tensor(&large.run(&inputs).shape().unwrap()).cast(large.dtype));
     let tolerance = Tolerance::OfLargest(if large.dtype == DType::F32 { 1e-3 } else { 1e-9 });
     let expected = Expected::Answers(Box::new(Answers { tangents, cotangent, known: None, tolerance }));
-    Case { name: format!("large shapes, seed {seed}"), inputs, program: Program::Large(large), expected }
+    Case { inputs, program: Program::Large(large), expected }
 }
 
-/// The cases of every `.jsonl` file of the folder, each named after its file too.
-pub fn load_all() -> Vec<Case> {
-    let own = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/oracle");
-    let folder = env::var_os("WENGERT_ORACLE").map_or_else(own, PathBuf::from);
-    let entries = fs::read_dir(&folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+/// The cases of every `.jsonl` file of the folders, each with its name, which starts with that of its file.
+pub fn load_all() -> Vec<(String, Value)> {
+    let own = |name| PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(name);
+    match env::var_os("WENGERT_ORACLE") {
+        Some(folder) => load(folder.as_ref()),
+        None => [load(&own("tests/oracle")), load(&own("tests/oracle2"))].concat(),
+    }
+}
+
+fn load(folder: &Path) -> Vec<(String, Value)> {
+    let entries = fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
     let mut files: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
     files.sort();
@@ -62,13 +67,13 @@ pub fn load_all() -> Vec<Case> {
         let (stem, text) = (file.file_stem().unwrap().display(), fs::read_to_string(&file).unwrap());
         for json in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
             let json = json.unwrap_or_else(|error| panic!("{}: {error}", file.display()));
-            cases.push(case(format!("{stem}/{}", json["name"].as_str().unwrap()), &json));
+            cases.push((format!("{stem}/{}", json["name"].as_str().unwrap()), json));
         }
     }
     cases
 }
 
-fn case(name: String, json: &Value) -> Case {
+pub fn parse(json: &Value) -> Case {
     let field = |key: &str| match &json[key] {
         Value::Null => Vec::new(),
         Value::Array(list) => list.iter().map(|entry| entry.is_object().then(|| tensor(entry))).collect(),
@@ -93,7 +98,7 @@ fn case(name: String, json: &Value) -> Case {
             tolerance: Tolerance::OfEach { relative: float(&json["rtol"]), absolute: float(&json["atol"]) },
         })),
     };
-    Case { name, inputs, program: Program::new(&json["program"]), expected }
+    Case { inputs, program: Program::new(&json["program"]), expected }
 }
 
 fn error_kind(name: &str) -> ErrorKind {

@@ -7,6 +7,7 @@ pub mod case;
 pub mod compare;
 pub mod generator;
 mod large;
+mod ops;
 pub mod program;
 pub mod seeded;
 
@@ -47,19 +48,31 @@ pub fn run_sample(name: &str, every: usize, large: u64, mode: Mode) {
 fn run_cases(name: &str, every: usize, large: u64, mode: Mode, peer: Peer) {
     let (mut report, mut passed, mut failed) = (String::new(), 0, 0);
     let wanted = env::var("WENGERT_CASE").unwrap_or_default();
-    let cases: Box<dyn Iterator<Item = Case>> = match seeded::range_in("WENGERT_LARGE") {
-        Some(seeds) => Box::new(seeds.map(case::large)),
-        None if wanted.is_empty() => {
-            Box::new(case::load_all().into_iter().step_by(every).chain((0..large).map(case::large)))
+    let mut known = case::load_all();
+    let seeds = match seeded::range_in("WENGERT_LARGE") {
+        Some(seeds) => {
+            known.clear();
+            seeds
         }
-        None => Box::new(case::load_all().into_iter().filter(|case| case.name.contains(&wanted))),
+        None if wanted.is_empty() => {
+            known = known.into_iter().step_by(every).collect();
+            0..large
+        }
+        None => {
+            known.retain(|(name, _)| name.contains(&wanted));
+            0..0
+        }
     };
-    for case in cases {
-        match catch_unwind(AssertUnwindSafe(|| check(&case, mode, peer))).unwrap_or(Err("it panicked".into()))
-        {
+    let outcome = |make: &dyn Fn() -> Case| {
+        catch_unwind(AssertUnwindSafe(|| check(&make(), mode, peer))).unwrap_or(Err("it panicked".into()))
+    };
+    let known = known.into_iter().map(|(name, json)| (name, outcome(&|| case::parse(&json))));
+    let large = seeds.map(|seed| (format!("large shapes, seed {seed}"), outcome(&|| case::large(seed))));
+    for (case, outcome) in known.chain(large) {
+        match outcome {
             Ok(()) => passed += 1,
             Err(fault) => {
-                report += &format!("FAILED {}: {fault}\n", case.name);
+                report += &format!("FAILED {case}: {fault}\n");
                 failed += 1;
             }
         }
@@ -72,7 +85,7 @@ fn run_cases(name: &str, every: usize, large: u64, mode: Mode, peer: Peer) {
 
 fn check(case: &Case, mode: Mode, peer: Peer) -> Result<(), String> {
     if let Some(op) = case.program.unknown_op() {
-        return Err(format!("there is no op `{op}`; add it to `lookup` in tests/support/program.rs"));
+        return Err(format!("there is no op `{op}`; add it to a family in tests/support/ops"));
     }
     let f = |inputs: &Vec<Tensor>| case.program.run(inputs);
     let value: &Job = &|inputs| Ok(vec![f(inputs)]);
