@@ -53,6 +53,7 @@ pub use queue::{Pending, Queue};
 pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
 pub use wengert_formats::{TensorInfo, dlpack, npy, safetensors, tensorflow};
+pub use wengert_library::linalg;
 pub use wengert_runtime::cancel::CancelToken;
 pub use wengert_tape::library::lu::Lu;
 pub use wengert_tape::{

@@ -64,6 +64,16 @@ pub fn number(dim: &Dim) -> Option<i64> {
     }
 }
 
+/// The lesser of two lengths. It is the same size whichever comes first.
+pub fn lesser(a: &Dim, b: &Dim) -> Dim {
+    if let Some(excess) = number(&(a - b)) {
+        return if excess < 0 { a.clone() } else { b.clone() };
+    }
+    let [a, b] = if a.to_string() < b.to_string() { [a, b] } else { [b, a] };
+    // The quotient is −1 if `a` is the lesser, and otherwise 0.
+    b - (a - b) * ((a - b) / (a + b + 1))
+}
+
 /// Replaces each name for which `lookup` has a size.
 pub fn substitute(dim: &Dim, lookup: &dyn Fn(&str) -> Option<Dim>) -> Dim {
     match &dim.0 {
@@ -362,6 +372,16 @@ mod tests {
     fn binding_a_name_rounds_quotients_down() {
         let half = (named("n") - 8) / 2;
         assert_eq!(number(&substitute(&half, &|_| Some(5.into()))), Some(-2));
+    }
+
+    #[test]
+    fn the_lesser_of_named_lengths_is_right_once_they_are_bound() {
+        let least = lesser(&named("m"), &named("n"));
+        assert_eq!(least, lesser(&named("n"), &named("m")));
+        for (m, n) in [(0, 0), (0, 5), (5, 0), (2, 3), (3, 2), (4, 4)] {
+            let bound = substitute(&least, &|name| Some(Dim::from(if name == "m" { m } else { n })));
+            assert_eq!(number(&bound), Some(i64::min(m, n)));
+        }
     }
 
     #[test]

@@ -1,13 +1,16 @@
 //! Library ops: factorisations, solves, sorts and running sums, which no planner looks into.
 //!
-//! Each is declared once, in `wengert_tape`'s `library` folder. The [`Signature`] of a declaration gives the op its
-//! shape rule, its text form, its batching rule and its pattern of sparsity.
+//! Each is declared once, in `wengert_library` or in `wengert_tape`'s `library` folder. The [`Signature`] of a
+//! declaration gives the op its shape rule, its text form, its batching rule and its pattern of sparsity.
 
 use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::{DType, Op};
+use crate::{DType, Dim, Op};
+
+/// The most integer attributes of one op.
+const MOST_INTEGERS: usize = 2;
 
 /// All that there is to know of one library op.
 pub struct Declaration {
@@ -31,6 +34,10 @@ pub struct Signature {
     pub core: Core,
     /// The names of its switches, in the order of the text form.
     pub flags: &'static [&'static str],
+    /// The names of its integer attributes, at most two, which come before the switches in the text form.
+    pub integers: &'static [&'static str],
+    /// The letters of core axes whose lengths follow from the others and from the attributes.
+    pub derived: &'static [Derived],
     /// Whether the first operand may have a dtype.
     pub takes: fn(DType) -> bool,
     /// One at least.
@@ -47,6 +54,20 @@ pub struct Signature {
     /// Whether it is the factorisation of other ops. Eager code then remembers its last results.
     pub gives_factors: bool,
 }
+
+/// A length that an op whose core axes come [last](Core::Last) works out, such as the lesser of two others.
+#[derive(Clone, Copy)]
+pub struct Derived {
+    /// The letter that stands for it. An operand that has the letter too must agree.
+    pub letter: char,
+    /// The length, from the op and the lengths of the operands' letters, or else what the op needs, in words.
+    ///
+    /// A file may hold any attributes, so this is where they are checked. It runs again once sizes have numbers.
+    pub length: fn(&Library, LengthOf<'_>) -> Result<Dim, &'static str>,
+}
+
+/// The length that a letter of a signature stands for.
+pub type LengthOf<'a> = &'a dyn Fn(char) -> Dim;
 
 /// Where the core axes of an op are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,6 +106,8 @@ impl Signature {
     pub const MATRIX: Self = Self {
         core: Core::Last,
         flags: &[],
+        integers: &[],
+        derived: &[],
         takes: DType::is_float,
         operands: &[Slot::of("nn")],
         results: &[Slot::of("nn")],
@@ -127,12 +150,14 @@ pub struct Library {
     pub axis: usize,
     /// A bit for each of the declaration's flags.
     flags: u8,
+    /// The value of each of the declaration's integers.
+    integers: [i64; MOST_INTEGERS],
 }
 
 impl Declaration {
-    /// The op with no flag set, along the first axis if it has one.
+    /// The op with no flag set and every integer 0, along the first axis if it has one.
     pub fn op(&'static self) -> Library {
-        Library { declaration: self, axis: 0, flags: 0 }
+        Library { declaration: self, axis: 0, flags: 0, integers: [0; MOST_INTEGERS] }
     }
 }
 
@@ -166,6 +191,25 @@ impl Library {
         self.with(flag, !self.has(flag))
     }
 
+    /// The same op with an integer attribute set.
+    ///
+    /// # Panics
+    /// If it has no such attribute. So does [`integer`](Self::integer).
+    pub fn with_integer(mut self, name: &str, value: i64) -> Self {
+        self.integers[self.place(name)] = value;
+        self
+    }
+
+    /// The value of an integer attribute.
+    pub fn integer(&self, name: &str) -> i64 {
+        self.integers[self.place(name)]
+    }
+
+    fn place(&self, name: &str) -> usize {
+        let position = self.signature().integers.iter().position(|own| *own == name);
+        position.unwrap_or_else(|| panic!("`{}` has no attribute `{name}`", self.declaration.name))
+    }
+
     fn bit(&self, flag: &str) -> u8 {
         let position = self.signature().flags.iter().position(|own| *own == flag);
         1 << position.unwrap_or_else(|| panic!("`{}` has no flag `{flag}`", self.declaration.name))
@@ -179,11 +223,14 @@ impl Library {
             .map(Declaration::op)
     }
 
-    /// Its axis and its flags, as the text form has them.
+    /// Its axis, its integers and its flags, as the text form has them.
     pub(crate) fn attributes(&self) -> impl fmt::Display {
         fmt::from_fn(move |f| {
             if self.signature().core != Core::Last {
                 write!(f, " axis={}", self.axis)?;
+            }
+            for (name, value) in self.signature().integers.iter().zip(self.integers) {
+                write!(f, " {name}={value}")?;
             }
             self.signature()
                 .flags
@@ -193,8 +240,8 @@ impl Library {
         })
     }
 
-    fn key(&self) -> (&'static str, usize, u8) {
-        (self.declaration.name, self.axis, self.flags)
+    fn key(&self) -> (&'static str, usize, u8, [i64; MOST_INTEGERS]) {
+        (self.declaration.name, self.axis, self.flags, self.integers)
     }
 }
 

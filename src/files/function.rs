@@ -105,7 +105,7 @@ impl<I: Tree, O: Tree> Function<I, O> {
     }
 
     fn read(input: &mut dyn Read, len: u64, binder: Binder<'_>) -> Result<Self> {
-        let artifact = Artifact::read(input, len, seam::LIBRARY)?;
+        let artifact = Artifact::read(input, len, &wengert_library::every_op())?;
         let closure = seam::outside_traces(|| closure(&artifact, binder))?;
         let inputs = structure::<I>("argument", &artifact.argument, closure.argument_types().len())?;
         let outputs = structure::<O>("result", &artifact.result, closure.result_count())?;

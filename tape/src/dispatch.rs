@@ -62,7 +62,7 @@ pub fn apply(op: Op, operands: impl IntoIterator<Item = Tensor>) -> Tensor {
 /// As [`apply`], and quicker.
 #[inline]
 #[track_caller]
-pub(crate) fn primitive<const N: usize>(op: Op, mut operands: [Tensor; N]) -> Tensor {
+pub fn primitive<const N: usize>(op: Op, mut operands: [Tensor; N]) -> Tensor {
     dispatch(op.into(), &mut operands, context::site())
 }
 
@@ -80,7 +80,7 @@ fn failed_at(error: Error, site: Site) -> Tensor {
 /// Runs an op that is made of others. Their errors, and its own, name the caller's line.
 #[inline]
 #[track_caller]
-pub(crate) fn composed(body: impl FnOnce() -> Result<Tensor>) -> Tensor {
+pub fn composed(body: impl FnOnce() -> Result<Tensor>) -> Tensor {
     let site = context::site();
     context::at(site, body).unwrap_or_else(|error| failed_at(error, site))
 }
@@ -300,7 +300,7 @@ pub fn effect(op: Op, operands: &[Tensor]) -> Result<()> {
 }
 
 /// Asserts that all of `ok` is true. Eagerly, the message is made only for a failure.
-pub(crate) fn assert(
+pub fn assert(
     ok: Tensor,
     witness: Option<Tensor>,
     kind: ErrorKind,

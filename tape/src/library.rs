@@ -1,13 +1,15 @@
-//! The library ops. Each file declares a family of them whole: signature, kernel, derivative and decomposition.
+//! The library ops that are methods of `Tensor`; `wengert_library` has the others.
+//!
+//! Each file declares a family of them whole: signature, kernel, derivative and decomposition.
 //!
 //! To add one, write such a file, and add its module and its declarations here. `docs/architecture.md` has the steps.
 
 mod cholesky;
 mod cofactor;
-mod decompose;
+pub(crate) mod decompose;
 pub(crate) mod derivative;
 mod determinant;
-mod grid;
+pub(crate) mod grid;
 pub mod lu;
 mod pivots;
 pub(crate) mod running;
@@ -27,7 +29,7 @@ use crate::diff::link::is_tracked;
 use crate::tensor::from_array;
 use crate::{Tensor, dispatch};
 
-/// Every library op, for the parser.
+/// The library ops of this crate.
 pub static LIBRARY: &[&Declaration] = &[
     // Along an axis.
     &running::CUMSUM,
@@ -55,11 +57,11 @@ pub fn library_op(name: &str) -> Library {
 }
 
 /// The parts of a declaration that are tensor code.
-struct Definition {
+pub struct Definition {
     /// `None` for an op that is constant wherever it is defined, or has no floats to give.
-    rule: Option<Rule>,
+    pub rule: Option<Rule>,
     /// `None` for an op that needs its kernel. An object file or a StableHLO module then refuses it.
-    decomposition: Option<Decomposition>,
+    pub decomposition: Option<Decomposition>,
 }
 
 fn definition(op: &Library) -> &'static Definition {
@@ -77,7 +79,7 @@ pub fn apply_all(op: Library, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
 
 /// Runs an op that takes factors. Under an eager derivative it is given them, so that its rule finds them saved.
 #[track_caller]
-fn with_factors<const N: usize>(op: Library, operands: [Tensor; N]) -> Tensor {
+pub fn with_factors<const N: usize>(op: Library, operands: [Tensor; N]) -> Tensor {
     let is_saved = open_trace().is_none() && operands.iter().any(is_tracked);
     let matrix = operands[0].array().ok().filter(|matrix| is_saved && matrix.device().is_none());
     // A matrix that cannot be factorised is refused by the op itself, in its own name.

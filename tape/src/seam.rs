@@ -47,3 +47,31 @@ pub use crate::tensor::{
 pub use crate::tree::outline::{Outline, describe, fit, places};
 pub use crate::tree::structure::{Parts, Structure, Visitor, flatten, wrap};
 pub use crate::variable::{variable_id, variable_type};
+
+/// What tensor code is composed of, beside the public ops. Each primitive names the line that [`at`] has set.
+pub mod compose {
+    pub use crate::dispatch::{assert, composed, primitive};
+    pub use crate::ops::args::{Use, axis_list, axis_of};
+    pub use crate::ops::create::iota;
+    pub use crate::ops::elementwise::{binary, unary};
+    pub use crate::ops::linalg::with_sides;
+    pub use crate::ops::reduce::{reduce, reduce_keeping};
+    pub use crate::ops::shape::{broadcast, narrow, permute, raise, reshape};
+
+    /// A scalar with the dtype of `like`.
+    pub fn literal(like: &crate::Tensor, value: f64) -> crate::Tensor {
+        like.literal(value)
+    }
+}
+
+/// What the declaration of a library op is made of. [`apply_all`] runs one.
+pub mod declare {
+    pub use crate::diff::delta::{ABSENT, Delta};
+    pub use crate::library::decompose::{Decomposition, Form, ScanStep};
+    pub use crate::library::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
+    pub use crate::library::grid::{At, Grid, Test};
+    pub use crate::library::triangular::with_batch_of;
+    pub use crate::library::{Definition, with_factors};
+    pub use crate::rules::matrix::{matrix_axes, product, product_of_present};
+    pub use crate::rules::{NOTHING, Saves, X, Y, Z};
+}

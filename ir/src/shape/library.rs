@@ -5,23 +5,23 @@ use smallvec::SmallVec;
 use super::{Rule, Types};
 use crate::error::{ErrorKind, Result};
 use crate::library::{Core, Library, Slot};
-use crate::{Dim, Shape, Type, shape_of};
+use crate::{Dim, Shape, Type, dim, shape_of};
 
 /// The length that each letter of a signature stands for.
 #[derive(Default)]
-struct Lengths<'a>(SmallVec<[(char, &'a Dim); 4]>);
+struct Lengths(SmallVec<[(char, Dim); 4]>);
 
-impl<'a> Lengths<'a> {
+impl Lengths {
     fn get(&self, axis: char) -> Option<Dim> {
-        let known = || self.0.iter().find(|(letter, _)| *letter == axis).map(|(_, len)| (*len).clone());
+        let known = || self.0.iter().find(|(letter, _)| *letter == axis).map(|(_, len)| len.clone());
         axis.to_digit(10).map(|digit| Dim::from(i64::from(digit))).or_else(known)
     }
 
     /// Whether `axis` can have the length `len`, which it then has from here on.
-    fn admits(&mut self, axis: char, len: &'a Dim) -> bool {
+    fn admits(&mut self, axis: char, len: &Dim) -> bool {
         let known = self.get(axis);
         if known.is_none() {
-            self.0.push((axis, len));
+            self.0.push((axis, len.clone()));
         }
         known.is_none_or(|known| known == *len)
     }
@@ -57,10 +57,11 @@ impl Rule<'_> {
     }
 
     /// The batch axes of the operands, broadcast together, and the lengths of their core axes.
-    fn batch_and_core(&self, op: &Library) -> Result<(Shape, Lengths<'_>)> {
+    fn batch_and_core(&self, op: &Library) -> Result<(Shape, Lengths)> {
         let slots = || op.signature().operand_slots().zip(self.operands);
         let wanted = || match op.signature().operands {
             [Slot { axes: "nn", .. }] => "a square matrix".to_owned(),
+            [Slot { axes: "mn", .. }] => "a matrix".to_owned(),
             _ => {
                 let spelt =
                     |slot: &Slot| slot.axes.chars().map(|axis| format!(", {axis}")).collect::<String>();
@@ -77,6 +78,13 @@ impl Rule<'_> {
             let fits = slot.axes.chars().zip(core).all(|(axis, len)| lengths.admits(axis, len));
             self.need(fits, ErrorKind::Shape, wanted)?;
             batch = Some(batch.map_or_else(|| Ok(shape_of(own)), |batch| self.broadcast(&batch, own))?);
+        }
+        for derived in op.signature().derived {
+            let len = (derived.length)(op, &|axis| lengths.get(axis).expect("an operand has each letter"))
+                .map_err(|need| self.refusal(ErrorKind::Shape, need))?;
+            let is_length = dim::failure(&len).is_none() && dim::number(&len).is_none_or(|len| len >= 0);
+            self.need(is_length, ErrorKind::Shape, || "attributes that give its results a length")?;
+            self.need(lengths.admits(derived.letter, &len), ErrorKind::Shape, wanted)?;
         }
         Ok((batch.unwrap_or_default(), lengths))
     }

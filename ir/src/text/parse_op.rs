@@ -162,6 +162,9 @@ impl<'p> OpParser<'_, 'p> {
         if op.signature().core != Core::Last {
             op.axis = self.axis()?;
         }
+        for name in op.signature().integers {
+            op = op.with_integer(name, self.integer(name)?);
+        }
         Ok(op.signature().flags.iter().fold(op, |op, flag| op.with(flag, self.lexer.eat(flag))).into())
     }
 

@@ -18,7 +18,7 @@ use crate::ops::elementwise::{binary, unary};
 use crate::ops::reduce::{reduce, reduce_keeping};
 
 /// What a marked delta holds for an absent element.
-pub(crate) const ABSENT: f64 = -0.0;
+pub const ABSENT: f64 = -0.0;
 
 /// What is wanted of a primal's cotangent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -101,19 +101,19 @@ impl Delta {
 
     /// Applies a map that only moves elements and adds them up.
     #[inline]
-    pub(crate) fn map(self, f: impl FnOnce(Tensor) -> Tensor) -> Self {
+    pub fn map(self, f: impl FnOnce(Tensor) -> Tensor) -> Self {
         Self::new(f(self.tensor), self.is_marked)
     }
 
     /// Applies a map that only moves or repeats elements.
-    pub(crate) fn rearrange(self, f: impl FnOnce(Tensor) -> Tensor) -> Self {
+    pub fn rearrange(self, f: impl FnOnce(Tensor) -> Tensor) -> Self {
         Self { tensor: f(self.tensor), ..self }
     }
 
     /// Applies a map that adds elements of its own. It is given the value that those must have.
     ///
     /// They are plain zeros if nothing is absent so far and the result `needs_marks` for nothing.
-    pub(crate) fn with_gaps(self, needs_marks: bool, f: impl FnOnce(Tensor, f64) -> Tensor) -> Self {
+    pub fn with_gaps(self, needs_marks: bool, f: impl FnOnce(Tensor, f64) -> Tensor) -> Self {
         match needs_marks || self.is_marked {
             true => Self::new(f(self.into_marked(), ABSENT), true),
             false => Self::plain(f(self.tensor, 0.0)),
@@ -121,18 +121,18 @@ impl Delta {
     }
 
     /// Itself where `mask` is `picked`, and absent elsewhere.
-    pub(crate) fn only_where(self, mask: &Tensor, picked: bool, needs_marks: bool) -> Self {
+    pub fn only_where(self, mask: &Tensor, picked: bool, needs_marks: bool) -> Self {
         self.with_gaps(needs_marks, |d, gap| if picked { mask.select(d, gap) } else { mask.select(gap, d) })
     }
 
     /// Applies any linear map in which each result reads all the elements along `axes`, and no others.
-    pub(crate) fn mixed(self, axes: AxisSet, f: impl FnOnce(Tensor) -> Tensor) -> Self {
+    pub fn mixed(self, axes: AxisSet, f: impl FnOnce(Tensor) -> Tensor) -> Self {
         let presence = self.presence_after(|d| reduce_keeping(Reduction::Sum, d, axes));
         Self::within(presence, f(self.tensor))
     }
 
     /// If it is marked: 1 where `sums` of it would be present, and absent elsewhere.
-    pub(crate) fn presence_after(&self, sums: impl FnOnce(Tensor) -> Tensor) -> Option<Tensor> {
+    pub fn presence_after(&self, sums: impl FnOnce(Tensor) -> Tensor) -> Option<Tensor> {
         self.is_marked.then(|| unary(Unary::Presence, sums(self.tensor.stop_gradient())))
     }
 
@@ -160,7 +160,8 @@ impl Delta {
         }
     }
 
-    pub(crate) fn cast(self, dtype: DType) -> Self {
+    /// The same in another dtype.
+    pub fn cast(self, dtype: DType) -> Self {
         let convert = |d| primitive(Op::Cast(dtype), [d]);
         // A small negative number can round to −0.
         if self.is_marked && dtype.size() < self.tensor.element_type().size() {
@@ -169,8 +170,9 @@ impl Delta {
         self.rearrange(convert)
     }
 
+    /// Its negative.
     #[inline]
-    pub(crate) fn negated(self) -> Self {
+    pub fn negated(self) -> Self {
         if self.is_marked {
             let minus_one = self.tensor.literal(-1.0);
             return self.times(minus_one);
@@ -178,8 +180,9 @@ impl Delta {
         Self::plain(-self.tensor)
     }
 
+    /// The product with a factor, which leaves its absent elements so.
     #[inline]
-    pub(crate) fn times(self, slope: Tensor) -> Self {
+    pub fn times(self, slope: Tensor) -> Self {
         if self.ones && self.tensor.same_type(&slope) {
             return Self::plain(slope);
         }
@@ -198,7 +201,7 @@ impl Delta {
 
     /// It truly divides, since the reciprocal of a small divisor can overflow where the quotient does not.
     #[inline]
-    pub(crate) fn over(self, divisor: Tensor) -> Self {
+    pub fn over(self, divisor: Tensor) -> Self {
         let divide = if self.is_marked { Binary::DivPresent } else { Binary::Div };
         self.map(|d| binary(divide, d, divisor))
     }

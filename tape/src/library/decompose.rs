@@ -15,7 +15,7 @@ use crate::ops::shape::broadcast;
 use crate::{DType, Tensor};
 
 /// From the carries and a row of each scanned tensor, to the next carries and a row of each stacked one.
-pub(super) type ScanStep<'a> = &'a dyn Fn(&[Tensor], &[Tensor]) -> (Vec<Tensor>, Vec<Tensor>);
+pub type ScanStep<'a> = &'a dyn Fn(&[Tensor], &[Tensor]) -> (Vec<Tensor>, Vec<Tensor>);
 
 /// Records a scan, which this crate cannot: `(carries, scanned, reverse, step) -> (carries, stacked)`.
 pub type Scanner = fn(Vec<Tensor>, Vec<Tensor>, bool, ScanStep<'_>) -> (Vec<Tensor>, Vec<Tensor>);
@@ -30,8 +30,8 @@ pub enum Form {
 }
 
 /// A library op in core ops.
-pub(super) struct Decomposition {
-    /// The greatest length of the first operand's last axis for which the unrolled form is quicker than the kernel.
+pub struct Decomposition {
+    /// The greatest length of the first operand's core axes for which the unrolled form is quicker than the kernel.
     pub most_unrolled: usize,
     /// The results, which may still have to be broadcast and cast. Sizes are numbers, and some result is not empty.
     pub write: fn(Library, Form, &[Tensor]) -> Result<Vec<Tensor>>,
@@ -40,7 +40,9 @@ pub(super) struct Decomposition {
 /// Whether `op` is better unrolled, if `first` is the type of its first operand.
 pub fn is_small(op: &Library, first: &Type) -> bool {
     let most = definition(op).decomposition.as_ref().map_or(0, |decomposition| decomposition.most_unrolled);
-    first.shape.last().and_then(dim::number).is_some_and(|len| (1..=most as i64).contains(&len))
+    let mut core = first.shape.iter().rev().take(op.signature().operands[0].axes.len().max(1)).peekable();
+    core.peek().is_some()
+        && core.all(|len| dim::number(len).is_some_and(|len| (1..=most as i64).contains(&len)))
 }
 
 /// The results of `op`, which have the types `results`, unless it has no decomposition.
@@ -63,7 +65,7 @@ pub fn decompose(
 
 impl Form {
     /// For an op that is never unrolled.
-    pub(super) fn scanner(self) -> Scanner {
+    pub fn scanner(self) -> Scanner {
         match self {
             Self::Looped(scanner) => scanner,
             Self::Unrolled => unreachable!("no size of this op is unrolled"),

@@ -18,10 +18,10 @@ use crate::ops::shape::broadcast;
 use crate::rules::{Saves, sum_to};
 
 /// A delta for each operand or each result. `None` is absent.
-pub(crate) type Deltas = SmallVec<[Option<Delta>; 3]>;
+pub type Deltas = SmallVec<[Option<Delta>; 3]>;
 
 /// The derivative of a library op. What a rule returns may still have to be broadcast, or summed, along batch axes.
-pub(super) struct Rule {
+pub struct Rule {
     /// What either function reads. The factors that the op was given are always kept.
     pub saves: Saves,
     /// The results' tangents, from the operands'. It is linear in those, and one at least is there.
@@ -32,7 +32,8 @@ pub(super) struct Rule {
 
 /// An op and the values at which it is differentiated.
 #[derive(Clone)]
-pub(super) struct Point {
+pub struct Point {
+    /// The op.
     pub op: Library,
     operands: SmallVec<[Option<Tensor>; 5]>,
     results: SmallVec<[Tensor; 1]>,
@@ -41,10 +42,12 @@ pub(super) struct Point {
 }
 
 impl Point {
+    /// Operand `k`, which the rule must save.
     pub fn operand(&self, k: usize) -> &Tensor {
         self.operands[k].as_ref().expect("a rule reads only the operands that it saves")
     }
 
+    /// Result `k`, if the rule saves the results.
     pub fn result(&self, k: usize) -> &Tensor {
         self.results.get(k).expect("a rule reads the results only if it saves them")
     }
@@ -211,21 +214,17 @@ impl Transpose for Point {
 }
 
 /// The one delta of a rule that has one operand or one result.
-pub(super) fn only(deltas: Deltas) -> Delta {
+pub fn only(deltas: Deltas) -> Delta {
     deltas.into_iter().flatten().next().expect("a rule is run only for a delta")
 }
 
 /// The sum of `term(k, d)` over the operands that have a tangent.
-pub(super) fn sum_of(tangents: Deltas, term: impl Fn(usize, Delta) -> Result<Delta>) -> Result<Delta> {
+pub fn sum_of(tangents: Deltas, term: impl Fn(usize, Delta) -> Result<Delta>) -> Result<Delta> {
     let terms = tangents.into_iter().enumerate().filter_map(|(k, d)| Some(term(k, d?)));
     terms.reduce(|a, b| Ok(a?.plus(b?))).expect("a rule is run only for a delta")
 }
 
 /// `term(k, d)` for each wanted operand.
-pub(super) fn each_wanted(
-    at: &Point,
-    d: &Delta,
-    term: impl Fn(usize, Delta) -> Result<Delta>,
-) -> Result<Deltas> {
+pub fn each_wanted(at: &Point, d: &Delta, term: impl Fn(usize, Delta) -> Result<Delta>) -> Result<Deltas> {
     (0..at.wanted.len()).map(|k| at.wants(k).then(|| term(k, d.clone())).transpose()).collect()
 }

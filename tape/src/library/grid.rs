@@ -19,7 +19,8 @@ use crate::{Tensor, concat, keep};
 
 /// The number of a row or a column.
 #[derive(Clone)]
-pub(super) enum At {
+pub enum At {
+    /// A number.
     Known(usize),
     /// The counter of a loop.
     Step(Tensor),
@@ -32,12 +33,15 @@ pub(super) enum At {
 }
 
 /// A comparison of rows or columns.
-pub(super) enum Test {
+pub enum Test {
+    /// Of numbers.
     Known(bool),
+    /// Of tensors.
     Mask(Tensor),
 }
 
 impl Test {
+    /// The side that it picks.
     pub fn then(self, yes: impl FnOnce() -> Tensor, no: impl FnOnce() -> Tensor) -> Tensor {
         match self {
             Self::Known(true) => yes(),
@@ -57,6 +61,7 @@ impl At {
         }
     }
 
+    /// Whether it is `other`.
     pub fn is(&self, other: &Self) -> Test {
         match (self, other) {
             (Self::Known(own), Self::Known(other)) => Test::Known(own == other),
@@ -65,6 +70,7 @@ impl At {
         }
     }
 
+    /// Whether it is greater than `other`.
     pub fn is_after(&self, other: &Self) -> Test {
         match (self, other) {
             (Self::Known(own), Self::Known(other)) => Test::Known(own > other),
@@ -75,8 +81,10 @@ impl At {
 
 /// A batch of matrices. What is read from it has the shape `[…, 1, 1]` in the place of each entry.
 #[derive(Clone)]
-pub(super) enum Grid {
+pub enum Grid {
+    /// Unrolled, row by row.
     Entries(Vec<Vec<Tensor>>),
+    /// Looped.
     Whole(Tensor),
 }
 
@@ -90,7 +98,8 @@ fn length(x: &Tensor, axis: isize) -> usize {
 }
 
 impl Form {
-    pub(super) fn matrix(self, x: &Tensor) -> Grid {
+    /// The matrices of `x`.
+    pub fn matrix(self, x: &Tensor) -> Grid {
         let Grid::Entries(rows) = self.sides(x) else { return Grid::Whole(x.clone()) };
         let entry = |row: &Tensor, j: usize| narrow(row.clone(), row_axis(x) + 1, j.into(), 1.into());
         Grid::Entries(
@@ -99,7 +108,7 @@ impl Form {
     }
 
     /// A matrix whose columns are all treated alike, and may be many. Unrolled, each row is one entry.
-    pub(super) fn sides(self, x: &Tensor) -> Grid {
+    pub fn sides(self, x: &Tensor) -> Grid {
         let row = |i: usize| vec![narrow(x.clone(), row_axis(x), i.into(), 1.into())];
         match self {
             Self::Unrolled => Grid::Entries((0..length(x, -2)).map(row).collect()),
@@ -108,7 +117,7 @@ impl Form {
     }
 
     /// Applies `step` for each `k` below `steps`, downwards if `reverse`.
-    pub(super) fn repeat<const N: usize>(
+    pub fn repeat<const N: usize>(
         self,
         (steps, reverse): (usize, bool),
         state: [Grid; N],
@@ -137,6 +146,7 @@ impl Grid {
         }
     }
 
+    /// The entry in row `i` and column `j`.
     pub fn at(&self, i: &At, j: &At) -> Tensor {
         match (self, i, j) {
             (Self::Entries(rows), &At::Known(i), &At::Known(j)) => rows[i][j].clone(),
@@ -167,6 +177,7 @@ impl Grid {
         }
     }
 
+    /// Its entries as one tensor.
     pub fn tensor(&self) -> Tensor {
         match self {
             Self::Entries(rows) => joined(&rows.iter().map(|row| joined(row, -1)).collect::<Vec<_>>(), -2),

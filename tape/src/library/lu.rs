@@ -28,8 +28,7 @@ use crate::ops::shape::narrow;
 use crate::rules::Z;
 use crate::rules::matrix::matrix_axes;
 use crate::tensor::failed;
-use crate::tree::tree_of_fields;
-use crate::{DType, Tensor, Triangle, arange, concat, eye, keep};
+use crate::{DType, Tensor, Triangle, arange, concat, eye, keep, tree_of_fields};
 
 /// Up to this order faer does not block, and so is no quicker.
 #[cfg(feature = "faer")]

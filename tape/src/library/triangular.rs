@@ -92,7 +92,7 @@ impl Triangle {
     }
 
     /// The entries of `d` that lie in it. The rest are absent.
-    pub(super) fn part_of(self, d: Delta, needs_marks: bool) -> Delta {
+    pub(crate) fn part_of(self, d: Delta, needs_marks: bool) -> Delta {
         let columns = iota(DType::I64, d.tensor.dim(-1));
         let rows = columns.expand_dims(-1);
         let (far, near) = if self.is_lower() { (rows, columns) } else { (columns, rows) };
@@ -205,7 +205,7 @@ fn solved(op: Library, a: Tensor, d: Delta) -> Result<Delta> {
 }
 
 /// `sides`, repeated along the batch axes that only `other` has, since what a loop carries must keep its shape.
-pub(super) fn with_batch_of(sides: &Tensor, other: &Tensor) -> Result<Tensor> {
+pub fn with_batch_of(sides: &Tensor, other: &Tensor) -> Result<Tensor> {
     let (own, batch) = (sides.shape()?, sides.rank()? - 2);
     let stretched = other
         .shape()?

@@ -270,7 +270,7 @@ pub(crate) fn list_types(operands: &[impl Borrow<Tensor>]) -> String {
 }
 
 /// An op that a user called, and its operands: what an error about them has to name.
-pub(crate) struct Use<'a>(pub &'static str, pub &'a [&'a Tensor]);
+pub struct Use<'a>(pub &'static str, pub &'a [&'a Tensor]);
 
 impl Use<'_> {
     /// Fails, saying what the op needs, unless `holds`.
@@ -290,13 +290,14 @@ impl Use<'_> {
         }
     }
 
+    /// The error that says what the op needs.
     #[cold]
     pub fn refusal(&self, kind: ErrorKind, need: &str) -> Report {
         report(kind, format!("`{}` needs {need}, but got {}", self.0, list_types(self.1)))
     }
 
     /// Checks that the operands have not failed, and have one dtype, for which `takes` holds.
-    fn dtypes(&self, takes: impl Fn(DType) -> bool, names: &str) -> Result<()> {
+    pub fn dtypes(&self, takes: impl Fn(DType) -> bool, names: &str) -> Result<()> {
         self.1.iter().try_for_each(|x| x.check())?;
         let dtypes = self.1.iter().map(|x| x.element_type());
         let need = match dtypes.clone().zip(dtypes.clone().skip(1)).all(|(a, b)| a == b) {
@@ -307,10 +308,12 @@ impl Use<'_> {
         Err(self.refusal(ErrorKind::DType, need).help("convert with `.cast(dtype)`").into())
     }
 
+    /// Checks that the operands have one dtype, of floats.
     pub fn floats(&self) -> Result<()> {
         self.dtypes(DType::is_float, "f32 or f64")
     }
 
+    /// Checks that the operands have one dtype, of numbers.
     pub fn numbers(&self) -> Result<()> {
         self.dtypes(DType::is_number, "floats or integers")
     }
@@ -325,12 +328,13 @@ pub(super) fn position_of(name: &str, ty: &Type, axis: isize, rank: usize) -> Re
     })
 }
 
-pub(crate) fn axis_of(name: &str, ty: &Type, axis: isize) -> Result<usize> {
+/// The position of an axis of `ty`, for the op called `name`.
+pub fn axis_of(name: &str, ty: &Type, axis: isize) -> Result<usize> {
     position_of(name, ty, axis, ty.rank())
 }
 
 /// The positions of distinct axes, in the order given.
-pub(super) fn axis_list(name: &str, ty: &Type, axes: impl Axes) -> Result<SmallVec<[usize; 4]>> {
+pub fn axis_list(name: &str, ty: &Type, axes: impl Axes) -> Result<SmallVec<[usize; 4]>> {
     let Some(list) = axes.list() else { return Ok((0..ty.rank()).collect()) };
     let mut positions = SmallVec::new();
     for &axis in &list {

@@ -45,8 +45,9 @@ pub(crate) fn size(dim: &Dim, dtype: ir::DType) -> Tensor {
     }
 }
 
+/// The numbers below `len`.
 #[track_caller]
-pub(crate) fn iota(dtype: ir::DType, len: Dim) -> Tensor {
+pub fn iota(dtype: ir::DType, len: Dim) -> Tensor {
     primitive(Op::Iota { dtype, len }, [])
 }
 

@@ -9,15 +9,17 @@ use crate::dispatch::{assert, binary_at, composed, primitive, unary_at};
 use crate::dtype::to_ir;
 use crate::{DType, Operand, Tensor, context};
 
+/// The primitive, on operands that broadcast.
 #[inline]
 #[track_caller]
-pub(crate) fn binary(op: Binary, x: Tensor, y: Tensor) -> Tensor {
+pub fn binary(op: Binary, x: Tensor, y: Tensor) -> Tensor {
     binary_at(op, x, y, context::site())
 }
 
+/// The primitive.
 #[inline]
 #[track_caller]
-pub(crate) fn unary(op: Unary, x: Tensor) -> Tensor {
+pub fn unary(op: Unary, x: Tensor) -> Tensor {
     unary_at(op, x, context::site())
 }
 

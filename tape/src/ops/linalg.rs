@@ -42,7 +42,7 @@ fn product(a: Tensor, b: Tensor, rank: usize) -> Result<Tensor> {
 }
 
 /// For the op called `name`, gives `solve` square matrices `a` and right-hand sides `b` of one rank.
-pub(crate) fn with_sides(
+pub fn with_sides(
     name: &'static str,
     a: &Tensor,
     b: &Tensor,

@@ -12,12 +12,13 @@ use super::shape::{drop_axes, reshape, restore_axes};
 use crate::dispatch::{Operation, composed, dispatch, primitive, shortcut};
 use crate::{Axes, Tensor, context};
 
-pub(crate) fn reduce(kind: Reduction, x: Tensor, axes: AxisSet) -> Tensor {
+/// The primitive reduction.
+pub fn reduce(kind: Reduction, x: Tensor, axes: AxisSet) -> Tensor {
     primitive(Op::Reduce { kind, axes }, [x])
 }
 
 /// As [`reduce`], leaving the axes with length 1.
-pub(crate) fn reduce_keeping(kind: Reduction, x: Tensor, axes: AxisSet) -> Tensor {
+pub fn reduce_keeping(kind: Reduction, x: Tensor, axes: AxisSet) -> Tensor {
     restore_axes(reduce(kind, x, axes), axes)
 }
 

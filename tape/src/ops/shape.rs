@@ -16,24 +16,26 @@ fn has_shape(x: &Tensor, shape: &Shape) -> bool {
     x.ty().is_ok_and(|ty| ty.shape == *shape)
 }
 
+/// The primitive, unless `x` has that shape.
 #[track_caller]
-pub(crate) fn reshape(x: Tensor, shape: Shape) -> Tensor {
+pub fn reshape(x: Tensor, shape: Shape) -> Tensor {
     if has_shape(&x, &shape) { x } else { primitive(Op::Reshape(shape), [x]) }
 }
 
+/// The primitive, unless `x` has that shape.
 #[track_caller]
-pub(crate) fn broadcast(x: Tensor, shape: Shape) -> Tensor {
+pub fn broadcast(x: Tensor, shape: Shape) -> Tensor {
     if has_shape(&x, &shape) { x } else { primitive(Op::Broadcast(shape), [x]) }
 }
 
 /// `order` has an entry for each axis.
-pub(crate) fn permute(x: Tensor, order: impl IntoIterator<Item = usize>) -> Tensor {
+pub fn permute(x: Tensor, order: impl IntoIterator<Item = usize>) -> Tensor {
     let order: SmallVec<_> = order.into_iter().collect();
     if order.is_sorted() { x } else { primitive(Op::Transpose(order), [x]) }
 }
 
 /// `len` neighbouring positions of an axis.
-pub(crate) fn narrow(x: Tensor, axis: usize, start: Dim, len: Dim) -> Tensor {
+pub fn narrow(x: Tensor, axis: usize, start: Dim, len: Dim) -> Tensor {
     take_span(x, Span { axis, start, step: 1, len })
 }
 
@@ -71,7 +73,7 @@ pub(super) fn drop_axes(x: Tensor, axes: AxisSet) -> Tensor {
 }
 
 /// Inserts leading axes of length 1, up to `rank`.
-pub(crate) fn raise(x: Tensor, rank: usize) -> Tensor {
+pub fn raise(x: Tensor, rank: usize) -> Tensor {
     let missing = x.rank().map_or(0, |own| rank.saturating_sub(own));
     restore_axes(x, (0..missing).collect())
 }

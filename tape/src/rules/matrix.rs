@@ -8,12 +8,13 @@ use crate::diff::delta::Delta;
 use crate::diff::record::Step;
 use crate::dispatch::primitive;
 
-pub(crate) fn product(a: Tensor, b: Tensor) -> Tensor {
+/// The product of matrices of one rank.
+pub fn product(a: Tensor, b: Tensor) -> Tensor {
     primitive(Op::MatMul, [a, b])
 }
 
 /// The product of two factors, of which one is a delta and the other may have been one.
-pub(crate) fn product_of_present(a: Delta, b: Delta, needs_marks: bool) -> Delta {
+pub fn product_of_present(a: Delta, b: Delta, needs_marks: bool) -> Delta {
     if !a.is_marked && !b.is_marked {
         return Delta::plain(product(a.tensor, b.tensor));
     }
@@ -39,6 +40,6 @@ pub(super) fn product_reverse(marks: Marks, step: &Step, k: usize, d: Delta) -> 
 }
 
 /// The last two axes of `x`.
-pub(crate) fn matrix_axes(x: &Tensor) -> Result<AxisSet> {
+pub fn matrix_axes(x: &Tensor) -> Result<AxisSet> {
     x.rank().map(|rank| (rank - 2..rank).collect())
 }

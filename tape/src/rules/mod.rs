@@ -124,15 +124,16 @@ pub(crate) fn has_factor(op: &Operation) -> bool {
 
 /// A set of an op's values, for its derivative to read: any of its first 31 operands, and its results.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Saves(u32);
+pub struct Saves(u32);
 
-pub(crate) const NOTHING: Saves = Saves(0);
+/// No value.
+pub const NOTHING: Saves = Saves(0);
 /// The first operand.
-pub(crate) const X: Saves = Saves::of_operand(0);
+pub const X: Saves = Saves::of_operand(0);
 /// The second operand.
-pub(crate) const Y: Saves = Saves::of_operand(1);
+pub const Y: Saves = Saves::of_operand(1);
 /// The results.
-pub(crate) const Z: Saves = Saves(1 << Saves::OPERANDS);
+pub const Z: Saves = Saves(1 << Saves::OPERANDS);
 
 impl std::ops::BitOr for Saves {
     type Output = Self;
@@ -146,6 +147,7 @@ impl std::ops::BitOr for Saves {
 impl Saves {
     const OPERANDS: usize = 31;
 
+    /// Operand `k`.
     pub const fn of_operand(k: usize) -> Self {
         assert!(k < Self::OPERANDS);
         Self(1 << k)
@@ -157,6 +159,7 @@ impl Saves {
         Self(self.0 | other.0)
     }
 
+    /// Whether it has operand `k`.
     #[inline]
     pub fn operand(self, k: usize) -> bool {
         k < Self::OPERANDS && self.0 >> k & 1 == 1
@@ -168,6 +171,7 @@ impl Saves {
         self.0 as u8
     }
 
+    /// Whether it has the results.
     #[inline]
     pub fn result(self) -> bool {
         self.0 & Z.0 != 0

@@ -182,6 +182,7 @@ impl Tree for Tensor {
 }
 
 /// Makes a tree of one of our own structs, whose fields are tensors.
+#[macro_export]
 macro_rules! tree_of_fields {
     ($name:ident: $($field:ident),*) => {
         impl $crate::Tree for $name {
@@ -206,8 +207,6 @@ macro_rules! tree_of_fields {
         }
     };
 }
-
-pub(crate) use tree_of_fields;
 
 macro_rules! tuples {
     ($(($($tree:ident $arg:ident $k:tt),*))*) => {$(

@@ -1,0 +1,25 @@
+//! The mathematics above the core: a module for each family, with its library ops and its tensor code.
+//!
+//! It stands on `wengert_tape::seam` and on the tracer, so its rules and its functions may branch and loop.
+//! `docs/architecture.md` has the steps for adding an op.
+//!
+//! Invariant: no crate below names an op that is declared here.
+#![forbid(unsafe_code)]
+
+pub mod linalg;
+
+use wengert_ir::library::Declaration;
+use wengert_tape::seam;
+
+/// The ops of each family, after those of the tape.
+static FAMILIES: &[&[&Declaration]] = &[
+    // Methods of `Tensor`.
+    seam::LIBRARY,
+    // Decompositions.
+    linalg::OPS,
+];
+
+/// Every library op, for the parser.
+pub fn every_op() -> Vec<&'static Declaration> {
+    FAMILIES.concat()
+}
