@@ -359,3 +359,18 @@ fn tracing_a_loop_takes_work_in_proportion_to_its_carries() {
         assert!(allocations[1] < 6 * allocations[0], "{allocations:?}");
     }
 }
+
+#[test]
+fn a_small_result_may_be_a_reshape_of_a_longer_axis() {
+    let x = arange(16, DType::F64).reshape((4, 4));
+    let summed = |x: &Tensor| x.flatten().cumsum(0).reshape((4, 4));
+    let wanted = values(&summed(&x));
+    for flag in [true, false] {
+        let chosen = |x: &Tensor| cond(&x.sum().greater(0.0).equal(tensor(flag)), || summed(x), || x + 1.0);
+        both_ways(chosen, &x, &if flag { wanted.clone() } else { values(&(&x + 1.0)) });
+    }
+    both_ways(|x| for_loop(2, x, |_, x| summed(x)), &x, &values(&summed(&summed(&x))));
+    let flattened = |x: &Tensor| x.t().cumsum(0).flatten();
+    let twice = |x: &Tensor| flattened(&x.reshape((4, 4)));
+    both_ways(|x| for_loop(2, flattened(x), |_, x| twice(x)), &x, &values(&twice(&twice(&flattened(&x)))));
+}

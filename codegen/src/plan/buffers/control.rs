@@ -195,7 +195,7 @@ fn move_all(planner: &mut impl Planner, mut moves: Vec<Move<'_>>, start: usize) 
 
 /// The registers of `node` in the one type that a carry has: a `bool` may have been either mask.
 fn normalised(planner: &mut impl Planner, node: &Node, registers: &Registers) -> Registers {
-    let b = planner.holder(node).expect("the node is in registers");
+    let b = planner.state().1.expect("the back end has registers");
     registers.iter().map(|&value| b.convert(value, Ty::of(node.dtype))).collect()
 }
 

@@ -74,7 +74,8 @@ pub(crate) trait Planner {
         }
         let (node, held) = (&scope.region[id], self.held(scope, id));
         self.memory().expect(held);
-        let b = self.holder(node).expect("the node belongs in registers");
+        // A result may be a reshape of a node whose own shape keeps it in memory.
+        let b = self.state().1.expect("the back end has registers");
         (0..node.count()).map(|position| b.load(element(node, held.buffer, position), None)).collect()
     }
 
