@@ -88,6 +88,8 @@ impl Total {
             Class::Open => true,
             Class::Absent => got == 0.0,
             _ if got.is_nan() => class == Class::NeverFinite || self.kinds & OPTIONAL_NAN != 0,
+            // A factorisation may leave a rounding error of either sign where the reference has an exact 0.
+            Class::NeverFinite if got.is_infinite() && self.has_optional_nan() => true,
             _ if got.is_infinite() => {
                 self.kinds & if got > 0.0 { PLUS_INFINITY } else { MINUS_INFINITY } != 0
             }
