@@ -133,9 +133,15 @@ fn a_long_scatter_does_not_drift() {
 #[test]
 fn other_long_sums_do_not_drift() {
     let tenths = |shape: [usize; 2]| Tensor::from_vec(vec![0.1_f32; shape[0] * shape[1]], shape);
-    for (len, width) in
-        [(2_000_000, 1), (1_000_000, 2), (400_000, 5), (200_000, 17), (120_000, 40), (9000, 200)]
-    {
+    for (len, width) in [
+        (2_000_000, 1),
+        (140_000, 1),
+        (1_000_000, 2),
+        (400_000, 5),
+        (200_000, 17),
+        (120_000, 40),
+        (9000, 200),
+    ] {
         let (x, total) = (tenths([len, width]), 0.1 * len as f64);
         assert_value(|x| x.sum_over(0), &x, &vec![total; width]);
         assert_value(|x| x.t().matmul(x), &x, &vec![0.1 * total; width * width]);

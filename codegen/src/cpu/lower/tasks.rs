@@ -4,13 +4,12 @@
 //! threads.
 
 use crate::cpu::program::Partition;
-use crate::plan::fusion::{BLOCK_ROWS, Item, Kernel, Member};
+use crate::plan::fusion::{BLOCK_ROWS, Item, Kernel, MOST_TASKS, Member};
 use crate::plan::graph::{Kind, Node, Region, count};
 use crate::plan::loops::BLOCK_MULTIPLE;
 
 /// The work of the smallest task that repays waking a thread, in additions times bytes: about 4 µs.
 const GRAIN: usize = 600_000;
-const MOST_TASKS: usize = 64;
 /// The bytes of products that a block of a pipeline can expect to keep in a core's own cache.
 const CACHED_BLOCK: usize = 128 << 10;
 /// A task that sums columns has a row of totals to clear and to combine, so it takes many rows.
@@ -36,6 +35,8 @@ impl Partition {
         let mut most = MOST_TASKS.min(work / GRAIN);
         if kernel.members.iter().any(|member| may_collide(region, member)) {
             most = 1;
+        } else {
+            most = most.max(least_tasks(&kernel.members));
         }
         let totals = kernel.members.iter().filter(|member| member.first_reduced() == Some(0));
         let totals = totals.map(|member| &region[member.node]).filter(|node| node.count() > 16);
@@ -60,9 +61,9 @@ impl Partition {
             bytes = bytes.saturating_add(product.bytes());
             least_rows = least_rows.max(if product.shape.len() == 2 { BLOCK_ROWS } else { 1 });
         }
-        let has_totals = members.into_iter().any(|member| member.first_reduced() == Some(0));
+        let has_totals = members.clone().any(|member| member.first_reduced() == Some(0));
         let wanted = MOST_TASKS.min(work / GRAIN / 4).max(if has_totals { 1 } else { bytes / CACHED_BLOCK });
-        let most = wanted.min(len / least_rows).max(1);
+        let most = wanted.max(least_tasks(members)).min(len / least_rows).max(1);
         Self::new(len, most, if len / most >= BLOCK_MULTIPLE { BLOCK_MULTIPLE } else { 1 })
     }
 
@@ -80,6 +81,10 @@ fn work_of<'a>(region: &Region, members: impl IntoIterator<Item = &'a Member>) -
         count(&member.domain).saturating_mul(member.cost * region[member.node].dtype.size().max(4))
     };
     members.into_iter().map(work).fold(0, usize::saturating_add)
+}
+
+fn least_tasks<'a>(members: impl IntoIterator<Item = &'a Member>) -> usize {
+    members.into_iter().map(|member| member.least_tasks).max().unwrap_or(1)
 }
 
 /// Whether two turns of the outermost loop of `member` might update one element.

@@ -14,8 +14,10 @@ use super::storage::{MOST_UNROLLED, SplitPoints, Storage, in_registers, is_ragge
 use crate::plan::affine::{Affine, Index};
 use crate::plan::graph::{Extents, Id, Kind, Region, SHORT_AXIS, count, flat, identity};
 
-/// A running `f32` total of more terms than this drifts, so it is kept as an `f64`.
+/// A running `f32` total of more terms than this drifts, so it is cut among tasks or kept as an `f64`.
 const LONGEST_RUN: usize = 2048;
+/// The most tasks of one kernel.
+pub(crate) const MOST_TASKS: usize = 64;
 /// Rows shorter than this do not repay the scalar code that sharing their outer loop makes of
 /// per-row arithmetic.
 const SHORT_ROW: usize = 48;
@@ -35,6 +37,8 @@ pub(crate) struct Member {
     pub reduced: AxisSet,
     /// Whether it is an `f32` sum that is accumulated in `f64`.
     pub widened: bool,
+    /// The tasks that must share its outermost loop, so that no total drifts.
+    pub least_tasks: usize,
     /// The work for one position of the domain, in additions.
     pub cost: usize,
     /// How many outer loops it shares with all its readers, if they are all in its kernel.
@@ -88,14 +92,20 @@ impl Member {
             size: expressions.iter().map(|x| x.size + x.cost).sum::<usize>()
                 * unrolled.iter().map(|&axis| domain[axis]).product::<usize>(),
             unrolled,
+            least_tasks: 1,
             private: None,
             is_flattened: false,
             split_points,
             reads: reads.found,
             uses_positions: reads.uses_positions,
         };
-        let is_single_sum = node.dtype == DType::F32 && matches!(node.kind, Kind::Reduce(Reduction::Sum, _));
-        member.widened = is_single_sum && member.run() > LONGEST_RUN;
+        if node.dtype == DType::F32 && matches!(node.kind, Kind::Reduce(Reduction::Sum, _)) {
+            let runs = member.terms_for_lane().div_ceil(LONGEST_RUN).next_power_of_two();
+            let most_tasks =
+                if member.first_reduced() == Some(0) { member.extent(0).min(MOST_TASKS) } else { 1 };
+            member.widened = runs > most_tasks;
+            member.least_tasks = if member.widened { 1 } else { runs };
+        }
         Some(member)
     }
 
@@ -145,15 +155,13 @@ impl Member {
         self.unrolled.iter().copied().filter(|&axis| self.reduced.contains(axis)).collect()
     }
 
-    /// About how many terms one accumulator adds, given that tasks split the outermost loop and
-    /// lanes the innermost.
-    fn run(&self) -> usize {
+    /// About how many terms one accumulator adds in a single task, given that lanes split the innermost loop.
+    fn terms_for_lane(&self) -> usize {
         let reduces = |axis: Option<&usize>| axis.is_some_and(|&axis| self.reduced.contains(axis));
         let terms: usize =
             self.loops.iter().filter(|axis| reduces(Some(axis))).map(|&axis| self.domain[axis]).product();
-        let tasks = if reduces(self.loops.first()) { self.extent(0).min(64) } else { 1 };
         let lanes = if reduces(self.loops.last()) { self.extent(self.loops.len() - 1).min(16) } else { 1 };
-        terms / tasks / lanes
+        terms / lanes
     }
 
     /// How many outer loops of `self` can also hold `reader`, which reads it by `read`.

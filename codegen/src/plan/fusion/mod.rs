@@ -19,7 +19,7 @@ mod storage;
 mod verify;
 
 pub(crate) use self::aligned::InnerRead;
-pub(crate) use self::member::Member;
+pub(crate) use self::member::{MOST_TASKS, Member};
 pub(crate) use self::print::describe;
 pub(crate) use self::reads::reads_from;
 pub(crate) use self::schedule::BLOCK_ROWS;
