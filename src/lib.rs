@@ -62,6 +62,7 @@ pub use wengert_tape::{
     Tree, Triangle, Variable, arange, check_grad, concat, einsum, ensure, eye, find_nan, full, grad, jvp,
     keep, linspace, ones, print, random, span, stack, tensor, value_and_grad, vjp, zeros,
 };
+pub use wengert_tape::{IndexTensors, PadMode, Side, meshgrid};
 pub use wengert_tracer::sizes::{placeholder, size};
 pub use wengert_tracer::{
     Foreign, MappedAxes, Nested, Scan, Trips, bounded_while_loop, checkpoint, cond, custom_jvp, custom_rules,

@@ -1,6 +1,8 @@
-//! Sparse Jacobians and Hessians of tensor closures. For scalar closures, see [`Compiled`](crate::scalar::Compiled).
+//! Sparse matrices, and the sparse Jacobians and Hessians of tensor closures.
 //!
-//! The pattern is found from the closure's trace. Columns that share no row are then computed together,
+//! A [`Pattern`] and a tensor of values are a matrix that multiplies and solves, under every transform.
+//!
+//! For the derivatives of scalar closures, see [`Compiled`](crate::scalar::Compiled). The pattern of a derivative is found from the closure's trace. Columns that share no row are then computed together,
 //! so a stencil on any number of points costs a handful of directional derivatives.
 //!
 //! ```
@@ -17,8 +19,9 @@
 
 use wengert_ir::error::{locate, report};
 use wengert_ir::{self as ir, ErrorKind, Op, Type};
+pub use wengert_library::sparse::{Pattern, clear_cache};
 use wengert_scalar::check_len;
-use wengert_sparse::{Argument, Colouring, KnownZeros, Pattern, Plan};
+use wengert_sparse::{Argument, Colouring, KnownZeros, Pattern as Lines, Plan};
 use wengert_tape::seam::{self, Content, Delta, Want};
 use wengert_tape::{DType, Output, Result, Tensor, arange, concat, grad, tensor, zeros};
 use wengert_tracer::passes::Passes;
@@ -31,7 +34,7 @@ use crate::{Bound, Function, trace};
 /// Its three slices are what faer's `SparseColMat` and nalgebra-sparse's `CscMatrix` are made of.
 #[derive(Clone, Debug, Default)]
 pub struct Matrix {
-    columns: Pattern,
+    columns: Lines,
     values: Vec<f64>,
 }
 
@@ -59,6 +62,14 @@ impl Matrix {
     /// The value of each entry. Some may be zeros.
     pub fn values(&self) -> &[f64] {
         &self.values
+    }
+
+    /// The places of its entries, in the order of its [values](Self::values).
+    pub fn pattern(&self) -> Pattern {
+        let each_entry = |column: usize| std::iter::repeat_n(column, self.columns.line(column).len());
+        let columns: Vec<usize> = (0..self.columns()).flat_map(each_entry).collect();
+        Pattern::new(self.row_indices(), &columns, [self.rows(), self.columns()])
+            .expect("its entries are inside it")
     }
 
     pub(crate) fn values_mut(&mut self) -> &mut [f64] {
@@ -150,6 +161,22 @@ impl Derivative {
         &self.function
     }
 
+    /// The pattern with which the values of [`function`](Self::function) are a matrix in tensor code.
+    ///
+    /// ```
+    /// use wengert::prelude::*;
+    ///
+    /// // A step of Newton's method for x² = 4.
+    /// let (residual, x) = (|x: &Tensor| x.square() - 4.0, tensor([1.0, 4.0]));
+    /// let jacobian = wengert::sparse::jacobian(residual, &x)?;
+    /// let step = jacobian.pattern().solve(&jacobian.function().call(&x)?, &residual(&x));
+    /// assert_eq!((x - step).to_vec::<f64>()?, [2.5, 2.5]);
+    /// # Ok::<(), wengert::Error>(())
+    /// ```
+    pub fn pattern(&self) -> Pattern {
+        self.matrix.pattern()
+    }
+
     /// How many directional derivatives it takes: the number of colours.
     pub fn products(&self) -> usize {
         self.products
@@ -199,7 +226,7 @@ impl Products {
             _ => Argument::Unknown,
         });
         let arguments = [Argument::Unknown, Argument::Tangent].into_iter().chain(hidden).collect();
-        let rows = Pattern::of(&Passes::ALL.run(&product.function)?, arguments, known_zeros)?;
+        let rows = Lines::of(&Passes::ALL.run(&product.function)?, arguments, known_zeros)?;
         let Plan { columns, forward, reverse, sources } = Plan::new(&rows);
         let values = vec![0.0; sources.len()];
         Ok((Self { forward, reverse, sources }, Matrix { columns, values }))

@@ -6,6 +6,7 @@
 mod eval;
 pub mod math;
 pub mod matmul;
+pub mod order;
 mod simd;
 mod softmax;
 #[cfg(test)]

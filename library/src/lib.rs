@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod linalg;
+pub mod sparse;
 
 use wengert_ir::library::Declaration;
 use wengert_tape::seam;
@@ -17,6 +18,8 @@ static FAMILIES: &[&[&Declaration]] = &[
     seam::LIBRARY,
     // Decompositions.
     linalg::OPS,
+    // Sparse solves.
+    sparse::OPS,
 ];
 
 /// Every library op, for the parser.

@@ -9,10 +9,13 @@ mod cofactor;
 pub(crate) mod decompose;
 pub(crate) mod derivative;
 mod determinant;
+pub(crate) mod extremes;
 pub(crate) mod grid;
 pub mod lu;
 mod pivots;
 pub(crate) mod running;
+pub(crate) mod search;
+mod select;
 mod solve;
 mod sort;
 pub(crate) mod triangular;
@@ -35,6 +38,13 @@ pub static LIBRARY: &[&Declaration] = &[
     &running::CUMSUM,
     &running::RECURRENCE,
     &sort::ARGSORT,
+    &extremes::CUMMAX,
+    // By order, or through indices.
+    &extremes::SCATTER_MAX,
+    &search::NONZERO,
+    &search::SEARCHSORTED,
+    &select::ARG_SELECT,
+    &select::ARG_TOP_K,
     // On matrices.
     &cholesky::CHOLESKY,
     &cofactor::COFACTOR,

@@ -4,7 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use wengert::passes::{Passes, Toggle};
 use wengert::prelude::*;
-use wengert::{ErrorKind, Function, Lu, Result, Triangle, check_grad, jacobian_forward, jacobian_reverse};
+use wengert::{
+    ErrorKind, Function, Lu, Result, Side, Triangle, check_grad, jacobian_forward, jacobian_reverse,
+};
 use wengert_tape::seam::{self, library_op};
 use wengert_tracer::rewrite::function_of;
 use wengert_tracer::{Abilities, legalise, replay};
@@ -194,6 +196,22 @@ fn each_decomposition_means_what_its_kernel_means_in_both_forms() -> Result<()> 
         |x: &Tensor| vec![x.cumsum(1), x.cumprod(0), x.argsort(1), grad(|x: &Tensor| x.cumprod(1).sum())(x)];
     let x = noise(3, &[3, 11]);
     assert_alike(&decomposed(along, &x)?, &along(&x), 1e-13);
+    Ok(())
+}
+
+#[test]
+fn each_decomposition_that_orders_means_what_its_kernel_means() -> Result<()> {
+    let ordering = |x: &Tensor| {
+        let (ids, ([row, column], _)) = (tensor([2, -1, 0]), x.greater(0.0).nonzero(30));
+        let found = [Side::Left, Side::Right].map(|side| x.slice(0).sort(0).searchsorted(x, side));
+        let extremes = [x.cummax(1), x.cummin(0), x.index_max(&ids, x.flip(1)), x.index_min(&ids, x.flip(1))];
+        let median = grad(|x: &Tensor| x.quantile_over(1, 0.33).sum())(&x.cast(DType::F64));
+        [x.top_k(4, 1).1, row, column, median].into_iter().chain(found).chain(extremes).collect()
+    };
+    let tied = (noise(3, &[3, 11]) * 2.0).round();
+    for x in [tied.cast(DType::I32), tied.index_set((0, 4), f64::NAN), tied] {
+        assert_alike(&decomposed(ordering, &x)?, &ordering(&x), 0.0);
+    }
     Ok(())
 }
 

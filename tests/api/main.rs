@@ -25,12 +25,14 @@ mod generator;
 #[cfg(unix)]
 #[path = "../../codegen/tests/backends/guarded.rs"]
 mod guarded;
+mod indexing;
 mod jacobian;
 mod jit;
 mod library;
 mod memory;
 mod nesting;
 mod ops;
+mod order;
 mod parallel;
 mod passes;
 mod paths;
@@ -50,6 +52,7 @@ mod seeded;
 mod shortcuts;
 mod sizes;
 mod sparse;
+mod sparse_matrices;
 #[cfg(target_os = "linux")]
 mod stress;
 mod tape;

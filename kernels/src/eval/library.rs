@@ -7,6 +7,7 @@
 mod items;
 mod lines;
 mod remembered;
+mod slices;
 #[cfg(not(feature = "faer"))]
 mod view;
 
@@ -22,6 +23,7 @@ pub use self::items::each_band;
 pub use self::items::{Item, copy_matrix};
 pub use self::lines::zeros;
 pub use self::remembered::factors;
+pub use self::slices::{Slices, each_part};
 #[cfg(not(feature = "faer"))]
 pub use self::view::MatRef;
 

@@ -166,7 +166,12 @@ fn recurrence_of(op: Library, mut a: Tensor, d: Delta) -> Result<Delta> {
 }
 
 /// Starts with the first row of the last operand, and goes on by `step`.
-fn as_scan(op: Library, form: Form, operands: &[Tensor], step: fn(&Tensor, &[Tensor]) -> Tensor) -> Tensor {
+pub(super) fn as_scan(
+    op: Library,
+    form: Form,
+    operands: &[Tensor],
+    step: fn(&Tensor, &[Tensor]) -> Tensor,
+) -> Tensor {
     let rows: Vec<Tensor> = operands.iter().map(|x| x.swap_axes(0, op.axis as isize)).collect();
     let start = vec![tensor(true), rows[0].slice(0)];
     let (_, stacked) = form.scanner()(start, rows, op.has("reverse"), &|carries, row| {

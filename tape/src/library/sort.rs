@@ -1,9 +1,12 @@
 //! Sorting. The op gives positions, and a gather by them has the derivative.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{self as ir, Binary, Library, Op, Result};
-use wengert_kernels::library::{Job, Kernel, zeros};
-use wengert_runtime::Element;
+use wengert_kernels::library::{Job, Kernel};
+use wengert_kernels::order::{Ordered, Sorter};
+use wengert_runtime::out_of_memory;
 
 use super::{Decomposition, Definition, Form};
 use crate::dispatch::primitive;
@@ -11,13 +14,13 @@ use crate::ops::elementwise::binary;
 use crate::{DType, Tensor, arange, tensor};
 
 /// The work of sorting, for each element, in bytes moved.
-const COST: usize = 256;
+const COST: usize = 128;
 
 /// `(x)`: the positions that sort the axis, stably, with NaN last.
 pub(super) static ARGSORT: Declaration = Declaration {
     name: "argsort",
     signature: Signature { results: &[Slot::typed(ir::DType::I64, "n")], ..Signature::LINE },
-    kernel: &Kernel(argsort),
+    kernel: &Kernel(|job| with_ordered!(argsort, job)),
     definition: &Definition {
         rule: None,
         decomposition: Some(Decomposition { most_unrolled: 0, write: by_network }),
@@ -43,39 +46,34 @@ fn order_along(x: &Tensor, axis: usize) -> Tensor {
 }
 
 /// A gather with no check of its indices.
-fn gather(x: &Tensor, indices: &Tensor, axis: usize) -> Tensor {
+pub(super) fn gather(x: &Tensor, indices: &Tensor, axis: usize) -> Tensor {
     primitive(Op::Gather { axis }, [x.clone(), indices.clone()])
 }
 
-fn argsort(job: &mut Job<'_>) -> Result<()> {
-    match job.operand_type(0).dtype {
-        ir::DType::F32 => sort_by(job, |x: f32| float_key(x.into())),
-        ir::DType::F64 => sort_by(job, float_key),
-        ir::DType::I32 => sort_by(job, |x: i32| x.into()),
-        ir::DType::I64 => sort_by(job, |x: i64| x),
-        ir::DType::Bool => unreachable!("`argsort` takes numbers"),
-    }
-}
-
-/// An integer that sorts as the float does, with the two zeros equal and NaN last.
-fn float_key(x: f64) -> i64 {
-    let magnitude = x.abs().to_bits().cast_signed();
-    match x {
-        _ if x.is_nan() => i64::MAX,
-        ..0.0 => -magnitude,
-        _ => magnitude,
-    }
-}
-
-fn sort_by<T: Element + Default>(job: &mut Job<'_>, key: impl Fn(T) -> i64 + Sync) -> Result<()> {
-    job.each_line(COST, zeros::<i128>, |keyed, line: &[T], order: &mut [i64]| {
-        // The position breaks ties, which makes the sort stable.
-        for (position, (keyed, &x)) in keyed.iter_mut().zip(line).enumerate() {
-            *keyed = i128::from(key(x)) << 64 | position as i128;
+/// Calls `$kernel::<T>($job)`, where `T` is the element of the first operand, which has numbers.
+macro_rules! with_ordered {
+    ($kernel:ident, $job:expr) => {
+        match $job.operand_type(0).dtype {
+            wengert_ir::DType::F32 => $kernel::<f32>($job),
+            wengert_ir::DType::F64 => $kernel::<f64>($job),
+            wengert_ir::DType::I32 => $kernel::<i32>($job),
+            wengert_ir::DType::I64 => $kernel::<i64>($job),
+            wengert_ir::DType::Bool => unreachable!("the op takes numbers"),
         }
-        keyed.sort_unstable();
-        order.iter_mut().zip(&*keyed).for_each(|(position, &keyed)| *position = keyed as i64);
-    })
+    };
+}
+
+pub(super) use with_ordered;
+
+fn argsort<T: Ordered>(job: &mut Job<'_>) -> Result<()> {
+    let is_short = AtomicBool::new(false);
+    let sort = |sorter: &mut Sorter, line: &[T], order: &mut [i64]| {
+        if sorter.sort(line, order).is_none() {
+            is_short.store(true, Ordering::Relaxed);
+        }
+    };
+    job.each_line(COST, |_| Some(Sorter::default()), sort)?;
+    if is_short.into_inner() { Err(out_of_memory(job.operand_type(0))) } else { Ok(()) }
 }
 
 /// A bitonic network whose every comparison ascends, so that partners past the end can be left out. It takes a factor

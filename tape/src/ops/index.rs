@@ -4,17 +4,34 @@ use wengert_ir::dim::number;
 use wengert_ir::{Combine, DType, Dim, ErrorKind, Op, Result, Shape};
 
 use super::args::{Use, axis_of, list_types};
-use super::shape::{drop_axes, reshape};
+use super::shape::{drop_axes, reshape, restore_axes};
+use crate::context::open_trace;
 use crate::dispatch::{assert, composed, primitive};
 use crate::{Operand, Tensor};
 
 /// The indices in a dtype that can also hold `len`.
-fn comparable(indices: &Tensor, len: &Dim) -> Tensor {
+pub(super) fn comparable(indices: &Tensor, len: &Dim) -> Tensor {
     let fits = number(len).is_some_and(|len| i32::try_from(len).is_ok());
     if fits { indices.clone() } else { indices.cast(crate::DType::I64) }
 }
 
-fn check_indices(this: &Use, indices: &Tensor, len: &Dim) -> Result<()> {
+/// Whether the indices can be looked at for nothing, and all lie in `0..len`. That is one pass, where a check is four.
+pub(super) fn are_known_within(indices: &Tensor, len: &Dim) -> bool {
+    let on_host = indices.array().ok().filter(|array| open_trace().is_none() && array.device().is_none());
+    let Some((array, len)) = on_host.zip(number(len)) else { return false };
+    // The sign bit is set if the index is negative, or is not less than `len`. Unlike a comparison, this vectorises everywhere.
+    let outside = |any: i64, index: i64| any | index | !index.wrapping_sub(len);
+    match (array.as_slice::<i32>(), array.as_slice::<i64>()) {
+        (Some(narrow), _) => narrow.iter().map(|&index| index.into()).fold(0, outside) >= 0,
+        (_, Some(wide)) => wide.iter().copied().fold(0, outside) >= 0,
+        (None, None) => false,
+    }
+}
+
+pub(super) fn check_indices(this: &Use, indices: &Tensor, len: &Dim) -> Result<()> {
+    if are_known_within(indices, len) {
+        return Ok(());
+    }
     let wide = comparable(indices, len);
     let ok = wide.greater_equal(len * -1) & wide.less(len);
     let message = || format!("`{}` of {} needs indices in -{len}..{len}", this.0, list_types(this.1));
@@ -31,7 +48,7 @@ fn check_window(this: &Use, start: &Tensor, count: &Dim, len: &Dim) -> Result<()
     assert(ok, Some(start.clone()), ErrorKind::Index, message)
 }
 
-fn integers(this: &Use, indices: &Tensor) -> Result<()> {
+pub(super) fn integers(this: &Use, indices: &Tensor) -> Result<()> {
     this.need(indices.ty()?.dtype.is_integer(), ErrorKind::DType, || "i32 or i64 indices")
 }
 
@@ -72,12 +89,18 @@ impl Tensor {
 
     /// For axis 1, a copy with `result[i][indices[i][j]] += updates[i][j]`. Repeats add up.
     ///
-    /// `updates` broadcasts to the shape that [`take_along_axis`](Self::take_along_axis) would give.
+    /// `updates` broadcasts to the shape that [`take_along_axis`](Self::take_along_axis) would give. A vector of indices serves
+    /// every position of the other axes, so for axis 0 it adds whole rows.
     #[track_caller]
     pub fn scatter_add(&self, indices: &Tensor, updates: impl Operand, axis: isize) -> Tensor {
         let updates = updates.into_tensor(self.element_type());
         composed(|| {
-            let this = Use("scatter_add", &[self, indices, &updates]);
+            let (this, ty) = (Use("scatter_add", &[self, indices, &updates]), self.ty()?);
+            let others = |axis| (0..ty.rank()).filter(|&k| k != axis).collect();
+            let indices = &match indices.rank()? {
+                1 => restore_axes(indices.clone(), others(axis_of(this.0, ty, axis)?)),
+                _ => indices.clone(),
+            };
             let axis = self.indexed_axis(&this, indices, axis)?;
             let taken = wengert_ir::shape::infer(&Op::Gather { axis }, &[self.ty()?, indices.ty()?])?.shape;
             let covers =

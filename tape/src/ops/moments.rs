@@ -61,6 +61,17 @@ pub(super) fn mean(x: &Tensor, axes: AxisSet, count: Dim) -> Tensor {
 }
 
 pub(super) fn variance(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> Tensor {
+    let (deviations, divisor) = deviations(x, axes, count, ddof);
+    average(&deviations, (|x| x.square(), 2), axes, divisor)
+}
+
+pub(super) fn standard_deviation(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> Tensor {
+    let (deviations, divisor) = deviations(x, axes, count, ddof);
+    norm(&deviations, axes) / divisor.sqrt()
+}
+
+/// The deviations from the mean, and the degrees of freedom.
+fn deviations(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> (Tensor, Tensor) {
     let rough = x - restore_axes(mean(&x.stop_gradient(), axes, count.clone()), axes);
     // The mean was rounded, which matters if it is large beside the deviations. Their own mean is that error.
     let deviations = &rough - restore_axes(sum(rough.clone(), axes) / &count, axes);
@@ -69,7 +80,7 @@ pub(super) fn variance(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> Te
         Some(freedom) => x.literal(freedom.max(0) as f64),
         None => size(&freedom, dtype).maximum(0.0),
     };
-    average(&deviations, (|x| x.square(), 2), axes, divisor)
+    (deviations, divisor)
 }
 
 pub(super) fn norm(x: &Tensor, axes: AxisSet) -> Tensor {

@@ -181,8 +181,25 @@ impl Tensor {
         self.reduction("var", axes, variance(ddof))
     }
 
+    /// The square root of [`var`](Self::var), even if that overflows or underflows.
+    ///
+    /// Where it is 0 its slope is 0, and its higher derivatives are NaN.
     #[track_caller]
-    fn reduction(
+    pub fn std(&self, ddof: usize) -> Tensor {
+        self.std_over(.., ddof)
+    }
+
+    /// As [`std`](Self::std), over some axes.
+    #[track_caller]
+    pub fn std_over(&self, axes: impl Axes, ddof: usize) -> Tensor {
+        self.reduction("std", axes, |this, x, axes| {
+            this.floats()?;
+            Ok(moments::standard_deviation(x, axes, count(x.ty()?, axes), ddof))
+        })
+    }
+
+    #[track_caller]
+    pub(crate) fn reduction(
         &self,
         name: &'static str,
         axes: impl Axes,

@@ -79,7 +79,7 @@ pub fn raise(x: Tensor, rank: usize) -> Tensor {
 }
 
 /// The positions along `axis`, with length 1 on the other axes of `rank`.
-pub(super) fn positions(len: Dim, axis: usize, rank: usize) -> Tensor {
+pub(crate) fn positions(len: Dim, axis: usize, rank: usize) -> Tensor {
     restore_axes(iota(DType::I64, len), (0..rank).filter(|&k| k != axis).collect())
 }
 

@@ -18,9 +18,11 @@ macro_rules! families {
 }
 
 mod basic;
+mod indexing;
 
 // `basic` stays last, so that a family can take over an op that has gained attributes.
 families! {
+    indexing,
     basic,
 }
 

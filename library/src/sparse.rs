@@ -1,0 +1,24 @@
+//! Sparse matrices: a [`Pattern`] that is analysed once, with a tensor of values.
+//!
+//! A product is composed of a gather and a scatter. A solve is a library op whose operands are the values and the places
+//! of the entries. The size of a sparse LU is not known until its pivots are, so factors cannot be tensors. The kernel
+//! keeps its recent ones instead, and finds them by the bits of those operands.
+//!
+//! Invariant: what is kept changes no result, since a factorisation depends on the operands alone.
+
+mod elimination;
+mod factors;
+mod pattern;
+mod product;
+mod recent;
+mod solve;
+mod structure;
+#[cfg(feature = "faer")]
+mod supernodal;
+
+use wengert_ir::library::Declaration;
+
+pub use self::pattern::Pattern;
+pub use self::recent::clear_cache;
+
+pub(crate) static OPS: &[&Declaration] = &[&solve::SPARSE_SOLVE];

@@ -1,0 +1,254 @@
+//! The places of a sparse matrix's entries, and the ops on a matrix that has them.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use wengert_ir::error::{locate, report};
+use wengert_ir::{Dim, ErrorKind, Result, Shape, shape};
+use wengert_tape::seam::compose::{Use, composed, primitive, raise, reshape};
+use wengert_tape::seam::{self, type_of};
+use wengert_tape::{Tensor, tensor};
+
+use super::product::{add_rows, rows_at};
+use super::recent::structure_of;
+use super::solve::SPARSE_SOLVE;
+use super::structure::Structure;
+
+/// Where the entries of a sparse matrix are. Their values are a tensor, which each op is given.
+///
+/// A closure captures the pattern, and the values go through derivatives, loops and `vmap` as any tensor does. They are
+/// a vector with an element for each entry, or a stack of such vectors for a stack of matrices. A clone shares the
+/// pattern's analysis.
+///
+/// ```
+/// # use wengert_library::sparse::Pattern;
+/// # use wengert_tape::*;
+/// // [[4, 0], [2, 1]]
+/// let pattern = Pattern::new(&[0, 1, 1], &[0, 0, 1], [2, 2])?;
+/// let (values, b) = (tensor([4.0, 2.0, 1.0]), tensor([8.0, 5.0]));
+/// assert_eq!(pattern.solve(&values, &b).to_vec::<f64>()?, [2.0, 1.0]);
+///
+/// let slopes = grad(|values: &Tensor| pattern.solve(values, &b).sum())(&values);
+/// assert_eq!(slopes.to_vec::<f64>()?, [0.5, -2.0, -1.0]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias("coo_matrix", "csr_matrix", "csc_matrix", "BCOO"))]
+pub struct Pattern(Arc<Places>);
+
+struct Places {
+    rows: Vec<usize>,
+    columns: Vec<usize>,
+    shape: [usize; 2],
+    /// The rows and the columns, as `i64` vectors.
+    indices: [Tensor; 2],
+    /// Held from the first solve on, so that the kernel finds it for as long as the pattern lives.
+    structure: OnceLock<Option<Arc<Structure>>>,
+}
+
+impl Pattern {
+    /// That of a matrix of this `shape` whose entry `k` is in row `rows[k]` and column `columns[k]`.
+    ///
+    /// Entries come in any order, and those at one place add up, as in the assembly of finite elements.
+    ///
+    /// # Errors
+    /// If the lists differ in length, or an entry is outside the shape.
+    #[track_caller]
+    pub fn new(rows: &[usize], columns: &[usize], shape: [usize; 2]) -> Result<Self> {
+        let site = seam::site();
+        check_places(rows, columns, shape).map_err(|error| locate(error, site))?;
+        Ok(Self::of(rows.to_vec(), columns.to_vec(), shape))
+    }
+
+    fn of(rows: Vec<usize>, columns: Vec<usize>, shape: [usize; 2]) -> Self {
+        // A pattern that is made inside a trace may outlive it.
+        let vector = |list: &[usize]| seam::outside_traces(|| tensor(signed(list)));
+        let indices = [vector(&rows), vector(&columns)];
+        Self(Arc::new(Places { rows, columns, shape, indices, structure: OnceLock::new() }))
+    }
+
+    /// The row of each entry.
+    pub fn rows(&self) -> &[usize] {
+        &self.0.rows
+    }
+
+    /// The column of each entry.
+    pub fn columns(&self) -> &[usize] {
+        &self.0.columns
+    }
+
+    /// The numbers of rows and of columns.
+    pub fn shape(&self) -> [usize; 2] {
+        self.0.shape
+    }
+
+    /// The number of entries, repeats included, which is the length of a vector of values.
+    #[doc(alias = "nnz")]
+    pub fn entries(&self) -> usize {
+        self.0.rows.len()
+    }
+
+    /// The pattern with which the same values give the transposed matrix.
+    pub fn transposed(&self) -> Self {
+        let [height, width] = self.shape();
+        Self::of(self.columns().to_vec(), self.rows().to_vec(), [width, height])
+    }
+
+    /// The same entries, and after them one for each place on the diagonal. It is the pattern of `a + diag(d)`.
+    ///
+    /// ```
+    /// # use wengert_library::sparse::Pattern;
+    /// # use wengert_tape::*;
+    /// let shifted = Pattern::new(&[0], &[1], [2, 2])?.with_diagonal();
+    /// assert_eq!(shifted.to_dense(&tensor([5.0, 1.0, 1.0])).to_vec::<f64>()?, [1.0, 5.0, 0.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn with_diagonal(&self) -> Self {
+        let [height, width] = self.shape();
+        let extended = |list: &[usize]| list.iter().copied().chain(0..height.min(width)).collect();
+        Self::of(extended(self.rows()), extended(self.columns()), self.shape())
+    }
+
+    /// The matrix with these `values`, zeros and all.
+    #[track_caller]
+    #[doc(alias("toarray", "todense"))]
+    pub fn to_dense(&self, values: &Tensor) -> Tensor {
+        composed(|| {
+            let this = Use("to_dense", &[values]);
+            this.numbers()?;
+            let batch = self.batch_of(&this, values)?;
+            let ([height, width], [rows, columns]) = (self.shape().map(Dim::from), &self.0.indices);
+            let places = raise(rows * &width + columns, batch.len() + 1);
+            let flat = add_rows(values.expand_dims(-1), &places, &height * &width, 0.0)?;
+            Ok(reshape(flat, batch.iter().cloned().chain([height, width]).collect()))
+        })
+    }
+
+    /// The matrix with these `values` times `x`, which is a vector or matrices.
+    ///
+    /// Only the entries are multiplied, so a NaN in `x` reaches only the rows that have an entry in its column.
+    ///
+    /// ```
+    /// # use wengert_library::sparse::Pattern;
+    /// # use wengert_tape::*;
+    /// let pattern = Pattern::new(&[0, 1, 1], &[2, 0, 0], [2, 3])?;
+    /// let product = pattern.matmul(&tensor([1.0, 2.0, 3.0]), &tensor([10.0, 20.0, 30.0]));
+    /// assert_eq!(product.to_vec::<f64>()?, [30.0, 50.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn matmul(&self, values: &Tensor, x: &Tensor) -> Tensor {
+        composed(|| {
+            let this = Use("matmul", &[values, x]);
+            this.numbers()?;
+            self.on_matrices(&this, |[values, x, rows, columns]| {
+                add_rows(values * rows_at(x, &columns)?, &rows, self.shape()[0].into(), 0.0)
+            })
+        })
+    }
+
+    /// The `x` for which the matrix with these `values` times `x` is `b`, a vector or matrices.
+    ///
+    /// A matrix that is symmetric and positive definite is factorised by Cholesky's method, and any other by LU with row
+    /// pivoting, in `f64`. The result is all NaN if a value is not finite, or if the matrix is singular: a pivot is 0, or
+    /// is nothing but rounding error.
+    ///
+    /// Solves with the same values share a factorisation, as do their derivatives, eagerly and compiled. See
+    /// [`clear_cache`](super::clear_cache) for how long one is kept.
+    #[track_caller]
+    #[doc(alias = "spsolve")]
+    pub fn solve(&self, values: &Tensor, b: &Tensor) -> Tensor {
+        composed(|| self.solving(&Use("solve", &[values, b]), false))
+    }
+
+    /// As [`solve`](Self::solve) with the transposed matrix, from the same factorisation.
+    #[track_caller]
+    pub fn solve_transposed(&self, values: &Tensor, b: &Tensor) -> Tensor {
+        composed(|| self.solving(&Use("solve_transposed", &[values, b]), true))
+    }
+
+    /// How many matrices with this pattern have been factorised. It shows whether solves share as they should.
+    pub fn factorisations(&self) -> usize {
+        self.0.structure.get().and_then(Option::as_deref).map_or(0, Structure::factorisations)
+    }
+
+    fn solving(&self, this: &Use, is_transposed: bool) -> Result<Tensor> {
+        this.floats()?;
+        let [height, width] = self.shape();
+        if height != width {
+            let message =
+                format!("`{}` needs a square matrix, but the pattern is {height} × {width}", this.0);
+            return Err(report(ErrorKind::Shape, message).into());
+        }
+        self.on_matrices(this, |operands| {
+            // If this fails, so does the kernel, which says why.
+            let analyse = || structure_of(height, &signed(self.rows()), &signed(self.columns())).ok()?;
+            self.0.structure.get_or_init(analyse);
+            Ok(primitive(SPARSE_SOLVE.op().with("transposed", is_transposed).into(), operands))
+        })
+    }
+
+    /// The leading axes of `values`, once its last is known to have an element for each entry.
+    fn batch_of<'a>(&self, this: &Use, values: &'a Tensor) -> Result<&'a [Dim]> {
+        match type_of(values)?.shape.split_last() {
+            Some((len, batch)) if *len == Dim::from(self.entries()) => Ok(batch),
+            _ => {
+                let need = format!("a value for each of the pattern's {} entries", self.entries());
+                Err(this.refusal(ErrorKind::Shape, &need).into())
+            }
+        }
+    }
+
+    /// Gives `apply` the values as a column, the other operand as matrices, and the rows and the columns of the entries,
+    /// all with as many leading axes.
+    fn on_matrices(&self, this: &Use, apply: impl FnOnce([Tensor; 4]) -> Result<Tensor>) -> Result<Tensor> {
+        let (values, x, width) = (this.1[0], this.1[1], self.shape()[1]);
+        let (own, is_vector) = (self.batch_of(this, values)?, x.rank()? == 1);
+        let x = if is_vector { x.expand_dims(1) } else { x.clone() };
+        let batch: Option<Shape> = match type_of(&x)?.shape.as_slice() {
+            [batch @ .., rows, _] if *rows == Dim::from(width) => shape::broadcast(own, batch),
+            _ => {
+                let need = format!("a vector or matrices with {width} rows on the right");
+                return Err(this.refusal(ErrorKind::Shape, &need).into());
+            }
+        };
+        let rank = batch
+            .ok_or_else(|| this.refusal(ErrorKind::Shape, "leading axes that broadcast together"))?
+            .len();
+        let [rows, columns] = self.0.indices.clone().map(|indices| raise(indices, rank + 1));
+        let result = apply([raise(values.expand_dims(-1), rank + 2), raise(x, rank + 2), rows, columns])?;
+        Ok(if is_vector { result.squeeze(-1) } else { result })
+    }
+}
+
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pattern").field("shape", &self.shape()).field("entries", &self.entries()).finish()
+    }
+}
+
+fn signed(list: &[usize]) -> Vec<i64> {
+    list.iter().map(|&index| index as i64).collect()
+}
+
+fn check_places(rows: &[usize], columns: &[usize], [height, width]: [usize; 2]) -> Result<()> {
+    let refuse = |kind, need: String| Err(report(kind, format!("a sparse pattern needs {need}")).into());
+    if rows.len() != columns.len() {
+        let need =
+            format!("a column for each row, but got {} rows and {} columns", rows.len(), columns.len());
+        return refuse(ErrorKind::Shape, need);
+    }
+    if i64::try_from(height.max(width)).is_err() {
+        return refuse(
+            ErrorKind::Shape,
+            format!("a shape that `i64`s can index, but got {height} × {width}"),
+        );
+    }
+    match (0..rows.len()).find(|&k| rows[k] >= height || columns[k] >= width) {
+        None => Ok(()),
+        Some(k) => refuse(
+            ErrorKind::Index,
+            format!("entries inside {height} × {width}, but entry {k} is at ({}, {})", rows[k], columns[k]),
+        ),
+    }
+}
