@@ -119,7 +119,7 @@ impl Parallel {
     pub fn all_reduce(&self, x: &Tensor, how: Reduce) -> Tensor {
         seam::at(seam::site(), || match how {
             Reduce::Sum => self.collective(Exchange::Sum, x),
-            Reduce::Mean if x.dtype().is_ok_and(|dtype| !dtype.is_float()) => {
+            Reduce::Mean if x.dtype().is_ok_and(|dtype| !dtype.is_inexact()) => {
                 let fault = report(ErrorKind::DType, "the mean over replicas needs floats").at(seam::site());
                 seam::failed(fault.help("convert with `.cast(dtype)`").into())
             }

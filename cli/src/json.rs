@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use std::io::Write;
 use std::str::FromStr;
 
-use wengert::{DType, Element, Tensor};
+use wengert::{AnyElement, DType, Tensor};
 use wengert_runtime::with_element;
 use wengert_tape::seam::to_ir;
 
@@ -18,7 +18,7 @@ pub fn read(text: &str, like: &Tensor) -> Result<Tensor> {
     with_element!(to_ir(like.dtype()?), T => parse::<T>(text, like))
 }
 
-fn parse<T: Element + FromStr + Debug>(text: &str, like: &Tensor) -> Result<Tensor> {
+fn parse<T: AnyElement + FromStr + Debug>(text: &str, like: &Tensor) -> Result<Tensor> {
     let text = text.trim_start_matches('\u{feff}');
     let (rest, lengths) = (text.trim_start(), vec![None; like.rank()?]);
     let mut parser = Parser { text, rest, dtype: like.dtype()?, lengths, elements: Vec::<T>::new() };

@@ -81,7 +81,7 @@ impl Stored {
     }
 
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        DType::ALL.into_iter().map(Self::of).chain(&NARROW)
+        NARROW.iter().chain(DType::ALL.into_iter().map(Self::of))
     }
 
     pub fn of(dtype: DType) -> &'static Self {
@@ -90,6 +90,11 @@ impl Stored {
             DType::F64 => const { &exact("F64", "f8", DType::F64) },
             DType::I32 => const { &exact("I32", "i4", DType::I32) },
             DType::I64 => const { &exact("I64", "i8", DType::I64) },
+            DType::C64 => const { &exact("C64", "c8", DType::C64) },
+            DType::C128 => const { &exact("C128", "c16", DType::C128) },
+            DType::F16 => const { &exact("F16", "f2", DType::F16) },
+            DType::BF16 => const { &Stored { code: None, ..exact("BF16", "", DType::BF16) } },
+            DType::U8 => const { &exact("U8", "u1", DType::U8) },
             DType::Bool => const { &exact("BOOL", "b1", DType::Bool) },
         }
     }

@@ -32,6 +32,22 @@ fn floats(dtype: DType) -> bool {
     dtype.is_float()
 }
 
+fn wide_floats(dtype: DType) -> bool {
+    dtype.is_wide_float()
+}
+
+fn complex(dtype: DType) -> bool {
+    dtype.is_complex()
+}
+
+fn inexact(dtype: DType) -> bool {
+    dtype.is_inexact()
+}
+
+fn arithmetic(dtype: DType) -> bool {
+    dtype.is_arithmetic()
+}
+
 fn integers(dtype: DType) -> bool {
     dtype.is_integer()
 }
@@ -55,31 +71,40 @@ fn anything(_: DType) -> bool {
 primitives! {
     /// A function of one element. Integers wrap, and floats have C's special values.
     Unary {
-        Neg "neg" numbers,
+        Neg "neg" arithmetic,
         Abs "abs" numbers,
         /// −1, 0 or 1, and NaN for NaN.
         Sign "sign" numbers,
-        Square "square" numbers,
+        Square "square" arithmetic,
         Not "not" bits,
+        Conj "conj" complex,
+        /// It gives the dtype of a part, as the next four do.
+        Real "real" complex,
+        Imag "imag" complex,
+        /// `hypot` of the parts.
+        Modulus "modulus" complex,
+        SquaredModulus "squared_modulus" complex,
+        /// `atan2` of the parts. At 0 its slope is 0, and its higher derivatives are NaN.
+        Angle "angle" complex,
         Floor "floor" floats,
         Ceil "ceil" floats,
         /// Halves go to even.
         Round "round" floats,
-        Sqrt "sqrt" floats,
-        Rsqrt "rsqrt" floats,
-        Exp "exp" floats,
-        ExpM1 "exp_m1" floats,
-        Ln "ln" floats,
-        Ln1p "ln_1p" floats,
-        Sin "sin" floats,
-        Cos "cos" floats,
+        Sqrt "sqrt" inexact,
+        Rsqrt "rsqrt" inexact,
+        Exp "exp" inexact,
+        ExpM1 "exp_m1" inexact,
+        Ln "ln" inexact,
+        Ln1p "ln_1p" inexact,
+        Sin "sin" inexact,
+        Cos "cos" inexact,
         Tan "tan" floats,
         Asin "asin" floats,
         Acos "acos" floats,
         Atan "atan" floats,
-        Sinh "sinh" floats,
-        Cosh "cosh" floats,
-        Tanh "tanh" floats,
+        Sinh "sinh" inexact,
+        Cosh "cosh" inexact,
+        Tanh "tanh" inexact,
         Erf "erf" floats,
         Erfc "erfc" floats,
         Sigmoid "sigmoid" floats,
@@ -87,11 +112,11 @@ primitives! {
         /// ln |Γ(x)|.
         LnGamma "ln_gamma" floats,
         /// +0 for −0, and otherwise x. It takes a value into or out of a [marked](crate::Marks) tensor.
-        UnsignZero "unsign_zero" floats,
+        UnsignZero "unsign_zero" inexact,
         /// −0 for −0, and otherwise 1.
         Presence "presence" floats,
         /// 1 / cosh²(x), the slope of `tanh`.
-        Sech2 "sech2" floats,
+        Sech2 "sech2" inexact,
         /// √x of a sum of squares. At 0 its slope is 0, and its higher derivatives are NaN.
         NormRoot "norm_root" floats,
         /// ⌊log₂ |x|⌋, and 0 for 0, an infinity or NaN.
@@ -102,17 +127,17 @@ primitives! {
 primitives! {
     /// A function of two elements of one dtype.
     Binary {
-        Add "add" numbers,
-        Sub "sub" numbers,
-        Mul "mul" numbers,
+        Add "add" arithmetic,
+        Sub "sub" arithmetic,
+        Mul "mul" arithmetic,
         /// 0 where the first operand is 0, even if the second is not finite; otherwise their product.
-        MulMasked "mul_masked" floats,
-        Div "div" floats,
+        MulMasked "mul_masked" inexact,
+        Div "div" inexact,
         /// Rounds down. An integer divided by 0 gives 0.
         FloorDiv "floor_div" numbers,
         /// Exact, with the divisor's sign. An integer divided by 0 leaves 0.
         Rem "rem" numbers,
-        Pow "pow" floats,
+        Pow "pow" inexact,
         Atan2 "atan2" floats,
         Hypot "hypot" floats,
         /// x 2ⁿ of (x, n), for a whole n of any size. It is flat in n.
@@ -123,6 +148,8 @@ primitives! {
         Max "max" numbers,
         /// NaN on either side wins.
         Min "min" numbers,
+        /// The complex number with this real and this imaginary part.
+        Complex "complex" wide_floats,
         And "and" bits,
         Or "or" bits,
         Xor "xor" bits,
@@ -139,13 +166,34 @@ primitives! {
         Gt "gt" numbers,
         Ge "ge" numbers,
         /// −0 where the [marked](crate::Marks) first operand is −0; otherwise their product, with +0 for a zero.
-        MulPresent "mul_present" floats,
+        MulPresent "mul_present" inexact,
         /// Likewise their quotient.
-        DivPresent "div_present" floats,
+        DivPresent "div_present" inexact,
+    }
+}
+
+impl Unary {
+    /// The dtype of the result, for an operand of `dtype`.
+    #[inline]
+    pub fn gives(self, dtype: DType) -> DType {
+        match self {
+            Self::Real | Self::Imag | Self::Modulus | Self::SquaredModulus | Self::Angle => dtype.real(),
+            _ => dtype,
+        }
     }
 }
 
 impl Binary {
+    /// The dtype of the result, for operands of `dtype`.
+    #[inline]
+    pub fn gives(self, dtype: DType) -> DType {
+        match self {
+            Self::Complex => dtype.complex(),
+            _ if self.is_comparison() => DType::Bool,
+            _ => dtype,
+        }
+    }
+
     /// Whether the result is `bool` whatever the operands are.
     #[inline]
     pub fn is_comparison(self) -> bool {

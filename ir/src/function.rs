@@ -292,6 +292,11 @@ impl Function {
         self.0.body.types.len()
     }
 
+    /// The type of each of its values.
+    pub(crate) fn value_types(&self) -> &[Type] {
+        &self.0.body.types
+    }
+
     /// Whether it has control outputs.
     pub fn has_effects(&self) -> bool {
         self.0.has_effects

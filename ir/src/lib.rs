@@ -15,6 +15,7 @@ mod function;
 pub mod library;
 mod literal;
 pub mod names;
+pub mod narrow;
 mod op;
 pub mod shape;
 mod text;
@@ -27,8 +28,10 @@ pub use dtype::{DType, Float};
 pub use elementwise::{Binary, Unary};
 pub use error::{Error, ErrorKind, Result, Site};
 pub use function::{Builder, Function, MAX_NESTING, Node, Operands, Value};
+pub use half::{bf16, f16};
 pub use library::Library;
 pub use literal::{Constant, Scalar};
+pub use num_complex::Complex;
 pub use op::{
     Assertion, Combine, Custom, Foreign, Marks, Op, Reduction, Scan, Span, System, While, Window, WithSize,
 };

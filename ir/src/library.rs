@@ -38,7 +38,8 @@ pub struct Signature {
     pub integers: &'static [&'static str],
     /// The letters of core axes whose lengths follow from the others and from the attributes.
     pub derived: &'static [Derived],
-    /// Whether the first operand may have a dtype.
+    /// Whether the first operand may have a dtype. A [narrow](DType::is_narrow) one is widened before the kernel, the rule or
+    /// the decomposition sees it.
     pub takes: fn(DType) -> bool,
     /// One at least.
     pub operands: &'static [Slot],
@@ -85,19 +86,60 @@ pub enum Core {
 pub struct Slot {
     /// A character for each core axis. A digit is its length, and a letter has one length wherever it stands.
     pub axes: &'static str,
-    /// `None` for the dtype of the first operand.
-    pub dtype: Option<DType>,
+    /// Its dtype.
+    pub dtype: SlotDType,
+}
+
+/// How the dtype of a slot follows from that of the first operand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SlotDType {
+    /// It is the same.
+    Same,
+    /// It is [`DType::real`] of that.
+    Real,
+    /// It is [`DType::complex`] of that.
+    Complex,
+    /// It is [`DType::widest`] of that, which kernels compute in.
+    Widest,
+    /// It does not follow.
+    Fixed(DType),
 }
 
 impl Slot {
     /// With these core axes, and the dtype of the first operand.
     pub const fn of(axes: &'static str) -> Self {
-        Self { axes, dtype: None }
+        Self { axes, dtype: SlotDType::Same }
+    }
+
+    /// With these core axes, and the dtype of the first operand's real part.
+    pub const fn real(axes: &'static str) -> Self {
+        Self { axes, dtype: SlotDType::Real }
+    }
+
+    /// With these core axes, and the complex dtype of the first operand's precision.
+    pub const fn complex(axes: &'static str) -> Self {
+        Self { axes, dtype: SlotDType::Complex }
+    }
+
+    /// With these core axes, and the widest dtype of the first operand's kind.
+    pub const fn widest(axes: &'static str) -> Self {
+        Self { axes, dtype: SlotDType::Widest }
     }
 
     /// With these core axes and this dtype.
     pub const fn typed(dtype: DType, axes: &'static str) -> Self {
-        Self { axes, dtype: Some(dtype) }
+        Self { axes, dtype: SlotDType::Fixed(dtype) }
+    }
+
+    /// Its dtype, where the first operand has the dtype `first`.
+    pub const fn dtype_beside(&self, first: DType) -> DType {
+        match self.dtype {
+            SlotDType::Same => first,
+            SlotDType::Real => first.real(),
+            SlotDType::Complex => first.complex(),
+            SlotDType::Widest => first.widest(),
+            SlotDType::Fixed(dtype) => dtype,
+        }
     }
 }
 
@@ -108,7 +150,7 @@ impl Signature {
         flags: &[],
         integers: &[],
         derived: &[],
-        takes: DType::is_float,
+        takes: DType::is_wide_float,
         operands: &[Slot::of("nn")],
         results: &[Slot::of("nn")],
         linear_in: None,

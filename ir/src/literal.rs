@@ -4,6 +4,10 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use half::{bf16, f16};
+use num_complex::Complex;
+use smallvec::SmallVec;
+
 use crate::error::{ErrorKind, Result, report};
 use crate::{DType, Type};
 
@@ -16,6 +20,11 @@ pub enum Scalar {
     I32(i32),
     I64(i64),
     Bool(bool),
+    C64(Complex<f32>),
+    C128(Complex<f64>),
+    F16(f16),
+    BF16(bf16),
+    U8(u8),
 }
 
 macro_rules! convert {
@@ -26,6 +35,11 @@ macro_rules! convert {
             Scalar::I32(x) => x as $target,
             Scalar::I64(x) => x as $target,
             Scalar::Bool(x) => u8::from(x) as $target,
+            Scalar::U8(x) => x as $target,
+            Scalar::F16(x) => x.to_f32() as $target,
+            Scalar::BF16(x) => x.to_f32() as $target,
+            Scalar::C64(z) => (if z.im == 0.0 { z.re } else { f32::NAN }) as $target,
+            Scalar::C128(z) => (if z.im == 0.0 { z.re } else { f64::NAN }) as $target,
         }
     };
 }
@@ -45,10 +59,16 @@ impl Scalar {
             Self::I32(_) => DType::I32,
             Self::I64(_) => DType::I64,
             Self::Bool(_) => DType::Bool,
+            Self::C64(_) => DType::C64,
+            Self::C128(_) => DType::C128,
+            Self::F16(_) => DType::F16,
+            Self::BF16(_) => DType::BF16,
+            Self::U8(_) => DType::U8,
         }
     }
 
-    /// Converts as [`Op::Cast`](crate::Op::Cast) does.
+    /// Converts as [`Op::Cast`](crate::Op::Cast) does. It also takes a real number to a complex one, as
+    /// [`to_complex`](Self::to_complex) does, and back, as [`to_f64`](Self::to_f64) does.
     #[inline]
     pub fn cast(self, dtype: DType) -> Self {
         match dtype {
@@ -57,50 +77,119 @@ impl Scalar {
             DType::I32 => Self::I32(convert!(self, i32)),
             DType::I64 => Self::I64(convert!(self, i64)),
             DType::Bool => Self::Bool(self.to_f64() != 0.0),
+            DType::U8 => Self::U8(convert!(self, u8)),
+            DType::F16 => Self::F16(f16::from_f32(self.rounded_for(dtype))),
+            DType::BF16 => Self::BF16(bf16::from_f32(self.rounded_for(dtype))),
+            DType::C64 => {
+                let Complex { re, im } = self.to_complex();
+                Self::C64(Complex::new(re as f32, im as f32))
+            }
+            DType::C128 => Self::C128(self.to_complex()),
         }
     }
 
-    /// The nearest `f64`.
+    /// The nearest number with the digits of `half`. Going by way of the nearest `f32` would round twice.
+    #[inline(never)]
+    fn rounded_for(self, half: DType) -> f32 {
+        let x = match self {
+            // Of the bits that an `f64` would drop, it only matters whether any is set.
+            Self::I64(n) if n.unsigned_abs() >> 53 > 0 && n & 0xfff != 0 => (n & !0xfff | 0x800) as f64,
+            _ => self.to_f64(),
+        };
+        let (digits, least) = half.precision().expect("a half is inexact");
+        let exponent = ((x.to_bits() << 1 >> 53) as i32 - 1023).max(least);
+        let spacing = f64::from_bits(((exponent + 1024 - digits as i32) as u64) << 52);
+        ((x / spacing).round_ties_even() * spacing) as f32
+    }
+
+    /// The nearest `f64`. A complex number that is not real gives NaN, which is equal to no number.
     #[inline]
     pub fn to_f64(self) -> f64 {
         convert!(self, f64)
     }
 
-    /// The element's bits, extended with zeros.
+    /// The nearest complex number. A real one gets the imaginary part +0, but −0 gives −0 in both parts: that is what
+    /// adds nothing to a complex number, and what stands for an absent one.
+    pub fn to_complex(self) -> Complex<f64> {
+        match (self, self.to_f64()) {
+            (Self::C64(z), _) => Complex::new(z.re.into(), z.im.into()),
+            (Self::C128(z), _) => z,
+            (_, re) => Complex::new(re, if re == 0.0 { re } else { 0.0 }),
+        }
+    }
+
+    /// Its real and its imaginary part, if it is complex.
+    pub fn parts(self) -> Option<[Self; 2]> {
+        let (dtype, bytes) = (self.dtype().real(), self.to_bytes());
+        self.dtype().is_complex().then(|| [0, dtype.size()].map(|at| Self::from_bytes(dtype, &bytes[at..])))
+    }
+
+    /// The bits of an element of up to 8 bytes, extended with zeros.
     #[inline]
     pub fn to_bits(self) -> u64 {
-        match self {
+        debug_assert!(self.dtype().size() <= 8);
+        self.to_words()[0]
+    }
+
+    /// The element as it lies in memory, extended with zeros.
+    #[inline]
+    pub fn to_words(self) -> [u64; 2] {
+        let low = match self {
             Self::F32(x) => x.to_bits().into(),
             Self::F64(x) => x.to_bits(),
             Self::I32(x) => x.cast_unsigned().into(),
             Self::I64(x) => x.cast_unsigned(),
             Self::Bool(x) => x.into(),
-        }
+            Self::U8(x) => x.into(),
+            Self::F16(x) => x.to_bits().into(),
+            Self::BF16(x) => x.to_bits().into(),
+            Self::C64(z) => u64::from(z.re.to_bits()) | u64::from(z.im.to_bits()) << 32,
+            Self::C128(z) => return [z.re.to_bits(), z.im.to_bits()],
+        };
+        [low, 0]
+    }
+
+    /// Its little-endian bytes.
+    pub fn to_bytes(self) -> SmallVec<[u8; 16]> {
+        self.to_words().into_iter().flat_map(u64::to_le_bytes).take(self.dtype().size()).collect()
     }
 
     /// The element that little-endian `bytes` begin with.
     pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
-        let mut bits = [0; 8];
-        bits[..dtype.size()].copy_from_slice(&bytes[..dtype.size()]);
-        Self::from_bits(dtype, u64::from_le_bytes(bits))
+        let mut words = [[0; 8]; 2];
+        words.as_flattened_mut()[..dtype.size()].copy_from_slice(&bytes[..dtype.size()]);
+        Self::from_words(dtype, words.map(u64::from_le_bytes))
     }
 
     /// The inverse of [`Scalar::to_bits`].
     #[inline]
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
+        Self::from_words(dtype, [bits, 0])
+    }
+
+    /// The inverse of [`Scalar::to_words`].
+    #[inline]
+    pub fn from_words(dtype: DType, [bits, high]: [u64; 2]) -> Self {
         match dtype {
             DType::F32 => Self::F32(f32::from_bits(bits as u32)),
             DType::F64 => Self::F64(f64::from_bits(bits)),
             DType::I32 => Self::I32(bits as i32),
             DType::I64 => Self::I64(bits as i64),
             DType::Bool => Self::Bool(bits != 0),
+            DType::U8 => Self::U8(bits as u8),
+            DType::F16 => Self::F16(f16::from_bits(bits as u16)),
+            DType::BF16 => Self::BF16(bf16::from_bits(bits as u16)),
+            DType::C64 => {
+                Self::C64(Complex::new(f32::from_bits(bits as u32), f32::from_bits((bits >> 32) as u32)))
+            }
+            DType::C128 => Self::C128(Complex::new(f64::from_bits(bits), f64::from_bits(high))),
         }
     }
 }
 
 impl PartialEq for Scalar {
     fn eq(&self, other: &Self) -> bool {
-        (self.dtype(), self.to_bits()) == (other.dtype(), other.to_bits())
+        (self.dtype(), self.to_words()) == (other.dtype(), other.to_words())
     }
 }
 
@@ -108,7 +197,7 @@ impl Eq for Scalar {}
 
 impl Hash for Scalar {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.to_bits().hash(state);
+        self.to_words().hash(state);
     }
 }
 
@@ -120,6 +209,11 @@ impl fmt::Display for Scalar {
             Self::I32(x) => write!(f, "{x}"),
             Self::I64(x) => write!(f, "{x}"),
             Self::Bool(x) => write!(f, "{x}"),
+            Self::U8(x) => write!(f, "{x}"),
+            Self::F16(x) => write!(f, "{:?}", x.to_f32()),
+            Self::BF16(x) => write!(f, "{:?}", x.to_f32()),
+            Self::C64(z) => write!(f, "({:?}, {:?})", z.re, z.im),
+            Self::C128(z) => write!(f, "({:?}, {:?})", z.re, z.im),
         }
     }
 }

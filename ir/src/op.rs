@@ -19,7 +19,7 @@ pub enum Op {
     Constant(Constant),
     /// `()`: a size, as an `i64` scalar.
     Size(Dim),
-    /// `()`: the vector 0, 1, …, `len` − 1, of any dtype but `bool`.
+    /// `()`: the vector 0, 1, …, `len` − 1, of floats or integers.
     Iota { dtype: DType, len: Dim },
 
     /// `(x)`.
@@ -28,8 +28,11 @@ pub enum Op {
     Binary(Binary),
     /// `(mask, yes, no)`, which broadcast as in NumPy.
     Select,
-    /// `(x)`: as Rust's `as`; to `bool`, `x != 0`.
+    /// `(x)`: as Rust's `as`, rounding once; to `bool`, `x != 0`. Both dtypes are complex, or neither is.
     Cast(DType),
+    /// `(x)`: complex numbers as pairs of floats along a new last axis, or such pairs as complex numbers. The bytes
+    /// stay as they are.
+    Pairs,
 
     /// `(x)`: folds `axes` away.
     Reduce { kind: Reduction, axes: AxisSet },
@@ -348,6 +351,7 @@ impl Op {
             Self::Binary(op) => op.name(),
             Self::Select => "select",
             Self::Cast(_) => "cast",
+            Self::Pairs => "pairs",
             Self::Reduce { kind, .. } => match kind {
                 Reduction::Sum => "sum",
                 Reduction::Prod => "prod",

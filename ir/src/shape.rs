@@ -113,7 +113,7 @@ impl<'a> Rule<'a> {
     }
 
     fn numeric(&self, x: &Type) -> Result<()> {
-        self.dtype(x, DType::is_number)
+        self.dtype(x, DType::is_arithmetic)
     }
 
     #[inline]
@@ -152,14 +152,13 @@ impl<'a> Rule<'a> {
         match self.op {
             Op::Unary(op) => {
                 let [x] = self.exactly()?;
-                self.dtype(x, |dtype| op.takes(dtype)).map(|()| x.clone())
+                self.dtype(x, |dtype| op.takes(dtype)).map(|()| x.with_dtype(op.gives(x.dtype)))
             }
             Op::Binary(op) => {
                 let [x, y] = self.exactly()?;
                 self.same_dtype(x, y)?;
                 self.dtype(x, |dtype| op.takes(dtype))?;
-                let dtype = if op.is_comparison() { DType::Bool } else { x.dtype };
-                Ok(Type { dtype, shape: self.broadcast(&x.shape, &y.shape)? })
+                Ok(Type { dtype: op.gives(x.dtype), shape: self.broadcast(&x.shape, &y.shape)? })
             }
             _ => self.rarer_result(),
         }
@@ -177,7 +176,7 @@ impl<'a> Rule<'a> {
             },
             Op::Iota { dtype, len } => {
                 let ty = self.exactly().map(|[]| Type::new(*dtype, [len]))?;
-                self.numeric(&ty).map(|()| ty)?
+                self.dtype(&ty, DType::is_number).map(|()| ty)?
             }
             Op::Select => {
                 let [mask, yes, no] = self.exactly()?;
@@ -186,12 +185,16 @@ impl<'a> Rule<'a> {
                 let shape = self.broadcast(&mask.shape, &self.broadcast(&yes.shape, &no.shape)?)?;
                 Type { dtype: yes.dtype, shape }
             }
-            Op::Cast(dtype) => self.exactly().map(|[x]| x.with_dtype(*dtype))?,
+            Op::Cast(dtype) => self.exactly().and_then(|[x]| self.cast(x, *dtype))?,
+            Op::Pairs => self.exactly().and_then(|[x]| self.pairs(x))?,
             Op::Reduce { kind, axes } => {
                 let [x] = self.exactly()?;
                 axes.iter().try_for_each(|axis| self.axis(x, axis))?;
-                let logical = matches!(kind, Reduction::Any | Reduction::All);
-                self.dtype(x, |dtype| (dtype == DType::Bool) == logical)?;
+                self.dtype(x, |dtype| match kind {
+                    Reduction::Sum => dtype.is_arithmetic(),
+                    Reduction::Prod | Reduction::Max | Reduction::Min => dtype.is_number(),
+                    Reduction::Any | Reduction::All => dtype == DType::Bool,
+                })?;
                 let has_identity = !matches!(kind, Reduction::Max | Reduction::Min);
                 let filled = has_identity || axes.iter().all(|axis| x.shape[axis] != 0);
                 self.need(filled, ErrorKind::Empty, || "at least one element to choose from")?;
@@ -288,7 +291,7 @@ impl<'a> Rule<'a> {
             }
             Op::MatMulPresent(_) => self
                 .exactly()
-                .and_then(|[a, b]| self.dtype(a, DType::is_float).and_then(|()| self.product(a, b)))?,
+                .and_then(|[a, b]| self.dtype(a, DType::is_inexact).and_then(|()| self.product(a, b)))?,
             Op::Library(op) if op.signature().results.len() == 1 => self.library(op)?.remove(0),
             Op::StopGradient | Op::Barrier => self.exactly().map(|[x]| x.clone())?,
             Op::Redirect => self.exactly().and_then(|[value, source]| self.same_type(value, source))?,
@@ -308,6 +311,26 @@ impl<'a> Rule<'a> {
         })
     }
 
+    fn cast(&self, x: &Type, dtype: DType) -> Result<Type> {
+        let (need, help) = match (x.dtype.is_complex(), dtype.is_complex()) {
+            (true, false) => ("a real", "choose with `.real()`, `.imag()` or `.abs()`"),
+            (false, true) => ("a complex", "join two parts with `complex`"),
+            _ => return Ok(x.with_dtype(dtype)),
+        };
+        Err(self.refusal(ErrorKind::DType, &format!("{need} operand to give {dtype}")).help(help).into())
+    }
+
+    fn pairs(&self, x: &Type) -> Result<Type> {
+        self.dtype(x, DType::is_wide_inexact)?;
+        let mut shape = x.shape.clone();
+        if x.dtype.is_complex() {
+            shape.push(2.into());
+            return Ok(Type { dtype: x.dtype.real(), shape });
+        }
+        self.need(shape.pop().is_some_and(|len| len == 2), ErrorKind::Shape, || "a last axis of length 2")?;
+        Ok(Type { dtype: x.dtype.complex(), shape })
+    }
+
     fn agree_off_axis(&self, a: &Type, b: &Type, axis: usize) -> Result<()> {
         let agree = a.rank() == b.rank() && (0..a.rank()).all(|k| k == axis || a.shape[k] == b.shape[k]);
         self.need(agree, ErrorKind::Shape, || format!("shapes that differ only on axis {axis}"))
@@ -323,7 +346,7 @@ impl<'a> Rule<'a> {
 
     fn window_fits(&self, x: &Type, start: &Type, axis: usize, len: &Dim) -> Result<()> {
         self.axis(x, axis)?;
-        self.need(start.dtype.is_integer(), ErrorKind::DType, || "an i32 or i64 start")?;
+        self.need(start.dtype.is_index(), ErrorKind::DType, || "an i32 or i64 start")?;
         self.need(start.rank() == 0, ErrorKind::Shape, || "a scalar start")?;
         let fits = !below(&x.shape[axis], len);
         self.need(fits, ErrorKind::Shape, || format!("at least {len} elements on axis {axis}"))
@@ -331,7 +354,7 @@ impl<'a> Rule<'a> {
 
     fn gathered(&self, x: &Type, indices: &Type, axis: usize) -> Result<Type> {
         self.axis(x, axis)?;
-        self.need(indices.dtype.is_integer(), ErrorKind::DType, || "i32 or i64 indices")?;
+        self.need(indices.dtype.is_index(), ErrorKind::DType, || "i32 or i64 indices")?;
         self.need(indices.rank() == x.rank(), ErrorKind::Shape, || "indices of the operand's rank")?;
         Ok(Type { dtype: x.dtype, shape: self.broadcast(&x.with_len(axis, 1.into()).shape, &indices.shape)? })
     }

@@ -13,8 +13,10 @@ use mpi::environment::Universe;
 use mpi::request::scope;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Root, Source};
+use wengert_ir::Op;
 use wengert_ir::error::report;
 use wengert_ir::{Collective, Constant, DType, Error, ErrorKind, Exchange, Result, Type};
+use wengert_kernels::eval_borrowed;
 use wengert_runtime::{Array, Element};
 
 use crate::meeting::zeros_like;
@@ -168,6 +170,17 @@ impl Transport for Mpi {
             (Exchange::Sum, DType::F64) => self.sum::<f64>(x),
             (Exchange::Sum, DType::I32) => self.sum::<i32>(x),
             (Exchange::Sum, DType::I64) => self.sum::<i64>(x),
+            (Exchange::Sum, DType::C64) => {
+                eval_borrowed(&Op::Pairs, &[&self.sum::<f32>(&eval_borrowed(&Op::Pairs, &[x])?)?])
+            }
+            (Exchange::Sum, DType::C128) => {
+                eval_borrowed(&Op::Pairs, &[&self.sum::<f64>(&eval_borrowed(&Op::Pairs, &[x])?)?])
+            }
+            (Exchange::Sum, dtype @ (DType::F16 | DType::BF16 | DType::U8)) => {
+                let wide = self.or_abort(eval_borrowed(&Op::Cast(dtype.widened()), &[x]));
+                let sums = if dtype.is_half() { self.sum::<f32>(&wide) } else { self.sum::<i32>(&wide) };
+                eval_borrowed(&Op::Cast(dtype), &[&sums?])
+            }
             (Exchange::Gather, dtype) => {
                 let ty = Type::new(dtype, [self.size.into()].iter().chain(&x.ty().shape));
                 Ok(self.received(ty, |all| world.all_gather_into(bytes, all)))

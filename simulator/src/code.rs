@@ -10,6 +10,7 @@ use crate::{Result, refuse};
 pub enum Type {
     Pred,
     U8,
+    U16,
     B32,
     U32,
     S32,
@@ -20,11 +21,11 @@ pub enum Type {
     F64,
 }
 
-use Type::{B32, B64, F32, F64, Pred, S32, S64, U8, U32, U64};
+use Type::{B32, B64, F32, F64, Pred, S32, S64, U8, U16, U32, U64};
 
 impl Type {
     pub fn named(name: &str) -> Result<Self> {
-        let all = [Pred, U8, B32, U32, S32, F32, B64, U64, S64, F64];
+        let all = [Pred, U8, U16, B32, U32, S32, F32, B64, U64, S64, F64];
         let names = ["pred", "u8", "b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64"];
         names
             .iter()
@@ -37,6 +38,7 @@ impl Type {
         match self {
             Pred => 0,
             U8 => 1,
+            U16 => 2,
             B32 | U32 | S32 | F32 => 4,
             B64 | U64 | S64 | F64 => 8,
         }
@@ -57,7 +59,7 @@ impl Type {
     /// Whether a register of this type can be an operand of type `other`.
     pub fn holds(self, other: Self) -> bool {
         let agrees = self.is_bits() || other.is_bits() || self.is_float() == other.is_float();
-        agrees && (self.bytes() == other.bytes() || (other == U8 && self.bytes() == 4))
+        agrees && (self.bytes() == other.bytes() || (matches!(other, U8 | U16) && self.bytes() == 4))
     }
 }
 

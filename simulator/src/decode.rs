@@ -1,6 +1,6 @@
 //! The instructions that the simulator knows, with the types and modifiers that it knows for each.
 
-use crate::code::Type::{B32, B64, F32, F64, Pred, S32, S64, U8, U32, U64};
+use crate::code::Type::{B32, B64, F32, F64, Pred, S32, S64, U8, U16, U32, U64};
 use crate::code::{Formula, Instruction, Op, Space, Type};
 use crate::names::{Names, immediate};
 use crate::{Result, refuse};
@@ -26,7 +26,7 @@ fn function(words: &[&str], ty: Type) -> Option<(Formula, Type, Vec<Type>)> {
     let (float, signed, logical) = (ty.is_float(), ty.is_signed(), ty.is_bits() || ty == Pred);
     let alike = |function, sources| Some((function, ty, vec![ty; sources]));
     match *words {
-        ["mov"] if ty != U8 => alike(F::Move, 1),
+        ["mov"] if !matches!(ty, U8 | U16) => alike(F::Move, 1),
         ["cvta", "to", "global"] if ty == U64 => alike(F::Move, 1),
         ["add", "rn"] if float => alike(F::Add, 2),
         ["add"] if signed => alike(F::Add, 2),

@@ -46,7 +46,8 @@ impl Sets {
         ) {
             return Ok(vec![Fact::Known(eval_borrowed(op, &known)?)]);
         }
-        if !operands.iter().any(|fact| fact.sets().is_some()) || !results.iter().any(|ty| ty.dtype.is_float())
+        if !operands.iter().any(|fact| fact.sets().is_some())
+            || !results.iter().any(|ty| ty.dtype.is_inexact())
         {
             return Ok(vec![Fact::Unknown; results.len()]);
         }
@@ -68,14 +69,14 @@ impl Sets {
                     all = sets.to_vec()?.into_iter().fold(all, |all, id| self.union(all, id));
                 }
                 let all = ids(vec![all], &[])?;
-                let fact = |ty: &&Type| match ty.dtype.is_float() {
+                let fact = |ty: &&Type| match ty.dtype.is_inexact() {
                     true => spread(&all, &ty.shape).map(Fact::Depends),
                     false => Ok(Fact::Unknown),
                 };
                 results.iter().map(fact).collect()
             }
             Op::Library(op) => {
-                let fact = |ty: &&Type| match ty.dtype.is_float() {
+                let fact = |ty: &&Type| match ty.dtype.is_inexact() {
                     true => self.library(op, &operands, &ty.shape).map(Fact::Depends),
                     false => Ok(Fact::Unknown),
                 };
@@ -133,7 +134,7 @@ impl Sets {
                 stack[position * y.count()..][..y.count()].copy_from_slice(&y.to_vec()?);
             }
         }
-        let stack = |(stack, ty): (Vec<Id>, &&Type)| match ty.dtype.is_float() {
+        let stack = |(stack, ty): (Vec<Id>, &&Type)| match ty.dtype.is_inexact() {
             true => ids(stack, &ty.shape).map(Fact::Depends),
             false => Ok(Fact::Unknown),
         };

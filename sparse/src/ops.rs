@@ -30,7 +30,7 @@ fn positions(shape: &[Dim]) -> Result<Array> {
 }
 
 fn is_nonzero(known: &Array) -> Result<Array> {
-    eval(&Op::Cast(DType::Bool), &[known])
+    eval(&Op::Binary(Binary::Ne), &[known, &Array::scalar(Scalar::zero(known.dtype()))])
 }
 
 impl Sets {
@@ -43,6 +43,14 @@ impl Sets {
             |mask: &Array, sets: &Array| eval(&Op::Select, &[&is_nonzero(mask)?, sets, &blank(&[])?]);
         let narrows = self.known_zeros == KnownZeros::Narrow;
         match (op, known(0), known(1)) {
+            (Op::Pairs, ..) if types[0].dtype.is_complex() => {
+                let column = x.ty().shape.iter().cloned().chain([1.into()]).collect();
+                spread(&eval(&Op::Reshape(column), &[x])?, shape)
+            }
+            (Op::Pairs, ..) => eval(&Op::Reshape(shape.into()), &[&self.reduce(x, |k| k == shape.len())?]),
+            (Op::Binary(Binary::MulPresent), Some(_), _) if types[0].dtype.is_complex() && !narrows => {
+                self.merge(&sets, shape)
+            }
             (Op::Binary(Binary::MulMasked), Some(factor), _) => only_where(factor, &sets[1]),
             (Op::Binary(Binary::Mul | Binary::MulPresent), Some(factor), _) if narrows => {
                 only_where(factor, &sets[1])

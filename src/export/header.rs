@@ -34,10 +34,13 @@ pub(super) fn check_import(name: &str, export: &str) -> Result<()> {
     check_name(name)
 }
 
+/// C99 and C++ share no complex or half type. A complex number is two floats, and a half is its bits.
 fn c_type(dtype: DType) -> &'static str {
     match dtype {
-        DType::F32 => "float",
-        DType::F64 => "double",
+        DType::F32 | DType::C64 => "float",
+        DType::F64 | DType::C128 => "double",
+        DType::F16 | DType::BF16 => "uint16_t",
+        DType::U8 => "uint8_t",
         DType::I32 => "int32_t",
         DType::I64 => "int64_t",
         DType::Bool => "bool",
@@ -90,7 +93,11 @@ pub(super) fn write(
     for (qualifier, side, (leaf, ty)) in inputs.chain(outputs) {
         let _ = write!(params, "{qualifier}{} *{side}_{leaf}, ", c_type(ty.dtype));
         let _ = writeln!(table, " *   {side}_{leaf}: {ty}");
-        let _ = writeln!(counts, "#define {name}_{side}_{leaf}_COUNT {}", Type::count(ty));
+        let _ = writeln!(
+            counts,
+            "#define {name}_{side}_{leaf}_COUNT {}",
+            Type::count(ty) * (ty.dtype.size() / ty.dtype.real().size())
+        );
     }
     let cases = object
         .checks

@@ -14,10 +14,28 @@ fn layout(floats: &Ty) -> (Ty, f64, f64) {
 impl Writer {
     pub fn convert(&mut self, x: &Value, dtype: DType) -> Value {
         if x.ty.dtype == dtype {
-            x.clone()
-        } else {
-            self.op("convert", &[x], "", &Ty::new(dtype, &x.ty.shape))
+            return x.clone();
         }
+        let converted = self.op("convert", &[x], "", &Ty::new(dtype, &x.ty.shape));
+        // XLA would drop a rounding that a widening follows.
+        if dtype.is_half() { self.like("optimization_barrier", &[&converted]) } else { converted }
+    }
+
+    /// Complex numbers as pairs of floats, or the reverse.
+    pub fn pairs(&mut self, x: &Value, result: &Ty) -> Value {
+        if result.dtype.is_complex() {
+            let [re, im] = [0, 1].map(|k| {
+                let column = self.slice(x, result.shape.len(), k, 1, 1);
+                self.reshape(&column, &result.shape)
+            });
+            return self.op("complex", &[&re, &im], "", result);
+        }
+        let axis = x.ty.shape.len();
+        let columns = ["real", "imag"].map(|name| {
+            let part = self.op(name, &[x], "", &Ty::new(result.dtype, &x.ty.shape));
+            self.reshape(&part, &result.with_len(axis, 1).shape)
+        });
+        self.concat(&columns, axis, result)
     }
 
     pub fn select(&mut self, mask: &Value, yes: &Value, no: &Value) -> Value {
@@ -62,6 +80,14 @@ impl Writer {
             Unary::Sign => "sign",
             Unary::Square => return self.like("multiply", &[x, x]),
             Unary::Not => "not",
+            Unary::Conj
+            | Unary::Real
+            | Unary::Imag
+            | Unary::Modulus
+            | Unary::SquaredModulus
+            | Unary::Angle => {
+                unreachable!("`{}` is narrowed first", op.name())
+            }
             Unary::Floor => "floor",
             Unary::Ceil => "ceil",
             Unary::Round => "round_nearest_even",
@@ -107,6 +133,7 @@ impl Writer {
 
     pub fn binary(&mut self, op: Binary, a: &Value, b: &Value) -> Value {
         let name = match op {
+            Binary::Complex => unreachable!("`{}` is narrowed first", op.name()),
             Binary::Add => "add",
             Binary::Sub => "subtract",
             Binary::Mul => "multiply",

@@ -33,7 +33,7 @@ pub fn lacks(op: &Op) -> bool {
 
 /// The module whose `@main` is `function`. Its sizes must be numbers, and `origin` an identifier.
 pub fn export(function: &Function, origin: &str) -> Result<String> {
-    let mut w = Writer::default();
+    let (mut w, function) = (Writer::default(), &wengert_ir::narrow::narrow(function)?);
     let params =
         function.param_types().iter().map(|ty| Ok(w.fresh(Ty::of(ty)?))).collect::<Result<Vec<_>>>()?;
     w.depth = 2;
@@ -99,6 +99,7 @@ impl Writer {
             }
             Op::Cast(DType::Bool) => self.compare_with("NE", &x[0], 0.0),
             Op::Cast(dtype) => self.convert(&x[0], *dtype),
+            Op::Pairs => self.pairs(&x[0], &types[0]),
             Op::Reduce { kind, axes } => self.reduce(*kind, &x[0], &axes.iter().collect::<Vec<_>>()),
             Op::Library(op) if op.declaration.name == "cumsum" => {
                 self.cumulative_sum(&x[0], op.axis, op.has("reverse"))

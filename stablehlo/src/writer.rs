@@ -61,7 +61,11 @@ impl Display for Ty {
         self.shape.iter().try_for_each(|len| write!(f, "{len}x"))?;
         match self.dtype {
             DType::Bool => f.write_str("i1>"),
-            DType::F32 | DType::F64 | DType::I32 | DType::I64 => write!(f, "{}>", self.dtype),
+            DType::U8 => f.write_str("ui8>"),
+            DType::C64 | DType::C128 => write!(f, "complex<{}>>", self.dtype.real()),
+            DType::F16 | DType::BF16 | DType::F32 | DType::F64 | DType::I32 | DType::I64 => {
+                write!(f, "{}>", self.dtype)
+            }
         }
     }
 }
@@ -94,8 +98,11 @@ pub(crate) fn array(name: &str, items: &[usize]) -> String {
 /// MLIR reads a float as an `f64`, wants a point in it, and has no words for the others.
 fn literal(scalar: Scalar) -> String {
     let float = match scalar {
-        Scalar::F32(_) | Scalar::F64(_) => scalar.to_f64(),
-        Scalar::I32(_) | Scalar::I64(_) | Scalar::Bool(_) => return scalar.to_string(),
+        Scalar::F16(_) | Scalar::BF16(_) | Scalar::F32(_) | Scalar::F64(_) => scalar.to_f64(),
+        Scalar::C64(_) | Scalar::C128(_) => {
+            return format!("({})", list(scalar.parts().into_iter().flatten().map(literal)));
+        }
+        Scalar::I32(_) | Scalar::I64(_) | Scalar::U8(_) | Scalar::Bool(_) => return scalar.to_string(),
     };
     match float {
         x if !x.is_finite() => format!("{:#x}", scalar.to_bits()),

@@ -1,17 +1,18 @@
 //! A test of derivatives against finite differences, for users' own rules.
 
 use wengert_ir::error::{locate, report};
-use wengert_ir::{self as ir, ErrorKind, Result};
+use wengert_ir::{ErrorKind, Result};
 
 use crate::diff::delta::{Delta, Want};
 use crate::diff::lists;
+use crate::dtype::from_ir;
 use crate::tree::structure::flatten;
-use crate::{Arg, DType, Output, Tensor, Tree, context, random};
+use crate::{Arg, Output, Tensor, Tree, context, random};
 
 /// Checks the reverse derivative of `f` at `x` against central differences, in a fixed random direction
-/// for each float leaf.
+/// for each leaf that is a float or complex.
 ///
-/// They must agree to about six digits, or two if any leaf is `f32`. `f` must be smooth near `x`. To check
+/// They must agree to about six digits, to two if any leaf is `f32` or `c64`, and to one if any is a half. `f` must be smooth near `x`. To check
 /// second derivatives, pass `grad(f)`.
 ///
 /// ```
@@ -30,11 +31,14 @@ pub fn check_grad<I: Tree, O: Output>(f: impl Fn(&I) -> O, x: impl Arg<I>) -> Re
 
 fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> Result<()> {
     let (results, pullback) = lists::vjp(point, &vec![Want::Values; point.len()], f)?;
-    let floats = point.iter().chain(&results).filter_map(|x| x.element_type().float());
-    let (epsilon, tolerance) = match floats.min_by_key(|float| float.digits()) {
-        Some(ir::Float::F32) => (f32::EPSILON.into(), 1e-2),
-        Some(ir::Float::F64) | None => (f64::EPSILON, 1e-6),
+    let precisions = point.iter().chain(&results).filter_map(|x| x.element_type().precision());
+    let digits = precisions.map(|(digits, _)| digits).min().unwrap_or(f64::MANTISSA_DIGITS);
+    let tolerance = match digits {
+        f64::MANTISSA_DIGITS => 1e-6,
+        f32::MANTISSA_DIGITS => 1e-2,
+        _ => 1e-1,
     };
+    let epsilon = 0.5_f64.powi(digits as i32 - 1);
     let step = epsilon.cbrt();
 
     let mut seeds = 0..;
@@ -42,7 +46,7 @@ fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> 
         let (shape, dtype) = (like.shape()?, like.dtype()?);
         Ok(seeds
             .next()
-            .filter(|_| dtype.is_float())
+            .filter(|_| dtype.is_inexact())
             .map(|seed| random::normal(&random::key(seed), shape, dtype)))
     };
     let weights = results.iter().map(&mut direction).collect::<Result<Vec<_>>>()?;
@@ -60,7 +64,7 @@ fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> 
 
     for (k, (leaf, gradient)) in point.iter().zip(gradient).enumerate() {
         let Some(direction) = direction(leaf)? else { continue };
-        let direction = direction * leaf.abs().maximum(1.0);
+        let direction = direction * leaf.abs().maximum(1.0).cast(leaf.dtype()?);
         let moved = |distance: f64| {
             let mut moved = point.to_vec();
             moved[k] = leaf + &direction * distance;
@@ -83,6 +87,8 @@ fn compare(f: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>, point: &[Tensor]) -> 
     Ok(())
 }
 
+/// The terms of the inner product of `a` and `b`, as `f64`s.
 fn product(a: &Tensor, b: &Tensor) -> Tensor {
-    a.cast(DType::F64) * b.cast(DType::F64)
+    let widest = from_ir(a.element_type().widest());
+    (a.cast(widest).conj() * b.cast(widest)).real()
 }

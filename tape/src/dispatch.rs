@@ -113,6 +113,9 @@ fn offer_inline(op: &Operation, operands: &mut [Tensor], site: Site) -> Tensor {
 
 #[inline(always)]
 fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Site) -> Tensor {
+    if operands[0].element_type().is_half() && rules::takes_steps(op) {
+        return in_singles(op, operands, site);
+    }
     // The node is filled in where it will stay, since copying what has only just been written stalls.
     let mut node = Counted::new(|| Link { level, outer: None, kind: Kind::blank_step(site) });
     let link = Counted::get_mut(&mut node).expect("the node is new");
@@ -150,6 +153,15 @@ fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Si
         }
         Err(error) => failed_at(error, site),
     }
+}
+
+/// Runs an op on halves as casts around the same op on `f32`s. The value is the same, and every derivative rounds once.
+#[inline(never)]
+fn in_singles(op: &Operation, operands: &[Tensor], site: Site) -> Tensor {
+    context::at(site, || {
+        let mut wide: Operands = operands.iter().map(ops::half::widen).collect();
+        ops::half::rounded(offer(op, &mut wide, site), operands[0].element_type())
+    })
 }
 
 /// Runs an op beneath a reverse level, and fills in what that level keeps of it.
@@ -316,12 +328,12 @@ pub fn assert(
 
 /// Fails if `result` holds a NaN that no operand explains, unless the user wrote it as a literal.
 fn refuse_new_nan(op: &Op, operands: &[Tensor], result: &Tensor) -> Result<()> {
-    if !result.is_float() || operands.is_empty() || matches!(op, Op::Pad { .. }) {
+    if !result.is_inexact() || operands.is_empty() || matches!(op, Op::Pad { .. }) {
         return Ok(());
     }
     let is_elementwise = matches!(op, Op::Unary(_) | Op::Binary(_));
     let nans = |x: &Tensor| if is_elementwise { x.is_nan() } else { x.is_nan().any() };
-    let ok = operands.iter().filter(|x| x.is_float()).fold(!nans(result), |ok, x| ok | nans(x));
+    let ok = operands.iter().filter(|x| x.is_inexact()).fold(!nans(result), |ok, x| ok | nans(x));
     assert(ok, None, ErrorKind::Nan, || {
         let (name, operands) = match op {
             Op::Foreign(foreign) => (&*foreign.name, &operands[1..]),

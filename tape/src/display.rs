@@ -12,7 +12,8 @@ use crate::tensor::{Content, content, from_array};
 const MOST_SHOWN: usize = 1000;
 const SHOWN_AT_EACH_END: usize = 3;
 
-/// Floats are rounded to 8 significant digits, or 6 for `f32`. `{:.3}` gives 3 decimals instead.
+/// Floats are rounded to 8 significant digits, or 6 for `f32`, 5 for `f16` and 4 for `bf16`. `{:.3}` gives 3 decimals
+/// instead. A complex number is written `1-2i`.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match content(self) {
@@ -52,7 +53,13 @@ fn element(value: Scalar, decimals: Option<usize>) -> String {
     let digits = match value {
         Scalar::F32(_) => 6,
         Scalar::F64(_) => 8,
-        Scalar::I32(_) | Scalar::I64(_) | Scalar::Bool(_) => return value.to_string(),
+        Scalar::F16(_) => 5,
+        Scalar::BF16(_) => 4,
+        Scalar::C64(_) | Scalar::C128(_) => {
+            let [re, im] = value.parts().expect("it is complex").map(|part| element(part, decimals));
+            return format!("{re}{}{im}i", if im.starts_with('-') { "" } else { "+" });
+        }
+        Scalar::I32(_) | Scalar::I64(_) | Scalar::U8(_) | Scalar::Bool(_) => return value.to_string(),
     };
     let x = value.to_f64();
     if let Some(decimals) = decimals {

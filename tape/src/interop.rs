@@ -3,7 +3,7 @@
 use wengert_ir::error::report;
 use wengert_ir::{Error, ErrorKind, Result};
 
-use crate::{Element, Tensor, context};
+use crate::{AnyElement, Tensor, context};
 
 #[track_caller]
 fn misfit(need: &str, tensor: &Tensor) -> Error {
@@ -15,7 +15,7 @@ fn misfit(need: &str, tensor: &Tensor) -> Error {
 const _: () = {
     use ndarray::{Array, ArrayBase, Data, Dimension};
 
-    impl<T: Element, S: Data<Elem = T>, D: Dimension> From<&ArrayBase<S, D>> for Tensor {
+    impl<T: AnyElement, S: Data<Elem = T>, D: Dimension> From<&ArrayBase<S, D>> for Tensor {
         #[track_caller]
         fn from(array: &ArrayBase<S, D>) -> Self {
             match array.as_slice() {
@@ -25,7 +25,7 @@ const _: () = {
         }
     }
 
-    impl<T: Element, D: Dimension> TryFrom<&Tensor> for Array<T, D> {
+    impl<T: AnyElement, D: Dimension> TryFrom<&Tensor> for Array<T, D> {
         type Error = Error;
 
         #[track_caller]
@@ -47,7 +47,7 @@ macro_rules! matrices {
             use $nalgebra::{DefaultAllocator, Dim, Matrix, OMatrix, RawStorage, Scalar};
 
             /// A type with one column, such as `DVector`, gives a vector, and any other a matrix.
-            impl<T: Element, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&Matrix<T, R, C, S>> for Tensor {
+            impl<T: AnyElement, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&Matrix<T, R, C, S>> for Tensor {
                 #[track_caller]
                 fn from(matrix: &Matrix<T, R, C, S>) -> Self {
                     let (rows, columns) = matrix.shape();
@@ -58,7 +58,7 @@ macro_rules! matrices {
             }
 
             /// A vector gives one column.
-            impl<T: Element + Scalar, R: Dim, C: Dim> TryFrom<&Tensor> for OMatrix<T, R, C>
+            impl<T: AnyElement + Scalar, R: Dim, C: Dim> TryFrom<&Tensor> for OMatrix<T, R, C>
             where
                 DefaultAllocator: Allocator<R, C>,
             {

@@ -29,6 +29,7 @@ pub use self::decompose::{Form, Scanner, decompose, is_small};
 use self::derivative::Rule;
 use crate::context::open_trace;
 use crate::diff::link::is_tracked;
+use crate::ops::half::{rounded, widen};
 use crate::tensor::from_array;
 use crate::{Tensor, dispatch};
 
@@ -51,6 +52,7 @@ pub static LIBRARY: &[&Declaration] = &[
     &cofactor::COFACTOR_SLOPE,
     &determinant::DET,
     &determinant::LN_ABS_DET,
+    &determinant::PHASE_DET,
     &determinant::SIGN_DET,
     &lu::LU,
     &solve::SOLVE,
@@ -83,7 +85,11 @@ fn definition(op: &Library) -> &'static Definition {
 pub fn apply_all(op: Library, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
     match op.signature().results.len() {
         1 => Ok(vec![dispatch::apply(op.into(), operands).checked()?]),
-        _ => derivative::apply_several(op, operands),
+        _ => {
+            let dtype = operands[0].element_type();
+            let results = derivative::apply_several(op, operands.iter().map(widen).collect())?;
+            Ok(results.into_iter().map(|result| rounded(result, dtype)).collect())
+        }
     }
 }
 

@@ -78,10 +78,10 @@ pub fn bits(key: &Tensor, shape: impl IntoShape) -> Tensor {
 
 /// The binary digits of a float, and a dtype of integers that holds them.
 fn digits(name: &str, dtype: DType) -> Result<(u32, DType)> {
-    match to_ir(dtype).float() {
-        Some(float) => Ok((float.digits(), crate::dtype::from_ir(float.integers()))),
+    match to_ir(dtype).precision().zip(to_ir(dtype).widened().float()) {
+        Some(((digits, _), float)) => Ok((digits, crate::dtype::from_ir(float.integers()))),
         None => {
-            let message = format!("`{name}` needs f32 or f64, but got {dtype}");
+            let message = format!("`{name}` needs floats, but got {dtype}");
             Err(ir::error::report(ErrorKind::DType, message).into())
         }
     }
@@ -101,13 +101,21 @@ pub fn uniform(key: &Tensor, shape: impl IntoShape, dtype: DType) -> Tensor {
 }
 
 /// Floats from the normal distribution with mean 0 and variance 1, by the Box–Muller transform.
+///
+/// Each part of a complex number has the variance ½.
 #[track_caller]
 pub fn normal(key: &Tensor, shape: impl IntoShape, dtype: DType) -> Tensor {
     composed(|| {
         let even = counters(shape.into_shape()) * 2;
-        let draw = |counters| fractions("normal", blocks("normal", key, counters)?, dtype);
+        let computed = from_ir(to_ir(dtype).real().widened());
+        digits("normal", dtype.real())?;
+        let draw = |counters| fractions("normal", blocks("normal", key, counters)?, computed);
         let (radial, angular) = (draw(&even + 1)?, draw(even)?);
-        Ok(((1.0 - radial).ln() * -2.0).sqrt() * (angular * TAU).cos())
+        if dtype.is_complex() {
+            let (radius, angle) = ((-(1.0 - radial).ln()).sqrt(), angular * TAU);
+            return Ok(crate::complex(&radius * angle.cos(), radius * angle.sin()));
+        }
+        Ok((((1.0 - radial).ln() * -2.0).sqrt() * (angular * TAU).cos()).cast(dtype))
     })
 }
 

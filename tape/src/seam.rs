@@ -52,8 +52,10 @@ pub use crate::variable::{variable_id, variable_type};
 pub mod compose {
     pub use crate::dispatch::{assert, composed, primitive};
     pub use crate::ops::args::{Use, axis_list, axis_of};
+    pub use crate::ops::complex::{by_parts, cast_like, pairs};
     pub use crate::ops::create::iota;
     pub use crate::ops::elementwise::{binary, unary};
+    pub use crate::ops::half::widened;
     pub use crate::ops::linalg::with_sides;
     pub use crate::ops::reduce::{reduce, reduce_keeping};
     pub use crate::ops::shape::{broadcast, narrow, permute, raise, reshape};

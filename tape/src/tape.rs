@@ -102,7 +102,7 @@ impl Tape {
             let kind = watched.as_ref().map_or_else(|| Kind::node(self.level.reserve(1), None), copy);
             link::attach(leaf, *self.level, kind);
         };
-        if leaf.is_float() {
+        if leaf.is_inexact() {
             link::beneath(&mut leaf, &self.level, watch, copy);
         }
         leaf

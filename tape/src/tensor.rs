@@ -7,9 +7,9 @@ use wengert_runtime::{Array, ArrayOr, Counted};
 use crate::context::{self, TraceId};
 use crate::diff::link::Link;
 use crate::ops::args::axis_of;
-use crate::{DType, Element, dtype};
+use crate::{AnyElement, DType, dtype};
 
-/// An immutable array of `f32`, `f64`, `i32`, `i64` or `bool`. Cloning it is cheap.
+/// An immutable array of one [dtype](DType). Cloning it is cheap.
 ///
 /// An op that cannot be done gives a *failed* tensor. The failure flows through later ops, and comes out
 /// as an `Err` wherever data leave: [`to_vec`](Self::to_vec), [`item`](Self::item), [`check`](Self::check).
@@ -174,14 +174,14 @@ impl Tensor {
     ///
     /// What is read is a constant to every derivative, as is the result of [`stop_gradient`](Self::stop_gradient).
     #[track_caller]
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+    pub fn to_vec<T: AnyElement>(&self) -> Result<Vec<T>> {
         let site = context::site();
         self.read(site).and_then(Array::to_vec).map_err(|error| locate(error, site))
     }
 
     /// Its one element, which is a constant to every derivative. `T` must be its dtype.
     #[track_caller]
-    pub fn item<T: Element>(&self) -> Result<T> {
+    pub fn item<T: AnyElement>(&self) -> Result<T> {
         let site = context::site();
         let only = |array: &Array| match (array.as_slice(), array.count()) {
             (Some(&[element]), _) => Ok(element),
@@ -242,6 +242,16 @@ impl Tensor {
     #[inline]
     pub(crate) fn is_float(&self) -> bool {
         self.ty().is_ok_and(|ty| ty.dtype.is_float())
+    }
+
+    #[inline]
+    pub(crate) fn is_complex(&self) -> bool {
+        self.element_type().is_complex()
+    }
+
+    #[inline]
+    pub(crate) fn is_inexact(&self) -> bool {
+        self.ty().is_ok_and(|ty| ty.dtype.is_inexact())
     }
 
     #[inline]

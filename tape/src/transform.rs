@@ -201,9 +201,14 @@ impl Recording {
         let gradient = context::at(site, || {
             let loss = self.results[0].usable_type()?;
             if loss.rank() > 0 || !loss.dtype.is_float() {
-                let (kind, help) = match loss.dtype.is_float() {
-                    true => (ErrorKind::Shape, "reduce it with `.sum()`, or use `jacobian`"),
-                    false => (ErrorKind::DType, "only floats have derivatives"),
+                let (kind, help) = match loss.dtype {
+                    dtype if dtype.is_float() => {
+                        (ErrorKind::Shape, "reduce it with `.sum()`, or use `jacobian`")
+                    }
+                    dtype if dtype.is_complex() => {
+                        (ErrorKind::DType, "make it real, as with `.real()` or `.abs_squared()`")
+                    }
+                    _ => (ErrorKind::DType, "only floats have derivatives"),
                 };
                 let message = format!("`{name}` needs a float scalar output, but got {loss}");
                 return Err(report(kind, message).help(help).into());
@@ -244,12 +249,12 @@ fn typed_seeds<'a>(
     }
     let seed = |(need, given): (Result<&Type>, Tensor)| {
         let (need, got) = (need?, given.ty()?);
-        if need.dtype.is_float() && need != got {
+        if need.dtype.is_inexact() && need != got {
             let kind = if need.dtype == got.dtype { ErrorKind::Shape } else { ErrorKind::DType };
             let message = format!("`{name}` needs a derivative of its value's type, {need}, but got {got}");
             return Err(report(kind, message).into());
         }
-        Ok(need.dtype.is_float().then(|| Delta::plain(given)))
+        Ok(need.dtype.is_inexact().then(|| Delta::plain(given)))
     };
     types.zip(given).map(seed).collect()
 }

@@ -83,7 +83,7 @@ impl Variable {
             Some(trace) => trace.read(self, site).unwrap_or_else(|error| failed(locate(error, site))),
             None => from_array(self.snapshot().value),
         };
-        if value.is_float() {
+        if value.is_inexact() {
             tape::offer_read(&mut value, self.0.id, self.0.trainable, site);
         }
         value

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use serde_json::Value;
-use wengert::{DType, ErrorKind, Tensor};
+use wengert::{Complex, DType, ErrorKind, Tensor, bf16, f16};
 
 use super::compare::Tolerance;
 use super::large::Large;
@@ -115,12 +115,17 @@ fn error_kind(name: &str) -> ErrorKind {
 }
 
 pub fn dtype(json: &Value) -> DType {
-    let all = [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool];
+    use DType::*;
+    let all = [F32, F64, I32, I64, Bool, C64, C128, F16, BF16, U8];
     all.into_iter().find(|dtype| *json == dtype.to_string()).unwrap_or_else(|| panic!("{json} is no dtype"))
 }
 
 pub fn float(json: &Value) -> f64 {
     json.as_f64().or_else(|| json.as_str()?.parse().ok()).unwrap_or_else(|| panic!("{json} is no float"))
+}
+
+pub fn complex(json: &Value) -> Complex<f64> {
+    Complex::new(float(&json[0]), float(&json[1]))
 }
 
 pub fn integer(json: &Value) -> i64 {
@@ -138,6 +143,14 @@ pub fn tensor(json: &Value) -> Tensor {
         DType::F64 => Tensor::from_vec(list(data, float), shape),
         DType::I32 => Tensor::from_vec(list(data, |x| integer(x) as i32), shape),
         DType::I64 => Tensor::from_vec(list(data, integer), shape),
-        _ => Tensor::from_vec(list(data, |x| *x == true), shape),
+        DType::C64 => {
+            Tensor::from_vec(list(data, |z| Complex::new(float(&z[0]) as f32, float(&z[1]) as f32)), shape)
+        }
+        DType::C128 => Tensor::from_vec(list(data, complex), shape),
+        DType::F16 => Tensor::from_vec(list(data, |x| f16::from_f64(float(x))), shape),
+        DType::BF16 => Tensor::from_vec(list(data, |x| bf16::from_f64(float(x))), shape),
+        DType::U8 => Tensor::from_vec(list(data, |x| integer(x) as u8), shape),
+        DType::Bool => Tensor::from_vec(list(data, |x| *x == true), shape),
+        other => panic!("no case has {other}"),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use wengert::{DType, Element, Tensor};
+use wengert::{AnyElement, Complex, DType, Tensor, bf16, f16};
 
 #[derive(Clone, Copy)]
 pub enum Tolerance {
@@ -15,15 +15,24 @@ pub enum Tolerance {
 }
 
 impl Tolerance {
-    fn for_elements<T: Copy + Into<f64>>(self, wanted: &[T]) -> impl Fn(T, T) -> bool + use<T> {
-        let finite = wanted.iter().map(|&x| x.into().abs()).filter(|x| x.is_finite());
+    /// It compares by modulus, but part by part where one that is wanted is not finite.
+    fn for_elements<T: Copy>(
+        self,
+        wanted: &[T],
+        widen: fn(T) -> Complex<f64>,
+    ) -> impl Fn(T, T) -> bool + use<T> {
+        let finite = wanted.iter().map(|&x| widen(x).norm()).filter(|x| x.is_finite());
         let (relative, absolute) = match self {
             Self::OfEach { relative, absolute } => (relative, absolute),
             Self::OfLargest(fraction) => (0.0, fraction * finite.fold(1.0, f64::max)),
         };
-        move |got, want| match (got.into(), want.into()) {
-            (got, want) if want.is_finite() => (got - want).abs() <= absolute + relative * want.abs(),
-            (got, want) => got == want || (got.is_nan() && want.is_nan()),
+        let parts_agree = move |got: f64, want: f64| match want.is_finite() {
+            true => (got - want).abs() <= absolute + relative * want.abs(),
+            false => got == want || (got.is_nan() && want.is_nan()),
+        };
+        move |got, want| match (widen(got), widen(want)) {
+            (got, want) if want.is_finite() => (got - want).norm() <= absolute + relative * want.norm(),
+            (got, want) => parts_agree(got.re, want.re) && parts_agree(got.im, want.im),
         }
     }
 }
@@ -35,16 +44,25 @@ pub fn tensors(got: &Tensor, want: &Tensor, tolerance: Tolerance) -> Result<(), 
     if got_type != want_type {
         return Err(format!("got {got_type:?}, but wanted {want_type:?}"));
     }
+    fn real(x: impl Into<f64>) -> Complex<f64> {
+        x.into().into()
+    }
+    let widen = |z: Complex<f32>| Complex::new(z.re.into(), z.im.into());
     match want_type.0 {
-        DType::F32 => elements::<f32, _>(got, want, |wanted| tolerance.for_elements(wanted)),
-        DType::F64 => elements::<f64, _>(got, want, |wanted| tolerance.for_elements(wanted)),
+        DType::F16 => elements::<f16, _>(got, want, |wanted| tolerance.for_elements(wanted, real)),
+        DType::BF16 => elements::<bf16, _>(got, want, |wanted| tolerance.for_elements(wanted, real)),
+        DType::F32 => elements::<f32, _>(got, want, |wanted| tolerance.for_elements(wanted, real)),
+        DType::F64 => elements::<f64, _>(got, want, |wanted| tolerance.for_elements(wanted, real)),
+        DType::C64 => elements(got, want, |wanted| tolerance.for_elements(wanted, widen)),
+        DType::C128 => elements(got, want, |wanted| tolerance.for_elements(wanted, |z| z)),
+        DType::U8 => elements(got, want, |_| |a: u8, b| a == b),
         DType::I32 => elements(got, want, |_| |a: i32, b| a == b),
         DType::I64 => elements(got, want, |_| |a: i64, b| a == b),
         _ => elements(got, want, |_| |a: bool, b| a == b),
     }
 }
 
-fn elements<T: Element + Debug, F: Fn(T, T) -> bool>(
+fn elements<T: AnyElement + Debug, F: Fn(T, T) -> bool>(
     got: &Tensor,
     want: &Tensor,
     rule: impl FnOnce(&[T]) -> F,

@@ -234,11 +234,5 @@ fn new_stack(len: usize, row: &Type) -> Result<Box<dyn Stack>> {
         Ok(Box::new((elements, ty)))
     }
     let ty = Type::new(row.dtype, [len.into()].iter().chain(&row.shape));
-    match row.dtype {
-        DType::F32 => of::<f32>(ty),
-        DType::F64 => of::<f64>(ty),
-        DType::I32 => of::<i32>(ty),
-        DType::I64 => of::<i64>(ty),
-        DType::Bool => of::<bool>(ty),
-    }
+    wengert_runtime::with_element!(row.dtype, T => of::<T>(ty))
 }

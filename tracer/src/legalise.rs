@@ -6,13 +6,14 @@
 mod products;
 
 use wengert_ir::error::{locate, report};
-use wengert_ir::{Error, ErrorKind, Function, Node, Op, Result, Type};
+use wengert_ir::narrow::narrow;
+use wengert_ir::{Error, ErrorKind, Function, Node, Op, Operands, Result, Type};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Form};
 
 use crate::Scan;
 use crate::decomposition::decomposition;
-use crate::graph::rebuild;
+use crate::graph::{build, rebuild};
 use crate::passes::Rewritten;
 use crate::record::trace_closed;
 
@@ -52,6 +53,14 @@ impl Abilities {
             })
         };
         match node.op {
+            // Narrowing leaves a product of floats or integers.
+            Op::MatMul | Op::MatMulPresent(_)
+                if types[0].dtype.is_complex() || types[0].dtype.is_narrow() =>
+            {
+                narrow(&build("product", types, |graph, operands| {
+                    graph.copy(node, operands).map(Operands::into_vec)
+                })?)
+            }
             Op::MatMul => of_two(&products::product),
             Op::MatMulPresent(marks) if (self.lacks)(&Op::MatMul) => {
                 of_two(&|a, b| products::present_product(a, b, marks))

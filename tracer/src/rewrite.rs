@@ -59,9 +59,12 @@ impl<'a> Node<'a> {
         Some(Self { node: &self.rebuild.function.nodes()[position as usize], ..*self })
     }
 
-    /// Its value, if it is a scalar literal.
+    /// Its value, if it is a scalar literal that is not complex.
     pub fn literal(&self) -> Option<f64> {
-        if let Op::Scalar(scalar) = self.node.op { Some(scalar.to_f64()) } else { None }
+        match self.node.op {
+            Op::Scalar(scalar) if !scalar.dtype().is_complex() => Some(scalar.to_f64()),
+            _ => None,
+        }
     }
 
     /// The line of your program that made it, where that is known.

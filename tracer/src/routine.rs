@@ -12,7 +12,7 @@ use wengert_runtime::Array;
 use wengert_runtime::foreign::{self, Slot};
 use wengert_runtime::layout::length;
 use wengert_tape::seam::{self, Content};
-use wengert_tape::{DType, Element, Tensor};
+use wengert_tape::{AnyElement, DType, Tensor};
 
 /// What a routine returns. `?` takes any error, and `Err("text".into())` makes one.
 pub type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
@@ -105,7 +105,7 @@ fn message_of(panic: &(dyn Any + Send)) -> &str {
     panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("with no message")
 }
 
-fn other_dtype<T: Element>(what: &str, ty: &Type) -> Error {
+fn other_dtype<T: AnyElement>(what: &str, ty: &Type) -> Error {
     report(
         ErrorKind::DType,
         format!("its routine asks for {what} as {}, but that has the type {ty}", T::DTYPE),
@@ -115,7 +115,7 @@ fn other_dtype<T: Element>(what: &str, ty: &Type) -> Error {
 
 impl<'a> Input<'a> {
     /// Its elements in row-major order. `T` must be its dtype.
-    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+    pub fn as_slice<T: AnyElement>(&self) -> Result<&'a [T]> {
         self.array.as_slice().ok_or_else(|| other_dtype::<T>("an input", self.array.ty()))
     }
 
@@ -132,7 +132,7 @@ impl<'a> Input<'a> {
 
 impl Output<'_> {
     /// Its elements in row-major order. `T` must be its dtype.
-    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+    pub fn as_mut_slice<T: AnyElement>(&mut self) -> Result<&mut [T]> {
         let ty = self.slot.ty();
         self.slot.as_mut_slice().ok_or_else(|| other_dtype::<T>("an output", ty))
     }

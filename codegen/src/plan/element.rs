@@ -63,7 +63,8 @@ pub(crate) trait Evaluate<'a> {
             Kind::Map(map) => {
                 let operands: SmallVec<[Val; 3]> =
                     node.operands.iter().map(|&x| self.value(x, index)).collect();
-                apply(self.code(), *map, &operands, node.dtype)
+                let from = self.region()[node.operands[0]].dtype;
+                apply(self.code(), *map, &operands, [from, node.dtype])
             }
             Kind::View(view) => {
                 self.value(node.operands[0], &view.iter().map(|axis| axis.at(index)).collect())
@@ -132,12 +133,12 @@ pub(crate) trait Evaluate<'a> {
     }
 }
 
-fn apply(b: &mut Builder, map: Map, operands: &[Val], dtype: DType) -> Val {
+fn apply(b: &mut Builder, map: Map, operands: &[Val], [from, to]: [DType; 2]) -> Val {
     match map {
         Map::Unary(op) => ops::unary(b, op, operands[0]),
         Map::Binary(op) => ops::binary(b, op, operands[0], operands[1]),
         Map::Select => b.select(operands[0], operands[1], operands[2]),
-        Map::Cast => ops::cast(b, operands[0], dtype),
+        Map::Cast => ops::cast_between(b, operands[0], from, to),
         Map::Copy => operands[0],
         Map::MulAdd { negate_product, negate_addend } => {
             let mut signed = |value, negated| if negated { b.un(Un::Neg, value) } else { value };

@@ -19,7 +19,10 @@ const READ_ONLY: u64 = 1;
 fn code_of(dtype: DType) -> u8 {
     match dtype {
         DType::I32 | DType::I64 => 0,
-        DType::F32 | DType::F64 => 2,
+        DType::U8 => 1,
+        DType::F16 | DType::F32 | DType::F64 => 2,
+        DType::BF16 => 4,
+        DType::C64 | DType::C128 => 5,
         DType::Bool => 6,
     }
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Rule, Types};
 use crate::error::{ErrorKind, Result};
-use crate::library::{Core, Library, Slot};
+use crate::library::{Core, Library, Slot, SlotDType};
 use crate::{Dim, Shape, Type, dim, shape_of};
 
 /// The length that each letter of a signature stands for.
@@ -37,11 +37,11 @@ impl Rule<'_> {
         self.dtype(first, signature.takes)?;
         for (slot, operand) in signature.operand_slots().zip(self.operands) {
             match slot.dtype {
-                Some(dtype) => self.dtype(operand, |given| given == dtype)?,
-                None => self.same_dtype(first, operand)?,
+                SlotDType::Same => self.same_dtype(first, operand)?,
+                _ => self.dtype(operand, |given| given == slot.dtype_beside(first.dtype))?,
             }
         }
-        let dtype = |slot: &Slot| slot.dtype.unwrap_or(first.dtype);
+        let dtype = |slot: &Slot| slot.dtype_beside(first.dtype);
         if signature.core != Core::Last {
             self.axis(first, op.axis)?;
             let is_alike = self.operands.iter().all(|operand| operand.shape == first.shape);

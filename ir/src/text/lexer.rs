@@ -145,6 +145,16 @@ impl<'a> Lexer<'a> {
         match dtype {
             DType::F32 => self.float().map(Scalar::F32),
             DType::F64 => self.float().map(Scalar::F64),
+            DType::F16 | DType::BF16 => self.float().map(|x| Scalar::F64(x).cast(dtype)),
+            DType::C64 | DType::C128 => {
+                let mut bytes = Vec::new();
+                for mark in ["(", ","] {
+                    self.expect(mark)?;
+                    bytes.extend(self.scalar(dtype.real())?.to_bytes());
+                }
+                self.expect(")").map(|()| Scalar::from_bytes(dtype, &bytes))
+            }
+            DType::U8 => self.integer().map(Scalar::U8),
             DType::I32 => self.integer().map(Scalar::I32),
             DType::I64 => self.integer().map(Scalar::I64),
             DType::Bool => self.take("`true` or `false`", |token| token.parse().ok()).map(Scalar::Bool),

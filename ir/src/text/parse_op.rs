@@ -28,9 +28,7 @@ impl Scope<'_> {
         if let Some(data) = self.data.as_mut().filter(|_| lexer.eat("data")) {
             return data(ty);
         }
-        lexer.enclosed(["[", "]"], |lexer| {
-            lexer.scalar(ty.dtype).map(|x| bytes.extend(&x.to_bits().to_le_bytes()[..ty.dtype.size()]))
-        })?;
+        lexer.enclosed(["[", "]"], |lexer| lexer.scalar(ty.dtype).map(|x| bytes.extend(x.to_bytes())))?;
         Constant::new(ty.clone(), &bytes).map_err(|error| start.error(error))
     }
 }
@@ -97,6 +95,7 @@ impl<'p> OpParser<'_, 'p> {
             "stop_gradient" => Op::StopGradient,
             "redirect" => Op::Redirect,
             "barrier" => Op::Barrier,
+            "pairs" => Op::Pairs,
             "call" => Op::Call(self.function("callee")?),
             "checkpoint" => Op::Checkpoint(self.function("callee")?),
             "custom" => {

@@ -87,14 +87,15 @@ fn list(items: impl Iterator<Item = impl Display> + Clone) -> impl Display {
 
 /// A scalar, with the bits of any NaN but the usual one.
 fn literal(scalar: Scalar) -> impl Display {
-    let is_unusual = match scalar {
-        Scalar::F32(x) => x.is_nan() && x.to_bits() != f32::NAN.to_bits(),
-        Scalar::F64(x) => x.is_nan() && x.to_bits() != f64::NAN.to_bits(),
-        Scalar::I32(_) | Scalar::I64(_) | Scalar::Bool(_) => false,
+    let real = |x: Scalar, f: &mut fmt::Formatter<'_>| match x.to_f64().is_nan()
+        && x != Scalar::F64(f64::NAN).cast(x.dtype())
+    {
+        true => write!(f, "{:#x}", x.to_bits()),
+        false => x.fmt(f),
     };
-    fmt::from_fn(move |f| match is_unusual {
-        true => write!(f, "{:#x}", scalar.to_bits()),
-        false => scalar.fmt(f),
+    fmt::from_fn(move |f| match scalar.parts() {
+        Some([re, im]) => write!(f, "({}, {})", fmt::from_fn(|f| real(re, f)), fmt::from_fn(|f| real(im, f))),
+        None => real(scalar, f),
     })
 }
 
@@ -229,6 +230,7 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
         | Op::Reshape(_)
         | Op::Broadcast(_)
         | Op::MatMul
+        | Op::Pairs
         | Op::StopGradient
         | Op::Redirect
         | Op::Barrier

@@ -27,7 +27,7 @@ pub(super) fn pad(x: &Array, span: &Span, fill: Scalar, ty: &Type) -> Result<Arr
     unsafe {
         let result = Array::uninit(ty)?;
         let (outer, len, inner) = sides(&result, axis);
-        let (size, bits) = (ty.dtype.size(), fill.to_bits());
+        let (size, bits) = (ty.dtype.size(), fill.to_words());
         let fill = |from: usize, to: usize| {
             let rows = Axis { len: outer, strides: [(len * inner) as isize, 0] };
             let columns = Axis { len: (to - from) * inner, strides: [1, 0] };

@@ -11,6 +11,7 @@ use wengert_runtime::with_word;
 use wengert_runtime::{Array, copy};
 
 use super::loops::{self, CHUNK, Loop, Stream};
+use super::narrowed::Staged;
 use super::{Spent, broadcast_stride, views};
 
 /// The elements in a tile that has to be packed.
@@ -23,23 +24,27 @@ const SHORT_ROW: usize = 32;
 /// An elementwise op at one dtype.
 #[derive(Clone, Copy)]
 pub(super) struct Kernel {
-    run: Loop,
+    pub run: Loop,
     gives: DType,
     /// The work for an element, as a multiple of moving it.
     effort: u8,
 }
 
 impl Kernel {
-    /// The kernel of `op`, if it is elementwise, takes these dtypes and is not the identity.
+    /// The kernel of `op`, if it is elementwise, takes these operands, has a loop and is not the identity.
     #[inline]
-    pub fn find(op: &Op, operands: &[&Array]) -> Option<Self> {
-        let (run, gives) = match (op, operands) {
-            (&Op::Unary(op), [x]) => return Self::unary(op, x.dtype()),
-            (&Op::Binary(op), [x, y]) if x.dtype() == y.dtype() => return Self::binary(op, x.dtype()),
-            (Op::Select, [mask, yes, no]) if mask.dtype() == DType::Bool && yes.dtype() == no.dtype() => {
-                (loops::select(yes.dtype()), yes.dtype())
-            }
-            (&Op::Cast(dtype), [x]) => (loops::cast(x.dtype(), dtype)?, dtype),
+    pub fn find<const N: usize>(op: &Op, operands: &[&Array; N]) -> Option<Self> {
+        Self::of(op, &operands.map(Array::dtype))
+    }
+
+    /// As [`find`](Self::find), by the operands' dtypes.
+    #[inline]
+    pub fn of(op: &Op, dtypes: &[DType]) -> Option<Self> {
+        let (run, gives) = match (op, dtypes) {
+            (&Op::Unary(op), &[x]) => return Self::unary(op, x),
+            (&Op::Binary(op), &[x, y]) if x == y => return Self::binary(op, x),
+            (Op::Select, &[DType::Bool, yes, no]) if yes == no => (loops::select(yes), yes),
+            (&Op::Cast(dtype), &[x]) => (loops::cast(x, dtype)?, dtype),
             _ => return None,
         };
         Some(Self { run, gives, effort: 3 })
@@ -48,8 +53,9 @@ impl Kernel {
     #[inline(always)]
     pub fn unary(op: Unary, dtype: DType) -> Option<Self> {
         static TABLE: Table<{ Unary::ALL.len() }> = LazyLock::new(|| {
-            tabulate(|op, gives| {
-                loops::unary(Unary::ALL[op], gives).map(|(run, effort)| Kernel { run, gives, effort })
+            tabulate(|op, dtype| {
+                let (op, (run, effort)) = (Unary::ALL[op], loops::unary(Unary::ALL[op], dtype)?);
+                Some(Kernel { run, gives: op.gives(dtype), effort })
             })
         });
         TABLE[op as usize][dtype as usize]
@@ -60,7 +66,7 @@ impl Kernel {
         static TABLE: Table<{ Binary::ALL.len() }> = LazyLock::new(|| {
             tabulate(|op, dtype| {
                 let (op, (run, effort)) = (Binary::ALL[op], loops::binary(Binary::ALL[op], dtype)?);
-                Some(Kernel { run, gives: if op.is_comparison() { DType::Bool } else { dtype }, effort })
+                Some(Kernel { run, gives: op.gives(dtype), effort })
             })
         });
         TABLE[op as usize][dtype as usize]
@@ -68,8 +74,43 @@ impl Kernel {
 
     /// The work for an element, in bytes moved.
     #[inline]
-    fn cost(self) -> usize {
+    pub fn cost(self) -> usize {
         usize::from(self.effort) * self.gives.size().max(4)
+    }
+}
+
+/// The way to run any elementwise op.
+#[derive(Clone, Copy)]
+enum Work {
+    Loop(Kernel),
+    Formula(&'static Staged),
+}
+
+impl Work {
+    /// The operands pass the op's shape rule, and it is not the identity.
+    fn of(op: &Op, operands: &[&Array]) -> Self {
+        let dtypes: SmallVec<[DType; 3]> = operands.iter().map(|x| x.dtype()).collect();
+        Kernel::of(op, &dtypes).map_or_else(|| Self::Formula(Staged::of(op, dtypes[0])), Self::Loop)
+    }
+
+    fn cost(self) -> usize {
+        match self {
+            Self::Loop(kernel) => kernel.cost(),
+            Self::Formula(staged) => staged.cost,
+        }
+    }
+
+    /// # Safety
+    /// As for a [`Loop`].
+    #[inline]
+    unsafe fn run(self, out: *mut u8, operands: &[Stream; 3], len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Loop(kernel) => (kernel.run)(out, operands, len),
+                Self::Formula(staged) => staged.run(out, operands, len),
+            }
+        }
     }
 }
 
@@ -114,7 +155,7 @@ pub(super) fn of_scalars(op: Binary, x: &Array, y: &Array) -> Option<Scalar> {
 
 /// Room for `N` elements of any dtype.
 #[repr(align(32))]
-struct Room<const N: usize>(MaybeUninit<[u64; N]>);
+struct Room<const N: usize>(MaybeUninit<[[u64; 2]; N]>);
 
 impl<const N: usize> Room<N> {
     const EMPTY: Self = Self(MaybeUninit::uninit());
@@ -198,9 +239,10 @@ pub(super) fn try_small<const N: usize>(
 
 /// Runs an op that passed its shape rule with the result `ty`.
 pub(super) fn apply(op: &Op, operands: &[&Array], spent: Spent, ty: &Type) -> Result<Array> {
-    // Of those that pass their rule, only a cast to the same dtype has no kernel.
-    let Some(kernel) = Kernel::find(op, operands) else { return Ok(operands[0].clone()) };
-    if let (Op::Binary(Binary::Mul), &[x, y]) = (op, operands) {
+    if *op == Op::Cast(operands[0].dtype()) {
+        return Ok(operands[0].clone());
+    }
+    if let (Op::Binary(Binary::Mul), &[x, y], false) = (op, operands, ty.dtype.is_complex()) {
         // The cotangent of a sum is a broadcast 1, so this is how most backward sweeps begin.
         let is_one = |x: &Array| is_uniform(x) && x.element(0).to_f64() == 1.0;
         if let Some((_, other)) = [(x, y), (y, x)].into_iter().find(|(factor, _)| is_one(factor)) {
@@ -228,7 +270,7 @@ pub(super) fn apply(op: &Op, operands: &[&Array], spent: Spent, ty: &Type) -> Re
     // SAFETY: the result is fresh or spent, and `write` sets every element.
     unsafe {
         let result = reused.map_or_else(|| Array::uninit(&distinct), |k| Ok(operands[k].clone()))?;
-        write(kernel, &result, operands)?;
+        write(Work::of(op, operands), &result, operands)?;
         views::broadcast(&result, ty)
     }
 }
@@ -243,9 +285,9 @@ pub(super) fn cast(x: &Array, dtype: DType) -> Result<Array> {
 /// # Safety
 /// The positions of `target` are distinct, and the caller may write them.
 pub(super) unsafe fn add_into(target: &Array, addend: &Array) -> Result<()> {
-    let kernel = Kernel::binary(Binary::Add, target.dtype()).expect("the shape rule admits only numbers");
+    let operands = [target, addend];
     // SAFETY: the caller's promise.
-    unsafe { write(kernel, target, &[target, addend]) }
+    unsafe { write(Work::of(&Op::Binary(Binary::Add), &operands), target, &operands) }
 }
 
 /// Whether walking `x` in row-major order would touch a new cache line for each element.
@@ -261,8 +303,8 @@ fn is_transposed(x: &Array) -> bool {
 ///
 /// # Safety
 /// The caller may write them. An operand that overlaps them is the result itself. Each operand has
-/// the kernel's dtype and, on each axis, the result's length or no movement.
-unsafe fn write(kernel: Kernel, result: &Array, operands: &[&Array]) -> Result<()> {
+/// the dtype that `work` takes and, on each axis, the result's length or no movement.
+unsafe fn write(work: Work, result: &Array, operands: &[&Array]) -> Result<()> {
     if result.count() == 0 {
         return Ok(());
     }
@@ -283,7 +325,7 @@ unsafe fn write(kernel: Kernel, result: &Array, operands: &[&Array]) -> Result<(
         Some(row) => Tiling::new(nest, row.len.min(UNPACKED), UNPACKED),
         None => Tiling::new(nest, PACKED, PACKED),
     };
-    pool::split(tiling.count(), tiling.height * tiling.width * kernel.cost(), &|tiles| {
+    pool::split(tiling.count(), tiling.height * tiling.width * work.cost(), &|tiles| {
         let mut rooms = [Room::<PACKED>::EMPTY; 4];
         let mut rooms = rooms.iter_mut();
         let mut ports: SmallVec<[Port<'_>; 4]> = arrays
@@ -299,7 +341,7 @@ unsafe fn write(kernel: Kernel, result: &Array, operands: &[&Array]) -> Result<(
             for (k, input) in inputs.iter_mut().enumerate() {
                 streams[k] = input.read(offsets[k + 1], rows, columns);
             }
-            output.write(offsets[0], rows, columns, |out| (kernel.run)(out, &streams, rows * columns));
+            output.write(offsets[0], rows, columns, |out| work.run(out, &streams, rows * columns));
         });
     });
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 
-use wengert_ir::{Combine, DType, Result, Scalar, Type};
+use wengert_ir::{Combine, Complex, DType, Op, Result, Scalar, Type, narrow};
 use wengert_runtime::Array;
 use wengert_runtime::effects::integer;
 use wengert_runtime::layout::{Axis, Nest, Tiling, length};
@@ -10,6 +10,7 @@ use wengert_runtime::out_of_memory;
 use wengert_runtime::pool::{self, Shared};
 use wengert_runtime::with_word;
 
+use super::narrowed::Eager;
 use super::{assemble, broadcast_stride, elementwise, views};
 
 /// The elements in a tile.
@@ -227,6 +228,13 @@ pub(super) fn scatter(operands: &[&Array], is_spent: bool, axis: usize, combine:
             (Combine::Add, DType::F64) => lookup.update(|old: f64, new| old + new),
             (Combine::Add, DType::I32) => lookup.update(i32::wrapping_add),
             (Combine::Add, DType::I64) => lookup.update(i64::wrapping_add),
+            (Combine::Add, DType::U8) => lookup.update(u8::wrapping_add),
+            (Combine::Add, DType::C64) if lookup.is_crowded()? => {
+                return narrow::on_pairs(&mut Eager, &Op::Scatter { axis, combine }, operands);
+            }
+            (Combine::Add, DType::C64) => lookup.update(|old: Complex<f32>, new| old + new),
+            (Combine::Add, DType::C128) => lookup.update(|old: Complex<f64>, new| old + new),
+            (Combine::Add, DType::F16 | DType::BF16) => unreachable!("halves are widened to be added up"),
             (Combine::Add, DType::Bool) => unreachable!("the shape rule adds only numbers"),
             (Combine::Replace, dtype) => with_word!(dtype, Word => lookup.update(|_: Word, new| new)),
         }

@@ -20,18 +20,31 @@ use wengert_runtime::pool::Shared;
 
 #[cfg(feature = "faer")]
 pub use self::items::each_band;
-pub use self::items::{Item, copy_matrix};
+pub use self::items::{Item, Outputs, copy_matrix};
 pub use self::lines::zeros;
 pub use self::remembered::factors;
 pub use self::slices::{Slices, each_part};
 #[cfg(not(feature = "faer"))]
 pub use self::view::MatRef;
+use super::elementwise::cast;
+pub use super::field::Field;
 
 /// The results of one op.
 pub type Results = SmallVec<[Array; 4]>;
 
 /// The kernel of a library op. It calls one of the job's drivers. An op that takes factors is always given them.
 pub struct Kernel(pub fn(&mut Job<'_>) -> Result<()>);
+
+/// The [`Kernel`] that calls a function that is generic over a [`Field`], with that of the first operand.
+#[macro_export]
+macro_rules! kernel_for_fields {
+    ($kernel:ident $(, $argument:expr)*) => {
+        $crate::library::Kernel(|job| match job.is_complex() {
+            true => $kernel::<::wengert_ir::Complex<f64>>(job $(, $argument)*),
+            false => $kernel::<f64>(job $(, $argument)*),
+        })
+    };
+}
 
 /// One run of a library op, on operands that have passed its shape rule. Some result is not empty.
 pub struct Job<'a> {
@@ -48,6 +61,11 @@ impl Job<'_> {
     /// The type of an operand.
     pub fn operand_type(&self, k: usize) -> &Type {
         self.operands[k].ty()
+    }
+
+    /// Whether the first operand is complex.
+    pub fn is_complex(&self) -> bool {
+        self.operands[0].dtype().is_complex()
     }
 
     /// The length of the last axis of an operand.
@@ -68,6 +86,10 @@ pub(super) unsafe fn run(
     if results.iter().all(|ty| ty.count() == 0) {
         return Ok(());
     }
+    if operands[0].dtype().is_narrow() {
+        // SAFETY: the caller's promise.
+        return unsafe { run_widened(op, operands, results, outs) };
+    }
     let factors = op.missing_factors(operands.len()).map(|op| factors(op, operands[0]));
     let factors = factors.transpose()?.unwrap_or_default();
     let operands: SmallVec<[&Array; 5]> = operands.iter().copied().chain(&factors).collect();
@@ -76,6 +98,20 @@ pub(super) unsafe fn run(
     let Kernel(kernel) = op.declaration.kernel.downcast_ref().expect("a declaration has a `Kernel`");
     kernel(&mut job)?;
     assert!(job.is_written, "the kernel of `{}` calls no driver", op.declaration.name);
+    Ok(())
+}
+
+/// Runs the kernel on `f32`s for halves, or on `i32`s for bytes.
+///
+/// # Safety
+/// As for [`run`].
+unsafe fn run_widened(op: &Library, operands: &[&Array], results: &[Type], outs: &[*mut u8]) -> Result<()> {
+    let wide = operands.iter().map(|x| cast(x, x.dtype().widened())).collect::<Result<Vec<_>>>()?;
+    let found = super::eval_all(&(*op).into(), &wide.iter().collect::<Vec<_>>())?;
+    for ((wide, ty), &out) in found.iter().zip(results).zip(outs) {
+        // SAFETY: the place has room for the result.
+        cast(wide, ty.dtype).map(|narrow| unsafe { narrow.write_to(out) })?;
+    }
     Ok(())
 }
 

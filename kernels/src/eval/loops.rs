@@ -3,10 +3,10 @@
 
 use std::marker::PhantomData;
 
-use wengert_ir::{Binary, DType, Float, Unary};
+use wengert_ir::{Binary, Complex, DType, Float, Unary};
 
-use crate::math::{self, Function, Visitor};
-use crate::simd::{self, Built, Native, Vectorised, autovectorised};
+use crate::math::{self, Function, Visitor, half};
+use crate::simd::{self, Built, Native, Single, Vectorised, autovectorised};
 
 /// The most elements that a loop reads at once.
 pub(super) const CHUNK: usize = 16;
@@ -32,6 +32,12 @@ impl Stream {
     #[inline]
     pub fn repeating(copies: *const u8) -> Self {
         Self { data: copies, step: 0 }
+    }
+
+    /// The same stream, from so many `bytes` of elements on.
+    #[inline]
+    pub fn after(self, bytes: usize) -> Self {
+        Self { data: self.data.wrapping_add(self.step * bytes), ..self }
     }
 
     /// The address of the next `count` elements, which it moves past.
@@ -153,8 +159,20 @@ pub(super) fn of_scalar(op: Unary, mut x: f64) -> f64 {
     x
 }
 
-/// The loop of a unary op and its [effort](Function::EFFORT), if it takes this dtype.
+/// The loop of a unary op and its [effort](Function::EFFORT), if it takes this dtype and has a loop of its own.
+///
+/// Of the ops that have a [formula](wengert_ir::narrow::formula), only the commonest have.
 pub(super) fn unary(op: Unary, dtype: DType) -> Option<(Loop, u8)> {
+    macro_rules! complex {
+        ($t:ty) => {
+            match op {
+                Unary::Real => plain!(wide |z: Complex<$t>| z.re),
+                Unary::Imag => plain!(wide |z: Complex<$t>| z.im),
+                Unary::Conj => plain!(|z: Complex<$t>| z.conj()),
+                _ => return None,
+            }
+        };
+    }
     macro_rules! integers {
         ($t:ty) => {
             match op {
@@ -172,7 +190,9 @@ pub(super) fn unary(op: Unary, dtype: DType) -> Option<(Loop, u8)> {
         DType::I32 => integers!(i32),
         DType::I64 => integers!(i64),
         DType::Bool if op == Unary::Not => plain!(|x: u8| x ^ 1),
-        DType::Bool => return None,
+        DType::C64 => complex!(f32),
+        DType::C128 => complex!(f64),
+        DType::Bool | DType::F16 | DType::BF16 | DType::U8 => return None,
     };
     Some((run, 2))
 }
@@ -219,7 +239,21 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<(Loop, u8)> {
             }
         }};
     }
+    macro_rules! complex {
+        ($t:ty) => {
+            match op {
+                Binary::Add => plain!(|x: Complex<$t>, y: Complex<$t>| x + y),
+                Binary::Sub => plain!(|x: Complex<$t>, y: Complex<$t>| x - y),
+                Binary::Mul => plain!(wide |x: Complex<$t>, y: Complex<$t>| x * y),
+                _ => return None,
+            }
+        };
+    }
     let run = match (dtype, op) {
+        (DType::F32, Binary::Complex) => plain!(wide |re: f32, im: f32| Complex::new(re, im)),
+        (DType::F64, Binary::Complex) => plain!(wide |re: f64, im: f64| Complex::new(re, im)),
+        (DType::C64, _) => complex!(f32),
+        (DType::C128, _) => complex!(f64),
         (DType::F32, _) if op.is_comparison() => comparisons!(f32, wide),
         (DType::F64, _) if op.is_comparison() => comparisons!(f64, wide),
         (DType::F32 | DType::F64, _) => return math::visit_binary(op, OfFloats(dtype.float()?)),
@@ -230,7 +264,7 @@ pub(super) fn binary(op: Binary, dtype: DType) -> Option<(Loop, u8)> {
         (DType::Bool, Binary::Or) => plain!(|x: u8, y: u8| x | y),
         (DType::Bool, Binary::Xor | Binary::Ne) => plain!(|x: u8, y: u8| x ^ y),
         (DType::Bool, Binary::Eq) => plain!(|x: u8, y: u8| x == y),
-        (DType::Bool, _) => return None,
+        (DType::Bool | DType::F16 | DType::BF16 | DType::U8, _) => return None,
     };
     Some((run, if matches!(op, Binary::FloorDiv | Binary::Rem | Binary::Threefry) { 30 } else { 3 }))
 }
@@ -242,23 +276,29 @@ pub(super) fn select(dtype: DType) -> Loop {
     })
 }
 
-/// The loop of a cast between different dtypes.
+/// The loop of a [basic](wengert_ir::narrow::is_basic) cast between different dtypes.
 pub(super) fn cast(from: DType, to: DType) -> Option<Loop> {
-    // The first dtype is the one that needs no cast.
     macro_rules! casts {
-        ($own:ident $t:ty => $($dtype:ident $target:ty),* $(; $bool:ident)?) => {
+        ($t:ty => $($dtype:ident $target:ty),* $(; $bool:ident)?) => {
             match to {
-                DType::$own => return None,
                 $(DType::$dtype => plain!(|x: $t| x as $target),)*
                 $(DType::$bool => plain!(|x: $t| x != <$t>::default()),)?
+                _ => return None,
             }
         };
     }
+    const LANE: Single<f32, false> = Single::NEW;
     Some(match from {
-        DType::F32 => casts!(F32 f32 => F64 f64, I32 i32, I64 i64; Bool),
-        DType::F64 => casts!(F64 f64 => F32 f32, I32 i32, I64 i64; Bool),
-        DType::I32 => casts!(I32 i32 => F32 f32, F64 f64, I64 i64; Bool),
-        DType::I64 => casts!(I64 i64 => F32 f32, F64 f64, I32 i32; Bool),
-        DType::Bool => casts!(Bool u8 => F32 f32, F64 f64, I32 i32, I64 i64),
+        DType::F32 if to == DType::F16 => plain!(wide |x: f32| half::narrow(&LANE, DType::F16, x) as u16),
+        DType::F32 if to == DType::BF16 => plain!(wide |x: f32| half::narrow(&LANE, DType::BF16, x) as u16),
+        DType::F16 if to == DType::F32 => plain!(wide |x: u16| half::widen(&LANE, DType::F16, x.into())),
+        DType::BF16 if to == DType::F32 => plain!(wide |x: u16| half::widen(&LANE, DType::BF16, x.into())),
+        DType::F16 | DType::BF16 | DType::C64 | DType::C128 => return None,
+        DType::F32 => casts!(f32 => F64 f64, I32 i32, I64 i64; Bool),
+        DType::F64 => casts!(f64 => F32 f32, I32 i32, I64 i64; Bool),
+        DType::I32 => casts!(i32 => F32 f32, F64 f64, I64 i64, U8 u8; Bool),
+        DType::I64 => casts!(i64 => F32 f32, F64 f64, I32 i32; Bool),
+        DType::U8 => casts!(u8 => I32 i32),
+        DType::Bool => casts!(u8 => F32 f32, F64 f64, I32 i32, I64 i64),
     })
 }

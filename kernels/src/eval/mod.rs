@@ -4,10 +4,12 @@
 
 mod assemble;
 mod elementwise;
+mod field;
 mod index;
 pub mod library;
 mod lists;
 mod loops;
+mod narrowed;
 mod product;
 mod reduce;
 mod rows;
@@ -134,6 +136,9 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
     {
         span.start.get()?;
     }
+    if let Some(result) = narrowed::rewrite(op, operands, ty.dtype) {
+        return result;
+    }
     match *op {
         Op::Scalar(value) => Ok(Array::scalar(value)),
         Op::Constant(ref constant) => Array::from_constant(constant),
@@ -147,6 +152,7 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
         }
         Op::Reduce { kind, axes } => reduce::reduce(operands[0], kind, axes, ty),
         Op::Library(_) => lists::on_host(op, operands, std::slice::from_ref(ty)).map(|mut all| all.remove(0)),
+        Op::Pairs => views::pairs(operands[0], ty),
         Op::Reshape(_) => views::reshape(operands[0], ty),
         Op::Transpose(ref axes) => views::transpose(operands[0], axes, ty),
         Op::Broadcast(_) => views::broadcast(operands[0], ty),

@@ -64,6 +64,9 @@ pub(super) fn kernel(kind: Reduction, dtype: DType, len: usize) -> Built<Rows> {
         DType::I64 => numbers!(i64, i64::wrapping_add, i64::wrapping_mul, i64::max, i64::min),
         DType::Bool if kind == Reduction::Any => plain!(u8, |a, b| a | b),
         DType::Bool => plain!(u8, |a, b| a & b),
+        DType::C64 | DType::C128 | DType::F16 | DType::BF16 | DType::U8 => {
+            unreachable!("{dtype} is narrowed first")
+        }
     }
 }
 

@@ -4,13 +4,14 @@
 
 use wengert_ir::Unary;
 
+use super::field::Field;
 use super::loops::of_scalar;
 
 /// `fraction · 2^power`.
 #[derive(Clone, Copy, Default)]
-pub struct Scaled {
+pub struct Scaled<T = f64> {
     /// It has the sign of the number.
-    pub fraction: f64,
+    pub fraction: T,
     power: i64,
 }
 
@@ -19,13 +20,13 @@ pub const fn two_to(power: i64) -> f64 {
     f64::from_bits(((1023 + power) as u64) << 52)
 }
 
-impl Scaled {
+impl<T: Field> Scaled<T> {
     /// 1.
-    pub const ONE: Self = Self::of(1.0);
+    pub const ONE: Self = Self::of(T::ONE);
 
     /// The same number.
     #[inline]
-    pub const fn of(value: f64) -> Self {
+    pub const fn of(value: T) -> Self {
         Self { fraction: value, power: 0 }
     }
 
@@ -35,23 +36,25 @@ impl Scaled {
         Self { power: self.power + power, ..self }
     }
 
-    /// The same number, with a fraction whose magnitude is in [1, 2) unless it is 0 or not finite.
+    /// The same number, with a fraction whose greatest part is in [1, 2) unless it is 0 or not finite.
     #[inline]
     fn normalised(self) -> Self {
-        if self.fraction == 0.0 || !self.fraction.is_finite() {
+        let size = self.fraction.greatest_part();
+        if size == 0.0 || !size.is_finite() {
             return Self::of(self.fraction);
         }
-        let lift = if self.fraction.is_normal() { 0 } else { 64 };
-        let bits = (self.fraction * two_to(lift)).to_bits();
-        let (field, infinity) = ((bits << 1 >> 53).cast_signed(), f64::INFINITY.to_bits());
-        let fraction = f64::from_bits(bits & !infinity | 1_f64.to_bits());
-        Self { fraction, power: self.power + field - 1023 - lift }
+        let lift = if size.is_normal() { 0 } else { 64 };
+        let power = ((size * two_to(lift)).to_bits() >> 52).cast_signed() - 1023 - lift;
+        Self {
+            fraction: self.fraction * two_to(-power / 2) * two_to(power / 2 - power),
+            power: self.power + power,
+        }
     }
 
-    /// ⌊log₂⌋ of its magnitude, unless it is 0 or not finite.
+    /// ⌊log₂⌋ of its greatest part, unless it is 0 or not finite.
     pub fn exponent(self) -> Option<i64> {
         let Self { fraction, power } = self.normalised();
-        fraction.is_normal().then_some(power)
+        fraction.greatest_part().is_normal().then_some(power)
     }
 
     /// The product.
@@ -59,7 +62,11 @@ impl Scaled {
     pub fn times(self, other: Self) -> Self {
         let product = |a: Self, b: Self| Self { fraction: a.fraction * b.fraction, power: a.power + b.power };
         let plain = product(self, other);
-        if plain.fraction.is_normal() { plain } else { product(self.normalised(), other.normalised()) }
+        if plain.fraction.greatest_part().is_normal() {
+            plain
+        } else {
+            product(self.normalised(), other.normalised())
+        }
     }
 
     /// The sum.
@@ -71,12 +78,12 @@ impl Scaled {
     /// Rounds it to the digits of an `f32`.
     pub fn shortened(self) -> Self {
         let Self { fraction, power } = self.normalised();
-        Self { fraction: f64::from(fraction as f32), power }
+        Self { fraction: T::of_parts((fraction.re() as f32).into(), (fraction.im() as f32).into()), power }
     }
 
-    /// The nearest `f64`.
+    /// The nearest plain number.
     #[inline]
-    pub fn value(self) -> f64 {
+    pub fn value(self) -> T {
         if self.power == 0 {
             return self.fraction;
         }
@@ -87,19 +94,19 @@ impl Scaled {
 
     /// The logarithm of its magnitude.
     pub fn ln_abs(self) -> f64 {
-        match self.value().abs() {
+        match self.value().modulus() {
             value if value.is_normal() => of_scalar(Unary::Ln, value),
             _ => {
                 let Self { fraction, power } = self.normalised();
-                of_scalar(Unary::Ln, fraction.abs()) + power as f64 * std::f64::consts::LN_2
+                of_scalar(Unary::Ln, fraction.modulus()) + power as f64 * std::f64::consts::LN_2
             }
         }
     }
 }
 
-impl std::iter::Product<f64> for Scaled {
+impl<T: Field> std::iter::Product<T> for Scaled<T> {
     #[inline]
-    fn product<I: Iterator<Item = f64>>(factors: I) -> Self {
+    fn product<I: Iterator<Item = T>>(factors: I) -> Self {
         factors.map(Self::of).fold(Self::ONE, Self::times)
     }
 }

@@ -67,6 +67,15 @@ pub(super) fn unfold(x: &Array, window: &Window, ty: &Type) -> Result<Array> {
     unsafe { x.view(ty, 0, Some(strides)) }
 }
 
+/// Complex numbers as pairs of floats, or the reverse, for which the pairs are copied unless they are contiguous.
+pub(super) fn pairs(x: &Array, ty: &Type) -> Result<Array> {
+    let halved = || x.strides().iter().map(|stride| stride.wrapping_mul(2)).chain([1]).collect();
+    // SAFETY: a complex number is two adjacent floats, and is aligned as they are.
+    unsafe {
+        if x.dtype().is_complex() { x.view(ty, 0, Some(halved())) } else { x.contiguous()?.view(ty, 0, None) }
+    }
+}
+
 /// A view if strides can express it, and otherwise a copy.
 pub(super) fn reshape(x: &Array, ty: &Type) -> Result<Array> {
     // SAFETY: the count is the same, and the strides visit the elements in the same order.

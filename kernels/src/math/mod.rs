@@ -6,6 +6,7 @@ mod algebraic;
 mod circular;
 mod coefficients;
 mod exponential;
+pub mod half;
 mod lanes;
 mod logarithm;
 mod real;

@@ -175,6 +175,9 @@ unsafe fn product(dtype: DType, out: *mut u8, pitch: usize, sizes: Sizes, a: Mat
                 integers(out.cast(), pitch, sizes, a, b, |c, x, y: i64| y.wrapping_mul(x).wrapping_add(c))
             }
             DType::Bool => unreachable!("`matmul` takes numbers"),
+            DType::C64 | DType::C128 | DType::F16 | DType::BF16 | DType::U8 => {
+                unreachable!("{dtype} is narrowed first")
+            }
         }
     }
 }

@@ -50,6 +50,9 @@ pub(super) unsafe fn amend(
         DType::F32 => Product::<f32> { marks, out: out.cast(), pitch, lines, lens, terms }.amend(),
         DType::F64 => Product::<f64> { marks, out: out.cast(), pitch, lines, lens, terms }.amend(),
         DType::I32 | DType::I64 | DType::Bool => unreachable!("only floats are marked"),
+        DType::C64 | DType::C128 | DType::F16 | DType::BF16 | DType::U8 => {
+            unreachable!("{dtype} is narrowed first")
+        }
     }
 }
 

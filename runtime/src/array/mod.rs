@@ -286,8 +286,8 @@ impl Array {
     /// A view whose first element is `offset` elements from this array's.
     ///
     /// # Safety
-    /// `ty` has this array's dtype, and each of its positions, by `strides` or else in row-major
-    /// order, is an element of this array.
+    /// Each position of `ty`, by `strides` or else in row-major order, is an element of this array, a part of a complex
+    /// one, or two adjacent floats as a complex one.
     pub unsafe fn view(&self, ty: &Type, offset: isize, strides: Option<Strides>) -> Result<Self> {
         let base = if let Owner::Base(base) = &self.header().owner { base } else { self };
         let mut view = Self::allocate(ty, ty.dtype, checked_count(ty)?, Owner::Base(base.clone()))?;
@@ -331,8 +331,9 @@ impl Array {
     /// It has one element, of the dtype of `value`, and the caller may write it.
     #[inline(always)]
     pub unsafe fn overwrite(&self, value: Scalar) {
+        let words = value.to_words();
         // SAFETY: the caller's promise.
-        with_word!(value.dtype(), Word => unsafe { self.data().cast::<Word>().write(value.to_bits() as Word) });
+        with_word!(value.dtype(), Word => unsafe { self.data().cast::<Word>().write(words.as_ptr().cast::<Word>().read()) });
     }
 
     /// Its dtype and shape.

@@ -101,11 +101,12 @@ impl Array {
     pub fn element(&self, position: usize) -> Scalar {
         assert!(position < self.count(), "a {} has no element {position}", self.ty());
         let offset = if self.is_contiguous() { position as isize } else { self.offset_of(position) };
-        // SAFETY: the position is inside the shape.
-        let bits = with_word!(self.dtype(), Word => unsafe {
-            Into::<u64>::into(self.data().cast::<Word>().offset(offset).read())
+        let mut words = [0_u64; 2];
+        // SAFETY: the position is inside the shape, and two words hold any element.
+        with_word!(self.dtype(), Word => unsafe {
+            words.as_mut_ptr().cast::<Word>().write(self.data().cast::<Word>().offset(offset).read());
         });
-        Scalar::from_bits(self.dtype(), bits)
+        Scalar::from_words(self.dtype(), words)
     }
 
     fn offset_of(&self, mut position: usize) -> isize {

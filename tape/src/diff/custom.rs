@@ -118,7 +118,7 @@ fn offer(op: &dyn Differentiable, mut operands: Vec<Tensor>, site: Site) -> Resu
         is_opaque.or_else(inherited).or_else(|| op.refusal().map(|error| locate(error, site)))
     {
         let mut results = offer(op, operands, site)?;
-        for result in results.iter_mut().filter(|result| result.is_float()) {
+        for result in results.iter_mut().filter(|result| result.is_inexact()) {
             link::attach(result, level, Kind::Refused(error.clone()));
         }
         return Ok(results);
@@ -142,7 +142,7 @@ fn with_tangents(
     check_count(name, "forward", results.len(), tangents.len())?;
     for (result, tangent) in results.iter_mut().zip(tangents) {
         check_closed(name, result, level)?;
-        if let Some(tangent) = tangent.filter(|_| result.is_float()) {
+        if let Some(tangent) = tangent.filter(|_| result.is_inexact()) {
             check_type(name, "forward", type_of(result)?, &tangent)?;
             link::attach(result, *level, Kind::Tangent(tangent));
         }
@@ -170,7 +170,7 @@ fn record(
         Arc::new(Call { name: op.name(), site, operands: edges, first, results: results.len(), transpose });
     for (k, result) in results.iter_mut().enumerate() {
         check_closed(op.name(), result, level)?;
-        if connected[k] && result.is_float() {
+        if connected[k] && result.is_inexact() {
             link::attach(result, *level, Kind::node(first + k, Some(Record::Custom(call.clone()))));
         }
     }

@@ -13,6 +13,7 @@ use wengert_ir::{AxisSet, Binary, DType, Op, Reduction, Result, Type, Unary};
 
 use crate::Tensor;
 use crate::dispatch::primitive;
+use crate::ops::complex::by_parts;
 use crate::ops::create::filled;
 use crate::ops::elementwise::{binary, unary};
 use crate::ops::reduce::{reduce, reduce_keeping};
@@ -131,9 +132,10 @@ impl Delta {
         Self::within(presence, f(self.tensor))
     }
 
-    /// If it is marked: 1 where `sums` of it would be present, and absent elsewhere.
+    /// If it is marked: a real 1 where any part of `sums` of it would be present, and absent elsewhere.
     pub fn presence_after(&self, sums: impl FnOnce(Tensor) -> Tensor) -> Option<Tensor> {
-        self.is_marked.then(|| unary(Unary::Presence, sums(self.tensor.stop_gradient())))
+        let as_real = |d: Tensor| if d.is_complex() { d.real() + d.imag() } else { d };
+        self.is_marked.then(|| unary(Unary::Presence, sums(as_real(self.tensor.stop_gradient()))))
     }
 
     /// Unless one of `deltas` is plain: a scalar that is 1 if any of their elements is present, and else absent.
@@ -152,19 +154,29 @@ impl Delta {
     /// `values`, which are absent where a `presence` is, if there is one.
     pub fn within(presence: Option<Tensor>, values: Tensor) -> Self {
         match presence {
-            Some(presence) if values.is_float() => {
-                let presence = presence.cast(crate::dtype::from_ir(values.element_type()));
-                Self::new(binary(Binary::MulPresent, presence, values), true)
+            Some(presence) if values.is_inexact() => {
+                let presence = presence.cast(crate::dtype::from_ir(values.element_type().real()));
+                Self::new(by_parts(values, |part| binary(Binary::MulPresent, presence.clone(), part)), true)
             }
             _ => Self::plain(values),
         }
     }
 
-    /// The same in another dtype.
+    /// The same in another dtype. A real one lacks an imaginary part, and only the real part of a complex one is real.
     pub fn cast(self, dtype: DType) -> Self {
+        let own = self.tensor.element_type();
+        match (own.is_complex(), dtype.is_complex()) {
+            (true, false) => return self.real().cast(dtype),
+            (false, true) => return self.cast(dtype.real()).into_part(0, true),
+            (true, true) if self.is_marked && own != dtype => {
+                let [re, im] = self.parts().map(|part| part.cast(dtype.real()));
+                return Self::complex(re, im);
+            }
+            _ => {}
+        }
         let convert = |d| primitive(Op::Cast(dtype), [d]);
         // A small negative number can round to −0.
-        if self.is_marked && dtype.size() < self.tensor.element_type().size() {
+        if self.is_marked && dtype != own && dtype.size() <= own.size() {
             return Self::within(self.presence_after(|d| d), convert(self.tensor));
         }
         self.rearrange(convert)
@@ -174,8 +186,11 @@ impl Delta {
     #[inline]
     pub fn negated(self) -> Self {
         if self.is_marked {
-            let minus_one = self.tensor.literal(-1.0);
-            return self.times(minus_one);
+            let negated = |part: Tensor| {
+                let minus_one = part.literal(-1.0);
+                binary(Binary::MulPresent, part, minus_one)
+            };
+            return self.map(|d| by_parts(d, negated));
         }
         Self::plain(-self.tensor)
     }
@@ -194,6 +209,9 @@ impl Delta {
     pub(crate) fn times_marked(self, marked: Tensor) -> Self {
         if !self.is_marked {
             return Self::new(marked, true).times(self.tensor);
+        }
+        if marked.is_complex() {
+            return self.times_marked_parts(&marked);
         }
         let is_absent = unary(Unary::Presence, marked.clone()).equal(0.0);
         self.times(marked).only_where(&is_absent, false, true)

@@ -29,7 +29,7 @@ pub fn vjp(
     let level = &scope.level;
     let mut inputs = primals.to_vec();
     let watch = |(input, &want): (&mut Tensor, &Want)| {
-        (want != Want::Nothing && input.is_float()).then(|| {
+        (want != Want::Nothing && input.is_inexact()).then(|| {
             link::attach(input, **level, Kind::source(level.reserve(1), want == Want::Marks));
             input.link.clone()
         })?
@@ -130,7 +130,7 @@ fn push(
     let scope = Scope::open(mode);
     let mut inputs = primals.to_vec();
     for (input, tangent) in inputs.iter_mut().zip(tangents) {
-        if let Some(tangent) = tangent.filter(|_| input.is_float()) {
+        if let Some(tangent) = tangent.filter(|_| input.is_inexact()) {
             link::attach(input, *scope.level, Kind::Tangent(tangent));
         }
     }

@@ -76,7 +76,7 @@ pub fn noticing_reads<'a>(
         .at(site)
         .help("write the rule with tensor ops, or give the part that reads a custom rule too");
         let error: wengert_ir::Error = error.into();
-        for delta in deltas.iter_mut().flatten().filter(|delta| delta.tensor.is_float()) {
+        for delta in deltas.iter_mut().flatten().filter(|delta| delta.tensor.is_inexact()) {
             link::refuse(&mut delta.tensor, &level, error.clone());
         }
     }

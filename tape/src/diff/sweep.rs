@@ -220,7 +220,11 @@ impl Sweep {
     fn step(&mut self, step: &mut Step, cotangent: Delta) -> Result<()> {
         let (name, site) = (step.op.name(), step.site);
         let run = || match step.op {
-            Operation::Primitive(Op::Unary(_) | Op::Binary(_)) => self.elementwise_step(step, cotangent),
+            Operation::Primitive(ref op @ (Op::Unary(_) | Op::Binary(_)))
+                if !rules::complex::has_rule(op) =>
+            {
+                self.elementwise_step(step, cotangent)
+            }
             _ => self.other_step(step, cotangent),
         };
         context::deriving(name, site, run).map_err(|error| locate(error, site))

@@ -7,7 +7,8 @@
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{Library, Result};
-use wengert_kernels::library::{Job, Kernel, MatRef, zeros};
+use wengert_kernels::kernel_for_fields;
+use wengert_kernels::library::{Field, Job, MatRef, zeros};
 use wengert_kernels::scaled::{Scaled, two_to};
 
 use super::derivative::{Point, Rule, each_wanted, only, sum_of};
@@ -15,7 +16,7 @@ use super::grid::{At, Grid};
 use super::lu::{Eliminated, Elimination, LU, eliminate};
 use super::pivots::{Pivots, determinant};
 use super::solve::Factors;
-use super::triangular::solve_in_place;
+use super::triangular::{SQUARE, solve_in_place};
 use super::{Decomposition, Definition, Form};
 use crate::diff::delta::Delta;
 use crate::dispatch::primitive;
@@ -30,18 +31,21 @@ const LARGEST_CHEAP: usize = 4;
 /// With no pivot of LU smaller than this beside the greatest, the cofactors are the determinant times the inverse.
 const LEAST_PIVOT: f64 = two_to(-20);
 
-/// The Hessian of the determinant is symmetric, and so is each higher derivative: a term serves both directions.
+/// The Hessian of the determinant is symmetric, and so is each higher derivative: a term serves both directions, between
+/// two conjugations for a cotangent.
 const SYMMETRIC: Option<Rule> = Some(Rule {
     saves: X.and(Y),
     forward: |at, tangents| Ok(smallvec![Some(sum_of(tangents, |k, d| term(at, k, d))?)]),
-    reverse: Some(|at, cotangents| each_wanted(at, &only(cotangents), |k, d| term(at, k, d))),
+    reverse: Some(|at, cotangents| {
+        each_wanted(at, &only(cotangents).conj(), |k, d| term(at, k, d).map(Delta::conj))
+    }),
 });
 
 /// `(a)`: the matrix of cofactors.
 pub(super) static COFACTOR: Declaration = Declaration {
     name: "cofactor",
-    signature: Signature { factorisation: Some(&LU), ..Signature::MATRIX },
-    kernel: &Kernel(cofactors),
+    signature: Signature { factorisation: Some(&LU), ..SQUARE },
+    kernel: &kernel_for_fields!(cofactors),
     definition: &Definition {
         rule: SYMMETRIC,
         decomposition: Some(Decomposition {
@@ -54,59 +58,55 @@ pub(super) static COFACTOR: Declaration = Declaration {
 /// `(a, e)`: the derivative of `cofactor` along `e`.
 pub(super) static COFACTOR_SLOPE: Declaration = Declaration {
     name: "cofactor_slope",
-    signature: Signature {
-        operands: &[Slot::of("nn"), Slot::of("nn")],
-        linear_in: Some(1),
-        ..Signature::MATRIX
-    },
-    kernel: &Kernel(cofactor_slope),
+    signature: Signature { operands: &[Slot::of("nn"), Slot::of("nn")], linear_in: Some(1), ..SQUARE },
+    kernel: &kernel_for_fields!(cofactor_slope),
     definition: &Definition {
         rule: SYMMETRIC,
         decomposition: Some(Decomposition { most_unrolled: 4, write: decompose_slope }),
     },
 };
 
-fn cofactors(job: &mut Job<'_>) -> Result<()> {
+fn cofactors<T: Field>(job: &mut Job<'_>) -> Result<()> {
     let n = job.last_len(0);
     job.each_item(
         n.saturating_pow(3),
-        || Workspace::new(n),
+        || Workspace::<T>::new(n),
         |work, item| {
-            let (a, factors) = (item.matrix(0), Factors::of(item, 1));
-            let ([out], []) = item.results();
+            let (a, factors) = (item.matrix_of(0), Factors::of(item, 1));
+            let out = item.outputs().next();
             work.by_inverse(&factors, out).or_else(|| work.cofactors(a, out))
         },
     )
 }
 
-fn cofactor_slope(job: &mut Job<'_>) -> Result<()> {
+fn cofactor_slope<T: Field>(job: &mut Job<'_>) -> Result<()> {
     let n = job.last_len(0);
     job.each_item(
         n.saturating_pow(3),
-        || Workspace::new(n),
+        || Workspace::<T>::new(n),
         |work, item| {
-            let (a, along) = (item.matrix(0), item.matrix(1));
-            let ([out], []) = item.results();
+            let (a, along) = (item.matrix_of(0), item.matrix_of(1));
+            let out = item.outputs().next();
             work.cofactor_slope(a, along, out)
         },
     )
 }
 
 /// What one thread needs for matrices of order `n`.
-struct Workspace {
+struct Workspace<T> {
     n: usize,
     /// A matrix by columns, which is factorised in place.
-    factors: Vec<f64>,
+    factors: Vec<T>,
     rows: Vec<i64>,
     columns: Vec<usize>,
     /// The powers of two that the rows, and then the columns, were divided by.
     powers: Vec<i64>,
     /// A matrix by rows.
-    spare: Vec<f64>,
+    spare: Vec<T>,
     visited: Vec<bool>,
 }
 
-impl Workspace {
+impl<T: Field> Workspace<T> {
     fn new(n: usize) -> Option<Self> {
         let (factors, spare) = (zeros(n * n)?, zeros(n * n)?);
         Some(Self {
@@ -121,14 +121,14 @@ impl Workspace {
     }
 
     /// `det(a) a⁻ᵀ` from the factors that other ops share, unless `a` is near singular.
-    fn by_inverse(&mut self, factors: &Factors<'_>, out: &mut [f64]) -> Option<()> {
+    fn by_inverse(&mut self, factors: &Factors<'_, T>, out: &mut [T]) -> Option<()> {
         let n = self.n;
-        let pivots = || (0..n).map(|k| factors.both[(k, k)].abs());
+        let pivots = || (0..n).map(|k| factors.both[(k, k)].greatest_part());
         let least = pivots().fold(0.0, f64::max) * LEAST_PIVOT;
         (n > LARGEST_CHEAP && !factors.is_balanced() && pivots().all(|pivot| pivot > least)).then_some(())?;
-        self.factors.iter_mut().enumerate().for_each(|(at, x)| *x = f64::from(at % (n + 1) == 0));
+        self.factors.iter_mut().enumerate().for_each(|(at, x)| *x = T::of_real(f64::from(at % (n + 1) == 0)));
         factors.solve_transposed(MatRef::from_row_major_slice(&self.factors, n, n), out, &mut self.spare)?;
-        out.iter().fold(true, |all, x| all & x.is_finite()).then_some(())?;
+        out.iter().fold(true, |all, x| all & x.all_finite()).then_some(())?;
         let det = determinant(factors, &mut self.visited)?;
         out.iter_mut().for_each(|x| *x = Scaled::of(*x).times(det).value());
         Some(())
@@ -136,25 +136,25 @@ impl Workspace {
 
     /// Whether `factors` holds no NaN.
     fn is_defined(&self) -> bool {
-        self.factors.iter().all(|x| !x.is_nan())
+        self.factors.iter().all(|x| !x.greatest_part().is_nan())
     }
 
     /// At `D`, entry `(i, i)` is the product of the other pivots.
-    fn cofactors(&mut self, a: MatRef<'_, f64>, out: &mut [f64]) -> Option<()> {
+    fn cofactors(&mut self, a: MatRef<'_, T>, out: &mut [T]) -> Option<()> {
         let n = self.n;
         self.powers.fill(0);
         Elimination { n, columns: &mut self.factors, rows: &mut self.rows }.load(a, &mut self.powers);
         (n == 1 || self.is_defined()).then_some(())?;
         let (before, after) = self.diagonalise();
         let power = before[n - 1].exponent().unwrap_or(0) - HEIGHT;
-        self.spare.fill(0.0);
+        self.spare.fill(T::ZERO);
         (0..n).for_each(|i| self.spare[i * n + i] = before[i].times(after[i]).shifted(-power).value());
         self.restore(power, out)
     }
 
     /// At `D` and along `e`, entry `(i, j)` is `−e[j][i] p[i][j]`, where `p[i][j]` is the product of the pivots
     /// other than those two. Entry `(i, i)` is the sum over `j ≠ i` of `e[j][j] p[i][j]`.
-    fn cofactor_slope(&mut self, a: MatRef<'_, f64>, along: MatRef<'_, f64>, out: &mut [f64]) -> Option<()> {
+    fn cofactor_slope(&mut self, a: MatRef<'_, T>, along: MatRef<'_, T>, out: &mut [T]) -> Option<()> {
         let n = self.n;
         Elimination { n, columns: &mut self.factors, rows: &mut self.rows }.load_as_it_is(a);
         (n <= 2 || self.is_defined()).then_some(())?;
@@ -167,7 +167,7 @@ impl Workspace {
         solve_in_place(factors, Triangle::UnitLower, e)?;
         transpose(e, n);
         solve_in_place(factors.transpose(), Triangle::UnitLower, e)?;
-        let diagonal: Vec<f64> = (0..n).map(|i| std::mem::take(&mut e[i * n + i])).collect();
+        let diagonal: Vec<T> = (0..n).map(|i| std::mem::take(&mut e[i * n + i])).collect();
         for (i, mut leading) in before.into_iter().enumerate() {
             for j in i + 1..n {
                 let others = leading.times(after[j]).shifted(-power).value();
@@ -183,19 +183,19 @@ impl Workspace {
 
     /// Leaves `L`, `D` and `U` in `factors`. For each pivot, gives the product of those before it, with the sign of
     /// the permutations, and the product of those after it.
-    fn diagonalise(&mut self) -> (Vec<Scaled>, Vec<Scaled>) {
+    fn diagonalise(&mut self) -> (Vec<Scaled<T>>, Vec<Scaled<T>>) {
         let (n, mut sign) = (self.n, 1.0);
         (0..n).for_each(|k| self.columns[k] = k);
         for k in 0..n - 1 {
-            let (mut pivot, mut row, mut column) = (0.0_f64, k, k);
+            let (mut pivot, mut row, mut column) = (T::ZERO, k, k);
             for j in k..n {
                 for (i, &x) in self.factors[j * n..][..n].iter().enumerate().skip(k) {
-                    if x.abs() > pivot.abs() {
+                    if x.greatest_part() > pivot.greatest_part() {
                         (pivot, row, column) = (x, i, j);
                     }
                 }
             }
-            if pivot == 0.0 {
+            if pivot == T::ZERO {
                 break;
             }
             sign *= if (row == k) == (column == k) { 1.0 } else { -1.0 };
@@ -204,9 +204,9 @@ impl Workspace {
             let mut matrix = Elimination { n, columns: &mut self.factors, rows: &mut self.rows };
             matrix.swap_rows(k, row);
             matrix.eliminate(k);
-            (k + 1..n).for_each(|j| self.factors[j * n + k] /= pivot);
+            (k + 1..n).for_each(|j| self.factors[j * n + k] = self.factors[j * n + k].over(pivot));
         }
-        let (mut before, mut after) = (vec![Scaled::of(sign); n], vec![Scaled::ONE; n]);
+        let (mut before, mut after) = (vec![Scaled::of(T::of_real(sign)); n], vec![Scaled::ONE; n]);
         let pivot = |k: usize| Scaled::of(self.factors[k * n + k]);
         for k in 1..n {
             before[k] = before[k - 1].times(pivot(k - 1));
@@ -216,7 +216,7 @@ impl Workspace {
     }
 
     /// Turns `spare`, a gradient with respect to `D` but for a factor of 2 to the `power`, into one with respect to `a`.
-    fn restore(&mut self, power: i64, out: &mut [f64]) -> Option<()> {
+    fn restore(&mut self, power: i64, out: &mut [T]) -> Option<()> {
         let (n, power) = (self.n, power + self.powers.iter().sum::<i64>());
         let factors = MatRef::from_column_major_slice(&self.factors, n, n);
         solve_in_place(factors.transpose(), Triangle::UnitUpper, &mut self.spare)?;
@@ -231,7 +231,7 @@ impl Workspace {
     }
 }
 
-fn transpose(matrix: &mut [f64], n: usize) {
+fn transpose<T>(matrix: &mut [T], n: usize) {
     (0..n).for_each(|i| (0..i).for_each(|j| matrix.swap(i * n + j, j * n + i)));
 }
 
@@ -273,7 +273,7 @@ fn decompose(form: Form, a: &Tensor) -> Result<Tensor> {
         Grid::Entries(rows) => Ok(by_minors(&rows)),
         whole => {
             // With `e a = u`, where `det(e)` is the sign, the adjugate of `a` is the sign times `adj(u) e`.
-            let identity = eye(a.dim(-1), DType::F64).broadcast_to(a.shape()?);
+            let identity = eye(a.dim(-1), a.dtype()?).broadcast_to(a.shape()?);
             let Eliminated { factors, sides, sign, .. } = eliminate(form, whole, Some(form.sides(&identity)));
             Ok(adjugate(form, &factors, &sign).matmul(&sides.tensor()).t())
         }

@@ -6,13 +6,13 @@
 //!
 //! Invariant: the meaning is the kernel's, but for rounding.
 
-use wengert_ir::{Library, Result, Type, dim};
+use wengert_ir::{self as ir, Library, Result, Type, dim};
 
 use super::definition;
+use crate::Tensor;
 use crate::dtype::from_ir;
 use crate::ops::create::zeros_of;
 use crate::ops::shape::broadcast;
-use crate::{DType, Tensor};
 
 /// From the carries and a row of each scanned tensor, to the next carries and a row of each stacked one.
 pub type ScanStep<'a> = &'a dyn Fn(&[Tensor], &[Tensor]) -> (Vec<Tensor>, Vec<Tensor>);
@@ -25,7 +25,7 @@ pub type Scanner = fn(Vec<Tensor>, Vec<Tensor>, bool, ScanStep<'_>) -> (Vec<Tens
 pub enum Form {
     /// It writes each step out, in the operands' dtype.
     Unrolled,
-    /// It loops, and computes floats in `f64` as the kernels do.
+    /// It loops, and computes in `f64` or `c128` as the kernels do.
     Looped(Scanner),
 }
 
@@ -56,9 +56,12 @@ pub fn decompose(
     if results.iter().all(|ty| ty.count() == 0) {
         return Some(Ok(results.iter().map(zeros_of).collect()));
     }
-    let widens = |x: &Tensor| matches!(form, Form::Looped(_)) && x.is_float();
+    let computed = |dtype: ir::DType| match form {
+        Form::Looped(_) if dtype.is_inexact() => dtype.widest(),
+        _ => dtype.widened(),
+    };
     let operands: Vec<Tensor> =
-        operands.iter().map(|x| if widens(x) { x.cast(DType::F64) } else { x.clone() }).collect();
+        operands.iter().map(|x| x.cast(from_ir(computed(x.element_type())))).collect();
     let fitted = |(value, ty): (Tensor, &Type)| broadcast(value.cast(from_ir(ty.dtype)), ty.shape.clone());
     Some(write(op, form, &operands).map(|values| values.into_iter().zip(results).map(fitted).collect()))
 }

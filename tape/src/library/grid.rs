@@ -191,17 +191,18 @@ impl Grid {
             (Self::Entries(rows), &At::Known(k)) if k + 1 == rows.len() => At::Known(k),
             (Self::Entries(rows), &At::Known(k)) => {
                 // The row's number is kept as a float, so that it takes the lanes that the entries take.
-                let (mut best, mut greatest) = (rows[k][k].literal(k as f64), rows[k][k].abs());
+                let (mut best, mut greatest) =
+                    (rows[k][k].real().literal(k as f64), size_of_pivot(&rows[k][k]));
                 for (i, row) in rows.iter().enumerate().skip(k + 1) {
-                    let is_greater = row[k].abs().greater(&greatest);
-                    (best, greatest) =
-                        (is_greater.select(i as f64, best), is_greater.select(row[k].abs(), greatest));
+                    let size = size_of_pivot(&row[k]);
+                    let is_greater = size.greater(&greatest);
+                    (best, greatest) = (is_greater.select(i as f64, best), is_greater.select(size, greatest));
                 }
                 At::Chosen(best, k)
             }
             _ => {
                 let rows = At::Rows(iota(ir::DType::I64, self.rows().into()).expand_dims(-1));
-                let magnitudes = self.at(&rows, k).abs();
+                let magnitudes = size_of_pivot(&self.at(&rows, k));
                 let candidates = k.is_after(&rows).then(|| magnitudes.literal(-1.0), || magnitudes.clone());
                 At::Chosen(candidates.argmax_over(keep(-2)), 0)
             }
@@ -237,6 +238,11 @@ impl Grid {
     }
 }
 
+/// What pivots are compared by: the magnitude, or the greater of those of the parts, as in the kernels.
+pub fn size_of_pivot(x: &Tensor) -> Tensor {
+    if x.is_complex() { x.real().abs().maximum(x.imag().abs()) } else { x.abs() }
+}
+
 /// The part of `x` that `at` stands for on `axis`.
 fn picked(x: Tensor, axis: usize, at: &At) -> Tensor {
     match at {
@@ -261,7 +267,7 @@ fn joined(parts: &[Tensor], axis: isize) -> Tensor {
 /// Multiplies the greatest factor by the least, again and again.
 fn product_in_range(mut factors: Vec<Tensor>) -> Tensor {
     let order = |greater: &mut Tensor, lesser: &mut Tensor| {
-        let is_wrong = lesser.abs().greater(greater.abs());
+        let is_wrong = size_of_pivot(lesser).greater(size_of_pivot(greater));
         (*greater, *lesser) = (is_wrong.select(&*lesser, &*greater), is_wrong.select(&*greater, &*lesser));
     };
     while let [greatest, between @ .., least] = &mut factors[..] {

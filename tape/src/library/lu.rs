@@ -14,15 +14,18 @@ use faer::{MatMut, Par};
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{self as ir, Binary, Library, Op, Result, Unary};
+use wengert_kernels::kernel_for_fields;
 #[cfg(feature = "faer")]
 use wengert_kernels::library::zeros;
-use wengert_kernels::library::{Job, Kernel, MatRef, copy_matrix};
+use wengert_kernels::library::{Field, Job, MatRef, copy_matrix};
 use wengert_kernels::scaled::{Scaled, two_to};
 
 use super::derivative::{Deltas, Point, Rule, only};
-use super::grid::{At, Grid};
+use super::grid::{At, Grid, size_of_pivot};
+use super::triangular::SQUARE;
 use super::{Decomposition, Definition, Form, apply_all};
 use crate::dispatch::primitive;
+use crate::ops::complex::{by_parts, cast_like};
 use crate::ops::elementwise::{binary, unary};
 use crate::ops::shape::narrow;
 use crate::rules::Z;
@@ -46,15 +49,11 @@ const EXTREME: f64 = two_to(400);
 pub(super) static LU: Declaration = Declaration {
     name: "lu",
     signature: Signature {
-        results: &[
-            Slot::typed(ir::DType::F64, "nn"),
-            Slot::typed(ir::DType::I64, "n"),
-            Slot::typed(ir::DType::I64, "2n"),
-        ],
+        results: &[Slot::widest("nn"), Slot::typed(ir::DType::I64, "n"), Slot::typed(ir::DType::I64, "2n")],
         gives_factors: true,
-        ..Signature::MATRIX
+        ..SQUARE
     },
-    kernel: &Kernel(factorise),
+    kernel: &kernel_for_fields!(factorise),
     definition: &Definition {
         rule: Some(Rule { saves: Z, forward, reverse: None }),
         decomposition: Some(Decomposition { most_unrolled: 0, write: decompose }),
@@ -98,7 +97,8 @@ impl Lu {
     #[track_caller]
     pub fn lower(&self) -> Tensor {
         let powers = self.row_powers();
-        let balanced = self.packed.t().tril(-1) + eye(self.rows.dim(-1), DType::F64);
+        let balanced =
+            self.packed.t().tril(-1) + cast_like(&eye(self.rows.dim(-1), DType::F64), &self.packed);
         self.narrowed(scaled(balanced, &powers - powers.t()))
     }
 
@@ -138,7 +138,8 @@ fn line(powers: &Tensor, k: usize) -> Tensor {
 
 /// `x` times 2 to the `powers`.
 pub(super) fn scaled(x: Tensor, powers: Tensor) -> Tensor {
-    binary(Binary::Ldexp, x, powers.cast(DType::F64))
+    let powers = powers.cast(DType::F64);
+    by_parts(x, |part| binary(Binary::Ldexp, part, powers.clone()))
 }
 
 /// The rows of `x` in the order of the factors.
@@ -157,19 +158,19 @@ fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
         let below = m.tril(-1);
         (factors.tril(-1).matmul(&below) + below + m.triu(0).matmul(&factors.triu(0))).t()
     };
-    let tangent = only(tangents).cast(ir::DType::F64).mixed(matrix_axes(&factors)?, slope);
+    let tangent = only(tangents).cast(factors.element_type()).mixed(matrix_axes(&factors)?, slope);
     Ok(smallvec![Some(tangent), None, None])
 }
 
 #[cfg(not(feature = "faer"))]
-fn factorise(job: &mut Job<'_>) -> Result<()> {
+fn factorise<T: Field>(job: &mut Job<'_>) -> Result<()> {
     let n = job.last_len(0);
     job.each_item(
         n.saturating_pow(3),
         || Some(()),
         |(), item| {
-            let a = item.matrix(0);
-            let ([columns], [rows, powers]) = item.results();
+            let (a, mut out) = (item.matrix_of::<T>(0), item.outputs());
+            let (columns, rows, powers) = (out.next(), out.next(), out.next());
             let mut matrix = Elimination { n, columns, rows };
             matrix.load(a, powers);
             (0..n).for_each(|k| matrix.pivot_and_eliminate(k));
@@ -179,12 +180,12 @@ fn factorise(job: &mut Job<'_>) -> Result<()> {
 }
 
 #[cfg(feature = "faer")]
-fn factorise(job: &mut Job<'_>) -> Result<()> {
+fn factorise<T: Field>(job: &mut Job<'_>) -> Result<()> {
     let n = job.last_len(0);
-    let workspace = || Blocked::new(if n > LARGEST_PLAIN { n } else { 0 });
+    let workspace = || Blocked::new::<T>(if n > LARGEST_PLAIN { n } else { 0 });
     job.each_item(n.saturating_pow(3), workspace, |blocked, item| {
-        let a = item.matrix(0);
-        let ([columns], [rows, powers]) = item.results();
+        let (a, mut out) = (item.matrix_of::<T>(0), item.outputs());
+        let (columns, rows, powers) = (out.next(), out.next(), out.next());
         let mut matrix = Elimination { n, columns, rows };
         matrix.load(a, powers);
         if n > LARGEST_PLAIN {
@@ -208,14 +209,14 @@ struct Blocked {
 
 #[cfg(feature = "faer")]
 impl Blocked {
-    fn new(n: usize) -> Option<Self> {
+    fn new<T: Field>(n: usize) -> Option<Self> {
         let stack =
-            MemBuffer::try_new(lu_in_place_scratch::<usize, f64>(n, n, Par::Seq, Default::default())).ok()?;
+            MemBuffer::try_new(lu_in_place_scratch::<usize, T>(n, n, Par::Seq, Default::default())).ok()?;
         Some(Self { rows: zeros(n)?, inverse: zeros(n)?, stack })
     }
 
     /// Factorises `matrix`, and says whether no pivot may be a mere rounding error.
-    fn factorises_surely(&mut self, matrix: &mut Elimination<'_>) -> bool {
+    fn factorises_surely<T: Field>(&mut self, matrix: &mut Elimination<'_, T>) -> bool {
         let (n, stack) = (matrix.n, MemStack::new(&mut self.stack));
         let columns = MatMut::from_column_major_slice_mut(matrix.columns, n, n);
         lu_in_place(columns, &mut self.rows, &mut self.inverse, Par::Seq, stack, Default::default());
@@ -225,25 +226,25 @@ impl Blocked {
 }
 
 /// A matrix that is being factorised in place.
-pub(super) struct Elimination<'a> {
+pub(super) struct Elimination<'a, T> {
     pub n: usize,
     /// Its entries, column by column.
-    pub columns: &'a mut [f64],
+    pub columns: &'a mut [T],
     /// Where each of its rows came from.
     pub rows: &'a mut [i64],
 }
 
-impl Elimination<'_> {
+impl<T: Field> Elimination<'_, T> {
     /// Starts on `a`. If a row or a column is extreme, each is divided by the power of two that brings its greatest
     /// entry near 1. `powers` gets those of the rows and then of the columns, and is otherwise left as it is.
-    pub fn load(&mut self, a: MatRef<'_, f64>, powers: &mut [i64]) {
+    pub fn load(&mut self, a: MatRef<'_, T>, powers: &mut [i64]) {
         self.load_as_it_is(a);
         let (n, a) = (self.n, &mut *self.columns);
         // The first entry that is not small settles a line, and that is most often its diagonal one.
         let is_tiny = |k: usize, first: usize, stride: usize| {
-            (k..n).chain(0..k).all(|at| a[first + at * stride].abs() < 1.0 / EXTREME)
+            (k..n).chain(0..k).all(|at| a[first + at * stride].greatest_part() < 1.0 / EXTREME)
         };
-        let has_huge = a.iter().fold(false, |any, x| any | (x.abs() > EXTREME));
+        let has_huge = a.iter().fold(false, |any, x| any | (x.greatest_part() > EXTREME));
         if !has_huge && !(0..n).any(|k| is_tiny(k, k, n) || is_tiny(k, k * n, 1)) {
             return;
         }
@@ -260,23 +261,27 @@ impl Elimination<'_> {
         }
     }
 
-    pub fn load_as_it_is(&mut self, a: MatRef<'_, f64>) {
+    pub fn load_as_it_is(&mut self, a: MatRef<'_, T>) {
         copy_matrix(self.columns, a.transpose());
         self.rows.iter_mut().zip(0..).for_each(|(row, own)| *row = own);
     }
 
     #[cfg(feature = "faer")]
     fn is_sure_of_pivot(&self, k: usize) -> bool {
-        let (above, pivot) = (&self.columns[k * self.n..][..k], self.columns[k * self.n + k].abs());
-        let taken = above.iter().enumerate().map(|(j, u)| (self.columns[j * self.n + k] * u).abs());
+        let (above, pivot) = (&self.columns[k * self.n..][..k], self.columns[k * self.n + k].greatest_part());
+        let taken =
+            above.iter().enumerate().map(|(j, u)| (self.columns[j * self.n + k] * *u).greatest_part());
         // No multiplier passes 1, so the column alone, which is contiguous, most often settles it.
-        let is_clear = above.iter().fold(true, |all, u| all & (u.abs() * k as f64 * CANCELLED < pivot));
+        let is_clear =
+            above.iter().fold(true, |all, u| all & (u.greatest_part() * k as f64 * CANCELLED < pivot));
         pivot.is_normal() && (is_clear || taken.sum::<f64>() * CANCELLED < pivot)
     }
 
     fn pivot_and_eliminate(&mut self, k: usize) {
         let column = &self.columns[k * self.n..][..self.n];
-        let row = (k..self.n).fold(k, |best, i| if column[i].abs() > column[best].abs() { i } else { best });
+        let row = (k..self.n).fold(k, |best, i| {
+            if column[i].greatest_part() > column[best].greatest_part() { i } else { best }
+        });
         if row != k {
             self.swap_rows(k, row);
         }
@@ -294,17 +299,17 @@ impl Elimination<'_> {
         let (done, rest) = self.columns.split_at_mut((k + 1) * n);
         let (&mut pivot, below) = done[k * n + k..].split_first_mut().expect("a column has its pivot");
         // Below a pivot of 0 the column is 0 already.
-        if pivot == 0.0 {
+        if pivot == T::ZERO {
             return;
         }
         // Dividing by the pivot and multiplying by it again would keep a column from cancelling its twin.
         for column in rest.chunks_exact_mut(n).filter(|column| column[k] == pivot) {
-            column[k + 1..].iter_mut().zip(&*below).for_each(|(x, entry)| *x -= entry);
+            column[k + 1..].iter_mut().zip(&*below).for_each(|(x, entry)| *x -= *entry);
         }
-        below.iter_mut().for_each(|x| *x /= pivot);
+        below.iter_mut().for_each(|x| *x = x.over(pivot));
         for column in rest.chunks_exact_mut(n).filter(|column| column[k] != pivot) {
             let top = column[k];
-            column[k + 1..].iter_mut().zip(&*below).for_each(|(x, multiplier)| *x -= multiplier * top);
+            column[k + 1..].iter_mut().zip(&*below).for_each(|(x, multiplier)| *x -= *multiplier * top);
         }
     }
 }
@@ -314,12 +319,13 @@ fn decompose(_: Library, form: Form, operands: &[Tensor]) -> Result<Vec<Tensor>>
     let powers = balancing_powers(a);
     let balanced = scaled(a.clone(), -(row_powers(&powers) + column_powers(&powers)));
     let Eliminated { factors, rows, .. } = eliminate(form, form.matrix(&balanced), None);
-    Ok(vec![factors.tensor().t(), rows.tensor().squeeze(-1), powers])
+    Ok(vec![factors.tensor().t(), rows.tensor().real().squeeze(-1), powers])
 }
 
 /// Those of [`Elimination::load`], as floats.
 fn balancing_powers(a: &Tensor) -> Tensor {
-    let (magnitudes, exponents) = (a.abs(), unary(Unary::Exponent, a.clone()));
+    let magnitudes = size_of_pivot(a);
+    let exponents = unary(Unary::Exponent, magnitudes.clone());
     let counts = magnitudes.greater(0.0) & magnitudes.is_finite();
     let greatest = |exponents: &Tensor, axis: isize| {
         let found = counts.select(exponents, f64::NEG_INFINITY).max_over(keep(axis));
@@ -360,7 +366,7 @@ pub(super) fn eliminate(form: Form, a: Grid, sides: Option<Grid>) -> Eliminated 
         let pivot = a.at(k, k).not_equal(0.0).select(a.at(k, k), 1.0);
         let reduced = |grid: &Grid, i: &_, j: &_| {
             let (factor, shrinkage) = multiplier(&a.at(i, k), &pivot);
-            grid.at(i, j) - factor * (grid.at(k, j) * shrinkage)
+            grid.at(i, j) - factor * by_parts(grid.at(k, j), |part| part * &shrinkage)
         };
         // Dividing by the pivot and multiplying by it again would keep a column from cancelling its twin.
         let rest = |i: &_, j: &_| a.at(k, j).equal(&pivot).select(a.at(i, j) - a.at(i, k), reduced(&a, i, j));
@@ -375,24 +381,21 @@ pub(super) fn eliminate(form: Form, a: Grid, sides: Option<Grid>) -> Eliminated 
 
 /// The least normal number of the dtype of `x`.
 fn least_normal(x: &Tensor) -> f64 {
-    match x.element_type() {
-        ir::DType::F32 => f32::MIN_POSITIVE.into(),
-        ir::DType::F64 => f64::MIN_POSITIVE,
-        ir::DType::I32 | ir::DType::I64 | ir::DType::Bool => unreachable!("matrices are of floats"),
-    }
+    two_to(x.element_type().precision().expect("matrices are inexact").1.into())
 }
 
 /// An unrolled system, with each extreme row brought into the middle third of the exponents by a power of two.
 pub(super) fn with_moderate_rows(a: &Grid, sides: &Grid) -> (Grid, Grid) {
     let factor = |i: usize| {
-        let magnitudes = (0..a.rows()).map(|j| a.at(&At::Known(i), &At::Known(j)).abs());
+        let magnitudes = (0..a.rows()).map(|j| size_of_pivot(&a.at(&At::Known(i), &At::Known(j))));
         let greatest = magnitudes.reduce(|a, b| a.greater(&b).select(&a, &b)).expect("there is a column");
         let edge = two_to((-least_normal(&greatest).log2() / 3.0) as _);
         let if_not_huge = greatest.less(edge.recip()).select(greatest.literal(edge * edge), 1.0);
         greatest.greater(edge).select((edge * edge).recip(), if_not_huge)
     };
     let factors = Grid::Entries((0..a.rows()).map(|i| vec![factor(i)]).collect());
-    let scale = |grid: &Grid| grid.map(|i, j| grid.at(i, j) * factors.at(i, &At::Known(0)));
+    let scale =
+        |grid: &Grid| grid.map(|i, j| by_parts(grid.at(i, j), |part| part * factors.at(i, &At::Known(0))));
     (scale(a), scale(sides))
 }
 
@@ -400,8 +403,11 @@ pub(super) fn with_moderate_rows(a: &Grid, sides: &Grid) -> (Grid, Grid) {
 /// number, and is applied first, to the pivot's row.
 fn multiplier(entry: &Tensor, pivot: &Tensor) -> (Tensor, Tensor) {
     let least = least_normal(entry);
-    let grown = entry * (1.0 / least);
+    let grown = by_parts(entry.clone(), |part| part * (1.0 / least));
     // Shrinking for a 0 too would make subnormals, which are slow.
-    let underflows = pivot.abs().greater(grown.abs()) & entry.not_equal(0.0);
-    (underflows.select(grown, entry) / pivot, underflows.select(entry.literal(least), 1.0))
+    let underflows = size_of_pivot(pivot).greater(size_of_pivot(&grown)) & entry.not_equal(0.0);
+    let quotient = underflows.select(grown, entry) / pivot;
+    // A complex number over itself may miss 1, and then a row would not cancel its twin.
+    let quotient = if entry.is_complex() { entry.equal(pivot).select(1.0, quotient) } else { quotient };
+    (quotient, underflows.select(entry.real().literal(least), 1.0))
 }

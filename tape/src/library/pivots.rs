@@ -1,21 +1,25 @@
 //! A determinant as a product of pivots, for kernels and for decompositions.
 
 use wengert_ir::Reduction;
+use wengert_kernels::library::Field;
 use wengert_kernels::scaled::Scaled;
 
 use super::Form;
 use super::grid::Grid;
 use super::lu::{Eliminated, eliminate, scaled};
 use super::solve::Factors;
+use crate::ops::complex::{by_parts, cast_like};
 use crate::{DType, Tensor, arange, keep};
 
 /// The determinant, unless it is undefined. `visited` is room for a flag for each row.
-pub(super) fn determinant(factors: &Factors<'_>, visited: &mut [bool]) -> Option<Scaled> {
+pub(super) fn determinant<T: Field>(factors: &Factors<'_, T>, visited: &mut [bool]) -> Option<Scaled<T>> {
     let (both, n) = (factors.both, visited.len());
     let pivots = || (0..n).map(|k| both[(k, k)]);
-    if pivots().any(|pivot| pivot == 0.0) {
+    if pivots().any(|pivot| pivot == T::ZERO) {
         // Elimination passes over a pivot of 0, so a NaN in its row reaches no other pivot.
-        return (0..n).all(|j| (0..n).all(|i| !both[(i, j)].is_nan())).then_some(Scaled::of(0.0));
+        return (0..n)
+            .all(|j| (0..n).all(|i| !both[(i, j)].greatest_part().is_nan()))
+            .then_some(Scaled::of(T::ZERO));
     }
     // A cycle of the permutation takes one exchange fewer than it has rows.
     let mut sign = 1.0;
@@ -27,7 +31,7 @@ pub(super) fn determinant(factors: &Factors<'_>, visited: &mut [bool]) -> Option
             sign *= if row == first { 1.0 } else { -1.0 };
         }
     }
-    Some(pivots().chain([sign]).product::<Scaled>().shifted(factors.powers().sum()))
+    Some(pivots().chain([T::of_real(sign)]).product::<Scaled<T>>().shifted(factors.powers().sum()))
 }
 
 /// What a decomposition knows of a determinant. Each part has the shape `[…, 1, 1]`.
@@ -50,8 +54,9 @@ impl Pivots {
                 let places = arange(rows.dim(-1), DType::I64);
                 let is_later = places.greater(places.expand_dims(-1));
                 let pairs = (is_later & rows.expand_dims(-2).less(rows.expand_dims(-1)))
-                    .select(packed.literal(-1.0), 1.0);
-                let (exchanges, power) = (pairs.prod_over(keep([-2, -1])), powers.sum_over(keep([-2, -1])));
+                    .select(packed.real().literal(-1.0), 1.0);
+                let (exchanges, power) =
+                    (cast_like(&pairs.prod_over(keep([-2, -1])), packed), powers.sum_over(keep([-2, -1])));
                 Self { diagonal: Some(form.matrix(packed)), exchanges, power: Some(power) }
             }
             _ => Self::by_elimination(form, form.matrix(&operands[0])),
@@ -71,11 +76,15 @@ impl Pivots {
 
     pub fn sign(self) -> Tensor {
         let Some(diagonal) = self.diagonal else { return self.exchanges };
-        self.exchanges * diagonal.fold_diagonal(Reduction::Prod, |pivot| pivot.sign())
+        let sign = |pivot: Tensor| match pivot.is_complex() {
+            true => by_parts(pivot.clone(), |part| part / pivot.equal(0.0).select(1.0, pivot.abs())),
+            false => pivot.sign(),
+        };
+        self.exchanges * diagonal.fold_diagonal(Reduction::Prod, sign)
     }
 
     pub fn ln_abs(self) -> Tensor {
-        let Some(diagonal) = self.diagonal else { return self.exchanges.zeros_like() };
+        let Some(diagonal) = self.diagonal else { return self.exchanges.real().zeros_like() };
         let balanced = diagonal.fold_diagonal(Reduction::Sum, |pivot| pivot.abs().ln());
         self.power
             .into_iter()

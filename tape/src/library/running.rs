@@ -2,16 +2,19 @@
 
 use smallvec::smallvec;
 use wengert_ir::library::{Core, Declaration, Signature, Slot};
-use wengert_ir::{DType, Library, Op, Result, Scalar, Span};
-use wengert_kernels::library::{Job, Kernel};
+use wengert_ir::{Complex, DType, Library, Op, Result, Scalar, Span};
+use wengert_kernels::library::{Field, Job, Kernel};
 use wengert_kernels::scaled::Scaled;
 use wengert_runtime::Element;
 
 use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
 use super::{Decomposition, Definition, Form};
 use crate::diff::delta::Delta;
-use crate::dispatch::primitive;
+use crate::dispatch::{composed, primitive};
+use crate::ops::args::{Use, axis_of};
+use crate::ops::complex::pairs;
 use crate::ops::create::iota;
+use crate::ops::half::widened;
 use crate::ops::shape::{narrow, reshape, shift};
 use crate::rules::{NOTHING, X, Z};
 use crate::{Tensor, tensor};
@@ -44,7 +47,12 @@ pub(super) static CUMSUM: Declaration = Declaration {
 /// Its derivatives are recurrences too, which makes products differentiable at zeros.
 pub(super) static RECURRENCE: Declaration = Declaration {
     name: "recurrence",
-    signature: Signature { operands: &[Slot::of("n"), Slot::of("n")], linear_in: Some(1), ..RUNNING },
+    signature: Signature {
+        takes: DType::is_arithmetic,
+        operands: &[Slot::of("n"), Slot::of("n")],
+        linear_in: Some(1),
+        ..RUNNING
+    },
     kernel: &Kernel(recur),
     definition: &Definition {
         rule: Some(Rule { saves: X.and(Z), forward: recurrence_forward, reverse: Some(recurrence_reverse) }),
@@ -59,18 +67,24 @@ impl Tensor {
     /// The running sums along `axis`, each including its own element.
     #[track_caller]
     pub fn cumsum(&self, axis: isize) -> Tensor {
-        self.along("cumsum", axis, |axis| Ok(cumsum(self.clone(), axis, false)))
+        self.running("cumsum", axis, |axis| Ok(cumsum(self.clone(), axis, false)))
     }
 
     /// The running products along `axis`, each including its own element. It is differentiable at zeros.
     #[track_caller]
     pub fn cumprod(&self, axis: isize) -> Tensor {
-        self.along("cumprod", axis, |axis| cumprod(self.clone(), axis, false))
+        self.running("cumprod", axis, |axis| widened([self], |[x]| cumprod(x, axis, false)))
+    }
+
+    #[track_caller]
+    fn running(&self, name: &'static str, axis: isize, body: impl FnOnce(usize) -> Result<Tensor>) -> Tensor {
+        composed(|| Use(name, &[self]).arithmetic().and_then(|()| body(axis_of(name, self.ty()?, axis)?)))
     }
 }
 
 pub(crate) fn cumsum(x: Tensor, axis: usize, reverse: bool) -> Tensor {
-    primitive(CUMSUM.op().along(axis).with("reverse", reverse).into(), [x])
+    let sums = |x| primitive(CUMSUM.op().along(axis).with("reverse", reverse).into(), [x]);
+    if x.is_complex() { pairs(sums(pairs(x))) } else { sums(x) }
 }
 
 /// The recurrence `y[i] = x[i] y[i-1]`, started from the first element.
@@ -94,7 +108,8 @@ fn add_up(job: &mut Job<'_>) -> Result<()> {
         DType::F64 => job.scan(|x| x, |sum, _, x: f64| sum + x, |sum| sum).map(drop),
         DType::I32 => job.scan(|x| x, |sum, _, x: i32| x.wrapping_add(sum), |sum| sum).map(drop),
         DType::I64 => job.scan(|x| x, |sum, _, x: i64| x.wrapping_add(sum), |sum| sum).map(drop),
-        DType::Bool => unreachable!("`cumsum` takes numbers"),
+        DType::F16 | DType::BF16 | DType::U8 => unreachable!("the driver widens it"),
+        DType::Bool | DType::C64 | DType::C128 => unreachable!("`cumsum` takes numbers"),
     }
 }
 
@@ -119,7 +134,26 @@ fn recur(job: &mut Job<'_>) -> Result<()> {
     fn integers<T: Element + Default>(job: &mut Job<'_>, step: impl Fn(T, T, T) -> T + Sync) -> Result<()> {
         job.scan(|b| b, step, |z| z).map(drop)
     }
+    fn complex<T: Element>(
+        job: &mut Job<'_>,
+        widen: fn(T) -> Complex<f64>,
+        round: fn(Complex<f64>) -> T,
+    ) -> Result<()> {
+        // `Scaled::plus` is slow, and a running product adds only zeros.
+        let step = |z: Scaled<_>, a, b| match (z.times(Scaled::of(widen(a))), widen(b)) {
+            (product, addend) if addend.greatest_part() == 0.0 => product,
+            (product, addend) => product.plus(Scaled::of(addend)),
+        };
+        job.scan(|b| Scaled::of(widen(b)), step, |z| round(z.value())).map(drop)
+    }
     match job.operand_type(0).dtype {
+        DType::C64 => complex(
+            job,
+            |z: Complex<f32>| Complex::new(z.re.into(), z.im.into()),
+            |z| Complex::new(z.re as f32, z.im as f32),
+        ),
+        DType::C128 => complex(job, |z| z, |z| z),
+        DType::F16 | DType::BF16 | DType::U8 => unreachable!("the driver widens it"),
         DType::F32 => floats!(f32, Scaled::shortened),
         DType::F64 => floats!(f64, std::convert::identity),
         DType::I32 => integers(job, |z, a: i32, b| a.wrapping_mul(z).wrapping_add(b)),
@@ -130,23 +164,25 @@ fn recur(job: &mut Job<'_>) -> Result<()> {
 
 /// The tangent follows the same recurrence, with `da[i] z[i - 1] + db[i]` in the place of `b`.
 fn recurrence_forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
-    let source = sum_of(tangents, |k, d| source_term(at, k, d))?;
+    let source = sum_of(tangents, |k, d| source_term(at, at.result(0), k, d))?;
     Ok(smallvec![Some(recurrence_of(at.op, at.operand(0).clone(), source)?)])
 }
 
-/// The transpose in `b` runs the other way: `g[i] = a[i + 1] g[i + 1] + d[i]`.
+/// The transpose in `b` runs the other way: `g[i] = a[i + 1] g[i + 1] + d[i]`, with each factor conjugated.
 fn recurrence_reverse(at: &Point, cotangents: Deltas) -> Result<Deltas> {
     let back = at.op.flipped("reverse");
-    let a = shift(at.operand(0), back.axis, back.has("reverse"), 0.0)?;
-    each_wanted(at, &recurrence_of(back, a, only(cotangents))?, |k, g| source_term(at, k, g))
+    let a = shift(&at.operand(0).conj(), back.axis, back.has("reverse"), 0.0)?;
+    each_wanted(at, &recurrence_of(back, a, only(cotangents))?, |k, g| {
+        source_term(at, &at.result(0).conj(), k, g)
+    })
 }
 
 /// `d z[i - 1]` for `a`, and `d` for `b`.
-fn source_term(at: &Point, k: usize, d: Delta) -> Result<Delta> {
+fn source_term(at: &Point, z: &Tensor, k: usize, d: Delta) -> Result<Delta> {
     if k == 1 {
         return Ok(d);
     }
-    let (z, axis, reverse) = (at.result(0), at.op.axis, at.op.has("reverse"));
+    let (axis, reverse) = (at.op.axis, at.op.has("reverse"));
     // The first element of `a` is never read.
     let len = z.dim(axis as isize);
     let is_first = iota(DType::I64, len.clone()).equal(if reverse { &len - 1 } else { 0.into() });

@@ -3,7 +3,8 @@
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature};
 use wengert_ir::{Combine, Library, Op, Result};
-use wengert_kernels::library::{Item, Job, Kernel, MatRef, copy_matrix, zeros};
+use wengert_kernels::kernel_for_fields;
+use wengert_kernels::library::{Field, Item, Job, MatRef, copy_matrix, zeros};
 use wengert_kernels::scaled::Scaled;
 
 use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
@@ -35,7 +36,7 @@ const fn declare(name: &'static str) -> Declaration {
     Declaration {
         name,
         signature: Signature { factorisation: Some(&LU), ..SYSTEM },
-        kernel: &Kernel(solve),
+        kernel: const { &kernel_for_fields!(solve) },
         definition: const {
             &Definition {
                 rule: Some(Rule { saves: X.and(Z), forward, reverse: Some(reverse) }),
@@ -85,7 +86,7 @@ impl Lu {
         self.solving(SOLVE.op(), b)
     }
 
-    /// As [`solve`](Self::solve), with the transpose of the matrix.
+    /// As [`solve`](Self::solve), with the transpose of the matrix, which is not conjugated.
     #[track_caller]
     pub fn solve_transposed(&self, b: &Tensor) -> Tensor {
         self.solving(SOLVE_TRANSPOSED.op(), b)
@@ -117,18 +118,18 @@ impl Lu {
 }
 
 /// The factors of one matrix, as a kernel reads them. A file may hold any numbers for them, so each is clamped.
-pub(super) struct Factors<'a> {
+pub(super) struct Factors<'a, T> {
     /// `L` below the diagonal, and `U` on and above it.
-    pub both: MatRef<'a, f64>,
+    pub both: MatRef<'a, T>,
     rows: &'a [i64],
     powers: &'a [i64],
 }
 
-impl<'a> Factors<'a> {
+impl<'a, T: Field> Factors<'a, T> {
     /// Those that start at operand `first`.
     pub fn of(item: &Item<'a>, first: usize) -> Self {
         Self {
-            both: item.matrix(first).transpose(),
+            both: item.matrix_of(first).transpose(),
             rows: item.integers(first + 1),
             powers: item.integers(first + 2),
         }
@@ -149,7 +150,7 @@ impl<'a> Factors<'a> {
     }
 
     /// Writes `a⁻¹ b` to `z`. `spare` is as long, and all three are row-major.
-    fn solve(&self, b: MatRef<'_, f64>, z: &mut [f64], spare: &mut [f64]) -> Option<()> {
+    fn solve(&self, b: MatRef<'_, T>, z: &mut [T], spare: &mut [T]) -> Option<()> {
         let (n, columns) = (b.nrows(), b.ncols());
         copy_matrix(spare, b);
         self.divide_rows(spare, 0);
@@ -163,7 +164,7 @@ impl<'a> Factors<'a> {
     }
 
     /// As [`solve`](Self::solve) with the transpose: the transposes of the same steps, in the other order.
-    pub fn solve_transposed(&self, b: MatRef<'_, f64>, z: &mut [f64], spare: &mut [f64]) -> Option<()> {
+    pub fn solve_transposed(&self, b: MatRef<'_, T>, z: &mut [T], spare: &mut [T]) -> Option<()> {
         let (n, columns) = (b.nrows(), b.ncols());
         copy_matrix(spare, b);
         self.divide_rows(spare, n);
@@ -177,7 +178,7 @@ impl<'a> Factors<'a> {
     }
 
     /// Divides each row of `sides` by its power of two, from the one at `first` on.
-    fn divide_rows(&self, sides: &mut [f64], first: usize) {
+    fn divide_rows(&self, sides: &mut [T], first: usize) {
         if self.is_balanced() {
             for (row, power) in
                 sides.chunks_exact_mut(sides.len() / self.rows.len()).zip(self.powers().skip(first))
@@ -189,7 +190,7 @@ impl<'a> Factors<'a> {
 }
 
 /// Most rows are one number, for which a call of `memcpy` would be the greater part of a small solve.
-fn copy_row(target: &mut [f64], source: &[f64]) {
+fn copy_row<T: Copy>(target: &mut [T], source: &[T]) {
     if let ([target], [source]) = (&mut *target, source) {
         *target = *source
     } else {
@@ -197,14 +198,14 @@ fn copy_row(target: &mut [f64], source: &[f64]) {
     }
 }
 
-fn solve(job: &mut Job<'_>) -> Result<()> {
+fn solve<T: Field>(job: &mut Job<'_>) -> Result<()> {
     let (n, columns, is_transposed) = (job.last_len(0), job.last_len(1), is_transposed(job.op));
     job.each_item(
         (n * n).saturating_mul(columns),
         || zeros(n * columns),
         |spare, item| {
-            let (b, factors) = (item.matrix(1), Factors::of(item, 2));
-            let ([z], []) = item.results();
+            let (b, factors) = (item.matrix_of(1), Factors::<T>::of(item, 2));
+            let z = item.outputs().next();
             if is_transposed { factors.solve_transposed(b, z, spare) } else { factors.solve(b, z, spare) }
         },
     )
@@ -214,14 +215,15 @@ fn solve(job: &mut Job<'_>) -> Result<()> {
 fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
     let of_matrix = |d| product_of_present(oriented(at.op, d), Delta::plain(-at.result(0)), true);
     let residual = sum_of(tangents, |k, d| Ok(if k == 0 { of_matrix(d) } else { d }))?;
-    Ok(smallvec![Some(solved(at, at.op, residual)?)])
+    Ok(smallvec![Some(by_columns(residual, |d| solved(at, at.op, d))?)])
 }
 
-/// With `g = a⁻ᵀ d`: `b̄ = g` and `ā = −g zᵀ`.
+/// With `g = a⁻ᴴ d`: `b̄ = g` and `ā = −g zᴴ`.
 fn reverse(at: &Point, cotangents: Deltas) -> Result<Deltas> {
     let other = if is_transposed(at.op) { &SOLVE } else { &SOLVE_TRANSPOSED };
-    let g = solved(at, other.op(), only(cotangents))?;
-    let outer = |g: Delta| product_of_present(g.negated(), Delta::plain(at.result(0).t()), at.needs_marks(0));
+    let g = by_columns(only(cotangents), |d| solved(at, other.op(), d.conj()).conj())?;
+    let outer =
+        |g: Delta| product_of_present(g.negated(), Delta::plain(at.result(0).adjoint()), at.needs_marks(0));
     each_wanted(at, &g, |k, g| Ok(if k == 0 { oriented(at.op, outer(g)) } else { g }))
 }
 
@@ -230,10 +232,15 @@ fn oriented(op: Library, d: Delta) -> Delta {
     if is_transposed(op) { d.rearrange(|d| d.t()) } else { d }
 }
 
-/// `op` on the same matrix and factors. A column is absent if that of `d` is.
-fn solved(at: &Point, op: Library, d: Delta) -> Result<Delta> {
+/// `op` on the same matrix and factors.
+fn solved(at: &Point, op: Library, sides: Tensor) -> Tensor {
+    apply(op.into(), [at.operand(0).clone(), sides].into_iter().chain(at.factors()))
+}
+
+/// `solve` of `d`. A column is absent if that of `d` is.
+fn by_columns(d: Delta, solve: impl FnOnce(Tensor) -> Tensor) -> Result<Delta> {
     let rows = [d.tensor.rank()? - 2].into_iter().collect();
-    Ok(d.mixed(rows, |d| apply(op.into(), [at.operand(0).clone(), d].into_iter().chain(at.factors()))))
+    Ok(d.mixed(rows, solve))
 }
 
 /// `a⁻ᵀ`, for the rule of an op on `a`.

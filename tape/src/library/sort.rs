@@ -58,7 +58,12 @@ macro_rules! with_ordered {
             wengert_ir::DType::F64 => $kernel::<f64>($job),
             wengert_ir::DType::I32 => $kernel::<i32>($job),
             wengert_ir::DType::I64 => $kernel::<i64>($job),
-            wengert_ir::DType::Bool => unreachable!("the op takes numbers"),
+            wengert_ir::DType::F16 | wengert_ir::DType::BF16 | wengert_ir::DType::U8 => {
+                unreachable!("the driver widens it")
+            }
+            wengert_ir::DType::Bool | wengert_ir::DType::C64 | wengert_ir::DType::C128 => {
+                unreachable!("the op takes numbers")
+            }
         }
     };
 }

@@ -10,9 +10,10 @@ use faer::{MatMut, Par};
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{DType, Library, Reduction, Result};
+use wengert_kernels::kernel_for_fields;
 #[cfg(feature = "faer")]
 use wengert_kernels::library::each_band;
-use wengert_kernels::library::{Job, Kernel, MatRef, copy_matrix};
+use wengert_kernels::library::{Field, Job, MatRef, copy_matrix};
 
 use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
 use super::grid::{At, Grid};
@@ -34,19 +35,22 @@ const BAND_WORK: usize = 1 << 18;
 #[cfg(feature = "faer")]
 const MOST_BANDS: usize = 8;
 
+/// That of an op from a real or complex square matrix to another.
+pub(super) const SQUARE: Signature = Signature { takes: DType::is_wide_inexact, ..Signature::MATRIX };
+
 /// That of an op that solves `a z = b`.
 pub(super) const SYSTEM: Signature = Signature {
     operands: &[Slot::of("nn"), Slot::of("nm")],
     results: &[Slot::of("nm")],
     linear_in: Some(1),
-    ..Signature::MATRIX
+    ..SQUARE
 };
 
 /// `(a, b)`: the `z` with `a z = b`, reading one triangle of `a`. All NaN if a diagonal element that it reads is 0.
 pub(super) static SOLVE_TRIANGULAR: Declaration = Declaration {
     name: "solve_triangular",
     signature: Signature { flags: &["lower", "unit_diagonal"], ..SYSTEM },
-    kernel: &Kernel(solve),
+    kernel: &kernel_for_fields!(solve),
     definition: &Definition {
         rule: Some(Rule { saves: X.and(Z), forward, reverse: Some(reverse) }),
         decomposition: Some(Decomposition {
@@ -116,14 +120,14 @@ impl Tensor {
     }
 }
 
-fn solve(job: &mut Job<'_>) -> Result<()> {
+fn solve<T: Field>(job: &mut Job<'_>) -> Result<()> {
     let (n, triangle) = (job.last_len(0), Triangle::of(job.op));
     job.each_item(
         (n * n).saturating_mul(job.last_len(1)),
         || Some(()),
         |(), item| {
-            let (a, b) = (item.matrix(0), item.matrix(1));
-            let ([z], []) = item.results();
+            let (a, b) = (item.matrix_of::<T>(0), item.matrix_of(1));
+            let z = item.outputs().next();
             copy_matrix(z, b);
             solve_in_place(a, triangle, z)
         },
@@ -131,12 +135,13 @@ fn solve(job: &mut Job<'_>) -> Result<()> {
 }
 
 /// Solves with one `triangle` of `a` for row-major `sides`, unless it has a zero on its diagonal.
-pub(super) fn solve_in_place(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut [f64]) -> Option<()> {
+pub(super) fn solve_in_place<T: Field>(a: MatRef<'_, T>, triangle: Triangle, sides: &mut [T]) -> Option<()> {
     let n = a.nrows();
     // faer multiplies by reciprocals, which the least and the greatest numbers lack.
-    let has_reciprocal = |k: usize| (f64::MIN_POSITIVE..=1.0 / f64::MIN_POSITIVE).contains(&a[(k, k)].abs());
+    let least = if T::IS_COMPLEX { f64::MIN_POSITIVE.sqrt() } else { f64::MIN_POSITIVE };
+    let has_reciprocal = |k: usize| (least..=1.0 / least).contains(&a[(k, k)].greatest_part());
     if triangle.has_diagonal() && !(0..n).all(has_reciprocal) {
-        return (0..n).all(|k| a[(k, k)] != 0.0).then(|| solve_by_dividing(a, triangle, sides));
+        return (0..n).all(|k| a[(k, k)] != T::ZERO).then(|| solve_by_dividing(a, triangle, sides));
     }
     #[cfg(feature = "faer")]
     solve_in_bands(a, triangle, sides);
@@ -146,7 +151,7 @@ pub(super) fn solve_in_place(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut
 }
 
 #[cfg(feature = "faer")]
-fn solve_in_bands(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut [f64]) {
+fn solve_in_bands<T: Field>(a: MatRef<'_, T>, triangle: Triangle, sides: &mut [T]) {
     let n = a.nrows();
     let columns = sides.len() / n;
     let width = columns.div_ceil(MOST_BANDS).max(LEAST_BAND.max(BAND_WORK / (n * n))).next_multiple_of(16);
@@ -158,7 +163,7 @@ fn solve_in_bands(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut [f64]) {
     });
 }
 
-fn solve_by_dividing(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut [f64]) {
+fn solve_by_dividing<T: Field>(a: MatRef<'_, T>, triangle: Triangle, sides: &mut [T]) {
     let n = a.nrows();
     let columns = sides.len() / n;
     for step in 0..n {
@@ -169,7 +174,7 @@ fn solve_by_dividing(a: MatRef<'_, f64>, triangle: Triangle, sides: &mut [f64]) 
             row.iter_mut().zip(solved).for_each(|(x, z)| *x -= entry * *z);
         }
         if triangle.has_diagonal() {
-            sides[i * columns..][..columns].iter_mut().for_each(|x| *x /= a[(i, i)]);
+            sides[i * columns..][..columns].iter_mut().for_each(|x| *x = x.over(a[(i, i)]));
         }
     }
 }
@@ -185,14 +190,14 @@ fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
     Ok(smallvec![Some(solved(at.op, at.operand(0).clone(), residual)?)])
 }
 
-/// With `g = a⁻ᵀ d`: `b̄ = g`, and `ā = −g zᵀ` where `a` is read.
+/// With `g = a⁻ᴴ d`: `b̄ = g`, and `ā = −g zᴴ` where `a` is read.
 fn reverse(at: &Point, cotangents: Deltas) -> Result<Deltas> {
-    let g = solved(at.op.flipped("lower"), at.operand(0).t(), only(cotangents))?;
+    let g = solved(at.op.flipped("lower"), at.operand(0).adjoint(), only(cotangents))?;
     each_wanted(at, &g, |k, g| {
         if k == 1 {
             return Ok(g);
         }
-        let outer = product_of_present(g.negated(), Delta::plain(at.result(0).t()), at.needs_marks(0));
+        let outer = product_of_present(g.negated(), Delta::plain(at.result(0).adjoint()), at.needs_marks(0));
         Ok(Triangle::of(at.op).part_of(outer, at.needs_marks(0)))
     })
 }

@@ -5,7 +5,7 @@ use std::ops::RangeFull;
 
 use smallvec::SmallVec;
 use wengert_ir::error::{Report, locate, report};
-use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Result, Scalar, Shape, Type};
+use wengert_ir::{AxisSet, Complex, DType, Dim, ErrorKind, Result, Scalar, Shape, Type, bf16, f16};
 
 use super::create::{scalar, size};
 use crate::dispatch::assert;
@@ -87,6 +87,7 @@ macro_rules! literals {
 }
 
 literals!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, bool => Bool);
+literals!(Complex<f32> => C64, Complex<f64> => C128, f16 => F16, bf16 => BF16, u8 => U8);
 
 #[inline]
 #[track_caller]
@@ -97,12 +98,15 @@ pub(super) fn literal(value: Scalar, dtype: DType) -> Tensor {
     }
 }
 
-/// A number rounds to a float, but must be exact as an integer. `bool`s and numbers do not mix.
+/// A number rounds to a float, but must be exact as an integer. `bool`s and numbers do not mix, and a complex
+/// number needs a complex dtype.
 #[inline]
 pub(super) fn convert(value: Scalar, dtype: DType) -> Result<Scalar> {
     let converted = value.cast(dtype);
     let is_exact = || converted.to_f64() == value.to_f64();
-    if (dtype == DType::Bool) == (value.dtype() == DType::Bool) && (dtype.is_float() || is_exact()) {
+    let is_of_kind = (dtype == DType::Bool) == (value.dtype() == DType::Bool)
+        && (dtype.is_complex() || !value.dtype().is_complex());
+    if is_of_kind && (dtype.is_inexact() || is_exact()) {
         return Ok(converted);
     }
     let fault = report(ErrorKind::DType, format!("the literal {value} is no {dtype}"));
@@ -115,7 +119,7 @@ pub(super) fn convert(value: Scalar, dtype: DType) -> Result<Scalar> {
 pub(super) fn pair(a: impl Operand, b: impl Operand) -> [Tensor; 2] {
     let dtype = match (a.dtype_hint(), b.dtype_hint()) {
         ((dtype, true), _) | (_, (dtype, true)) => dtype,
-        ((a, _), (b, _)) => [b, a][usize::from(a.is_float())],
+        ((a, _), (b, _)) => [b, a][usize::from(a.is_complex() || a.is_float() && !b.is_complex())],
     };
     [a.into_tensor(dtype), b.into_tensor(dtype)]
 }
@@ -310,7 +314,17 @@ impl Use<'_> {
 
     /// Checks that the operands have one dtype, of floats.
     pub fn floats(&self) -> Result<()> {
-        self.dtypes(DType::is_float, "f32 or f64")
+        self.dtypes(DType::is_float, "floats")
+    }
+
+    /// Checks that the operands have one dtype, of floats or complex numbers.
+    pub fn inexact(&self) -> Result<()> {
+        self.dtypes(DType::is_inexact, "floats or complex numbers")
+    }
+
+    /// Checks that the operands have one dtype, which has arithmetic.
+    pub fn arithmetic(&self) -> Result<()> {
+        self.dtypes(DType::is_arithmetic, "floats, complex numbers or integers")
     }
 
     /// Checks that the operands have one dtype, of numbers.

@@ -4,15 +4,15 @@ use smallvec::SmallVec;
 use wengert_ir::check_size;
 use wengert_ir::dim::number;
 use wengert_ir::error::report;
-use wengert_ir::{self as ir, Constant, Dim, ErrorKind, Op, Result, Scalar, Shape, Type};
+use wengert_ir::{self as ir, Complex, Constant, Dim, ErrorKind, Op, Result, Scalar, Shape, Type, bf16, f16};
 use wengert_runtime::Array;
 
 use super::args::literal;
 use super::shape::{broadcast, restore_axes};
 use crate::dispatch::{assert, composed, primitive};
-use crate::dtype::to_ir;
+use crate::dtype::{from_ir, to_ir};
 use crate::tensor::from_array;
-use crate::{DType, Element, IntoShape, Operand, Tensor, context};
+use crate::{AnyElement, DType, IntoShape, Operand, Tensor, context};
 
 #[inline]
 #[track_caller]
@@ -30,13 +30,9 @@ pub(crate) fn size(dim: &Dim, dtype: ir::DType) -> Tensor {
         Some(n) => literal(Scalar::I64(n), dtype),
         None => composed(|| {
             let whole = primitive(Op::Size(dim.clone()), []);
-            let size = primitive(Op::Cast(dtype), [whole.clone()]);
-            let may_not_fit = match dtype {
-                ir::DType::I32 | ir::DType::Bool => true,
-                // A size rounds to a float, as a literal does.
-                ir::DType::I64 | ir::DType::F32 | ir::DType::F64 => false,
-            };
-            if may_not_fit {
+            let size = primitive(Op::Cast(dtype.real()), [whole.clone()]).cast(from_ir(dtype));
+            // A size rounds to a float, as a literal does.
+            if dtype != ir::DType::I64 && !dtype.is_inexact() {
                 let fits = size.cast(DType::I64).equal(whole) & (dtype != ir::DType::Bool);
                 assert(fits, None, ErrorKind::DType, || format!("the size `{dim}` is no {dtype}"))?;
             }
@@ -74,11 +70,11 @@ fn constant(array: Array) -> Result<Tensor> {
 /// What [`tensor`] takes: an element, or arrays, slices and `Vec`s of elements, nested to any depth.
 #[diagnostic::on_unimplemented(
     message = "a tensor cannot be made of `{Self}`",
-    note = "its elements are `f32`, `f64`, `i32`, `i64` or `bool`, in nested arrays, slices or `Vec`s; join tensors with `stack`"
+    note = "its elements are floats, `Complex` floats, `i32`, `i64`, `u8` or `bool`, in nested arrays, slices or `Vec`s; join tensors with `stack`"
 )]
 pub trait Data {
     /// The type of the elements.
-    type Element: Element;
+    type Element: AnyElement;
 
     /// Appends the lengths of `first`, or those that the type fixes if there is none.
     #[doc(hidden)]
@@ -105,7 +101,7 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 f64 i32 i64 bool);
+elements!(f32 f64 i32 i64 bool Complex<f32> Complex<f64> f16 bf16 u8);
 
 macro_rules! lists {
     ($([$($generics:tt)*] $list:ty, $least:expr;)*) => {$(
@@ -184,14 +180,14 @@ pub fn ones(shape: impl IntoShape, dtype: DType) -> Tensor {
 
 /// Copies of `value`, with its dtype.
 #[track_caller]
-pub fn full(shape: impl IntoShape, value: impl Element) -> Tensor {
+pub fn full(shape: impl IntoShape, value: impl AnyElement) -> Tensor {
     repeated("full", value.scalar(), shape.into_shape())
 }
 
 /// The vector 0, 1, …, `len` − 1.
 #[track_caller]
 pub fn arange(len: impl Into<Dim>, dtype: DType) -> Tensor {
-    iota(to_ir(dtype), len.into())
+    iota(to_ir(dtype).real(), len.into()).cast(dtype)
 }
 
 /// `len` evenly spaced floats from `first` to `last`, both included. They are those of NumPy's `linspace`.
@@ -199,7 +195,7 @@ pub fn arange(len: impl Into<Dim>, dtype: DType) -> Tensor {
 pub fn linspace(first: f64, last: f64, len: impl Into<Dim>, dtype: DType) -> Tensor {
     let len = len.into();
     composed(|| {
-        super::args::Use("linspace", &[&arange(&len, dtype)]).floats()?;
+        super::args::Use("linspace", &[&arange(&len, dtype)]).inexact()?;
         let (positions, steps) = (arange(&len, DType::F64), size(&(&len - 1), ir::DType::F64).maximum(1.0));
         // The distance between the ends may overflow, but not half of it.
         let scale = if (last - first).is_infinite() { 2.0 } else { 1.0 };
@@ -220,13 +216,13 @@ pub fn eye(len: impl Into<Dim>, dtype: DType) -> Tensor {
 impl Tensor {
     /// Takes row-major `elements`, which must fill `shape` exactly. A long vector is not copied.
     #[track_caller]
-    pub fn from_vec<T: Element>(elements: Vec<T>, shape: impl IntoShape) -> Self {
+    pub fn from_vec<T: AnyElement>(elements: Vec<T>, shape: impl IntoShape) -> Self {
         composed(|| constant(Array::from_vec(elements, shape.into_shape())?))
     }
 
     /// Copies row-major `elements`, which must fill `shape` exactly.
     #[track_caller]
-    pub fn from_slice<T: Element>(elements: &[T], shape: impl IntoShape) -> Self {
+    pub fn from_slice<T: AnyElement>(elements: &[T], shape: impl IntoShape) -> Self {
         composed(|| constant(Array::from_slice(elements, shape.into_shape())?))
     }
 

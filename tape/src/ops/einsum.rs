@@ -20,7 +20,7 @@ pub fn einsum(equation: &str, operands: impl IntoIterator<Item: Borrow<Tensor>>)
     let operands: Vec<&Tensor> = operands.iter().map(Borrow::borrow).collect();
     composed(|| {
         let this = Use("einsum", &operands);
-        this.numbers()?;
+        this.arithmetic()?;
         let (inputs, output) = parse(&this, equation)?;
         check_lengths(&this, equation, &inputs)?;
         let mut terms: Vec<Term> =

@@ -5,6 +5,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use wengert_ir::{Binary, ErrorKind, Op, Unary};
 
 use super::args::{Use, list_types, pair};
+use super::half::widened;
 use crate::dispatch::{assert, binary_at, composed, primitive, unary_at};
 use crate::dtype::to_ir;
 use crate::{DType, Operand, Tensor, context};
@@ -47,8 +48,6 @@ macro_rules! binary {
 
 impl Tensor {
     unary! {
-        /// The magnitude. Its slope at 0 is 0.
-        abs Abs;
         /// −1, 0 or 1, and NaN for NaN.
         sign Sign;
         /// x².
@@ -75,8 +74,6 @@ impl Tensor {
         sin Sin;
         /// The cosine.
         cos Cos;
-        /// The tangent.
-        tan Tan;
         /// The inverse sine.
         asin Asin;
         /// The inverse cosine.
@@ -102,7 +99,7 @@ impl Tensor {
     }
 
     binary! {
-        /// x to the power `other`, for floats.
+        /// x to the power `other`, for floats and complex numbers.
         powf Pow;
         /// The angle of the point (`other`, x).
         atan2 Atan2;
@@ -136,11 +133,16 @@ impl Tensor {
     }
 
     /// Converts as Rust's `as` does, and to `bool` by `x != 0`. Derivatives pass from float to float.
+    ///
+    /// It rounds once, to the nearest and halves to even. A real number gets the imaginary part 0. A complex one cannot
+    /// become real: take its [`real`](Self::real) part or its [`abs`](Self::abs).
+    #[doc(alias = "astype")]
     #[track_caller]
     pub fn cast(&self, dtype: DType) -> Tensor {
-        match self.element_type() == to_ir(dtype) {
-            true => self.clone(),
-            false => primitive(Op::Cast(to_ir(dtype)), [self.clone()]),
+        match self.element_type() {
+            own if own == to_ir(dtype) => self.clone(),
+            own if dtype.is_complex() && !own.is_complex() => crate::complex(self.cast(dtype.real()), 0.0),
+            _ => primitive(Op::Cast(to_ir(dtype)), [self.clone()]),
         }
     }
 
@@ -153,36 +155,39 @@ impl Tensor {
     /// 1 / x.
     #[track_caller]
     pub fn recip(&self) -> Tensor {
-        self.float_op("recip", || 1.0 / self)
+        composed(|| Use("recip", &[self]).inexact().map(|()| 1.0 / self))
     }
 
     /// x to the power `n`, which must not be negative for integers. x⁰ is 1, and flat.
     #[track_caller]
     pub fn powi(&self, n: i32) -> Tensor {
-        // Beyond this, multiplying loses more than a few ULP.
-        const MOST_FACTORS: u32 = 16;
         composed(|| {
             let this = Use("powi", &[self]);
-            this.numbers()?;
-            this.need(n >= 0 || self.is_float(), ErrorKind::Attribute, || {
+            this.arithmetic()?;
+            this.need(n >= 0 || self.is_inexact(), ErrorKind::Attribute, || {
                 format!("floats for the power {n}")
             })?;
-            let factors = n.unsigned_abs();
-            let dtype = self.element_type();
-            if dtype.float().is_some_and(|float| u64::from(factors) >> float.digits() > 0) {
-                // The dtype would round the power, or the one below it that the slope has, and so lose its parity.
-                return Ok(self.cast(DType::F64).powf(n).cast(crate::dtype::from_ir(dtype)));
-            }
-            if factors > MOST_FACTORS && self.is_float() {
-                return Ok(self.powf(n));
-            }
-            let Some(highest) = factors.checked_ilog2() else { return Ok(self.ones_like()) };
-            let base = if n < 0 { self.recip() } else { self.clone() };
-            let next = |power: Tensor, bit| {
-                if factors >> bit & 1 == 1 { power.square() * &base } else { power.square() }
-            };
-            Ok((0..highest).rev().fold(base.clone(), next))
+            widened([self], |[x]| Ok(x.whole_power(n)))
         })
+    }
+
+    fn whole_power(&self, n: i32) -> Tensor {
+        // Beyond this, multiplying loses more than a few ULP. A complex `powf` would lose as much.
+        const MOST_FACTORS: u32 = 16;
+        let (factors, dtype) = (n.unsigned_abs(), self.element_type());
+        if dtype.float().is_some_and(|float| u64::from(factors) >> float.digits() > 0) {
+            // The dtype would round the power, or the one below it that the slope has, and so lose its parity.
+            return self.cast(DType::F64).powf(n).cast(crate::dtype::from_ir(dtype));
+        }
+        if factors > MOST_FACTORS && self.is_float() {
+            return self.powf(n);
+        }
+        let Some(highest) = factors.checked_ilog2() else { return self.ones_like() };
+        let base = if n < 0 { self.recip() } else { self.clone() };
+        let next = |power: Tensor, bit| {
+            if factors >> bit & 1 == 1 { power.square() * &base } else { power.square() }
+        };
+        (0..highest).rev().fold(base.clone(), next)
     }
 
     /// The quotient, rounded down. For integers, a zero divisor is an error.
@@ -219,7 +224,7 @@ impl Tensor {
     /// x where it is positive or NaN, and 0 elsewhere. Its slope at 0 is 0.
     #[track_caller]
     pub fn relu(&self) -> Tensor {
-        self.float_op("relu", || self.less_equal(0.0).select(0.0, self))
+        composed(|| Use("relu", &[self]).floats().map(|()| self.less_equal(0.0).select(0.0, self)))
     }
 
     /// x Φ(x), where Φ is the normal distribution function: the exact form.
@@ -227,10 +232,10 @@ impl Tensor {
     pub fn gelu(&self) -> Tensor {
         // Beyond this Φ is 0 or 1 to the last bit, and its slope would meet an infinite x as 0 · ∞.
         const FLAT: f64 = 40.0;
-        self.float_op("gelu", || {
-            let x = self.less(-FLAT).select(-FLAT, self);
+        self.float_op("gelu", |given| {
+            let x = given.less(-FLAT).select(-FLAT, &given);
             // 1 + erf would cancel for negative x.
-            self.greater(FLAT).select(self, (&x * -FRAC_1_SQRT_2).erfc() * (x * 0.5))
+            given.greater(FLAT).select(&given, (&x * -FRAC_1_SQRT_2).erfc() * (x * 0.5))
         })
     }
 
@@ -240,28 +245,35 @@ impl Tensor {
         let other = other.into_tensor(self.element_type());
         composed(|| {
             Use("logaddexp", &[self, &other]).floats()?;
-            // Either order gives the same smooth function, so a tie is no kink, as it would be for `maximum`.
-            let leads = self.greater_equal(&other);
-            let (high, low) = (leads.select(self, &other), leads.select(&other, self));
-            let is_endless = self.equal(&other) & !self.is_finite();
-            Ok((is_endless.select(0.0, low) - is_endless.select(0.0, &high)).softplus() + high)
+            widened([self, &other], |[x, y]| {
+                // Either order gives the same smooth function, so a tie is no kink, as it would be for `maximum`.
+                let leads = x.greater_equal(&y);
+                let (high, low) = (leads.select(&x, &y), leads.select(&y, &x));
+                let is_endless = x.equal(&y) & !x.is_finite();
+                Ok((is_endless.select(0.0, low) - is_endless.select(0.0, &high)).softplus() + high)
+            })
         })
     }
 
-    /// Whether each element is NaN.
+    /// Whether each element is NaN, or has a part that is.
     #[track_caller]
     pub fn is_nan(&self) -> Tensor {
-        self.float_op("is_nan", || self.not_equal(self))
+        composed(|| Use("is_nan", &[self]).inexact().map(|()| self.not_equal(self)))
     }
 
-    /// Whether each element is neither infinite nor NaN.
+    /// Whether each element is neither infinite nor NaN, in any part.
     #[track_caller]
     pub fn is_finite(&self) -> Tensor {
-        self.float_op("is_finite", || self.stop_gradient().abs().less(f64::INFINITY))
+        let is_finite = |x: Tensor| x.abs().less(f64::INFINITY);
+        composed(|| {
+            let x = Use("is_finite", &[self]).inexact().map(|()| self.stop_gradient())?;
+            Ok(if x.is_complex() { is_finite(x.real()) & is_finite(x.imag()) } else { is_finite(x) })
+        })
     }
 
+    /// An op on floats that takes several steps. Halves are rounded after the last.
     #[track_caller]
-    fn float_op(&self, name: &'static str, body: impl FnOnce() -> Tensor) -> Tensor {
-        composed(|| Use(name, &[self]).floats().map(|()| body()))
+    fn float_op(&self, name: &'static str, body: impl FnOnce(Tensor) -> Tensor) -> Tensor {
+        composed(|| Use(name, &[self]).floats().and_then(|()| widened([self], |[x]| Ok(body(x)))))
     }
 }

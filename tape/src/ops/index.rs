@@ -49,7 +49,7 @@ fn check_window(this: &Use, start: &Tensor, count: &Dim, len: &Dim) -> Result<()
 }
 
 pub(super) fn integers(this: &Use, indices: &Tensor) -> Result<()> {
-    this.need(indices.ty()?.dtype.is_integer(), ErrorKind::DType, || "i32 or i64 indices")
+    this.need(indices.ty()?.dtype.is_index(), ErrorKind::DType, || "i32 or i64 indices")
 }
 
 impl Tensor {

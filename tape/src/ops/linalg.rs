@@ -1,6 +1,6 @@
 //! Matrix products, and the shapes that solves take. Matrices are the last two axes, and the others broadcast.
 
-use wengert_ir::{Dim, ErrorKind, Op, Result, Shape, shape};
+use wengert_ir::{DType, Dim, ErrorKind, Op, Result, Shape, shape};
 
 use super::args::Use;
 use super::shape::{drop_axes, raise, reshape, restore_axes};
@@ -61,7 +61,7 @@ impl Tensor {
     pub fn matmul(&self, other: &Tensor) -> Tensor {
         composed(|| {
             let this = Use("matmul", &[self, other]);
-            this.numbers()?;
+            this.arithmetic()?;
             this.need(self.rank()? > 0 && other.rank()? > 0, ErrorKind::Shape, || "vectors or matrices")?;
             let product = on_matrices(&this, raise(self.clone(), 2), other, product)?;
             if self.rank()? > 1 {
@@ -71,9 +71,9 @@ impl Tensor {
         })
     }
 
-    /// The number of rows, once it is known to hold square matrices of floats.
+    /// The number of rows, once it is known to hold square matrices of `f32`, `f64` or complex numbers.
     pub(crate) fn order(&self, this: &Use) -> Result<Dim> {
-        this.floats()?;
+        this.dtypes(DType::is_wide_inexact, "f32, f64, c64 or c128")?;
         match self.ty()?.shape.as_slice() {
             [.., rows, columns] if rows == columns => Ok(rows.clone()),
             _ => Err(this.refusal(ErrorKind::Shape, "a square matrix").into()),

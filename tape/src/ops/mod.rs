@@ -4,10 +4,12 @@
 //! Invariant: sizes are handled as `Dim`s, so that they may be named.
 
 pub(crate) mod args;
+pub(crate) mod complex;
 pub(crate) mod create;
 pub(crate) mod effects;
 pub(crate) mod einsum;
 pub(crate) mod elementwise;
+pub(crate) mod half;
 mod index;
 pub(crate) mod indexed;
 pub(crate) mod interpolate;

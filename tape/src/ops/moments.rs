@@ -85,11 +85,11 @@ fn deviations(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> (Tensor, Te
 
 pub(super) fn norm(x: &Tensor, axes: AxisSet) -> Tensor {
     // The sums of squares that no overflow or underflow can have touched, and a dtype that holds every square.
-    let (safe, wider) = match x.element_type() {
-        ir::DType::F32 => (1e-20..=1e20, Some(DType::F64)),
-        ir::DType::F64 => (1e-200..=1e200, None),
-        ir::DType::I32 | ir::DType::I64 | ir::DType::Bool => unreachable!("a norm is of floats"),
-    };
+    let (safe, wider) =
+        match x.element_type().float().expect("halves are widened, and complex numbers are pairs") {
+            ir::Float::F32 => (1e-20..=1e20, Some(DType::F64)),
+            ir::Float::F64 => (1e-200..=1e200, None),
+        };
     if context::open_trace().is_none() && x.array().is_ok_and(|x| x.device().is_none()) {
         let squares = sum(x.square(), axes);
         if is_known_within(&squares, safe) {

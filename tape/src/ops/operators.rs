@@ -7,7 +7,7 @@ use std::ops::{
     Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Not, Sub, SubAssign,
 };
 
-use wengert_ir::{Binary, Unary};
+use wengert_ir::{Binary, Complex, Unary};
 
 use super::elementwise::{binary, unary};
 use crate::{Operand, Tensor, tensor};
@@ -44,6 +44,7 @@ binary_operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
 macro_rules! arithmetic {
     ($($operator:ident $method:ident $assigning:ident $assign:ident),*) => {$(
         arithmetic!(@left $operator $method: f64, Tensor; f64, &Tensor; i32, Tensor; i32, &Tensor);
+        arithmetic!(@left $operator $method: Complex<f64>, Tensor; Complex<f64>, &Tensor);
 
         impl<R: Operand> $assigning<R> for Tensor {
             #[inline]

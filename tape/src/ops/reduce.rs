@@ -6,14 +6,19 @@ use wengert_ir::{AxisSet, DType, Dim, ErrorKind, Op, Reduction, Result, Type};
 use wengert_kernels::RowOp;
 
 use super::args::{Use, axis_of, axis_set};
+use super::complex::{by_parts, pairs};
 use super::create::iota;
+use super::half::widened;
 use super::moments;
 use super::shape::{drop_axes, reshape, restore_axes};
 use crate::dispatch::{Operation, composed, dispatch, primitive, shortcut};
 use crate::{Axes, Tensor, context};
 
-/// The primitive reduction.
+/// The primitive reduction. A product of complex numbers is composed.
 pub fn reduce(kind: Reduction, x: Tensor, axes: AxisSet) -> Tensor {
+    if kind == Reduction::Prod && x.is_complex() {
+        return composed(|| crate::rules::product::of_complex(x, axes));
+    }
     primitive(Op::Reduce { kind, axes }, [x])
 }
 
@@ -92,27 +97,38 @@ fn position_of_extreme(kind: Reduction) -> impl Fn(&Use, &Tensor, AxisSet) -> Re
 }
 
 fn mean(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
-    this.floats()?;
-    Ok(moments::mean(x, axes, count(x.ty()?, axes)))
+    this.inexact()?;
+    let count = count(x.ty()?, axes);
+    widened([x], |[x]| Ok(by_parts(x, |x| moments::mean(&x, axes, count.clone()))))
 }
 
 fn variance(ddof: usize) -> impl Fn(&Use, &Tensor, AxisSet) -> Result<Tensor> {
     move |this, x, axes| {
-        this.floats()?;
-        Ok(moments::variance(x, axes, count(x.ty()?, axes), ddof))
+        this.inexact()?;
+        let count = count(x.ty()?, axes);
+        let of = |x: Tensor| moments::variance(&x, axes, count.clone(), ddof);
+        widened([x], |[x]| Ok(if x.is_complex() { of(x.real()) + of(x.imag()) } else { of(x) }))
     }
 }
 
 fn norm(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
-    this.floats().map(|()| moments::norm(x, axes))
+    this.inexact()?;
+    if x.is_complex() {
+        let floats = pairs(x.clone()).checked()?;
+        return Ok(moments::norm(&floats, axes.iter().chain([x.rank()?]).collect()));
+    }
+    widened([x], |[x]| Ok(moments::norm(&x, axes)))
 }
 
 fn norm_squared(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
-    this.floats().map(|()| reduce(Reduction::Sum, x.square(), axes))
+    this.inexact().and_then(|()| widened([x], |[x]| Ok(reduce(Reduction::Sum, x.abs_squared(), axes))))
 }
 
 fn logsumexp(this: &Use, x: &Tensor, axes: AxisSet) -> Result<Tensor> {
-    this.floats()?;
+    this.floats().and_then(|()| widened([x], |[x]| ln_of_sum_of_exponentials(&x, axes)))
+}
+
+fn ln_of_sum_of_exponentials(x: &Tensor, axes: AxisSet) -> Result<Tensor> {
     if count(x.ty()?, axes) == 0 {
         return Ok(reduce(Reduction::Sum, x.clone(), axes) + f64::NEG_INFINITY);
     }
@@ -159,17 +175,17 @@ impl Tensor {
         argmin argmin_over position_of_extreme(Reduction::Min);
         /// The mean of all elements, even if their sum overflows.
         mean mean_over mean;
-        /// The square root of the sum of squares, with no overflow or underflow on the way.
+        /// The square root of the sum of squared magnitudes, with no overflow or underflow on the way.
         ///
         /// At zero its slope is 0 and its higher derivatives are NaN. [`norm_squared`](Self::norm_squared) is smooth.
         norm norm_over norm;
-        /// The sum of squares. Unlike the square of [`norm`](Self::norm), it has every derivative at zero.
+        /// The sum of squared magnitudes. Unlike the square of [`norm`](Self::norm), it has every derivative at zero.
         norm_squared norm_squared_over norm_squared;
         /// ln Σ eˣ, with no overflow on the way.
         logsumexp logsumexp_over logsumexp;
     }
 
-    /// The sum of squared deviations from the mean, divided by the count less `ddof`.
+    /// The sum of squared distances from the mean, divided by the count less `ddof`.
     #[track_caller]
     pub fn var(&self, ddof: usize) -> Tensor {
         self.var_over(.., ddof)
@@ -216,27 +232,32 @@ impl Tensor {
     /// eˣ / Σ eˣ along `axis`.
     #[track_caller]
     pub fn softmax(&self, axis: isize) -> Tensor {
-        self.normalised("softmax", axis, |axis| {
-            dispatch(Operation::Softmax { axis }, &mut [self.clone()], context::site())
+        self.normalised("softmax", axis, |x, axis| {
+            dispatch(Operation::Softmax { axis }, &mut [x], context::site())
         })
     }
 
     /// The logarithm of [`softmax`](Self::softmax), accurate where that underflows.
     #[track_caller]
     pub fn log_softmax(&self, axis: isize) -> Tensor {
-        self.normalised("log_softmax", axis, |axis| match context::open_trace() {
-            Some(_) => log_softmax(self, axis),
-            None => dispatch(Operation::LogSoftmax { axis }, &mut [self.clone()], context::site()),
+        self.normalised("log_softmax", axis, |x, axis| match context::open_trace() {
+            Some(_) => log_softmax(&x, axis),
+            None => dispatch(Operation::LogSoftmax { axis }, &mut [x], context::site()),
         })
     }
 
     #[track_caller]
-    fn normalised(&self, name: &'static str, axis: isize, body: impl FnOnce(usize) -> Tensor) -> Tensor {
+    fn normalised(
+        &self,
+        name: &'static str,
+        axis: isize,
+        body: impl FnOnce(Tensor, usize) -> Tensor,
+    ) -> Tensor {
         composed(|| {
             Use(name, &[self]).floats()?;
             let ty = self.ty()?;
             let axis = axis_of(name, ty, axis)?;
-            Ok(if ty.shape[axis] == 0 { self.clone() } else { body(axis) })
+            if ty.shape[axis] == 0 { Ok(self.clone()) } else { widened([self], |[x]| Ok(body(x, axis))) }
         })
     }
 

@@ -66,7 +66,7 @@ pub(crate) fn restore_axes(x: Tensor, axes: AxisSet) -> Tensor {
 }
 
 /// Removes axes of length 1.
-pub(super) fn drop_axes(x: Tensor, axes: AxisSet) -> Tensor {
+pub fn drop_axes(x: Tensor, axes: AxisSet) -> Tensor {
     let Ok(ty) = x.ty() else { return x };
     let shape = (0..ty.rank()).filter(|&k| !axes.contains(k)).map(|k| ty.shape[k].clone()).collect();
     reshape(x, shape)
@@ -229,7 +229,7 @@ impl Tensor {
 
     /// Adds `[before, after]` copies of `value` on each axis.
     #[track_caller]
-    pub fn pad(&self, widths: impl AsRef<[[usize; 2]]>, value: impl crate::Element) -> Tensor {
+    pub fn pad(&self, widths: impl AsRef<[[usize; 2]]>, value: impl crate::AnyElement) -> Tensor {
         let widths = widths.as_ref();
         composed(|| {
             let ty = self.ty()?;

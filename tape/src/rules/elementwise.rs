@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use wengert_ir::{Binary, Op, Result, Type, Unary};
 use wengert_runtime::Counted;
 
+use super::complex::Cotangent;
 use super::linear::sum_to;
 use super::partials::{Factor, Number, Partial, Side, Values};
 use super::{NOTHING, Saves, X};
@@ -89,7 +90,11 @@ pub(crate) fn reverse_elementwise(
     let (first, second) = (wanted(0)?, wanted(1)?);
     let mut term = |k: usize, d: Delta, broadcast_from: Option<Counted<Type>>, read_later: Saves| {
         let values = Movable { operands: RefCell::new(operands), result: RefCell::new(result), read_later };
-        let d = scale(op, k, &values, d);
+        let d = if d.tensor.is_complex() {
+            scale_by_conjugate(op, k, &values, d)
+        } else {
+            scale(op, k, &values, d)
+        };
         // The sign comes last, when there may be fewer elements to negate.
         let d = if let Some(operand) = broadcast_from { sum_to(d, &operand)? } else { d };
         Result::<Delta>::Ok(with_sign(op, k, d))
@@ -142,12 +147,17 @@ impl Values for Movable<'_> {
 
 /// `d` times the partial of a unary or binary op with respect to operand `k`, without its sign.
 #[inline(always)]
-fn scale(op: &Op, k: usize, values: &impl Values<Number = Tensor>, d: Delta) -> Delta {
+fn scale<D: Factor<Tensor>>(op: &Op, k: usize, values: &impl Values<Number = Tensor>, d: D) -> D {
     match *op {
         Op::Unary(op) => op.scale(values, d),
         Op::Binary(op) => (op, Side::of(k)).scale(values, d),
         _ => unreachable!("`{}` is neither unary nor binary", op.name()),
     }
+}
+
+#[inline(never)]
+fn scale_by_conjugate(op: &Op, k: usize, values: &Movable<'_>, d: Delta) -> Delta {
+    scale(op, k, values, Cotangent(d)).0
 }
 
 /// Applies the sign that [`scale`] leaves out.
@@ -162,6 +172,10 @@ fn with_sign(op: &Op, k: usize, d: Delta) -> Delta {
 }
 
 impl Number for Tensor {
+    fn is_real(&self) -> bool {
+        !self.is_complex()
+    }
+
     #[inline]
     fn constant(&self, value: f64) -> Self {
         self.literal(value)

@@ -77,6 +77,7 @@ pub(super) fn transpose(op: &Op, step: &Step, k: usize, d: Delta) -> Result<Cont
     let combine = Combine::Add;
     Ok(Contribution::Dense(match *op {
         Op::Reduce { axes, .. } => d.rearrange(|d| broadcast(restore_axes(d, axes), own.shape)),
+        Op::Pairs => d.map(|d| primitive(Op::Pairs, [d])),
         Op::Reshape(_) => d.rearrange(|d| reshape(d, own.shape)),
         Op::Transpose(ref axes) => {
             let mut inverse = axes.clone();

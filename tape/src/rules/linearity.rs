@@ -3,7 +3,7 @@
 use wengert_ir::error::report;
 use wengert_ir::{Binary, Error, ErrorKind, Op, Unary};
 
-use super::{Family, family};
+use super::{Family, complex, family};
 use crate::Tensor;
 use crate::diff::record::Operand;
 use crate::dispatch::Operation;
@@ -13,7 +13,8 @@ use crate::dispatch::Operation;
 pub(crate) fn is_linear(op: &Operation, operands: &[Tensor], kept: &[Operand]) -> bool {
     let varies = |k: usize| kept[k].link.is_some();
     let is_zero = |x: &Tensor| x.array().is_ok() && x.equal(0.0).all().item().unwrap_or(false);
-    let adds_nothing = || operands.iter().enumerate().all(|(k, x)| varies(k) || !x.is_float() || is_zero(x));
+    let adds_nothing =
+        || operands.iter().enumerate().all(|(k, x)| varies(k) || !x.is_inexact() || is_zero(x));
     match family(op) {
         Family::Linear(Op::Pad { fill, .. }) => fill.to_f64() == 0.0,
         Family::Linear(_) | Family::Elementwise(Op::Binary(Binary::Add | Binary::Sub) | Op::Select) => {
@@ -25,6 +26,7 @@ pub(crate) fn is_linear(op: &Operation, operands: &[Tensor], kept: &[Operand]) -
         }
         Family::Elementwise(Op::Binary(Binary::Div | Binary::DivPresent)) => !varies(1),
         Family::Elementwise(Op::Redirect) => true,
+        Family::OfParts(op) => complex::is_linear(op) && adds_nothing(),
         Family::Library(op) => (0..kept.len()).all(|k| varies(k) == (op.signature().linear_in == Some(k))),
         _ => false,
     }

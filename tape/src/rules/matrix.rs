@@ -1,6 +1,7 @@
 //! Rules for matrix products. A product leaves out each term with an absent factor.
 
-use wengert_ir::{AxisSet, Marks, Op, Result};
+use wengert_ir::dim::number;
+use wengert_ir::{AxisSet, Marks, Op, Result, Type};
 
 use super::linear::sum_to;
 use crate::Tensor;
@@ -33,10 +34,20 @@ pub(super) fn product_forward(marks: Marks, step: &Step, k: usize, d: Delta) -> 
     product_with(marks, k, d, step.operand(1 - k).clone(), true)
 }
 
-/// For `z = a b`: `ā = d bᵀ` and `b̄ = aᵀ d`.
+/// For `z = a b`: `ā = d bᴴ` and `b̄ = aᴴ d`, where ᴴ is the conjugate transpose.
 pub(super) fn product_reverse(marks: Marks, step: &Step, k: usize, d: Delta) -> Result<Delta> {
     let own = step.operand_type(k, &d.tensor)?;
-    sum_to(product_with(marks, k, d, step.operand(1 - k).t(), step.needs_marks(k)), &own)
+    let (other, needs_marks) =
+        (Delta::new(step.operand(1 - k).clone(), marks.operands[1 - k]), step.needs_marks(k));
+    // Conjugating a matrix costs more than its product with a vector, so then the vector and the result are conjugated.
+    let count = |ty: &Type| number(&ty.count()).unwrap_or(i64::MAX);
+    if own.dtype.is_complex()
+        && count(other.tensor.ty()?) / 2 > count(&own).saturating_add(count(d.tensor.ty()?))
+    {
+        return sum_to(product_with(marks, k, d.conj(), other.tensor.t(), needs_marks), &own)
+            .map(Delta::conj);
+    }
+    sum_to(product_with(marks, k, d, other.adjoint().tensor, needs_marks), &own)
 }
 
 /// The last two axes of `x`.

@@ -4,6 +4,7 @@
 //!
 //! Invariant: [`family`] and [`saves`] name everything that a rule reads.
 
+pub(crate) mod complex;
 mod elementwise;
 mod linear;
 pub(crate) mod linearity;
@@ -11,7 +12,7 @@ pub(crate) mod matrix;
 pub(crate) mod partials;
 mod patch;
 pub(crate) mod plain;
-mod product;
+pub(crate) mod product;
 mod reduction;
 mod view;
 
@@ -42,6 +43,8 @@ enum Family<'a> {
     /// Constant where it is defined, or without a float result.
     Flat,
     Elementwise(&'a Op),
+    /// Elementwise, on or to complex numbers, and not holomorphic.
+    OfParts(&'a Op),
     /// Linear in its float operands, taken together.
     Linear(&'a Op),
     /// A reduction whose derivative is a weighted sum.
@@ -64,12 +67,14 @@ fn family(operation: &Operation) -> Family<'_> {
         &Operation::LogSoftmax { axis } => return Family::LogSoftmax { axis },
     };
     match op {
+        Op::Unary(_) | Op::Binary(_) if complex::has_rule(op) => Family::OfParts(op),
         Op::Unary(_) | Op::Binary(_) if partials::is_flat(op) => Family::Flat,
-        Op::Cast(dtype) if !dtype.is_float() => Family::Flat,
+        Op::Cast(dtype) if !dtype.is_inexact() => Family::Flat,
         Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Barrier | Op::Redirect => {
             Family::Elementwise(op)
         }
         Op::Reduce { kind: Reduction::Sum, .. }
+        | Op::Pairs
         | Op::Reshape(_)
         | Op::Transpose(_)
         | Op::Broadcast(_)
@@ -118,7 +123,20 @@ pub(crate) fn has_factor(op: &Operation) -> bool {
         Family::Elementwise(Op::Unary(op)) => *op != Unary::Neg,
         Family::Elementwise(Op::Binary(op)) => !matches!(op, Binary::Add | Binary::Sub),
         Family::Elementwise(_) => false,
+        Family::OfParts(op) => !complex::is_linear(op),
         _ => true,
+    }
+}
+
+/// Whether the rule takes several steps, so that for halves it must run in `f32` to round once.
+pub(crate) fn takes_steps(op: &Operation) -> bool {
+    match family(op) {
+        // These keep marks, which a cast would not.
+        Family::Elementwise(
+            Op::Unary(Unary::UnsignZero) | Op::Binary(Binary::MulPresent | Binary::DivPresent),
+        ) => false,
+        Family::Flat | Family::MatMul(_) | Family::OfParts(_) => false,
+        _ => has_factor(op),
     }
 }
 
@@ -184,6 +202,7 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
     Some(match family(op) {
         Family::Flat => return None,
         Family::Elementwise(op) => return elementwise::saves(op, k),
+        Family::OfParts(op) => complex::saves(op),
         Family::Linear(op) if linear::is_indexed(op) => Y,
         Family::Linear(_) => NOTHING,
         Family::Weighted(Reduction::Prod, _) => X,
@@ -214,6 +233,7 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
     let family = family(&step.op);
     match family {
         Family::Linear(op) => return linear::forward(op, step, tangents),
+        Family::OfParts(op) => return elementwise::spread(step, complex::forward(op, step, &mut tangents)),
         Family::Library(op) => return derivative::forward(op, step, tangents),
         _ => {}
     }
@@ -223,7 +243,7 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
         terms.reduce(|a, b| Ok(a?.plus(b?))).expect("a rule is run only for a tangent")
     };
     match family {
-        Family::Flat | Family::Linear(_) | Family::Library(_) => {
+        Family::Flat | Family::Linear(_) | Family::OfParts(_) | Family::Library(_) => {
             unreachable!("`{}` has no rule here", step.op.name())
         }
         Family::Elementwise(op) => {
@@ -236,7 +256,7 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
     }
 }
 
-/// Adds a term for each wanted operand to `terms`, given the result's cotangent `d`. A unary or binary op has
+/// Adds a term for each wanted operand to `terms`, given the result's cotangent `d`. An op that has partials has
 /// [`reverse_elementwise`] instead.
 #[inline]
 pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
@@ -246,6 +266,11 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
         Family::Elementwise(op) => {
             for (k, d) in each_wanted(step, d) {
                 dense(k, elementwise::reverse(op, step, k, d)?);
+            }
+        }
+        Family::OfParts(op) => {
+            for (k, d) in each_wanted(step, d) {
+                dense(k, complex::reverse(op, step, k, d)?);
             }
         }
         Family::Linear(&Op::Concat { axis }) => linear::split(step, axis, &d, dense)?,

@@ -16,9 +16,10 @@ use wengert_ir::Op;
 use wengert_ir::Unary::{self, *};
 
 pub(super) use self::arithmetic::{Factor, Number, Values};
+pub(super) use self::slopes::cosine;
 use self::slopes::{
-    arcsine_slope, base_slope, cosine, exponent_slope, over_square_plus_one, root_slope, share,
-    times_power_of_two, turning_rate,
+    arcsine_slope, base_slope, exponent_slope, over_square_plus_one, root_slope, share, times_power_of_two,
+    turning_rate,
 };
 pub(super) use self::table::Partial;
 use self::table::partials;
@@ -26,6 +27,7 @@ use super::{NOTHING, Saves, X, Y, Z};
 
 partials! {
     for Unary;
+    of_parts: Conj | Real | Imag | Modulus | SquaredModulus | Angle,
     flat: Sign | Floor | Ceil | Round | Exponent | Not | Presence,
 
     UnsignZero => + |d| d,
@@ -84,6 +86,7 @@ impl Side {
 
 partials! {
     for (Binary, Side);
+    of_parts: (Complex, _),
     flat: (Eq | Ne | Lt | Le | Gt | Ge | And | Or | Xor | Shl | Shr | Threefry | FloorDiv, _)
         | (Ldexp, Right)
         | (Polygamma, Left),

@@ -18,6 +18,9 @@ pub fn unary_value(op: Unary, x: f64) -> f64 {
         Unary::Sign => x.signum(),
         Unary::Square => x * x,
         Unary::Not => 1.0 - x,
+        Unary::Conj | Unary::Real | Unary::Imag | Unary::Modulus | Unary::SquaredModulus | Unary::Angle => {
+            unreachable!("{op:?} takes complex numbers")
+        }
         Unary::UnsignZero | Unary::Presence => by_kernel(Op::Unary(op), [x]),
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
@@ -48,6 +51,7 @@ pub fn unary_value(op: Unary, x: f64) -> f64 {
 #[inline(always)]
 pub fn binary_value(op: Binary, x: f64, y: f64) -> f64 {
     match op {
+        Binary::Complex => unreachable!("{op:?} gives complex numbers"),
         Binary::Add => x + y,
         Binary::Sub => x - y,
         Binary::MulMasked if x == 0.0 => 0.0,
@@ -108,6 +112,11 @@ fn slope(partial: impl Partial, values: [f64; 3]) -> Option<f64> {
 }
 
 impl Number for f64 {
+    #[inline(always)]
+    fn is_real(&self) -> bool {
+        true
+    }
+
     #[inline(always)]
     fn constant(&self, value: f64) -> Self {
         value

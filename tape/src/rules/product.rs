@@ -1,4 +1,4 @@
-//! The slope of a product of many elements.
+//! The slope of a product of many elements, and the product itself where they are complex.
 
 use std::f64::consts::LOG2_E;
 
@@ -8,21 +8,34 @@ use wengert_ir::{AxisSet, Binary, Dim, Reduction, Result};
 use crate::library::running::{cumprod, cumsum};
 use crate::ops::elementwise::binary;
 use crate::ops::reduce::reduce_keeping;
-use crate::ops::shape::{permute, reshape, shift};
-use crate::{DType, Tensor};
+use crate::ops::shape::{drop_axes, narrow, permute, reshape, shift};
+use crate::{DType, Tensor, concat, ones};
 
-/// For each element, the product of those before it times that of those after. Nothing is divided, so
-/// zeros are no obstacle.
-pub(super) fn product_of_others(x: &Tensor, axes: AxisSet) -> Result<Tensor> {
+/// `x` with `axes` as one last axis, and the order that its axes have been put in.
+fn as_rows(x: &Tensor, axes: AxisSet) -> Result<(Tensor, Vec<usize>)> {
     let shape = &x.ty()?.shape;
     let kept = (0..shape.len()).filter(|&k| !axes.contains(k));
     let order: Vec<usize> = kept.clone().chain(axes.iter()).collect();
     let count = axes.iter().fold(Dim::from(1), |count, k| count * &shape[k]);
-    let axis = kept.clone().count();
-    let rows = reshape(
-        permute(x.clone(), order.iter().copied()),
-        kept.map(|k| shape[k].clone()).chain([count]).collect(),
-    );
+    let lengths = kept.map(|k| shape[k].clone()).chain([count]).collect();
+    Ok((reshape(permute(x.clone(), order.iter().copied()), lengths), order))
+}
+
+/// The last of the running products, which stay in range and are differentiable at zeros.
+pub(crate) fn of_complex(x: Tensor, axes: AxisSet) -> Result<Tensor> {
+    let (rows, _) = as_rows(&x, axes)?;
+    let (ty, axis) = (rows.ty()?, rows.rank()? - 1);
+    // A leading 1 is the product of no elements.
+    let first = ones(ty.with_len(axis, 1.into()).shape.to_vec(), x.dtype()?);
+    let running = cumprod(concat([&first, &rows], -1), axis, false)?;
+    Ok(drop_axes(narrow(running, axis, ty.shape[axis].clone(), 1.into()), [axis].into_iter().collect()))
+}
+
+/// For each element, the product of those before it times that of those after. Nothing is divided, so
+/// zeros are no obstacle.
+pub(super) fn product_of_others(x: &Tensor, axes: AxisSet) -> Result<Tensor> {
+    let (shape, (rows, order)) = (&x.ty()?.shape, as_rows(x, axes)?);
+    let axis = rows.rank()? - 1;
     let others = reshape(along_rows(rows, axis)?, order.iter().map(|&k| shape[k].clone()).collect());
     Ok(permute(others, (0..shape.len()).filter_map(|k| order.iter().position(|&from| from == k))))
 }

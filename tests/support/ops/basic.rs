@@ -4,7 +4,7 @@ use serde_json::Value;
 use wengert::{Conv, Span, Step as _, Tensor, concat, einsum, keep, span, stack};
 
 use super::{Run, axes, pair, signed, size};
-use crate::support::case::{dtype, float, integer, list, tensor};
+use crate::support::case::{complex, dtype, float, integer, list, tensor};
 
 fn slice(json: &Value) -> Span {
     let step = signed(&json[2]);
@@ -19,6 +19,7 @@ fn slice(json: &Value) -> Span {
 pub fn pad(x: &Tensor, attrs: &Value) -> Tensor {
     let (widths, value) = (list(&attrs["widths"], pair), &attrs["value"]);
     match (value.as_bool(), value.as_i64()) {
+        _ if value.is_array() => x.pad(widths, complex(value)),
         (Some(value), _) => x.pad(widths, value),
         (_, Some(value)) => x.pad(widths, value),
         _ => x.pad(widths, float(value)),

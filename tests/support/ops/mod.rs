@@ -18,10 +18,12 @@ macro_rules! families {
 }
 
 mod basic;
+mod complex;
 mod indexing;
 
 // `basic` stays last, so that a family can take over an op that has gained attributes.
 families! {
+    complex,
     indexing,
     basic,
 }

@@ -55,7 +55,7 @@ impl Batcher {
                 let total = |(&cotangent, &varies): (&Lanes, &bool)| {
                     let each = inner.on_axis(cotangent, 0)?;
                     let sum = Op::Reduce { kind: Reduction::Sum, axes: [0].into_iter().collect() };
-                    match inner.graph.ty(each).dtype.is_float() {
+                    match inner.graph.ty(each).dtype.is_inexact() {
                         _ if varies => Ok(each),
                         true => inner.graph.emit(sum, &[each]),
                         false => inner.graph.zeros(&wengert_ir::Type::new(

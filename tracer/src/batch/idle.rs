@@ -19,7 +19,7 @@ use crate::graph::{Emit, Few, Graph, build, chosen, count, is_elementwise, is_vi
 fn is_harmless(function: &Function) -> bool {
     function.nodes().iter().all(|node| match node.op {
         Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. } | Op::StopGradient => true,
-        Op::Concat { .. } | Op::Pad { .. } | Op::Reduce { kind: Reduction::Sum, .. } => true,
+        Op::Pairs | Op::Concat { .. } | Op::Pad { .. } | Op::Reduce { kind: Reduction::Sum, .. } => true,
         ref op => is_elementwise(op) || is_view(op),
     })
 }

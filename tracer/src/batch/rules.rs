@@ -34,7 +34,7 @@ impl Batcher {
                 Op::Unfold { window: window(old), count: count.clone(), size }
             }
             Op::Fold { window: old, ref len } => Op::Fold { window: window(old), len: len.clone() },
-            Op::Redirect | Op::Assert(_) => op.clone(),
+            Op::Pairs | Op::Redirect | Op::Assert(_) => op.clone(),
 
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::StopGradient | Op::Barrier => {
                 return self.elementwise(op, operands).map(|result| smallvec![result]);

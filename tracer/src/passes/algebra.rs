@@ -22,6 +22,7 @@ pub(super) fn rewrite(out: &mut impl Emit, op: &Op, operands: &[Value]) -> Resul
             out.broadcast(element, constant.ty().shape.clone()).map(Some)
         }
         (Op::Concat { .. }, &[x]) => Ok(Some(x)),
+        (Op::Pairs, &[x]) => Ok(under(out, x, |inner| inner == op)),
         (Op::Pad { span, .. }, &[x]) if is_whole(span, &out.graph().ty(x).shape) => Ok(Some(x)),
         (_, &[x]) if is_view(op) => view(out, op, x),
         _ => Ok(None),
@@ -46,7 +47,11 @@ fn elementwise(out: &mut impl Emit, op: &Op, operands: &[Value]) -> Result<Optio
         (Op::Unary(Unary::Neg), &[x]) if let Some((x, factor)) = scaled(out, x) => {
             Some(scale(out, x, -factor)?)
         }
-        (Op::Unary(Unary::Neg | Unary::Not), &[x]) => under(out, x, |inner| inner == op),
+        (Op::Unary(part @ (Unary::Real | Unary::Imag)), &[z]) => {
+            let joined = out.graph().producer(z).filter(|node| node.op == Op::Binary(Binary::Complex));
+            joined.map(|node| node.operands[usize::from(*part == Unary::Imag)])
+        }
+        (Op::Unary(Unary::Neg | Unary::Not | Unary::Conj), &[x]) => under(out, x, |inner| inner == op),
         (Op::Cast(dtype), &[x]) => (out.graph().ty(x).dtype == *dtype).then_some(x),
         (Op::Binary(op), &[x, y]) => binary(out, *op, x, y)?,
         (Op::Select, &[mask, yes, no]) => match out.graph().splat(mask) {
@@ -68,6 +73,8 @@ fn binary(out: &mut impl Emit, op: Binary, x: Value, y: Value) -> Result<Option<
     let negated = |value| under(out, value, |op| *op == Op::Unary(Unary::Neg));
     let (minus_x, minus_y) = (negated(x), negated(y));
     Ok(Some(match op {
+        // A real factor has an imaginary 0, which changes an infinity and the sign of a zero.
+        Mul | Div if dtype.is_complex() => return Ok(None),
         Mul | Div if is(right, 1.0) => x,
         Mul if is(left, 1.0) => y,
         And if right == Some(Scalar::Bool(true)) => x,
@@ -83,7 +90,7 @@ fn binary(out: &mut impl Emit, op: Binary, x: Value, y: Value) -> Result<Option<
         Mul if let Some((y, factor)) = left.and_then(|factor| rescaled(out, y, factor)) => {
             scale(out, y, factor)?
         }
-        MulMasked if left.is_some_and(|known| known.to_f64() != 0.0) => out.binary(Mul, x, y)?,
+        MulMasked if left.is_some_and(|known| known.to_f64().abs() > 0.0) => out.binary(Mul, x, y)?,
         Div if let Some(reciprocal) = right.and_then(exact_reciprocal) => {
             let reciprocal = out.emit(Op::Scalar(reciprocal), &[])?;
             out.binary(Mul, x, reciprocal)?
@@ -118,7 +125,7 @@ fn scaled(out: &impl Emit, value: Value) -> Option<(Value, f64)> {
     let graph = out.graph();
     let product = graph.producer(value).filter(|node| node.op == Op::Binary(Binary::Mul))?;
     let side = |k: usize| Some((product.operands[1 - k], graph.splat(product.operands[k])?.to_f64()));
-    side(1).or_else(|| side(0)).filter(|_| graph.ty(value).dtype.is_float())
+    side(1).or_else(|| side(0)).filter(|_| graph.ty(value).dtype.is_wide_float())
 }
 
 /// `value * factor` as one product, if `value` only doubles something, as the slope of a square does. Doubling
@@ -138,7 +145,8 @@ fn scale(out: &mut impl Emit, x: Value, factor: f64) -> Result<Value> {
 fn exact_reciprocal(divisor: Scalar) -> Option<Scalar> {
     let wide = divisor.to_f64();
     let in_range = (wide as f32).is_normal() && (wide.recip() as f32).is_normal();
-    (in_range && wide.to_bits() << 12 == 0).then(|| Scalar::F64(wide.recip()).cast(divisor.dtype()))
+    (divisor.dtype().is_wide_float() && in_range && wide.to_bits() << 12 == 0)
+        .then(|| Scalar::F64(wide.recip()).cast(divisor.dtype()))
 }
 
 fn is_whole(span: &Span, shape: &Shape) -> bool {

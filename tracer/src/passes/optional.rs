@@ -58,7 +58,8 @@ pub fn apply_real_identities(function: &Function) -> Result<Function> {
 
 fn real_identity(graph: &mut Graph, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
     use Binary::{Add, Div, Mul, Sub};
-    let Some(dtype) = operands.first().map(|&x| graph.ty(x).dtype).filter(|dtype| dtype.is_float()) else {
+    let Some(dtype) = operands.first().map(|&x| graph.ty(x).dtype).filter(|dtype| dtype.is_wide_float())
+    else {
         return Ok(None);
     };
     let number = |x: Value| graph.splat(x).map(Scalar::to_f64);

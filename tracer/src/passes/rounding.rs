@@ -14,7 +14,7 @@ fn round_within(function: &Function, callees: &mut Rewritten) -> Result<Function
     rebuild(function, |graph, node, operands| {
         let results = graph.push(callees.callees(&node.op, round_within)?, &operands)?;
         let is_product = matches!(node.op, Op::Binary(Binary::Mul) | Op::Unary(Unary::Square) | Op::MatMul);
-        match is_product && graph.ty(results[0]).dtype.is_float() {
+        match is_product && graph.ty(results[0]).dtype.is_inexact() {
             true => graph.push(Op::Barrier, &results),
             false => Ok(results),
         }

@@ -48,7 +48,7 @@ impl Rule<'_> {
         let has_absent = flows
             .iter()
             .zip(self.delta_types())
-            .any(|(&flow, ty)| flow != Flow::Plain && ty.dtype.is_float());
+            .any(|(&flow, ty)| flow != Flow::Plain && ty.dtype.is_inexact());
         // The derivative of a custom function is its rule. That need not be the function itself, and if it is, it
         // would come back here.
         let is_declared_linear = |op: &Op| matches!(op, Op::Custom(custom) if custom.linear);
@@ -103,7 +103,8 @@ fn by_rule(
         (Some(own), _) if op.marked => {
             let rule = rule_of(own, known);
             let found = rule.run(with_marks(deltas, rule.delta_types()))?;
-            let delta = |(tensor, ty): (Tensor, &Type)| ty.dtype.is_float().then(|| Delta::new(tensor, true));
+            let delta =
+                |(tensor, ty): (Tensor, &Type)| ty.dtype.is_inexact().then(|| Delta::new(tensor, true));
             Ok(found.into_iter().zip(own.result_types()).map(delta).collect())
         }
         (Some(own), _) => rule_of(own, known).apply(deltas),
@@ -131,7 +132,7 @@ pub(crate) fn for_lanes(op: &Custom) -> Result<Custom> {
     let on_marks = |rule: &Function| {
         trace_closed(rule.base(), rule.param_types().to_vec(), |mut arguments| {
             let given = arguments.split_off(known).into_iter().zip(&rule.param_types()[known..]);
-            let given = given.map(|(tensor, ty)| ty.dtype.is_float().then(|| Delta::new(tensor, true)));
+            let given = given.map(|(tensor, ty)| ty.dtype.is_inexact().then(|| Delta::new(tensor, true)));
             let found = seam::ignoring_nans(|| rule_of(rule, arguments).apply(given.collect()))?;
             Ok(with_marks(found, rule.result_types()))
         })

@@ -33,13 +33,13 @@ impl Degree {
 
 /// Whether each float result of `rule` is linear in the float parameters that are set in `deltas`.
 pub(super) fn is_linear(rule: &Function, deltas: &[bool]) -> bool {
-    let degree = |(&is_delta, ty): (&bool, &wengert_ir::Type)| match is_delta && ty.dtype.is_float() {
+    let degree = |(&is_delta, ty): (&bool, &wengert_ir::Type)| match is_delta && ty.dtype.is_inexact() {
         true => Degree::Linear,
         false => Degree::Constant,
     };
     let results = degrees(rule, &deltas.iter().zip(rule.param_types()).map(degree).collect::<Vec<_>>());
     let fits = |(degree, ty): (Degree, &wengert_ir::Type)| {
-        matches!(degree, Degree::Zero | Degree::Linear) || !ty.dtype.is_float()
+        matches!(degree, Degree::Zero | Degree::Linear) || !ty.dtype.is_inexact()
     };
     results.into_iter().zip(rule.result_types()).all(fits)
 }
@@ -144,6 +144,7 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
             operands[linear]
         }
         (Op::Unfold { .. } | Op::Fold { .. } | Op::Barrier, &[x]) => x,
+        (Op::Unary(Unary::Real | Unary::Imag | Unary::Conj) | Op::Pairs, &[x]) => x,
         (Op::Redirect, &[_, source @ (Zero | Linear)]) => source,
         (Op::Collective(op), &[x]) => {
             if op.exchange == Exchange::Rank {
@@ -152,10 +153,10 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
                 x
             }
         }
-        (Op::Cast(dtype), &[x]) if dtype.is_float() => x,
+        (Op::Cast(dtype), &[x]) if dtype.is_inexact() => x,
         (Op::Pad { fill, .. }, &[x]) if fill.to_f64() == 0.0 => x,
         (_, &[x]) if is_view(op) => x,
-        (Op::Binary(Binary::Add | Binary::Sub) | Op::Concat { .. }, _) => {
+        (Op::Binary(Binary::Add | Binary::Sub | Binary::Complex) | Op::Concat { .. }, _) => {
             operands.iter().fold(Zero, |a, &b| a.plus(b))
         }
         (

@@ -27,7 +27,7 @@ fn is_index_arithmetic(branch: &Function, node: &Node) -> bool {
     let is_plain = node.operands.is_empty() && node.op.callees().is_empty();
     (is_plain || is_elementwise(&node.op) || is_view(&node.op))
         && node.results().len() == 1
-        && node.results().all(|value| !branch.ty(value).dtype.is_float())
+        && node.results().all(|value| !branch.ty(value).dtype.is_inexact())
 }
 
 /// Appends the reads of `branch` that need only its arguments, and returns one entry for each of its nodes.

@@ -47,8 +47,8 @@ fn is_cheap(function: &Function, node: &Node) -> bool {
             | Binary::And
             | Binary::Or,
         ) => true,
-        Op::Binary(op) => op.is_comparison() && !function.ty(node.operands[0]).dtype.is_float(),
-        Op::Cast(dtype) => dtype.is_float() || !function.ty(node.operands[0]).dtype.is_float(),
+        Op::Binary(op) => op.is_comparison() && !function.ty(node.operands[0]).dtype.is_inexact(),
+        Op::Cast(dtype) => dtype.is_inexact() || !function.ty(node.operands[0]).dtype.is_inexact(),
         Op::Select | Op::StopGradient | Op::Redirect | Op::DynamicSlice { .. } | Op::Gather { .. } => true,
         ref op => is_view(op),
     }

@@ -45,7 +45,7 @@ fn settle(
 
 /// The flags of the parameters of `body`, cleared for those that can have no delta.
 fn floats(body: &Function, flags: impl IntoIterator<Item = bool>) -> Vec<bool> {
-    flags.into_iter().zip(body.param_types()).map(|(flag, ty)| flag && ty.dtype.is_float()).collect()
+    flags.into_iter().zip(body.param_types()).map(|(flag, ty)| flag && ty.dtype.is_inexact()).collect()
 }
 
 /// The tensors of the deltas that need a value by `flows`, which have the types of `like`.

@@ -157,7 +157,7 @@ fn fitted(
         return Err(misfit("a custom rule"));
     }
     let fit = |(like, given): (&Tensor, Tensor)| match (seam::type_of(like)?, seam::type_of(&given)?) {
-        (need, _) if !need.dtype.is_float() => Ok(seam::zeros_of(need)),
+        (need, _) if !need.dtype.is_inexact() => Ok(seam::zeros_of(need)),
         (need, got) if need != got => Err(refusal(format!("{need}, but gave {got}")).into()),
         _ => Ok(given),
     };
@@ -296,7 +296,7 @@ impl SharedRule {
     /// Runs it once, on deltas of the types of `like`.
     fn call(&self, x: &[Tensor], y: &[Tensor], like: &[Tensor], mut deltas: Deltas) -> Result<Deltas> {
         for (delta, ty) in deltas.iter_mut().zip(types_of(like)?) {
-            if delta.is_none() && ty.dtype.is_float() && !self.is_sparse {
+            if delta.is_none() && ty.dtype.is_inexact() && !self.is_sparse {
                 *delta = Some(Delta::absent(&ty));
             }
         }

@@ -1,8 +1,8 @@
 //! `jacobian`, `hessian` and `hvp`. A Jacobian is one derivative, mapped over the rows of an identity matrix.
 
 use indexmap::IndexMap;
-use wengert_ir::error::locate;
-use wengert_ir::{Dim, Op, Result, Site, Span, Type, dim};
+use wengert_ir::error::{locate, report};
+use wengert_ir::{Dim, ErrorKind, Op, Result, Site, Span, Type, dim};
 use wengert_tape::seam::{self, Delta, Want, flatten};
 use wengert_tape::{Arg, DType, Output, Static, Tensor, Tree, arange, grad, jvp};
 
@@ -106,6 +106,9 @@ pub(super) enum Mode {
 ///
 /// It is the result's tree with the argument's tree for each leaf. A block has the shape of the result's leaf
 /// and then of the argument's. It takes reverse mode if the result has fewer elements, and else forward mode.
+///
+/// Either side may be complex, which decides the mode: a block is then complex, and holds the slopes of a complex result
+/// or the gradients in a complex argument. If both are, it is an error, since an entry would be four real numbers.
 ///
 /// ```
 /// # use {wengert_tape::*, wengert_tracer::*};
@@ -230,7 +233,7 @@ impl Layout {
             total = &total + ty.count();
             Span { axis: 0, start, step: 1, len: ty.count() }
         };
-        let spans = types.iter().map(|ty| ty.dtype.is_float().then(|| span(ty))).collect();
+        let spans = types.iter().map(|ty| ty.dtype.is_inexact().then(|| span(ty))).collect();
         Self { types, spans, total }
     }
 
@@ -268,7 +271,22 @@ pub(super) fn of_lists(mode: Mode, arguments: Vec<Tensor>, body: Body<'_>) -> Re
     let f = |arguments| closure.environment.call(arguments, |operands| replay(&closure.function, operands));
     // A named size is taken to be larger than any number.
     let size = |layout: &Layout| dim::number(&layout.total).unwrap_or(i64::MAX);
-    let is_reverse = mode == Mode::Reverse || (mode == Mode::Cheaper && size(&outputs) < size(&inputs));
+    let is_reverse = match [&inputs, &outputs].map(|side| side.types.iter().find(|ty| ty.dtype.is_complex()))
+    {
+        [None, None] => mode == Mode::Reverse || (mode == Mode::Cheaper && size(&outputs) < size(&inputs)),
+        // The seeds go to the real side.
+        [Some(_), None] => true,
+        [None, Some(_)] => false,
+        [Some(x), Some(y)] => {
+            let fault = report(
+                ErrorKind::DType,
+                format!("a Jacobian or Hessian needs a real side, but got {y} of {x}"),
+            );
+            return Err(fault
+                .help("take or return `.real()` and `.imag()` apart, or use `jvp` or `hvp`")
+                .into());
+        }
+    };
     let mapped = if is_reverse {
         let (_, pullback) = seam::vjp(&arguments, &vec![Want::Values; arguments.len()], f)?;
         outputs.map(&mut |unit| Ok(dense(pullback.apply(unit, Vec::new())?, &inputs.types).collect()))?
@@ -282,7 +300,11 @@ pub(super) fn of_lists(mode: Mode, arguments: Vec<Tensor>, body: Body<'_>) -> Re
                 .rows(j, &mapped[i])
                 .map(|rows| seam::apply(Op::Transpose((1..=y.rank()).chain([0]).collect()), [rows])),
         };
-        let dtype = if y.dtype.is_float() { y.dtype } else { x.dtype };
+        let dtype = match y.dtype.is_inexact() {
+            true if x.dtype.is_complex() => y.dtype.complex(),
+            true => y.dtype,
+            false => x.dtype,
+        };
         match matrix {
             Some(matrix) if x.dtype == dtype && y.dtype == dtype => reshaped(matrix, &[&y.shape, &x.shape]),
             Some(matrix) => seam::apply(Op::Cast(dtype), [reshaped(matrix, &[&y.shape, &x.shape])]),

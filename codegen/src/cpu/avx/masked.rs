@@ -5,6 +5,7 @@ use iced_x86::Register::{EAX, K1};
 
 use super::Emitter;
 use super::assembler::{emit, xmm, ymm, zmm};
+use super::transfer::extending_load;
 use crate::plan::loops::{Access, Val};
 
 impl Emitter<'_> {
@@ -14,12 +15,15 @@ impl Emitter<'_> {
     }
 
     pub(super) fn masked_load(&mut self, x: Val, access: &Access) -> u8 {
-        let (words, is_bool) = (self.code[x].ty.bytes() / 4, access.dtype.size() == 1);
+        let words = self.code[x].ty.bytes() / 4;
         let result = self.destination(x, &[]);
         if access.is_contiguous() {
-            let code =
-                if is_bool { X::EVEX_Vpmovzxbd_zmm_k1z_xmmm128 } else { X::EVEX_Vmovups_zmm_k1z_zmmm512 };
-            let is_part = !access.fills(self.a.vector);
+            let code = match access.dtype.size() {
+                1 => X::EVEX_Vpmovzxbd_zmm_k1z_xmmm128,
+                2 => X::EVEX_Vpmovzxwd_zmm_k1z_ymmm256,
+                _ => X::EVEX_Vmovups_zmm_k1z_zmmm512,
+            };
+            let is_part = access.lanes * words * 4 < self.a.vector;
             is_part.then(|| self.choose(0..access.lanes * words));
             emit!(self.a, code, zmm(result), self.address(access, 0));
             is_part.then(|| self.a.mask_last(true));
@@ -28,8 +32,8 @@ impl Emitter<'_> {
         for lane in 0..access.distinct_lanes() {
             (lane > 0).then(|| self.choose(lane * words..(lane + 1) * words));
             let place = self.address(access, lane);
-            if is_bool {
-                emit!(self.a, X::Movzx_r32_rm8, EAX, place);
+            if access.is_extended() {
+                emit!(self.a, extending_load(access), EAX, place);
                 emit!(self.a, X::EVEX_Vpbroadcastd_zmm_k1z_r32, zmm(result), EAX);
             } else if words == 1 {
                 emit!(self.a, X::EVEX_Vbroadcastss_zmm_k1z_xmmm32, zmm(result), place);
@@ -44,10 +48,10 @@ impl Emitter<'_> {
     pub(super) fn masked_store(&mut self, access: &Access, x: Val) {
         let (bytes, whole) = (self.code[x].ty.bytes(), self.register(x));
         if access.is_contiguous() {
-            let code = if access.dtype.size() == 1 {
-                X::EVEX_Vpmovdb_xmmm128_k1z_zmm
-            } else {
-                X::EVEX_Vmovups_zmmm512_k1z_zmm
+            let code = match access.dtype.size() {
+                1 => X::EVEX_Vpmovdb_xmmm128_k1z_zmm,
+                2 => X::EVEX_Vpmovdw_ymmm256_k1z_zmm,
+                _ => X::EVEX_Vmovups_zmmm512_k1z_zmm,
             };
             self.choose(0..access.lanes * bytes / 4);
             emit!(self.a, code, self.address(access, 0), zmm(whole));

@@ -4,7 +4,6 @@
 use iced_x86::Register::EAX;
 use iced_x86::{Code as X, Register};
 use smallvec::SmallVec;
-use wengert_ir::DType;
 
 use super::Emitter;
 use super::assembler::{emit, xmm, ymm};
@@ -14,7 +13,7 @@ use crate::plan::loops::{Access, Ty, Val};
 fn pieces(access: &Access, ty: Ty) -> SmallVec<[(usize, usize); 8]> {
     let (mut pieces, mut lane) = (SmallVec::new(), 0);
     while lane < access.distinct_lanes() {
-        let is_run = access.is_contiguous() && access.dtype != DType::Bool;
+        let is_run = access.is_contiguous() && !access.is_extended();
         let lanes = if is_run { 1 << (access.lanes - lane).ilog2() } else { 1 };
         pieces.push((lane, lanes * ty.bytes()));
         lane += lanes;
@@ -22,9 +21,14 @@ fn pieces(access: &Access, ty: Ty) -> SmallVec<[(usize, usize); 8]> {
     pieces
 }
 
-/// Whether it is a run of `bool`s that one instruction can widen.
-fn is_run_of_bytes(access: &Access) -> bool {
-    access.dtype == DType::Bool && access.is_contiguous() && matches!(access.lanes, 4 | 8)
+/// Whether it is a run of bytes or halves that one instruction can widen.
+fn is_extended_run(access: &Access) -> bool {
+    access.is_extended() && access.is_contiguous() && matches!(access.lanes, 4 | 8)
+}
+
+/// The load of one byte or half into a general register.
+pub(super) fn extending_load(access: &Access) -> X {
+    if access.dtype.size() == 1 { X::Movzx_r32_rm8 } else { X::Movzx_r32_rm16 }
 }
 
 impl Emitter<'_> {
@@ -33,11 +37,14 @@ impl Emitter<'_> {
             return self.masked_load(x, access);
         }
         let (ty, result) = (self.code[x].ty, self.destination(x, &[]));
-        if is_run_of_bytes(access) {
-            match access.lanes {
-                4 => emit!(self.a, X::VEX_Vpmovzxbd_xmm_xmmm32, xmm(result), self.address(access, 0)),
-                _ => emit!(self.a, X::VEX_Vpmovzxbd_ymm_xmmm64, ymm(result), self.address(access, 0)),
-            }
+        if is_extended_run(access) {
+            let (code, register) = match (access.dtype.size(), access.lanes) {
+                (1, 4) => (X::VEX_Vpmovzxbd_xmm_xmmm32, xmm(result)),
+                (1, _) => (X::VEX_Vpmovzxbd_ymm_xmmm64, ymm(result)),
+                (_, 4) => (X::VEX_Vpmovzxwd_xmm_xmmm64, xmm(result)),
+                (_, _) => (X::VEX_Vpmovzxwd_ymm_xmmm128, ymm(result)),
+            };
+            emit!(self.a, code, register, self.address(access, 0));
             return result;
         }
         let pieces = pieces(access, ty);
@@ -45,8 +52,8 @@ impl Emitter<'_> {
         for (lane, bytes) in pieces {
             let (place, register) = (self.address(access, lane), if lane == 0 { result } else { other });
             match bytes {
-                _ if access.dtype == DType::Bool => {
-                    emit!(self.a, X::Movzx_r32_rm8, EAX, place);
+                _ if access.is_extended() => {
+                    emit!(self.a, extending_load(access), EAX, place);
                     emit!(self.a, X::VEX_Vmovd_xmm_rm32, xmm(register), EAX);
                     emit!(self.a, X::VEX_Vbroadcastss_ymm_xmm, ymm(register), xmm(register));
                 }
@@ -78,16 +85,22 @@ impl Emitter<'_> {
         if self.a.is_wide() {
             return self.masked_store(access, x);
         }
-        let is_run = is_run_of_bytes(access);
+        let is_run = is_extended_run(access);
         let needs_high = is_run || access.distinct_lanes() * ty.bytes() > self.a.vector / 2;
         let high = if needs_high { xmm(self.temporary()) } else { xmm(whole) };
         if needs_high {
             emit!(self.a, X::VEX_Vextractf128_xmmm128_ymm_imm8, high, ymm(whole), 1);
         }
         if is_run {
-            emit!(self.a, X::VEX_Vpackssdw_xmm_xmm_xmmm128, high, xmm(whole), high);
-            emit!(self.a, X::VEX_Vpacksswb_xmm_xmm_xmmm128, high, high, high);
-            let code = if access.lanes == 4 { X::VEX_Vmovd_rm32_xmm } else { X::VEX_Vmovq_xmmm64_xmm };
+            emit!(self.a, X::VEX_Vpackusdw_xmm_xmm_xmmm128, high, xmm(whole), high);
+            if access.dtype.size() == 1 {
+                emit!(self.a, X::VEX_Vpackuswb_xmm_xmm_xmmm128, high, high, high);
+            }
+            let code = match access.lanes * access.dtype.size() {
+                4 => X::VEX_Vmovd_rm32_xmm,
+                8 => X::VEX_Vmovq_xmmm64_xmm,
+                _ => X::VEX_Vmovups_xmmm128_xmm,
+            };
             return emit!(self.a, code, self.address(access, 0), high);
         }
         for (lane, bytes) in pieces(access, ty) {
@@ -113,8 +126,9 @@ impl Emitter<'_> {
     ) {
         let place = self.address(access, lane);
         match (bytes, byte) {
-            _ if access.dtype == DType::Bool => {
-                emit!(self.a, X::VEX_Vpextrb_r32m8_xmm_imm8, place, half, byte)
+            _ if access.dtype.size() == 1 => emit!(self.a, X::VEX_Vpextrb_r32m8_xmm_imm8, place, half, byte),
+            _ if access.dtype.size() == 2 => {
+                emit!(self.a, X::VEX_Vpextrw_r32m16_xmm_imm8, place, half, byte / 2)
             }
             (4, 0) => emit!(self.a, X::VEX_Vmovss_m32_xmm, place, half),
             (4, _) => emit!(self.a, X::VEX_Vextractps_rm32_xmm_imm8, place, half, byte / 4),

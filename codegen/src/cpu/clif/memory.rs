@@ -1,7 +1,6 @@
 //! Addresses, loads and stores.
 
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value, types};
-use wengert_ir::DType;
 
 use super::values::{scalar_type, vector_type};
 use super::{Emitter, VECTOR};
@@ -12,6 +11,11 @@ use crate::plan::loops::{Access, Stmt, Ty, Val, walk};
 /// A vector is aligned only as its elements are.
 fn flags() -> MemFlagsData {
     MemFlagsData::new().with_notrap()
+}
+
+/// Whether one instruction can widen it to a vector.
+fn is_run_of_halves(access: &Access) -> bool {
+    access.is_contiguous() && access.dtype.size() == 2 && access.lanes == 4
 }
 
 impl Emitter<'_> {
@@ -79,6 +83,10 @@ impl Emitter<'_> {
             let (base, offset) = self.address(access, 0);
             return self.b.ins().load(vector_type(ty), flags(), base, offset);
         }
+        if is_run_of_halves(access) {
+            let (base, offset) = self.address(access, 0);
+            return self.b.ins().uload16x4(flags(), base, offset);
+        }
         let first = self.load_lane(access, ty, 0);
         if !self.prefers_vectors(ty) {
             return first;
@@ -91,11 +99,10 @@ impl Emitter<'_> {
 
     fn load_lane(&mut self, access: &Access, ty: Ty, lane: usize) -> Value {
         let (base, offset) = self.address(access, lane);
-        match access.dtype {
-            DType::Bool => self.b.ins().uload8(types::I32, flags(), base, offset),
-            DType::F32 | DType::F64 | DType::I32 | DType::I64 => {
-                self.b.ins().load(scalar_type(ty), flags(), base, offset)
-            }
+        match access.dtype.size() {
+            1 => self.b.ins().uload8(types::I32, flags(), base, offset),
+            2 => self.b.ins().uload16(types::I32, flags(), base, offset),
+            _ => self.b.ins().load(scalar_type(ty), flags(), base, offset),
         }
     }
 
@@ -107,11 +114,10 @@ impl Emitter<'_> {
         }
         for lane in 0..access.distinct_lanes() {
             let (element, (base, offset)) = (self.lane(x, lane), self.address(access, lane));
-            match access.dtype {
-                DType::Bool => self.b.ins().istore8(flags(), element, base, offset),
-                DType::F32 | DType::F64 | DType::I32 | DType::I64 => {
-                    self.b.ins().store(flags(), element, base, offset)
-                }
+            match access.dtype.size() {
+                1 => self.b.ins().istore8(flags(), element, base, offset),
+                2 => self.b.ins().istore16(flags(), element, base, offset),
+                _ => self.b.ins().store(flags(), element, base, offset),
             };
         }
     }

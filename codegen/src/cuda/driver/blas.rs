@@ -89,6 +89,9 @@ impl Blas {
             DType::F32 => (self.multiply[0], single.each_ref().map(|x| std::ptr::from_ref(x).cast())),
             DType::F64 => (self.multiply[1], double.each_ref().map(|x| std::ptr::from_ref(x).cast())),
             DType::I32 | DType::I64 | DType::Bool => unreachable!("only floats have GEMMs"),
+            DType::C64 | DType::C128 | DType::F16 | DType::BF16 | DType::U8 => {
+                unreachable!("it is narrowed first")
+            }
         };
         let start = |side: usize| (product.operands[side].offset * product.dtype.size() as isize) as i64;
         let ([left, right], a, b) = (sides, a.wrapping_add_signed(start(0)), b.wrapping_add_signed(start(1)));

@@ -195,7 +195,7 @@ impl Device for Gpu {
     fn apply(self: Arc<Self>, op: &Op, operands: &[&Array]) -> Result<Array> {
         let ty = shape::infer(op, &operands.iter().map(|x| x.ty()).collect::<SmallVec<[&Type; 3]>>())?;
         let keeps_bytes = match op {
-            Op::Reshape(_) | Op::StopGradient | Op::Redirect | Op::Barrier => true,
+            Op::Reshape(_) | Op::Pairs | Op::StopGradient | Op::Redirect | Op::Barrier => true,
             Op::Broadcast(_) => ty.count() == operands[0].ty().count(),
             Op::Cast(dtype) => *dtype == operands[0].dtype(),
             _ => false,

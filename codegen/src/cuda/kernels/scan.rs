@@ -78,10 +78,7 @@ impl Lines {
 
     /// A running total in `f32` would drift.
     fn wide(&self) -> DType {
-        match self.dtype {
-            DType::F32 => DType::F64,
-            DType::F64 | DType::I32 | DType::I64 | DType::Bool => self.dtype,
-        }
+        if self.dtype.is_float() { DType::F64 } else { self.dtype }
     }
 
     fn sums(self, terms: Buffer, result: Buffer, memory: &mut Memory) -> Vec<Kernel> {

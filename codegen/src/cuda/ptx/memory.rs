@@ -3,7 +3,6 @@
 //! Invariant: every buffer starts on a multiple of 16 bytes, and every address is computed in 64 bits.
 
 use hashbrown::{HashMap, HashSet};
-use wengert_ir::DType;
 
 use super::{ADDRESS, Printer, emit, plain};
 use crate::cuda::kernels::{Atomic, Space};
@@ -182,9 +181,10 @@ impl<'a> Printer<'a> {
             Space::Shared(_) => "shared",
             Space::Digits => "const",
         };
-        let ty = match access.dtype {
-            DType::Bool => "u8",
-            DType::F32 | DType::F64 | DType::I32 | DType::I64 => plain(Ty::of(access.dtype)),
+        let ty = match access.dtype.size() {
+            1 => "u8",
+            2 => "u16",
+            _ => plain(Ty::of(access.dtype)),
         };
         let (ty, values) = match stmts.len() {
             1 => (ty.to_owned(), values),

@@ -131,7 +131,7 @@ impl Translator {
         let node = self.graph.add(Kind::Switch(regions), &shared.list, DType::Bool, &[0]);
         let result = |(k, ty): (usize, &&Type)| {
             let shape = extents(ty)?;
-            Ok(self.graph.add(Kind::Result(k), &[node], ty.dtype, &shape))
+            Ok(self.graph.add(Kind::Result(k), &[node], ty.dtype.real(), &shape))
         };
         types.iter().enumerate().map(result).collect()
     }
@@ -160,7 +160,7 @@ impl Translator {
                 Some(_) => (Type::clone(ty), Rows::Fixed, None),
                 None => (ty.with_len(0, 1.into()), Rows::AtRunTime, Some(len)),
             };
-            let blank = self.graph.add(Kind::Blank, count.as_slice(), ty.dtype, &extents(&ty)?);
+            let blank = self.graph.add(Kind::Blank, count.as_slice(), ty.dtype.real(), &extents(&ty)?);
             initial.push(self.graph.with_rows(blank, rows));
         }
         if scan.len == 0 {

@@ -177,7 +177,8 @@ impl Host {
 
     /// The size of each result.
     pub fn result_bytes(&self) -> impl Iterator<Item = usize> {
-        let bytes = |(k, ty): (usize, &Type)| count(&self.result_shape(k)).saturating_mul(ty.dtype.size());
+        let bytes =
+            |(k, ty): (usize, &Type)| count(&self.result_shape(k)).saturating_mul(ty.dtype.real().size());
         self.results.iter().enumerate().map(bytes)
     }
 }
@@ -225,9 +226,11 @@ pub(crate) fn unsupported(what: String) -> Error {
     report(ErrorKind::Unsupported, format!("cannot compile {what}")).into()
 }
 
+/// The shape of the node for a value of type `ty`. A complex value is a node of its real dtype, with a last axis of 2.
 fn extents(ty: &Type) -> Result<Extents> {
     let unknown = |dim| unsupported(format!("a value of type {ty} with the size `{dim}` unknown"));
-    ty.shape.iter().map(|dim| dim.get().map_err(|_| unknown(dim))).collect()
+    let pair = ty.dtype.is_complex().then_some(Ok(2));
+    ty.shape.iter().map(|dim| dim.get().map_err(|_| unknown(dim))).chain(pair).collect()
 }
 
 pub(crate) fn count(shape: &[usize]) -> usize {

@@ -48,7 +48,7 @@ fn refusal(what: &str) -> Error {
 fn works_by_row(op: &Op, operands: &[&Type], result: &Type) -> bool {
     let keeps_rows = match op {
         Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) => true,
-        Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) => true,
+        Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Pairs => true,
         Op::StopGradient | Op::Redirect | Op::Barrier => true,
         Op::Slice(span) | Op::Pad { span, .. } => span.axis > 0,
         Op::Concat { axis } => *axis > 0,

@@ -43,11 +43,11 @@ pub(crate) fn translate_for_gpu(function: &Function) -> Result<Region> {
 }
 
 fn translate_by(mut translator: Translator, function: &Function) -> Result<Region> {
-    let function = &super::rows::sink_into_scans(function)?;
+    let function = &wengert_ir::narrow::narrow(&super::rows::sink_into_scans(function)?)?;
     let mut inputs = Vec::new();
     for (position, ty) in function.param_types().iter().enumerate() {
         let shape = extents(ty)?;
-        inputs.push(translator.graph.add(Kind::Param(position), &[], ty.dtype, &shape));
+        inputs.push(translator.graph.add(Kind::Param(position), &[], ty.dtype.real(), &shape));
     }
     let results = translator.inline(function, &inputs)?;
     let mut region = translator.finish(&results);
@@ -99,7 +99,14 @@ impl Translator {
                 }
             }
             let types: SmallVec<[&Type; 1]> = node.results().map(|value| function.ty(value)).collect();
-            self.op(&node.op, &operands, &types, &mut ids).map_err(|error| locate(error, node.site))?;
+            let added = match node.op {
+                Op::Library(_) | Op::Foreign(_) | Op::Collective(_) | Op::Print(_) | Op::Assign(_) => {
+                    let given = node.operands.iter().map(|&value| function.ty(value).clone()).collect();
+                    self.host(&node.op, &operands, given, &types).map(|results| ids.extend(results))
+                }
+                _ => self.op(&node.op, &operands, &types, &mut ids),
+            };
+            added.map_err(|error| locate(error, node.site))?;
         }
         self.graph.site = caller;
         Ok(function.results().iter().map(|value| ids[value.index()]).collect())
@@ -124,11 +131,8 @@ impl Translator {
                 }
                 graph.add(Kind::Check(assertion.clone()), &scalars, DType::Bool, &[0]);
             }
-            Op::Library(_) | Op::Foreign(_) | Op::Collective(_) | Op::Print(_) | Op::Assign(_) => {
-                results.extend(self.host(op, operands, types)?)
-            }
             _ => {
-                let (dtype, shape) = (types[0].dtype, extents(types[0])?);
+                let (dtype, shape) = (types[0].dtype.real(), extents(types[0])?);
                 results.push(match count(&shape) {
                     0 => self.graph.filled(Scalar::zero(dtype), &shape),
                     _ => self.value(op, operands, dtype, &shape)?,
@@ -189,7 +193,7 @@ impl Translator {
             }
             Op::MatMul => self.product(x, operands[1], Marks::default(), shape),
             &Op::MatMulPresent(marks) => self.product(x, operands[1], marks, shape),
-            Op::StopGradient | Op::Redirect => x,
+            Op::StopGradient | Op::Redirect | Op::Pairs => x,
             Op::Barrier => graph.rounded(x),
             Op::Call(_)
             | Op::Checkpoint(_)
@@ -207,21 +211,18 @@ impl Translator {
         })
     }
 
-    /// Leaves `op` to the host, and returns its results, which have these `types`.
-    fn host(&mut self, op: &Op, operands: &[Id], types: &[&Type]) -> Result<Vec<Id>> {
+    /// Leaves `op` to the host, with operands of the types `given`, and returns its results, which have these `types`.
+    fn host(&mut self, op: &Op, operands: &[Id], given: Vec<Type>, types: &[&Type]) -> Result<Vec<Id>> {
         let graph = &mut self.graph;
-        let host = Host {
-            op: op.clone(),
-            operands: operands.iter().map(|&x| Type::new(graph[x].dtype, graph.shape(x))).collect(),
-            results: types.iter().copied().cloned().collect(),
-        };
+        let host =
+            Host { op: op.clone(), operands: given, results: types.iter().copied().cloned().collect() };
         let wholes: Vec<Id> = operands.iter().map(|&x| graph.whole(x)).collect();
         let node = graph.add(Kind::Host(Arc::new(host)), &wholes, DType::Bool, &[0]);
         let result = |(position, ty): (usize, &&Type)| {
             let shape = extents(ty)?;
             Ok(match count(&shape) {
-                0 => graph.filled(Scalar::zero(ty.dtype), &shape),
-                _ => graph.add(Kind::Result(position), &[node], ty.dtype, &shape),
+                0 => graph.filled(Scalar::zero(ty.dtype.real()), &shape),
+                _ => graph.add(Kind::Result(position), &[node], ty.dtype.real(), &shape),
             })
         };
         types.iter().enumerate().map(result).collect()

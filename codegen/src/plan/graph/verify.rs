@@ -34,7 +34,7 @@ fn is_alike(a: &Node, b: &Node) -> bool {
 }
 
 fn has_type(node: &Node, ty: &Type) -> bool {
-    node.dtype == ty.dtype && extents(ty).is_ok_and(|shape| node.fixed_count() == Some(count(&shape)))
+    node.dtype == ty.dtype.real() && extents(ty).is_ok_and(|shape| node.fixed_count() == Some(count(&shape)))
 }
 
 fn is_single(node: &Node, dtype: DType) -> bool {

@@ -224,12 +224,13 @@ impl Buffer {
 }
 
 impl Ty {
-    /// The type that holds an element. A `bool` may also be the wider mask.
+    /// The type that holds an element. A `bool` may also be the wider mask. A half or a byte is its bits, extended with zeros.
     pub fn of(dtype: DType) -> Self {
         match dtype {
             DType::F32 => Self::F32,
             DType::F64 => Self::F64,
-            DType::I32 => Self::I32,
+            DType::I32 | DType::F16 | DType::BF16 | DType::U8 => Self::I32,
+            DType::C64 | DType::C128 => unreachable!("a complex number is two elements"),
             DType::I64 => Self::I64,
             DType::Bool => Self::Mask32,
         }
@@ -319,7 +320,12 @@ impl Access {
 
     /// Whether it moves exactly one vector of `bytes`, as it is.
     pub fn fills(&self, bytes: usize) -> bool {
-        self.is_contiguous() && self.dtype != DType::Bool && self.lanes * self.dtype.size() == bytes
+        self.is_contiguous() && !self.is_extended() && self.lanes * self.dtype.size() == bytes
+    }
+
+    /// Whether an element takes fewer bytes in memory than the `I32` lane that holds it.
+    pub fn is_extended(&self) -> bool {
+        self.dtype.size() < 4
     }
 
     /// How many lanes have an element of their own.

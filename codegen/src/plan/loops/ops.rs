@@ -68,6 +68,7 @@ pub(crate) fn binary(b: &mut Builder, op: Binary, x: Val, y: Val) -> Val {
         Binary::FloorDiv => floor_divide(b, x, y)[0],
         Binary::Rem => floor_divide(b, x, y)[1],
         Binary::Threefry => threefry(b, x, y),
+        Binary::Complex => unreachable!("`{}` is narrowed first", op.name()),
         Binary::MulMasked
         | Binary::MulPresent
         | Binary::DivPresent
@@ -80,6 +81,23 @@ pub(crate) fn binary(b: &mut Builder, op: Binary, x: Val, y: Val) -> Val {
             unreachable!("`{}` takes only floats", op.name())
         }
     }
+}
+
+/// As [`cast`], for any [basic](wengert_ir::narrow::is_basic) cast. A half or a byte looks like an `i32`, so it takes both dtypes.
+pub(crate) fn cast_between(b: &mut Builder, x: Val, from: DType, to: DType) -> Val {
+    if from.is_half() || to.is_half() {
+        let singles = Floats { builder: RefCell::new(b), ty: Ty::F32 };
+        return if to.is_half() {
+            math::half::narrow(&singles, to, x)
+        } else {
+            math::half::widen(&singles, from, x)
+        };
+    }
+    if to == DType::U8 {
+        let low_bits = b.integer(Ty::I32, 0xff);
+        return b.bin(Bin::And, x, low_bits);
+    }
+    cast(b, x, to)
 }
 
 pub(crate) fn cast(b: &mut Builder, x: Val, to: DType) -> Val {

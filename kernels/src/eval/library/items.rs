@@ -1,4 +1,4 @@
-//! The driver of the ops whose core axes come last. Floats are computed in `f64`, and a thread takes whole items.
+//! The driver of the ops whose core axes come last. It computes in `f64`, `c128` and `i64`, and a thread takes whole items.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -6,32 +6,32 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use faer::MatMut;
 use smallvec::SmallVec;
 use wengert_ir::library::Core;
-use wengert_ir::{DType, Op, Result, Type};
+use wengert_ir::{DType, Result, Type};
 use wengert_runtime::layout::{Axis, Nest, length};
 use wengert_runtime::pool::{self, Shared};
-use wengert_runtime::{Array, copy, out_of_memory};
+use wengert_runtime::{Array, Element, copy, out_of_memory};
 
-use super::{Job, MatRef};
-use crate::eval_borrowed;
+use super::{Job, MatRef, cast};
 use crate::matmul::with_faer;
 
 /// The work of starting on an item, in multiply-adds.
 const ITEM_WORK: usize = 2048;
 
-/// An operand, in `f64` or else in `i64`, and the way from item to item.
+/// An operand in its [widest](DType::widest) dtype, and the way from item to item.
 struct Operand {
     array: Array,
+    core_rank: usize,
     batch: Nest<1>,
     /// The elements of one item.
     count: usize,
 }
 
-/// A result as the kernel writes it: in `f64`, or else in `i64`.
+/// A result as the kernel writes it: in its widest dtype.
 struct Out {
     start: Shared<u8>,
     /// The elements of one item.
     count: usize,
-    is_float: bool,
+    dtype: DType,
     /// Where it is written first, if it must be narrowed.
     wide: Option<Array>,
 }
@@ -51,17 +51,20 @@ impl<'a> Item<'a> {
 
     /// Operand `k`, which has floats and two core axes.
     pub fn matrix(&self, k: usize) -> MatRef<'a, f64> {
-        let Operand { array, count, .. } = &self.operands[k];
-        let (rank, strides) = (array.rank(), array.strides());
-        let (rows, columns) = (array.len_of(rank - 2), array.len_of(rank - 1));
-        assert!(
-            array.dtype() == DType::F64 && rows * columns == *count,
-            "operand {k} is no matrix of floats"
-        );
+        self.matrix_of(k)
+    }
+
+    /// Operand `k`, whose widest dtype is `T`. With fewer than two core axes, it is a column.
+    pub fn matrix_of<T: Element>(&self, k: usize) -> MatRef<'a, T> {
+        let Operand { array, core_rank, .. } = &self.operands[k];
+        assert!(array.dtype() == T::DTYPE && *core_rank <= 2, "operand {k} is no matrix of {}", T::DTYPE);
+        let axis = |k: usize| match array.rank() - core_rank + k {
+            axis if k < *core_rank => (array.len_of(axis), array.strides()[axis]),
+            _ => (1, 1),
+        };
+        let ((rows, row_stride), (columns, column_stride)) = (axis(0), axis(1));
         // SAFETY: the item lies inside its operand, which outlives the driver.
-        unsafe {
-            MatRef::from_raw_parts(self.start_of(k), rows, columns, strides[rank - 2], strides[rank - 1])
-        }
+        unsafe { MatRef::from_raw_parts(self.start_of(k), rows, columns, row_stride, column_stride) }
     }
 
     /// Operand `k`, which has integers, in row-major order.
@@ -71,25 +74,52 @@ impl<'a> Item<'a> {
         unsafe { std::slice::from_raw_parts(self.start_of(k), self.operands[k].count) }
     }
 
-    /// The results that have floats, and those that have integers. They are row-major, and start as zeros.
+    /// The results, to be taken in their declared order. They are row-major, and start as zeros.
+    pub fn outputs(&mut self) -> Outputs<'_> {
+        Outputs { outs: self.outs.iter(), number: self.number }
+    }
+
+    /// As [`outputs`](Self::outputs), all at once: those that have floats, and those that have integers.
     pub fn results<const F: usize, const I: usize>(&mut self) -> ([&mut [f64]; F], [&mut [i64]; I]) {
-        // SAFETY: the dtypes are those that are picked, and `self` is borrowed for as long as the slices are.
-        unsafe { (self.slices(true), self.slices(false)) }
+        // SAFETY: the two dtypes differ, and `self` is borrowed for as long as the slices are.
+        unsafe { (self.slices(), self.slices()) }
     }
 
     /// # Safety
-    /// `T` is `f64` just if `is_float`, and else `i64`. No other slice of these results lives.
-    unsafe fn slices<'s, T, const N: usize>(&self, is_float: bool) -> [&'s mut [T]; N] {
-        let mut outs = self.outs.iter().filter(|out| out.is_float == is_float);
-        std::array::from_fn(|_| {
-            let out = outs.next().expect("the op has so many results");
-            // SAFETY: this part of the result has been zeroed, and is for this item alone.
-            unsafe { std::slice::from_raw_parts_mut(out.of_item(self.number), out.count) }
+    /// No other slice of the results of type `T` lives.
+    unsafe fn slices<'s, T: Element, const N: usize>(&self) -> [&'s mut [T]; N] {
+        let mut outs = self.outs.iter().filter(|out| out.dtype == T::DTYPE);
+        // SAFETY: the caller's promise.
+        std::array::from_fn(|_| unsafe {
+            outs.next().expect("the op has so many results").slice(self.number)
         })
     }
 }
 
+/// The results of one item that have not been taken yet.
+pub struct Outputs<'a> {
+    outs: std::slice::Iter<'a, Out>,
+    number: usize,
+}
+
+impl<'a> Outputs<'a> {
+    /// The next result, whose widest dtype is `T`.
+    #[expect(clippy::should_implement_trait, reason = "each result has a type of its own")]
+    pub fn next<T: Element>(&mut self) -> &'a mut [T] {
+        // SAFETY: each result is taken once, while its item is borrowed.
+        unsafe { self.outs.next().expect("the op has so many results").slice(self.number) }
+    }
+}
+
 impl Out {
+    /// # Safety
+    /// The item has been filled, and no other slice of it lives.
+    unsafe fn slice<'s, T: Element>(&self, number: usize) -> &'s mut [T] {
+        assert!(self.dtype == T::DTYPE, "the result is written as {}", self.dtype);
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.of_item(number), self.count) }
+    }
+
     fn of_item<T>(&self, number: usize) -> *mut T {
         self.start.offset(0).cast::<T>().wrapping_add(number * self.count)
     }
@@ -97,17 +127,11 @@ impl Out {
     /// # Safety
     /// There is such an item, and the caller's task has it.
     unsafe fn fill(&self, number: usize, bits: u64) {
+        let words = self.count * self.dtype.size() / 8;
         // SAFETY: the caller's promise.
-        (0..self.count).for_each(|k| unsafe { self.of_item::<u64>(number).add(k).write(bits) });
+        (0..words)
+            .for_each(|k| unsafe { self.start.offset(0).cast::<u64>().add(number * words + k).write(bits) });
     }
-}
-
-fn widened(dtype: DType) -> DType {
-    if dtype.is_float() { DType::F64 } else { DType::I64 }
-}
-
-fn cast(x: &Array, dtype: DType) -> Result<Array> {
-    if x.dtype() == dtype { Ok(x.clone()) } else { eval_borrowed(&Op::Cast(dtype), &[x]) }
 }
 
 fn core_count(ty: &Type, batch_rank: usize) -> usize {
@@ -115,7 +139,7 @@ fn core_count(ty: &Type, batch_rank: usize) -> usize {
 }
 
 impl Job<'_> {
-    /// Calls `run` for each item, with a workspace. Where it gives `None`, the item's floats are all NaN.
+    /// Calls `run` for each item, with a workspace. Where it gives `None`, the item's inexact results are all NaN.
     ///
     /// `multiply_adds` is the work of one item. `workspace` gives `None` if memory is short.
     pub fn each_item<W>(
@@ -148,7 +172,7 @@ impl Job<'_> {
                 // SAFETY: the item is this task's.
                 outs.iter().for_each(|out| unsafe { out.fill(number, 0) });
                 if run(&mut Item { operands: &operands, outs: &outs, number }).is_none() {
-                    let floats = outs.iter().filter(|out| out.is_float);
+                    let floats = outs.iter().filter(|out| out.dtype.is_inexact());
                     // SAFETY: as above.
                     floats.for_each(|out| unsafe { out.fill(number, f64::NAN.to_bits()) });
                 }
@@ -179,36 +203,41 @@ impl Job<'_> {
 type Task<'a> = dyn Fn(&mut dyn FnMut(&mut dyn FnMut(&mut Item<'_>) -> Option<()>)) -> Option<()> + Sync + 'a;
 
 fn operand(x: &Array, batch: &[usize]) -> Result<Operand> {
-    let wide = cast(x, widened(x.dtype()))?;
-    let array = if wide.dtype().is_float() { wide } else { wide.contiguous()? };
+    let wide = cast(x, x.dtype().widest())?;
+    let array = if wide.dtype().is_inexact() { wide } else { wide.contiguous()? };
     let stride = |axis: usize| if array.len_of(axis) == 1 { 0 } else { array.strides()[axis] };
     let steps = batch.iter().enumerate().map(|(axis, &len)| Axis { len, strides: [stride(axis)] }).collect();
-    Ok(Operand { count: core_count(array.ty(), batch.len()), batch: steps, array })
+    Ok(Operand {
+        core_rank: array.rank() - batch.len(),
+        count: core_count(array.ty(), batch.len()),
+        batch: steps,
+        array,
+    })
 }
 
 fn out(ty: &Type, start: &Shared<u8>, batch_rank: usize) -> Result<Out> {
-    let dtype = widened(ty.dtype);
+    let dtype = ty.dtype.widest();
     // SAFETY: each item is zeroed before the kernel sees it, and the array is read only if all have been.
     let wide = (dtype != ty.dtype).then(|| unsafe { Array::uninit(&ty.with_dtype(dtype)) }).transpose()?;
     let start = Shared::new(wide.as_ref().map_or(start.offset(0), Array::data).cast_const());
-    Ok(Out { start, count: core_count(ty, batch_rank), is_float: dtype.is_float(), wide })
+    Ok(Out { start, count: core_count(ty, batch_rank), dtype, wide })
 }
 
 /// Copies `matrix` to `target`, row by row.
 ///
 /// # Panics
 /// If they have not the same number of elements.
-pub fn copy_matrix(target: &mut [f64], matrix: MatRef<'_, f64>) {
+pub fn copy_matrix<T: Element>(target: &mut [T], matrix: MatRef<'_, T>) {
     assert_eq!(Some(target.len()), matrix.nrows().checked_mul(matrix.ncols()));
     let rows = Axis { len: matrix.nrows(), strides: [matrix.ncols() as isize, matrix.row_stride()] };
     let columns = Axis { len: matrix.ncols(), strides: [1, matrix.col_stride()] };
     // SAFETY: the axes cover both sides, and a unique borrow is apart from a shared one.
-    unsafe { copy::plane(DType::F64, target.as_mut_ptr().cast(), matrix.as_ptr().cast(), rows, columns) }
+    unsafe { copy::plane(T::DTYPE, target.as_mut_ptr().cast(), matrix.as_ptr().cast(), rows, columns) }
 }
 
 /// Shares the columns of `matrix` among threads, in bands of `width`.
 #[cfg(feature = "faer")]
-pub fn each_band(matrix: MatMut<'_, f64>, width: usize, work: &(dyn Fn(MatMut<'_, f64>) + Sync)) {
+pub fn each_band<T: Element>(matrix: MatMut<'_, T>, width: usize, work: &(dyn Fn(MatMut<'_, T>) + Sync)) {
     let (rows, columns, start) = (matrix.nrows(), matrix.ncols(), Shared::new(matrix.as_ptr_mut()));
     let (row_stride, column_stride) = (matrix.row_stride(), matrix.col_stride());
     pool::run(columns.div_ceil(width), &|band| {

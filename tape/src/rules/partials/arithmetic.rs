@@ -14,6 +14,8 @@ pub(in crate::rules) trait Number:
     + Sub<f64, Output = Self>
     + Mul<f64, Output = Self>
 {
+    /// Whether it is not complex.
+    fn is_real(&self) -> bool;
     /// `value`, in its dtype.
     fn constant(&self, value: f64) -> Self;
     fn unary(self, op: Unary) -> Self;

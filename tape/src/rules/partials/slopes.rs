@@ -49,7 +49,7 @@ pub(super) fn root_slope<N: Number>(x: N) -> N {
 
 /// `own / length`, where `length = hypot(own, other)`. At the origin it is 0, in the way of [`root_slope`].
 #[inline(always)]
-pub(super) fn cosine<N: Number>(own: N, other: N, length: N) -> N {
+pub(in crate::rules) fn cosine<N: Number>(own: N, other: N, length: N) -> N {
     use Binary as B;
     // A length that has overflowed, or has lost digits as a subnormal, is found again at another scale.
     let (is_huge, is_tiny) = (length.compared(B::Eq, f64::INFINITY), length.compared(B::Lt, 1e-30));
@@ -85,6 +85,9 @@ pub(super) fn turning_rate<N: Number>(own: N, other: N) -> N {
 pub(super) fn base_slope<N: Number>(x: N, y: N, z: N) -> N {
     use Binary as B;
     let power = x.clone().binary(B::Pow, y.clone() - 1.0);
+    if !x.is_real() {
+        return y.binary(B::MulMasked, power);
+    }
     // For a tiny x the power may overflow by less than a small y makes up for.
     let is_tiny = x.compared(B::Gt, 0.0).binary(B::And, x.compared(B::Lt, 1.0));
     let overflows = is_tiny.binary(B::And, power.compared(B::Eq, f64::INFINITY));
@@ -96,6 +99,9 @@ pub(super) fn base_slope<N: Number>(x: N, y: N, z: N) -> N {
 pub(super) fn exponent_slope<N: Number>(x: N, y: N, z: N) -> N {
     let is_zero = x.compared(Binary::Eq, 0.0);
     let usual = z.binary(Binary::MulMasked, x.clone().unary(Unary::Ln));
+    if !x.is_real() {
+        return usual;
+    }
     // At x = 0 the derivatives of that product would meet as 0 · ∞. But towards 0, ln x grows more slowly than any
     // power, so each has the limit of the same derivative of −x^(y − ε): 0 or an infinity.
     usual.unless(is_zero, || -x.binary(Binary::Pow, y * (1.0 - f64::from(f32::EPSILON)) - 1e-37))

@@ -21,9 +21,12 @@ pub(in crate::rules) trait Partial: Copy {
 }
 
 /// Implements [`Partial`] from entries of the form `pattern => sign |d, saved values| formula`.
+///
+/// The ops that are `of_parts` have no partial that is one number. Their rules are in `rules::complex`.
 macro_rules! partials {
     (
         for $key:ty;
+        of_parts: $of_parts:pat,
         flat: $flat:pat,
         $($case:pat => $sign:tt |$d:ident $(, $value:ident)*| $formula:expr,)*
     ) => {
@@ -36,7 +39,7 @@ macro_rules! partials {
             #[inline(always)]
             fn saves(self) -> Option<Saves> {
                 match self {
-                    $flat => None,
+                    $flat | $of_parts => None,
                     $($case => Some(NOTHING $(| partials!(@saves $value))*),)*
                 }
             }
@@ -44,7 +47,7 @@ macro_rules! partials {
             #[inline(always)]
             fn is_negated(self) -> bool {
                 match self {
-                    $flat => false,
+                    $flat | $of_parts => false,
                     $($case => partials!(@is_negated $sign),)*
                 }
             }
@@ -53,7 +56,7 @@ macro_rules! partials {
             #[deny(unused_variables, reason = "an entry must not save what it does not read")]
             fn scale<V: Values, D: Factor<V::Number>>(self, values: &V, d: D) -> D {
                 match self {
-                    $flat => unreachable!("{self:?} is flat"),
+                    $flat | $of_parts => unreachable!("{self:?} has no partial"),
                     $($case => {
                         let $d = d;
                         $(let $value = partials!(@read $value, values);)*
