@@ -44,12 +44,8 @@ impl Drop for Guarded {
 
 macro_rules! as_slices {
     ($buffers:ident, $side:ident, $($borrow:tt)*) => {
-        Vec::from_iter($buffers.iter_mut().map(|x| match x.ty.dtype {
-            DType::F32 => $side::from($($borrow)* *x.elements::<f32>()),
-            DType::F64 => $side::from($($borrow)* *x.elements::<f64>()),
-            DType::I32 => $side::from($($borrow)* *x.elements::<i32>()),
-            DType::I64 => $side::from($($borrow)* *x.elements::<i64>()),
-            DType::Bool => $side::from($($borrow)* *x.elements::<bool>()),
+        Vec::from_iter($buffers.iter_mut().map(|x| {
+            wengert_runtime::with_element!(x.ty.dtype, T => $side::from($($borrow)* *x.elements::<T>()))
         }))
     };
 }
