@@ -107,6 +107,10 @@ mod manual {
     struct Gpu;
     #[doc = include_str!("../docs/ops.md")]
     struct Ops;
+    #[doc = include_str!("../docs/indexing.md")]
+    struct Indexing;
+    #[doc = include_str!("../docs/sparse.md")]
+    struct Sparse;
     #[doc = include_str!("../docs/scalars.md")]
     struct Scalars;
     #[doc = include_str!("../docs/snapshots.md")]

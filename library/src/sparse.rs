@@ -6,6 +6,7 @@
 //!
 //! Invariant: what is kept changes no result, since a factorisation depends on the operands alone.
 
+mod columns;
 mod elimination;
 mod factors;
 mod pattern;

@@ -2,6 +2,7 @@
 //!
 //! Invariant: of equal elements the earlier comes first, so a result does not depend on how it was found.
 
+mod cells;
 mod greatest;
 mod radix;
 mod search;

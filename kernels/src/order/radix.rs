@@ -11,9 +11,9 @@ use super::resize;
 /// The most keys in a bucket that insertion is left to sort.
 const FEW: usize = 12;
 /// The longest range whose buckets stay in the cache if each key has two.
-pub(super) const LONGEST_CACHED: usize = 1 << 14;
+const LONGEST_CACHED: usize = 1 << 14;
 /// The bits of one round on a longer range, whose keys are written to this many places at once.
-pub(super) const STREAMED_BITS: u32 = 10;
+const STREAMED_BITS: u32 = 10;
 
 /// The workspace of a sort.
 #[derive(Default)]
@@ -37,19 +37,9 @@ fn start_buckets(sizes: &mut [usize], first: usize, crowded: &mut Vec<Range<usiz
 }
 
 impl Radix {
-    /// Turns the sizes of the caller's buckets into their starts. Once it has filled them, it calls [`finish`](Self::finish).
-    pub fn start(&mut self, sizes: &mut [usize]) {
-        start_buckets(sizes, 0, &mut self.crowded);
-    }
-
     /// Sorts `keys`, and moves `positions` with them. `None` if memory is short.
     pub fn sort(&mut self, keys: &mut [u64], positions: &mut [i64]) -> Option<()> {
         self.crowded.extend((keys.len() > FEW).then_some(0..keys.len()));
-        self.finish(keys, positions)
-    }
-
-    /// As [`sort`](Self::sort), for keys that are in their buckets.
-    pub fn finish(&mut self, keys: &mut [u64], positions: &mut [i64]) -> Option<()> {
         while let Some(range) = self.crowded.pop() {
             self.spread(keys, positions, range)?;
         }

@@ -1,167 +1,181 @@
 //! The positions that sort a line, or those of a few ranks.
 //!
-//! The first round cuts the range of the *values* into equal buckets, since the leading bits of floats tell few of them
-//! apart. What that leaves crowded goes on by its keys' bits.
+//! A line gets some fifty [cells](super::cells) for each element. Two or three rounds of a counting sort order the cells, from
+//! the last digit to the first, with no branch that depends on the data. The few elements that share a cell are then
+//! sorted by their keys.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
-
-use wengert_runtime::pool;
-
-use super::radix::{LONGEST_CACHED, Radix, STREAMED_BITS};
+use super::cells::find_cells;
+use super::radix::Radix;
 use super::{Ordered, resize};
 
-/// The longest line whose ranks are found by comparing every pair, which takes no branch.
+/// The longest line whose ranks are found by comparing every pair.
 const LONGEST_COUNTED: usize = 24;
-/// About how many elements the range of the values is taken from. What lies beyond it joins the bucket at that end.
-const SAMPLE: usize = 128;
-/// About how many elements of a long line make one task.
-const TASK: usize = 1 << 15;
+/// The most bits of a digit. A round writes to 2 to this many places at once, which must stay in the cache.
+const DIGIT_BITS: u32 = 11;
+/// The bits of a cell beyond those of the line's length.
+const SPARE_BITS: u32 = 6;
+/// The half of a packed element that holds its position.
+const POSITION: i64 = 0xFFFF_FFFF;
 
 /// The workspace for lines of any length. Its functions give `None` if memory is short.
 #[derive(Default)]
 pub struct Sorter {
-    /// The bucket of each element.
-    buckets: Vec<u16>,
-    /// For each bucket its size, and later where its next element goes.
-    next: Vec<usize>,
+    /// For a sort: each element's cell in the high half, and its position in the low half.
+    packed: Vec<i64>,
+    /// For a selection: each element's cell.
+    cells: Vec<u16>,
+    /// For each value of each digit, how many elements have it, and later where the next of them goes.
+    counts: Vec<usize>,
     keys: Vec<u64>,
-    positions: Vec<i64>,
     radix: Radix,
 }
 
 impl Sorter {
     /// Writes the positions that sort `line` to `order`, which is as long.
     pub fn sort<T: Ordered>(&mut self, line: &[T], order: &mut [i64]) -> Option<()> {
-        resize(&mut self.keys, line.len())?;
         if line.len() <= LONGEST_COUNTED {
-            self.keys.iter_mut().zip(line).for_each(|(key, x)| *key = x.key());
-            count_ranks(&self.keys, order);
+            count_ranks(line, order);
             return Some(());
         }
-        let is_cached = line.len() <= LONGEST_CACHED;
-        self.classify(
-            line,
-            if is_cached { 2 * line.len() } else { (line.len() / 256).min(1 << STREAMED_BITS) },
-        )?;
-        if is_cached {
-            self.radix.start(&mut self.next);
+        if u32::try_from(line.len()).is_err() {
+            order.iter_mut().zip(0..).for_each(|(place, position)| *place = position);
+            return self.sort_by_keys(line, order);
+        }
+        resize(&mut self.packed, line.len())?;
+        let pack = |cell: u32, position: usize| i64::from(cell) << 32 | position as i64;
+        let bits = line.len().ilog2() + SPARE_BITS;
+        // Each round goes from one buffer to the other, and the last must end in `order`.
+        if bits <= 2 * DIGIT_BITS {
+            find_cells(line, 2 * bits.div_ceil(2), order, pack);
+            sort_digits::<2>(order, &mut self.packed, bits.div_ceil(2), &mut self.counts);
         } else {
-            self.next.iter_mut().fold(0, |start, bucket| start + std::mem::replace(bucket, start));
+            let digit = bits.div_ceil(3).min(32 / 3);
+            find_cells(line, 3 * digit, &mut self.packed, pack);
+            sort_digits::<3>(&mut self.packed, order, digit, &mut self.counts);
         }
-        for (position, (x, &bucket)) in line.iter().zip(&self.buckets).enumerate() {
-            let place = &mut self.next[usize::from(bucket)];
-            (self.keys[*place], order[*place]) = (x.key(), position as i64);
-            *place += 1;
+        self.unpack(line, order)
+    }
+
+    /// Leaves only the positions in `order`, which is sorted by cell, and sorts those that share one.
+    fn unpack<T: Ordered>(&mut self, line: &[T], order: &mut [i64]) -> Option<()> {
+        let (mut end, is_shared) = (0, |a: i64, b: i64| (a ^ b) >> 32 == 0);
+        while let Some(alone) = order[end..].windows(2).position(|pair| is_shared(pair[0], pair[1])) {
+            let start = end + alone;
+            end = start + order[start..].iter().take_while(|&&next| is_shared(next, order[start])).count();
+            order[start..end].iter_mut().for_each(|packed| *packed &= POSITION);
+            match &mut order[start..end] {
+                [a, b] => {
+                    let swaps = line[*b as usize].key() < line[*a as usize].key();
+                    (*a, *b) = std::hint::select_unpredictable(swaps, (*b, *a), (*a, *b));
+                }
+                shared => self.sort_by_keys(line, shared)?,
+            }
         }
-        if is_cached {
-            self.radix.finish(&mut self.keys, order)
-        } else {
-            sort_buckets(&self.next, &mut self.keys, order)
-        }
+        order.iter_mut().for_each(|packed| *packed &= POSITION);
+        Some(())
+    }
+
+    /// Sorts some `positions` of `line`, which rise.
+    fn sort_by_keys<T: Ordered>(&mut self, line: &[T], positions: &mut [i64]) -> Option<()> {
+        self.keys.clear();
+        self.keys.try_reserve(positions.len()).ok()?;
+        self.keys.extend(positions.iter().map(|&position| line[position as usize].key()));
+        self.radix.sort(&mut self.keys, positions)
     }
 
     /// Writes to `found` what [`sort`](Self::sort) would have at each of the `ranks`, which are clamped to the line.
     ///
-    /// It sorts only the buckets from the least rank to the greatest.
+    /// It counts the elements of each cell, and sorts only the cells from the least rank to the greatest.
     pub fn select<T: Ordered>(&mut self, line: &[T], ranks: &[i64], found: &mut [i64]) -> Option<()> {
         let ranks = ranks.iter().map(|&rank| (rank.max(0) as usize).min(line.len().saturating_sub(1)));
-        let (Some(least), Some(greatest), false) =
-            (ranks.clone().min(), ranks.clone().max(), line.is_empty())
+        let (Some(least), Some(greatest), 1..) = (ranks.clone().min(), ranks.clone().max(), line.len())
         else {
             return Some(());
         };
-        self.classify(line, (line.len() / 4).clamp(1, 1 << 12))?;
-        // From here on, each bucket has its end.
-        self.next.iter_mut().fold(0, |start, bucket| {
-            *bucket += start;
-            *bucket
-        });
-        let [first, last] = [least, greatest].map(|rank| self.next.partition_point(|&end| end <= rank));
-        let skipped = first.checked_sub(1).map_or(0, |before| self.next[before]);
-        resize(&mut self.keys, self.next[last] - skipped)?;
-        resize(&mut self.positions, self.keys.len())?;
-        let mut places = self.keys.iter_mut().zip(&mut self.positions);
-        let is_wanted = |bucket: u16| bucket.wrapping_sub(first as u16) <= (last - first) as u16;
-        each_match(&self.buckets, is_wanted, |position| {
-            let (key, place) = places.next().expect("the buckets have been counted");
-            (*key, *place) = (line[position].key(), position as i64);
-        });
-        self.radix.sort(&mut self.keys, &mut self.positions)?;
-        found.iter_mut().zip(ranks).for_each(|(found, rank)| *found = self.positions[rank - skipped]);
-        Some(())
-    }
-
-    /// Finds the bucket of each element, among so many as `count`, and the size of each bucket.
-    fn classify<T: Ordered>(&mut self, line: &[T], count: usize) -> Option<()> {
-        // An odd step does not fall in with a period that is a power of two.
-        let sample =
-            line.iter().step_by((line.len() / SAMPLE) | 1).map(|x| x.number()).filter(|x| x.is_finite());
-        let widened = |(low, high): (f64, f64), x: f64| {
-            (if x < low { x } else { low }, if x > high { x } else { high })
-        };
-        let (low, high) = sample.fold((f64::MAX, f64::MIN), widened);
-        // With a finite `low` and a scale that is finite and positive, buckets rise with the values, and only NaN gives NaN.
-        let (scale, last) =
-            ((count as f64 / (high - low)).clamp(f64::MIN_POSITIVE, f64::MAX), (count - 1) as f64);
-        resize(&mut self.buckets, line.len())?;
-        for (bucket, x) in self.buckets.iter_mut().zip(line) {
-            let place = (x.number() - low) * scale;
-            let place = if place < last { place } else { last };
-            // Adding 2⁵² leaves the nearest integer in the low bits. Unlike a cast, it vectorises.
-            *bucket = (if place > 0.0 { place } else { 0.0 } + (1_u64 << 52) as f64).to_bits() as u16;
-        }
-        self.next.clear();
-        self.next.resize(count, 0);
-        self.buckets.iter().for_each(|&bucket| self.next[usize::from(bucket)] += 1);
+        let bits = line.len().ilog2().saturating_sub(1).clamp(1, 12);
+        resize(&mut self.cells, line.len())?;
+        find_cells(line, bits, &mut self.cells, |cell, _| cell as u16);
+        self.counts.clear();
+        self.counts.resize((1 << bits) + 1, 0);
+        self.cells.iter().for_each(|&cell| self.counts[usize::from(cell)] += 1);
+        let starts = into_starts(&mut self.counts);
+        let [first, last] = [least, greatest].map(|rank| starts.partition_point(|&start| start <= rank) - 1);
+        let (skipped, mut positions) = (starts[first], std::mem::take(&mut self.packed));
+        positions.clear();
+        positions.try_reserve(starts[last + 1] - skipped).ok()?;
+        let is_wanted = |cell: u16| cell.wrapping_sub(first as u16) <= (last - first) as u16;
+        each_match(&self.cells, is_wanted, |position| positions.push(position as i64));
+        self.sort_by_keys(line, &mut positions)?;
+        found.iter_mut().zip(ranks).for_each(|(found, rank)| *found = positions[rank - skipped]);
+        self.packed = positions;
         Some(())
     }
 }
 
-/// Calls `visit` with the position of each element that `matches`. It is quick where few do.
+/// Replaces each count by the sum of those before it.
+fn into_starts(counts: &mut [usize]) -> &mut [usize] {
+    counts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    counts
+}
+
+/// Sorts packed elements stably by cells of so many `DIGITS` of these `bits`. They end in `to` if that number is odd.
+#[inline(never)]
+fn sort_digits<'a, const DIGITS: usize>(
+    mut from: &'a mut [i64],
+    mut to: &'a mut [i64],
+    bits: u32,
+    counts: &mut Vec<usize>,
+) {
+    // Tables of one size, whatever part of them is used, need no checks of their bounds.
+    const TABLE: usize = 1 << DIGIT_BITS;
+    let mask = ((1 << bits) - 1) % TABLE;
+    counts.resize(DIGITS * TABLE, 0);
+    let tables = &mut counts.as_chunks_mut::<TABLE>().0[..DIGITS];
+    tables.iter_mut().for_each(|table| table[..=mask].fill(0));
+    for &packed in &*from {
+        let mut cell = (packed >> 32) as usize;
+        for table in &mut *tables {
+            table[cell & mask] += 1;
+            cell >>= bits;
+        }
+    }
+    for (table, shift) in tables.iter_mut().zip((32..).step_by(bits as usize)) {
+        into_starts(&mut table[..=mask]);
+        for &packed in &*from {
+            let next = &mut table[(packed >> shift) as usize & mask];
+            to[std::mem::replace(next, *next + 1)] = packed;
+        }
+        std::mem::swap(&mut from, &mut to);
+    }
+}
+
+/// Calls `visit` with the position of each cell that `matches`. It is quick where few do.
 #[inline(always)]
-fn each_match(elements: &[u16], matches: impl Fn(u16) -> bool, mut visit: impl FnMut(usize)) {
+fn each_match(cells: &[u16], matches: impl Fn(u16) -> bool, mut visit: impl FnMut(usize)) {
     const BLOCK: usize = 16;
     let mut scan = |start: usize, block: &[u16]| {
-        block.iter().enumerate().filter(|(_, x)| matches(**x)).for_each(|(k, _)| visit(start + k));
+        block.iter().enumerate().filter(|(_, cell)| matches(**cell)).for_each(|(k, _)| visit(start + k));
     };
-    let (blocks, rest) = elements.as_chunks::<BLOCK>();
+    let (blocks, rest) = cells.as_chunks::<BLOCK>();
     for (number, block) in blocks.iter().enumerate() {
-        if block.iter().fold(false, |any, &x| any | matches(x)) {
+        if block.iter().fold(false, |any, &cell| any | matches(cell)) {
             scan(number * BLOCK, block);
         }
     }
     scan(blocks.len() * BLOCK, rest);
 }
 
-fn count_ranks(keys: &[u64], order: &mut [i64]) {
-    for (position, key) in keys.iter().enumerate() {
-        // An equal key counts if it comes earlier. The loop has one length for every key, so its end is predicted.
-        let precedes =
-            |(other, own): (usize, &u64)| usize::from((*own < *key) | ((*own == *key) & (other < position)));
-        order[keys.iter().enumerate().map(precedes).sum::<usize>()] = position as i64;
-    }
-}
-
-/// Sorts each bucket of a long line, given their `ends`. Threads share them.
-fn sort_buckets(ends: &[usize], mut keys: &mut [u64], mut order: &mut [i64]) -> Option<()> {
-    let (mut tasks, mut start) = (Vec::new(), 0);
-    for ends in ends.chunk_by(|a, b| a / TASK == b / TASK) {
-        let len = ends[ends.len() - 1] - start;
-        tasks.push(Mutex::new((start, ends, keys.split_off_mut(..len)?, order.split_off_mut(..len)?)));
-        start += len;
-    }
-    let is_short = AtomicBool::new(false);
-    pool::run(tasks.len(), &|task| {
-        let (first, ends, keys, order) = &mut *tasks[task].lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut radix, mut start) = (Radix::default(), 0);
-        for end in ends.iter().map(|end| end - *first) {
-            is_short.fetch_or(
-                radix.sort(&mut keys[start..end], &mut order[start..end]).is_none(),
-                Ordering::Relaxed,
-            );
-            start = end;
+fn count_ranks<T: Ordered>(line: &[T], order: &mut [i64]) {
+    let (mut keys, mut ranks) = ([0; LONGEST_COUNTED], [0; LONGEST_COUNTED]);
+    keys.iter_mut().zip(line).for_each(|(key, x)| *key = x.key());
+    for later in 1..line.len() {
+        let mut passed = 0;
+        for (rank, key) in ranks.iter_mut().zip(&keys[..later]) {
+            let goes_before = usize::from(keys[later] < *key);
+            *rank += goes_before;
+            passed += goes_before;
         }
-    });
-    (!is_short.into_inner()).then_some(())
+        ranks[later] = later - passed;
+    }
+    ranks[..line.len()].iter().zip(0..).for_each(|(&rank, position)| order[rank] = position);
 }

@@ -2,8 +2,7 @@
 //!
 //! It decides the matrices that faer's factorisations leave in doubt, and serves for all in a build without faer.
 
-use super::factors::Solver;
-use super::structure::{Columns, NoMemory, zeroed};
+use super::columns::{Columns, NoMemory, Solver, zeroed};
 
 /// The entries of a triangular factor that are off its diagonal, column by column, each with its row.
 struct Triangle {

@@ -6,22 +6,14 @@
 
 use wengert_kernels::library::MatRef;
 
+use super::columns::{Columns, NoMemory, Solver, zeroed};
 use super::elimination::Eliminated;
-use super::structure::{Columns, NoMemory, Structure, zeroed};
+use super::structure::Structure;
 #[cfg(feature = "faer")]
 use super::supernodal::{Cholesky, Lu, column_order};
 
 /// The error in a known solution of about 1 beyond which a factorisation is in doubt.
 const DOUBTFUL: f64 = 1.0 / 1024.0;
-
-/// A factorisation of one kind.
-pub(super) trait Solver: Send + Sync {
-    /// Overwrites `sides`, whose columns follow each other, with the solutions.
-    fn solve(&self, sides: &mut [f64], is_transposed: bool) -> Result<(), NoMemory>;
-
-    /// About how much memory it takes.
-    fn bytes(&self) -> usize;
-}
 
 /// The factors of `diag(rows) a diag(columns)`, with those two scales.
 pub(super) struct Factors {

@@ -5,8 +5,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use super::columns::NoMemory;
 use super::factors::Factors;
-use super::structure::{NoMemory, Structure};
+use super::structure::Structure;
 
 /// Factorisations are kept up to this size, whatever their number, which lets the adjoint of a loop find them.
 const USUAL_BYTES: usize = 64 << 20;

@@ -14,9 +14,9 @@ use wengert_tape::seam::declare::{
 };
 use wengert_tape::{Tensor, keep};
 
+use super::columns::{NoMemory, zeroed};
 use super::product::{add_rows, rows_at};
 use super::recent::{factors_of, structure_of};
-use super::structure::{NoMemory, zeroed};
 
 const ROWS: usize = 2;
 const COLUMNS: usize = 3;

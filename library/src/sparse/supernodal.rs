@@ -13,8 +13,7 @@ use faer::sparse::linalg::lu::{LuRef, NumericLu, SymbolicLu, factorize_symbolic_
 use faer::sparse::{FaerError, SparseColMatRef, SymbolicSparseColMatRef};
 use faer::{Conj, MatMut, Par, Side};
 
-use super::factors::Solver;
-use super::structure::{Columns, NoMemory, zeroed};
+use super::columns::{Columns, NoMemory, Solver, zeroed};
 
 /// The orderings and the elimination trees of one pattern, each worked out when it is first needed.
 #[derive(Default)]
