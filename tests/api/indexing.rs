@@ -53,6 +53,7 @@ fn integers_shift_as_numpys_do() -> Result<()> {
         &[-5.0, -3.0, -1.0, -1.0, -1.0, 5.0, 2.0, 0.0, 0.0, 0.0],
     );
     assert_eq!((tensor(i64::MIN) >> 62).item::<i64>()?, -2);
+    both_ways(|x| stack([x << 1, x >> 1, x >> 8], 0), &tensor(200_u8), &[144.0, 100.0, 0.0]);
     assert_eq!(failure(&(tensor(1.0) << 1)), ErrorKind::DType);
     Ok(())
 }

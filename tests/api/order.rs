@@ -38,7 +38,7 @@ fn sorted_positions(line: &[f64], compare: impl Fn(f64, f64) -> Ordering) -> Vec
 
 #[test]
 fn sorts_and_selections_agree_with_a_stable_sort() -> Result<()> {
-    for len in [1, 2, 24, 25, 100, 3000, 70_000] {
+    for len in [1, 2, 24, 25, 100, 3000, 131_072] {
         let dtypes = [DType::F64, DType::F32, DType::I32, DType::I64];
         for (line, dtype) in lines(len).iter().zip(0..).flat_map(|(line, k)| {
             dtypes
@@ -132,6 +132,26 @@ fn a_running_logsumexp_is_smooth_at_ties_and_keeps_small_terms() -> Result<()> {
     let early = |x: &Tensor| x.logcumsumexp(0).slice(1);
     both_ways(grad(early), &tensor([0.0, 0.0, f64::NAN]), &[0.5, 0.5, 0.0]);
     Ok(())
+}
+
+#[test]
+fn halves_are_rounded_once() {
+    let all = |x: &Tensor| {
+        let (ids, knots) = ((arange(300, DType::I32) * 7).remainder(3), x.sort(0));
+        let mut results =
+            vec![x.std(1), x.quantile(0.37), x.logcumsumexp(0), x.diff(3, 0), x.cummax(0), x.top_k(3, 0).0];
+        results.extend([
+            x.segment_mean(&ids, 3),
+            x.segment_max(&ids, 3),
+            x.interp(&knots, x),
+            x.map_coordinates([x]),
+        ]);
+        concat(results.iter().map(Tensor::flatten), 0)
+    };
+    for dtype in [DType::F16, DType::BF16] {
+        let x = (tensor(&lines(300)[0]) * 5.0).cast(dtype);
+        assert_eq!(values(&all(&x)), values(&all(&x.cast(DType::F32)).cast(dtype)));
+    }
 }
 
 #[test]

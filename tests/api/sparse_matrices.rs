@@ -2,7 +2,7 @@
 
 use wengert::prelude::*;
 use wengert::sparse::{self, Pattern};
-use wengert::{ErrorKind, Function, Result, Target, placeholder, size};
+use wengert::{ErrorKind, Function, Result, Target, complex, placeholder, size};
 
 use crate::common::{assert_close, both_ways, failure, values};
 
@@ -48,6 +48,21 @@ fn solves_and_their_derivatives_are_those_of_the_dense_matrix() -> Result<()> {
         assert_close(&derivatives(&|x, b| pattern.transposed().solve(x, b), x), &want);
     }
     Ok(())
+}
+
+#[test]
+fn complex_solves_are_those_of_the_dense_matrix() {
+    let (pattern, [a, _, unsymmetric]) = systems(2);
+    let (a, b) = (complex(a, unsymmetric), complex(noise(1, &[3, 4, 2]), noise(2, &[3, 4, 2])));
+    let with_slopes = |solve: &dyn Fn(&Tensor) -> Tensor| {
+        let both = concat([solve(&a).flatten(), grad(|a: &Tensor| solve(a).sin().real().sum())(&a)], 0);
+        concat([both.real(), both.imag()], 0)
+    };
+    let dense = |a: &Tensor| pattern.to_dense(a);
+    assert_close(&with_slopes(&|a| pattern.solve(a, &b)), &values(&with_slopes(&|a| dense(a).solve(&b))));
+    let transposed = with_slopes(&|a| pattern.solve_transposed(a, &b));
+    assert_close(&transposed, &values(&with_slopes(&|a| dense(a).t().solve(&b))));
+    assert_eq!(pattern.factorisations(), 1);
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use wengert_ir::error::{locate, report};
 use wengert_ir::{Dim, ErrorKind, Result, Shape, shape};
-use wengert_tape::seam::compose::{Use, composed, primitive, raise, reshape};
+use wengert_tape::seam::compose::{Use, composed, narrow, primitive, raise, reshape, widened};
 use wengert_tape::seam::{self, type_of};
-use wengert_tape::{Tensor, tensor};
+use wengert_tape::{Tensor, complex, concat, tensor};
 
 use super::product::{add_rows, rows_at};
 use super::recent::structure_of;
@@ -44,6 +44,8 @@ struct Places {
     indices: [Tensor; 2],
     /// Held from the first solve on, so that the kernel finds it for as long as the pattern lives.
     structure: OnceLock<Option<Arc<Structure>>>,
+    /// See [`Pattern::of_parts`].
+    of_parts: OnceLock<Pattern>,
 }
 
 impl Pattern {
@@ -64,7 +66,14 @@ impl Pattern {
         // A pattern that is made inside a trace may outlive it.
         let vector = |list: &[usize]| seam::outside_traces(|| tensor(signed(list)));
         let indices = [vector(&rows), vector(&columns)];
-        Self(Arc::new(Places { rows, columns, shape, indices, structure: OnceLock::new() }))
+        Self(Arc::new(Places {
+            rows,
+            columns,
+            shape,
+            indices,
+            structure: OnceLock::new(),
+            of_parts: OnceLock::new(),
+        }))
     }
 
     /// The row of each entry.
@@ -115,7 +124,7 @@ impl Pattern {
     pub fn to_dense(&self, values: &Tensor) -> Tensor {
         composed(|| {
             let this = Use("to_dense", &[values]);
-            this.numbers()?;
+            this.arithmetic()?;
             let batch = self.batch_of(&this, values)?;
             let ([height, width], [rows, columns]) = (self.shape().map(Dim::from), &self.0.indices);
             let places = raise(rows * &width + columns, batch.len() + 1);
@@ -140,9 +149,12 @@ impl Pattern {
     pub fn matmul(&self, values: &Tensor, x: &Tensor) -> Tensor {
         composed(|| {
             let this = Use("matmul", &[values, x]);
-            this.numbers()?;
+            this.arithmetic()?;
             self.on_matrices(&this, |[values, x, rows, columns]| {
-                add_rows(values * rows_at(x, &columns)?, &rows, self.shape()[0].into(), 0.0)
+                let height = self.shape()[0].into();
+                widened([&values, &x], |[values, x]| {
+                    add_rows(values * rows_at(x, &columns)?, &rows, height, 0.0)
+                })
             })
         })
     }
@@ -169,16 +181,20 @@ impl Pattern {
 
     /// How many matrices with this pattern have been factorised. It shows whether solves share as they should.
     pub fn factorisations(&self) -> usize {
-        self.0.structure.get().and_then(Option::as_deref).map_or(0, Structure::factorisations)
+        let own = self.0.structure.get().and_then(Option::as_deref).map_or(0, Structure::factorisations);
+        own + self.0.of_parts.get().map_or(0, Self::factorisations)
     }
 
     fn solving(&self, this: &Use, is_transposed: bool) -> Result<Tensor> {
-        this.floats()?;
+        this.inexact()?;
         let [height, width] = self.shape();
         if height != width {
             let message =
                 format!("`{}` needs a square matrix, but the pattern is {height} × {width}", this.0);
             return Err(report(ErrorKind::Shape, message).into());
+        }
+        if type_of(this.1[0])?.dtype.is_complex() {
+            return self.on_matrices(this, |[values, b, ..]| self.solve_by_parts(&values, &b, is_transposed));
         }
         self.on_matrices(this, |operands| {
             // If this fails, so does the kernel, which says why.
@@ -186,6 +202,33 @@ impl Pattern {
             self.0.structure.get_or_init(analyse);
             Ok(primitive(SPARSE_SOLVE.op().with("transposed", is_transposed).into(), operands))
         })
+    }
+
+    /// The pattern of the real matrix in which each complex entry is the block `[[re, −im], [im, re]]`, row by row.
+    fn of_parts(&self) -> &Self {
+        let spread = |list: &[usize], offsets: [usize; 4]| {
+            list.iter().flat_map(|k| offsets.map(|offset| 2 * k + offset)).collect()
+        };
+        self.0.of_parts.get_or_init(|| {
+            let (rows, columns) = (spread(self.rows(), [0, 0, 1, 1]), spread(self.columns(), [0, 1, 0, 1]));
+            Self::of(rows, columns, self.shape().map(|len| 2 * len))
+        })
+    }
+
+    /// Solves a complex system as a real one of twice its order, so that one kernel and one rule serve both.
+    fn solve_by_parts(&self, values: &Tensor, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
+        // The real matrix's transpose is the complex one's conjugate transpose, so the sides are conjugated to make up for it.
+        let oriented = |x: &Tensor| if is_transposed { x.conj() } else { x.clone() };
+        let (re, im, b) = (values.real(), values.imag(), oriented(b));
+        let blocks = concat([&re, &-&im, &im, &re], -1);
+        let blocks = with_matrices(blocks, [Dim::from(self.entries()) * 4])?;
+        let sides = with_matrices(concat([b.real(), b.imag()], -1), [b.dim(-2) * 2, b.dim(-1)])?;
+        let parts = self.of_parts().solving(&Use("solve", &[&blocks, &sides]), is_transposed)?;
+        let parts = with_matrices(parts, [b.dim(-2), b.dim(-1) * 2])?;
+        let (last, count) = (parts.rank()? - 1, b.dim(-1));
+        let [re, im] =
+            [0.into(), count.clone()].map(|start| narrow(parts.clone(), last, start, count.clone()));
+        Ok(oriented(&complex(re, im)))
     }
 
     /// The leading axes of `values`, once its last is known to have an element for each entry.
@@ -225,6 +268,12 @@ impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pattern").field("shape", &self.shape()).field("entries", &self.entries()).finish()
     }
+}
+
+/// `x` with these `lengths` in the place of its last two.
+fn with_matrices<const N: usize>(x: Tensor, lengths: [Dim; N]) -> Result<Tensor> {
+    let shape = type_of(&x)?.shape[..x.rank()? - 2].iter().cloned().chain(lengths).collect();
+    Ok(reshape(x, shape))
 }
 
 fn signed(list: &[usize]) -> Vec<i64> {

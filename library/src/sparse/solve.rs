@@ -29,6 +29,7 @@ pub(super) static SPARSE_SOLVE: Declaration = Declaration {
     name: "sparse_solve",
     signature: Signature {
         flags: &["transposed"],
+        takes: DType::is_float,
         operands: &[
             Slot::of("e1"),
             Slot::of("nk"),

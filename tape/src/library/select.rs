@@ -10,6 +10,7 @@ use super::{Decomposition, Definition, Form};
 use crate::dispatch::{composed, primitive};
 use crate::ops::args::{Use, axis_of};
 use crate::ops::create::size;
+use crate::ops::half::widened;
 use crate::ops::interpolate::mix;
 use crate::ops::shape::{narrow, permute, raise, reshape};
 use crate::tensor::failed;
@@ -155,15 +156,18 @@ fn quantile(this: &Use, x: &Tensor, axes: AxisSet, q: f64) -> Result<Tensor> {
     this.need_room(&(&count - 1), need)?;
     let shape = kept.clone().map(|axis| ty.shape[axis].clone()).chain([count.clone()]).collect();
     let lines = reshape(permute(x.clone(), kept.chain(axes.iter())), shape);
+    widened([&lines], |[lines]| quantile_of_lines(&lines, q))
+}
 
-    let (last, position) = (lines.rank()? - 1, size(&(count - 1), ir::DType::F64) * q);
+fn quantile_of_lines(lines: &Tensor, q: f64) -> Result<Tensor> {
+    let (last, position) = (lines.rank()? - 1, size(&(lines.dim(-1) - 1), ir::DType::F64) * q);
     let ranks = raise(stack([position.floor(), position.ceil()], 0).cast(DType::I64), last + 1);
-    let around = gather(&lines, &primitive(ARG_SELECT.op().into(), [lines.clone(), ranks]), last);
+    let around = gather(lines, &primitive(ARG_SELECT.op().into(), [lines.clone(), ranks]), last);
     let [low, high] = [0, 1].map(|k| narrow(around.clone(), last, k.into(), 1.into()).squeeze(-1));
-    let share = (&position - position.floor()).cast(x.dtype()?);
+    let share = (&position - position.floor()).cast(lines.dtype()?);
     // A factor makes the derivative NaN too, where a select would leave it 0.
     let spoilt =
-        crate::context::ignoring_nans(|| lines.is_nan().any_over(-1).select(x.literal(f64::NAN), 1.0));
+        crate::context::ignoring_nans(|| lines.is_nan().any_over(-1).select(lines.literal(f64::NAN), 1.0));
     // The gap between finite elements can overflow, and that to an infinite one cannot be added back.
     let weighted = &low * (1.0 - &share) + &high * &share;
     let between = (&high - &low).is_finite().select(mix(&low, &high, &share), weighted);

@@ -8,6 +8,7 @@ use wengert_ir::{self as ir, Combine, Dim, ErrorKind, Op, Result, Shape, Type, s
 
 use super::args::{Use, list_types};
 use super::create::{filled, iota, scalar};
+use super::half::widened;
 use super::index::{are_known_within, check_indices, comparable, integers};
 use super::shape::{broadcast, raise, reshape};
 use crate::dispatch::{assert, composed, primitive};
@@ -156,7 +157,7 @@ fn product(lengths: &[Dim]) -> Dim {
 fn check_dtypes(this: &Use, how: Update) -> Result<()> {
     match how {
         Update::Set => this.dtypes(|_| true, "any dtype"),
-        Update::Add => this.numbers(),
+        Update::Add => this.arithmetic(),
         Update::Min | Update::Max => this.numbers(),
     }
 }
@@ -313,12 +314,14 @@ impl Tensor {
     #[track_caller]
     pub fn segment_mean(&self, ids: &Tensor, segments: impl Into<Dim>) -> Tensor {
         composed(|| {
-            Use("segment_mean", &[self]).floats()?;
-            let sums = self.by_segment("segment_mean", Update::Add, ids, segments.into())?;
-            // Floats would stop counting.
-            let counts = filled(&ids.ty()?.with_dtype(ir::DType::I64), 1.0).segment_sum(ids, sums.dim(0));
-            let counts = raise(counts.cast(sums.dtype()?), sums.rank()?).swap_axes(0, -1);
-            Ok(sums / counts)
+            Use("segment_mean", &[self]).inexact()?;
+            widened([self], |[x]| {
+                let sums = x.by_segment("segment_mean", Update::Add, ids, segments.into())?;
+                // Floats would stop counting.
+                let counts = filled(&ids.ty()?.with_dtype(ir::DType::I64), 1.0).segment_sum(ids, sums.dim(0));
+                let counts = raise(counts.cast(sums.dtype()?), sums.rank()?).swap_axes(0, -1);
+                Ok(sums / counts)
+            })
         })
     }
 

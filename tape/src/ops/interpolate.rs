@@ -4,6 +4,7 @@ use wengert_ir::dim::number;
 use wengert_ir::{self as ir, Dim, ErrorKind, Op, Result, Shape, shape};
 
 use super::args::Use;
+use super::half::{widen, widened};
 use super::shape::reshape;
 use crate::dispatch::{composed, primitive};
 use crate::{DType, IndexTensors, Side, Tensor, context};
@@ -49,7 +50,7 @@ impl Tensor {
             let fits = knots.rank()? == 1 && knots.ty()? == values.ty()?;
             this.need(fits, ErrorKind::Shape, || "a vector of knots, and a value for each")?;
             this.need_room(&(knots.dim(0) - 1), || "at least one knot")?;
-            interp(self, knots, values)
+            widened([self, knots, values], |[x, knots, values]| interp(&x, &knots, &values))
         })
     }
 
@@ -90,7 +91,9 @@ impl Tensor {
                     })?,
                 )
             })?;
-            map_coordinates(self, coordinates)
+            widened([self], |[grid]| {
+                map_coordinates(&grid, &coordinates.iter().map(widen).collect::<Vec<_>>())
+            })
         })
     }
 }

@@ -61,26 +61,22 @@ pub(super) fn mean(x: &Tensor, axes: AxisSet, count: Dim) -> Tensor {
 }
 
 pub(super) fn variance(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> Tensor {
-    let (deviations, divisor) = deviations(x, axes, count, ddof);
-    average(&deviations, (|x| x.square(), 2), axes, divisor)
+    average(&deviations(x, axes, count.clone()), (|x| x.square(), 2), axes, freedom(x, count - ddof))
 }
 
-pub(super) fn standard_deviation(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> Tensor {
-    let (deviations, divisor) = deviations(x, axes, count, ddof);
-    norm(&deviations, axes) / divisor.sqrt()
-}
-
-/// The deviations from the mean, and the degrees of freedom.
-fn deviations(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> (Tensor, Tensor) {
+/// `x` less its mean.
+pub(super) fn deviations(x: &Tensor, axes: AxisSet, count: Dim) -> Tensor {
     let rough = x - restore_axes(mean(&x.stop_gradient(), axes, count.clone()), axes);
     // The mean was rounded, which matters if it is large beside the deviations. Their own mean is that error.
-    let deviations = &rough - restore_axes(sum(rough.clone(), axes) / &count, axes);
-    let (freedom, dtype) = (count - ddof, x.element_type());
-    let divisor = match number(&freedom) {
-        Some(freedom) => x.literal(freedom.max(0) as f64),
-        None => size(&freedom, dtype).maximum(0.0),
-    };
-    (deviations, divisor)
+    &rough - restore_axes(sum(rough.clone(), axes) / &count, axes)
+}
+
+/// The degrees of freedom, which stop at 0, in the dtype of `like`.
+pub(super) fn freedom(like: &Tensor, count: Dim) -> Tensor {
+    match number(&count) {
+        Some(count) => like.literal(count.max(0) as f64),
+        None => size(&count, like.element_type()).maximum(0.0),
+    }
 }
 
 pub(super) fn norm(x: &Tensor, axes: AxisSet) -> Tensor {

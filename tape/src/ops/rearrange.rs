@@ -8,6 +8,7 @@ use wengert_runtime::out_of_memory;
 
 use super::args::{Use, axis_of};
 use super::create::size;
+use super::half::widened;
 use super::shape::{at_least_zero, broadcast, narrow, permute, positions, raise, reshape, restore_axes};
 use crate::dispatch::{apply, composed, primitive};
 use crate::{IntoShape, Tensor, context, tensor};
@@ -196,7 +197,7 @@ impl Tensor {
         const HIGHEST_ORDER: usize = 1 << 11;
         composed(|| {
             let (ty, this) = (self.ty()?, Use("diff", &[self]));
-            this.numbers()?;
+            this.arithmetic()?;
             let axis = axis_of("diff", ty, axis)?;
             if ty.shape[axis].get().is_ok_and(|len| len <= order) {
                 return Ok(narrow(self.clone(), axis, 0.into(), 0.into()));
@@ -204,10 +205,11 @@ impl Tensor {
             this.need(order <= HIGHEST_ORDER, ErrorKind::Attribute, || {
                 format!("an order of at most {HIGHEST_ORDER}")
             })?;
-            Ok((1..=order).fold(self.clone(), |x, taken| {
+            let difference = |x: Tensor, taken: usize| {
                 let len = at_least_zero(&ty.shape[axis] - taken);
                 narrow(x.clone(), axis, 1.into(), len.clone()) - narrow(x, axis, 0.into(), len)
-            }))
+            };
+            widened([self], |[x]| Ok((1..=order).fold(x, difference)))
         })
     }
 }

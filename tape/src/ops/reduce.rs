@@ -209,8 +209,13 @@ impl Tensor {
     #[track_caller]
     pub fn std_over(&self, axes: impl Axes, ddof: usize) -> Tensor {
         self.reduction("std", axes, |this, x, axes| {
-            this.floats()?;
-            Ok(moments::standard_deviation(x, axes, count(x.ty()?, axes), ddof))
+            this.inexact()?;
+            let count = count(x.ty()?, axes);
+            let deviations = |x: &Tensor| moments::deviations(x, axes, count.clone());
+            widened([x], |[x]| {
+                let size = norm(this, &by_parts(x, |x| deviations(&x)), axes)?;
+                Ok(&size / moments::freedom(&size, &count - ddof).sqrt())
+            })
         })
     }
 
