@@ -9,10 +9,13 @@ mod cofactor;
 pub(crate) mod decompose;
 pub(crate) mod derivative;
 mod determinant;
+pub(crate) mod extremes;
 pub(crate) mod grid;
 pub mod lu;
 mod pivots;
 pub(crate) mod running;
+pub(crate) mod search;
+mod select;
 mod solve;
 mod sort;
 pub(crate) mod triangular;
@@ -26,6 +29,7 @@ pub use self::decompose::{Form, Scanner, decompose, is_small};
 use self::derivative::Rule;
 use crate::context::open_trace;
 use crate::diff::link::is_tracked;
+use crate::ops::half::{rounded, widen};
 use crate::tensor::from_array;
 use crate::{Tensor, dispatch};
 
@@ -35,12 +39,20 @@ pub static LIBRARY: &[&Declaration] = &[
     &running::CUMSUM,
     &running::RECURRENCE,
     &sort::ARGSORT,
+    &extremes::CUMMAX,
+    // By order, or through indices.
+    &extremes::SCATTER_MAX,
+    &search::NONZERO,
+    &search::SEARCHSORTED,
+    &select::ARG_SELECT,
+    &select::ARG_TOP_K,
     // On matrices.
     &cholesky::CHOLESKY,
     &cofactor::COFACTOR,
     &cofactor::COFACTOR_SLOPE,
     &determinant::DET,
     &determinant::LN_ABS_DET,
+    &determinant::PHASE_DET,
     &determinant::SIGN_DET,
     &lu::LU,
     &solve::SOLVE,
@@ -73,7 +85,11 @@ fn definition(op: &Library) -> &'static Definition {
 pub fn apply_all(op: Library, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
     match op.signature().results.len() {
         1 => Ok(vec![dispatch::apply(op.into(), operands).checked()?]),
-        _ => derivative::apply_several(op, operands),
+        _ => {
+            let dtype = operands[0].element_type();
+            let results = derivative::apply_several(op, operands.iter().map(widen).collect())?;
+            Ok(results.into_iter().map(|result| rounded(result, dtype)).collect())
+        }
     }
 }
 

@@ -61,24 +61,31 @@ pub(super) fn mean(x: &Tensor, axes: AxisSet, count: Dim) -> Tensor {
 }
 
 pub(super) fn variance(x: &Tensor, axes: AxisSet, count: Dim, ddof: usize) -> Tensor {
+    average(&deviations(x, axes, count.clone()), (|x| x.square(), 2), axes, freedom(x, count - ddof))
+}
+
+/// `x` less its mean.
+pub(super) fn deviations(x: &Tensor, axes: AxisSet, count: Dim) -> Tensor {
     let rough = x - restore_axes(mean(&x.stop_gradient(), axes, count.clone()), axes);
     // The mean was rounded, which matters if it is large beside the deviations. Their own mean is that error.
-    let deviations = &rough - restore_axes(sum(rough.clone(), axes) / &count, axes);
-    let (freedom, dtype) = (count - ddof, x.element_type());
-    let divisor = match number(&freedom) {
-        Some(freedom) => x.literal(freedom.max(0) as f64),
-        None => size(&freedom, dtype).maximum(0.0),
-    };
-    average(&deviations, (|x| x.square(), 2), axes, divisor)
+    &rough - restore_axes(sum(rough.clone(), axes) / &count, axes)
+}
+
+/// The degrees of freedom, which stop at 0, in the dtype of `like`.
+pub(super) fn freedom(like: &Tensor, count: Dim) -> Tensor {
+    match number(&count) {
+        Some(count) => like.literal(count.max(0) as f64),
+        None => size(&count, like.element_type()).maximum(0.0),
+    }
 }
 
 pub(super) fn norm(x: &Tensor, axes: AxisSet) -> Tensor {
     // The sums of squares that no overflow or underflow can have touched, and a dtype that holds every square.
-    let (safe, wider) = match x.element_type() {
-        ir::DType::F32 => (1e-20..=1e20, Some(DType::F64)),
-        ir::DType::F64 => (1e-200..=1e200, None),
-        ir::DType::I32 | ir::DType::I64 | ir::DType::Bool => unreachable!("a norm is of floats"),
-    };
+    let (safe, wider) =
+        match x.element_type().float().expect("halves are widened, and complex numbers are pairs") {
+            ir::Float::F32 => (1e-20..=1e20, Some(DType::F64)),
+            ir::Float::F64 => (1e-200..=1e200, None),
+        };
     if context::open_trace().is_none() && x.array().is_ok_and(|x| x.device().is_none()) {
         let squares = sum(x.square(), axes);
         if is_known_within(&squares, safe) {
