@@ -67,6 +67,26 @@ fn leaves(start: &Dim, step: i64, count: &Dim, len: &Dim) -> bool {
     below(0, count) && [start, &last].into_iter().any(|end| below(end, 0) || below(len - 1, end))
 }
 
+/// The dtypes for which `takes` holds, with one word for each family that is whole.
+#[cold]
+fn in_words(takes: &dyn Fn(DType) -> bool) -> String {
+    let families: [(&str, fn(DType) -> bool); 4] = [
+        ("floats", DType::is_float),
+        ("complex numbers", DType::is_complex),
+        ("integers", DType::is_integer),
+        ("bool", |dtype| dtype == DType::Bool),
+    ];
+    let mut words = Vec::new();
+    for (family, has) in families {
+        let members = DType::ALL.into_iter().filter(|&dtype| has(dtype));
+        match members.clone().all(takes) {
+            true => words.push(family),
+            false => words.extend(members.filter(|&dtype| takes(dtype)).map(DType::name)),
+        }
+    }
+    words.join(" or ")
+}
+
 struct Rule<'a> {
     op: &'a Op,
     operands: &'a [&'a Type],
@@ -107,9 +127,7 @@ impl<'a> Rule<'a> {
         if takes(x.dtype) {
             return Ok(());
         }
-        let names: Vec<String> =
-            DType::ALL.into_iter().filter(|&d| takes(d)).map(|d| d.to_string()).collect();
-        Err(self.refusal(ErrorKind::DType, &names.join(" or ")).help("convert with `.cast(dtype)`").into())
+        Err(self.refusal(ErrorKind::DType, &in_words(&takes)).help("convert with `.cast(dtype)`").into())
     }
 
     fn numeric(&self, x: &Type) -> Result<()> {

@@ -34,6 +34,10 @@ fn run_compiled(function: &Function, vector_bits: usize, inputs: &[Array]) -> Re
 }
 
 fn input(random: &mut Random, ty: &Type) -> Array {
+    if ty.dtype.is_complex() {
+        let mut parts = [(); 2].map(|()| input(random, &ty.with_dtype(ty.dtype.real())));
+        return eval(&Op::Binary(wengert_ir::Binary::Complex), &mut parts).unwrap();
+    }
     let elements: Vec<i64> = (0..ty.count().get().unwrap()).map(|_| random.below(9) as i64 - 2).collect();
     eval(&Op::Cast(ty.dtype), &mut [Array::from_vec(elements, ty.shape.clone()).unwrap()]).unwrap()
 }

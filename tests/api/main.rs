@@ -8,6 +8,7 @@ mod checkpoints;
 mod collectives;
 mod common;
 mod compiler;
+mod complex;
 mod composed;
 mod contraction;
 mod control;
@@ -25,6 +26,7 @@ mod generator;
 #[cfg(unix)]
 #[path = "../../codegen/tests/backends/guarded.rs"]
 mod guarded;
+mod halves;
 mod indexing;
 mod jacobian;
 mod jit;

@@ -1,4 +1,4 @@
-/* Calls the function that f.h declares on the data of 0.npy, 1.npy, ... and writes its results over theirs.
+/* Calls the function that f.h declares on the bytes in 0.bin, 1.bin, ... and writes its results over theirs.
  * SIZES lists the bytes of each array, and BUFFERS is p[0], p[1], ..., each with a comma after it. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,9 +13,9 @@ enum { WORKSPACE = sizeof sizes / sizeof *sizes - 1 };
 
 static FILE *data(int k) {
   char name[32];
-  sprintf(name, "%d.npy", k);
+  sprintf(name, "%d.bin", k);
   FILE *file = fopen(name, "r+b");
-  if (!file || fseek(file, -(long)sizes[k], SEEK_END)) exit(1);
+  if (!file) exit(1);
   return file;
 }
 

@@ -7,7 +7,10 @@ use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
 use tempfile::TempDir;
-use wengert::{DType, Function, Result, Target, Tensor, npy, trace, zeros};
+use wengert::{Function, Result, Target, Tensor, trace};
+use wengert_ir::Type;
+use wengert_runtime::Array;
+use wengert_tape::seam;
 
 use crate::support::Job;
 
@@ -25,20 +28,24 @@ impl Runner {
         let mut types = Vec::new();
         let noting = |x: &Vec<Tensor>| {
             let results = job(x)?;
-            types = results.iter().map(|y| Ok((y.shape()?, y.dtype()?))).collect::<Result<_>>()?;
+            types = results.iter().map(|y| seam::type_of(y).cloned()).collect::<Result<_>>()?;
             Ok(results)
         };
         let (function, folder) = (trace("job", noting, arguments)?, TempDir::new().unwrap());
-        let file = |k: usize| folder.path().join(format!("{k}.npy"));
-        let arrays: Vec<_> =
-            arguments.iter().cloned().chain(types.iter().map(|ty| zeros(&ty.0, ty.1))).collect();
-        arrays.iter().enumerate().try_for_each(|(k, x)| npy::save(file(k), x))?;
+        let file = |k: usize| folder.path().join(format!("{k}.bin"));
+        let zeros = types.iter().map(seam::zeros_of);
+        let arrays = arguments.iter().cloned().chain(zeros).map(|x| seam::into_array(x)?.contiguous());
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
+        arrays.iter().enumerate().for_each(|(k, x)| fs::write(file(k), x.bytes().unwrap()).unwrap());
         let failure = match self {
             Self::C(target) => in_c(&function, target, &arrays, folder.path())?,
-            Self::Xla => on_xla(&function, folder.path())?,
+            Self::Xla => on_xla(&function, &arrays[..arguments.len()], folder.path())?,
         };
         let Some(message) = failure else {
-            return (arguments.len()..arrays.len()).map(|k| npy::load(file(k))).collect();
+            let read = |(ty, k): (Type, usize)| {
+                Array::from_bytes(ty, &fs::read(file(k)).unwrap()).map(seam::from_array)
+            };
+            return types.into_iter().zip(arguments.len()..).map(read).collect();
         };
         let error = function.call(arguments).expect_err(&message);
         let own = error.to_string();
@@ -75,13 +82,9 @@ pub fn gcc(target: Target, folder: &Path) -> Command {
     gcc
 }
 
-fn in_c(function: &Function, target: Target, arrays: &[Tensor], folder: &Path) -> Result<Option<String>> {
+fn in_c(function: &Function, target: Target, arrays: &[Array], folder: &Path) -> Result<Option<String>> {
     function.to_object("f", target)?.save(folder.join("f.o"))?;
-    let bytes = |x: &Tensor| match x.dtype().unwrap() {
-        DType::Bool => x.count(),
-        DType::F32 | DType::I32 => x.count() * 4,
-        _ => x.count() * 8,
-    };
+    let bytes = |x: &Array| x.count() * x.dtype().size();
     let macros = [
         format!("-DINPUTS={}", function.argument_names().len()),
         format!("-DSIZES={}", arrays.iter().map(|x| format!("{},", bytes(x))).collect::<String>()),
@@ -118,18 +121,20 @@ thread_local! {
     };
 }
 
-fn on_xla(function: &Function, folder: &Path) -> Result<Option<String>> {
+fn on_xla(function: &Function, arguments: &[Array], folder: &Path) -> Result<Option<String>> {
     let (text, mut reply) = (function.to_stablehlo()?, String::new());
     let (inputs, results) = (function.argument_names().len(), function.result_names().len());
     fs::write(folder.join("f.mlir"), &text).unwrap();
+    let types: String = arguments.iter().map(|x| format!("{}\n", x.ty())).collect();
+    fs::write(folder.join("types.txt"), types).unwrap();
     XLA.with_borrow_mut(|Xla(python)| {
-        writeln!(python.stdin.as_mut().unwrap(), "{inputs} {}", folder.display()).unwrap();
+        writeln!(python.stdin.as_mut().unwrap(), "{}", folder.display()).unwrap();
         BufReader::new(python.stdout.as_mut().unwrap()).read_line(&mut reply).unwrap();
     });
     if reply.trim().parse::<usize>().unwrap_or_else(|_| panic!("XLA replied {reply}")) == results {
         return Ok(None);
     }
-    let prefix =
-        format!("//   {}: ", npy::load(folder.join(format!("{}.npy", inputs + results)))?.item::<i32>()?);
+    let status = fs::read(folder.join(format!("{}.bin", inputs + results))).unwrap();
+    let prefix = format!("//   {}: ", i32::from_le_bytes(status.try_into().unwrap()));
     Ok(text.lines().find_map(|line| line.strip_prefix(&prefix)).map(str::to_owned))
 }

@@ -1,12 +1,12 @@
 //! Seeded random programs with branches, loops, maps and calls.
 //!
-//! Every value is an `f64` whose axes have one length. Programs are smooth but for their choices, which
+//! Every value between steps is an `f64` whose axes have one length. Programs are smooth but for their choices, which
 //! compare against random thresholds, so rounding all but never changes a path.
 
 #![allow(dead_code, reason = "each test binary uses a part of it")]
 
 use wengert::prelude::*;
-use wengert::{bounded_while_loop, custom_jvp};
+use wengert::{bounded_while_loop, complex, custom_jvp};
 
 use super::seeded::{Random, range_in};
 
@@ -150,7 +150,7 @@ impl Block {
 
     fn plain(&mut self) -> Tensor {
         let (x, y, number) = (self.any(), self.any(), self.random.real());
-        match self.random.below(14) {
+        match self.random.below(16) {
             0 => (x * 1.5 + number).sin(),
             1 => (x.tanh() * y.cos()).exp(),
             2 => x * y.tanh(),
@@ -165,6 +165,11 @@ impl Block {
             11 => self.pick(1).cumsum(0).sin(),
             12 if self.control == Control::Host => x.sin(),
             12 => custom_jvp(Tensor::sin, |x, _, t| x.cos() * t)(&x),
+            14 => (complex(x.tanh(), y).exp() / complex(2.0, x)).sin().imag(),
+            15 => {
+                let (matrix, vector) = (complex(self.pick(2), number), complex(number, self.pick(1)));
+                (matrix.adjoint().matmul(&vector).cumsum(0).abs_squared() + 1.0).recip()
+            }
             _ => tensor(number),
         }
     }

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use wengert::prelude::*;
-use wengert::{Conv, Span, Triangle};
+use wengert::{Conv, Span, Triangle, complex};
 
 use super::seeded::Random;
 
@@ -177,6 +177,7 @@ impl Maker<'_> {
             }
             x = with_rank(&x, shape(&x).len().min(5));
             x = match self.random.below(if self.depth < 2 { 16 } else { 14 }) {
+                _ if self.random.one_in(6) => self.in_other_dtypes(&x),
                 0..4 => self.elementwise(&x),
                 4..7 => self.reduced(&x),
                 7..10 => self.moved(&x),
@@ -208,6 +209,39 @@ impl Maker<'_> {
             12 => self.without_ties(x).clamp(-0.5, 0.5).abs() + x,
             _ => self.without_ties(x).greater(0.1).select(x.cos(), y),
         }
+    }
+
+    /// A step through complex numbers, halves or bytes.
+    fn in_other_dtypes(&mut self, x: &Tensor) -> Tensor {
+        let (axis, len) = self.axis(x);
+        let z = complex(x.tanh(), self.operand(&shape(x)));
+        let w = complex(self.operand(&shape(x)), self.operand(&shape(x)));
+        // Only an input rounds the same in every order of evaluation.
+        let exact = self.exact(&shape(x)).stop_gradient();
+        let half = self.random.pick(&[DType::F16, DType::BF16]);
+        let found = match self.random.below(10) {
+            0 => z.exp() * w.conj(),
+            1 => (&z + 2.0).ln() / (w + 3.0).sqrt(),
+            2 => (z * &w).cumsum(axis) / len as f64 - w.flip(axis),
+            3 => &z * w.mean_over(keep(axis)) - z.var_over(keep(axis), 0).cast(z.dtype().unwrap()),
+            4 => z.take(self.indices(&[len], len), axis) * (w + 2.0).angle().cast(z.dtype().unwrap()),
+            5 => for_loop(2, &z, |_, z| (z * &w * 0.25).sin()),
+            6 | 7 => {
+                let z = with_rank(&z, 2);
+                let [m, k] = shape(&z).try_into().unwrap();
+                let n = self.length(m.max(k)).min(129);
+                z.matmul(&complex(self.operand(&[k, n]), self.operand(&[k, n]))) / k as f64
+            }
+            8 => {
+                let rounded = exact.cast(half);
+                return x * (&rounded * rounded.flip(axis) + rounded.max_over(keep(axis))).cast(self.dtype);
+            }
+            _ => {
+                let bytes = (exact * 300.0).cast(DType::U8);
+                return x + (&bytes * bytes.flip(axis) + bytes.sum_over(keep(axis))).cast(self.dtype) / 255.0;
+            }
+        };
+        found.real() - found.imag() * 0.5
     }
 
     fn reduced(&mut self, x: &Tensor) -> Tensor {

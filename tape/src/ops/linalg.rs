@@ -73,7 +73,7 @@ impl Tensor {
 
     /// The number of rows, once it is known to hold square matrices of `f32`, `f64` or complex numbers.
     pub(crate) fn order(&self, this: &Use) -> Result<Dim> {
-        this.dtypes(DType::is_wide_inexact, "f32, f64, c64 or c128")?;
+        this.dtypes(DType::is_wide_inexact, "f32 or f64 or complex numbers")?;
         match self.ty()?.shape.as_slice() {
             [.., rows, columns] if rows == columns => Ok(rows.clone()),
             _ => Err(this.refusal(ErrorKind::Shape, "a square matrix").into()),

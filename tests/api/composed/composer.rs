@@ -15,7 +15,7 @@ pub const NAMES: [&str; 3] = ["n", "t", "u"];
 /// The greatest value of a name.
 pub const LONGEST: i64 = 6;
 const MOST_ELEMENTS: i64 = 3000;
-const DTYPES: [DType; 6] = [DType::F64, DType::F64, DType::F32, DType::I64, DType::I32, DType::Bool];
+const DTYPES: [DType; DType::ALL.len()] = DType::ALL;
 const HUGE: [i64; 5] = [1 << 31, 1 << 32, 1 << 40, 1 << 62, i64::MAX];
 
 /// A function of a few random types, an `i64` and a vector of the size `n`.
@@ -116,6 +116,35 @@ impl Composer<'_> {
         self.emit(Op::Binary(op), &[x, number])
     }
 
+    /// `x` in any dtype. A complex number and a real one stand for each other in a way that shows both parts.
+    fn converted(&mut self, mut x: Value, dtype: DType) -> Result<Value> {
+        if self.ty(x).dtype.is_complex() && !dtype.is_complex() {
+            let (re, im) =
+                (self.emit(Op::Unary(Unary::Real), &[x])?, self.emit(Op::Unary(Unary::Imag), &[x])?);
+            let weighted = self.with_number(Binary::Mul, im, 3)?;
+            x = self.emit(Op::Binary(Binary::Add), &[re, weighted])?;
+        } else if dtype.is_complex() && !self.ty(x).dtype.is_complex() {
+            let re = self.emit(Op::Cast(dtype.real()), &[x])?;
+            let im = self.with_number(Binary::Rem, re, 3)?;
+            x = self.emit(Op::Binary(Binary::Complex), &[re, im])?;
+        }
+        self.emit(Op::Cast(dtype), &[x])
+    }
+
+    /// `x` modulo 13, in each part.
+    fn bounded(&mut self, x: Value) -> Result<Value> {
+        if !self.ty(x).dtype.is_complex() {
+            return self.with_number(Binary::Rem, x, 13);
+        }
+        if self.one_in(2) {
+            let pairs = self.emit(Op::Pairs, &[x])?;
+            return self.bounded(pairs).and_then(|pairs| self.emit(Op::Pairs, &[pairs]));
+        }
+        let [re, im] = [Unary::Real, Unary::Imag]
+            .map(|part| self.emit(Op::Unary(part), &[x]).and_then(|x| self.bounded(x)));
+        self.emit(Op::Binary(Binary::Complex), &[re?, im?])
+    }
+
     /// An `i64` scalar that depends on the place of every element of `x`.
     fn summary(&mut self, x: Value) -> Result<Value> {
         let ty = self.ty(x);
@@ -127,7 +156,7 @@ impl Composer<'_> {
             return self.emit(Op::Scan(scan.into()), &[zero, x]);
         }
         let flat = self.emit(Op::Reshape([ty.count()].into_iter().collect()), &[x])?;
-        let terms = self.emit(Op::Cast(DType::I64), &[flat])?;
+        let terms = self.converted(flat, DType::I64)?;
         let places = self.emit(Op::Iota { dtype: DType::I64, len: ty.count() }, &[])?;
         let weights = self.with_number(Binary::Add, places, 1)?;
         let terms = self.emit(Op::Binary(Binary::Mul), &[terms, weights])?;
@@ -158,7 +187,7 @@ impl Composer<'_> {
         }
         let number = self.with_number(Binary::Rem, number, 11)?;
         let number = self.with_number(Binary::Sub, number, 3)?;
-        let number = self.emit(Op::Cast(ty.dtype), &[number])?;
+        let number = self.converted(number, ty.dtype)?;
         self.emit(Op::Broadcast(ty.shape.clone()), &[number])
     }
 
@@ -218,11 +247,7 @@ impl Composer<'_> {
             operands[0] = self.with_number(Binary::Rem, x, 13)?;
         }
         let result = self.emit(op, &operands)?;
-        Ok(vec![if grows && ty.dtype.is_float() {
-            self.with_number(Binary::Rem, result, 13)?
-        } else {
-            result
-        }])
+        Ok(vec![if grows && ty.dtype.is_inexact() { self.bounded(result)? } else { result }])
     }
 
     /// An op on `x`, and all its operands.
@@ -234,6 +259,12 @@ impl Composer<'_> {
         let combine = self.random.pick(&[Combine::Add, Combine::Replace]);
         let unary = |op| Ok((op, vec![x]));
         match self.random.below(if first == 1 || axis >= ty.rank() { 11 } else { 20 }) {
+            0 if ty.dtype.is_complex() => unary(self.random.pick(&[
+                Op::Unary(Unary::Neg),
+                Op::Unary(Unary::Conj),
+                Op::Unary(Unary::Imag),
+                Op::Pairs,
+            ])),
             0 => unary(Op::Unary(self.random.pick(&[Unary::Neg, Unary::Abs, Unary::Not]))),
             1 | 2 => {
                 use Binary::{Add, And, Lt, Max, Mul, Sub};
@@ -244,6 +275,9 @@ impl Composer<'_> {
                 ))
             }
             3 => Ok((Op::Select, vec![self.of_type(&ty.with_dtype(DType::Bool))?, x, self.of_type(&ty)?])),
+            4 if ty.dtype.is_wide_float() && self.one_in(2) => {
+                Ok((Op::Binary(Binary::Complex), vec![x, self.of_type(&ty)?]))
+            }
             4 => unary(Op::Cast(self.random.pick(&DTYPES))),
             5 => {
                 let kind =

@@ -120,7 +120,18 @@ fn of_lists(
     solver: Option<Solver<'_>>,
 ) -> Result<Vec<Tensor>> {
     let types = types_of(solution)?;
-    if types.iter().any(|ty| !ty.dtype.is_float() || (solver.is_none() && ty.dtype != types[0].dtype)) {
+    if solver.is_none() && types.iter().any(|ty| ty.dtype.is_complex() || ty.dtype.is_half()) {
+        // A dense Jacobian is of wide floats.
+        let floats = |values: Vec<Tensor>| values.into_iter().zip(&types).map(as_floats).collect::<Vec<_>>();
+        let own = |floats: Vec<Tensor>| floats.into_iter().zip(&types).map(from_floats).collect::<Vec<_>>();
+        let mut of_floats = |x| {
+            let found = residual(own(x))?;
+            same_types(name, "a result of the solution's types", &types, &types_of(&found)?)
+                .map(|()| floats(found))
+        };
+        return of_lists(name, &floats(solution.to_vec()), &mut of_floats, None).map(own);
+    }
+    if types.iter().any(|ty| !ty.dtype.is_inexact() || (solver.is_none() && ty.dtype != types[0].dtype)) {
         return Err(report(
             ErrorKind::DType,
             format!("`{name}` needs floats of one dtype, but got {types:?}"),
@@ -137,6 +148,16 @@ fn of_lists(
     let forward = |theta, x, tangents| root.forward(theta, x, tangents);
     let reverse = |theta, x, cotangents| root.reverse(theta, x, cotangents);
     trace_with_rules(captures, &mut |_| Ok(solution.clone()), [Some(&forward), Some(&reverse)], false)
+}
+
+/// A value of type `ty`, with complex numbers as pairs and halves as `f32`s.
+fn as_floats((x, ty): (Tensor, &Type)) -> Tensor {
+    if ty.dtype.is_complex() { seam::compose::pairs(x) } else { x.cast(seam::from_ir(ty.dtype.widened())) }
+}
+
+/// The inverse of [`as_floats`].
+fn from_floats((x, ty): (Tensor, &Type)) -> Tensor {
+    if ty.dtype.is_complex() { seam::compose::pairs(x) } else { x.cast(seam::from_ir(ty.dtype)) }
 }
 
 struct Root<'a> {
@@ -188,7 +209,7 @@ fn verified(solver: Solver<'_>, product: Product<'_>, b: Vec<Tensor>) -> Result<
         let parts = parts.into_iter().map(|part| part.abs().flatten().cast(DType::F64));
         concat(parts.chain([zeros(1, DType::F64)]), 0).max()
     };
-    let is_double = b.iter().all(|b| b.dtype().is_ok_and(|dtype| dtype == DType::F64));
+    let is_double = b.iter().all(|b| b.dtype().is_ok_and(|dtype| dtype.real() == DType::F64));
     let tolerance = if is_double { MOST_RESIDUAL } else { MOST_SINGLE_RESIDUAL };
     // An iterative solver may divide by the size of `b`, which is 0 in many a column of a Hessian.
     let scale = size(b.clone());

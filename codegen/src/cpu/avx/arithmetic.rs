@@ -114,6 +114,7 @@ impl Emitter<'_> {
             (Bin::Mul, false) => (X::VEX_Vpmulld_ymm_ymm_ymmm256, X::INVALID),
             (Bin::Eq, false) => (X::VEX_Vpcmpeqd_ymm_ymm_ymmm256, X::VEX_Vpcmpeqq_ymm_ymm_ymmm256),
             (Bin::Lt, false) => (X::VEX_Vpcmpgtd_ymm_ymm_ymmm256, X::VEX_Vpcmpgtq_ymm_ymm_ymmm256),
+            (Bin::Shuffle(shuffle), _) => return self.shuffle(x, shuffle, a, b),
             (Bin::And, _) => (AND, AND),
             (Bin::Or, _) => (X::VEX_Vorps_ymm_ymm_ymmm256, X::VEX_Vorps_ymm_ymm_ymmm256),
             (Bin::Xor, _) => (XOR, XOR),

@@ -13,6 +13,7 @@ mod control;
 mod lifetimes;
 mod masked;
 mod registers;
+mod shuffle;
 mod transfer;
 mod wide;
 

@@ -18,6 +18,10 @@ impl Emitter<'_> {
             Inst::Position(ref first, stride) => self.position(first, stride, ty),
             Inst::Un(Un::Convert, a) => self.convert(a, ty),
             Inst::Un(op, a) => self.unary(op, a, ty),
+            Inst::Bin(Bin::Shuffle(shuffle), a, b) => {
+                let (both, size) = ([a, b].map(|x| self.vector(x)), ty.bytes());
+                self.shuffle(both, ty, |byte| shuffle.source(byte / size, VECTOR / size) * size + byte % size)
+            }
             Inst::Bin(op, a, b) if self.code[a].ty.is_float() => self.on_floats(op, a, b),
             Inst::Bin(op, a, b) => self.on_integers(op, a, b),
             Inst::MulAdd { factors: [a, b], addend, negate_product, negate_addend } => {
@@ -70,8 +74,8 @@ impl Emitter<'_> {
             Un::Bitcast => self.reinterpret(a, vector_type(ty)),
             Un::ShiftLeft(count) => self.b.ins().ishl_imm_u(a, i64::from(count)),
             Un::ShiftRight(count) => self.b.ins().ushr_imm_u(a, i64::from(count)),
-            Un::Swap(bit) => self.shuffle(a, ty, |byte| byte ^ (usize::from(bit) * ty.bytes())),
-            Un::Spread => self.shuffle(a, ty, |byte| byte % ty.bytes()),
+            Un::Swap(bit) => self.shuffle([a; 2], ty, |byte| byte ^ (usize::from(bit) * ty.bytes())),
+            Un::Spread => self.shuffle([a; 2], ty, |byte| byte % ty.bytes()),
             Un::Convert => unreachable!("conversions are apart"),
         }
     }
@@ -100,7 +104,7 @@ impl Emitter<'_> {
                 self.b.ins().fcvt_from_sint(types::F64X2, wide)
             }
             Conversion::Widen => self.b.ins().swiden_low(a),
-            Conversion::Narrow => self.shuffle(a, to, |byte| byte % 4 + byte / 4 % 2 * 8),
+            Conversion::Narrow => self.shuffle([a; 2], to, |byte| byte % 4 + byte / 4 % 2 * 8),
         }
     }
 
@@ -122,6 +126,7 @@ impl Emitter<'_> {
                 self.blend(mask, a, b)
             }
             Bin::And | Bin::Or | Bin::Xor | Bin::Shl | Bin::Shr => unreachable!("{op:?} takes no floats"),
+            Bin::Shuffle(_) => unreachable!("shuffles are apart"),
         }
     }
 
@@ -142,6 +147,7 @@ impl Emitter<'_> {
             Bin::Shr => ins.ushr(a, b),
             Bin::Eq => ins.icmp(IntCC::Equal, a, b),
             Bin::Lt => ins.icmp(IntCC::SignedLessThan, a, b),
+            Bin::Shuffle(_) => unreachable!("shuffles are apart"),
             Bin::Lesser | Bin::Greater | Bin::Ne | Bin::Le => unreachable!("{op:?} takes only floats"),
         }
     }

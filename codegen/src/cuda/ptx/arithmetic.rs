@@ -86,6 +86,7 @@ impl Printer<'_> {
                 emit!(self, "setp.{}.{number} {mask}, {x}, {y}", if op == Bin::Lesser { "lt" } else { "gt" });
                 return emit!(self, "selp.{number} {to}, {x}, {y}, {mask}");
             }
+            Bin::Shuffle(_) => unreachable!("a thread has one lane"),
             Bin::And => format!("and.{bits}"),
             Bin::Or => format!("or.{bits}"),
             Bin::Xor => format!("xor.{bits}"),

@@ -7,6 +7,7 @@
 //! Invariant: the maths functions are already expanded, so an instruction is about one machine
 //! instruction, and all back ends compute the same bits.
 
+mod alternate;
 mod builder;
 mod emulate;
 mod flow;
@@ -130,6 +131,30 @@ pub(crate) enum Bin {
     /// Floats only, as is the next.
     Ne,
     Le,
+    /// Vectors only, whose lanes fill a register.
+    Shuffle(Shuffle),
+}
+
+/// A choice among the lanes of two vectors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Shuffle {
+    /// Every other element of a run, given its start and its end as vectors that share one element.
+    Evens,
+    /// A lane of each in turn, from their first halves.
+    ZipLow,
+    /// The same from their second halves.
+    ZipHigh,
+}
+
+impl Shuffle {
+    /// Where a lane of the result comes from. Those of the second vector are numbered after those of the first.
+    pub fn source(self, lane: usize, lanes: usize) -> usize {
+        match self {
+            Self::Evens => 2 * lane + usize::from(2 * lane >= lanes),
+            Self::ZipLow => lane / 2 + lane % 2 * lanes,
+            Self::ZipHigh => (lanes + lane) / 2 + lane % 2 * lanes,
+        }
+    }
 }
 
 /// Which elements of a buffer a load or store touches.

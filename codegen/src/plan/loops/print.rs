@@ -44,6 +44,7 @@ impl Code {
                 return format!("{} by {stride}", first.to_text(|x| self.name(x)));
             }
             Inst::Un(op, _) => format!("{op:?}"),
+            Inst::Bin(super::Bin::Shuffle(shuffle), ..) => format!("{shuffle:?}"),
             Inst::Bin(op, ..) => format!("{op:?}"),
             &Inst::MulAdd { negate_product, negate_addend, .. } => {
                 format!(

@@ -61,6 +61,7 @@ pub(crate) fn vectorise(scalar: &Code, vectors: Vectors, fuses: bool) -> Option<
         let mut code = vectoriser.b.finish(lanes);
         super::promote::promote(&mut code.body, &mut code.values);
         super::prune(&mut code, &[]);
+        super::alternate::shuffle_alternate_lanes(&mut code.body, &mut code.values, vectors.bytes);
         code
     })
 }

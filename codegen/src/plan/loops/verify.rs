@@ -175,7 +175,7 @@ impl Verifier<'_> {
             Inst::Bin(op, a, b) => {
                 let from = self.operand(a)?;
                 let (takes, gives) = match op {
-                    Bin::Add | Bin::Sub | Bin::Mul | Bin::Div => (!from.is_mask(), from),
+                    Bin::Add | Bin::Sub | Bin::Mul | Bin::Div | Bin::Shuffle(_) => (!from.is_mask(), from),
                     Bin::Lesser | Bin::Greater => (from.is_float(), from),
                     Bin::And | Bin::Or | Bin::Xor | Bin::Shl | Bin::Shr => (!from.is_float(), from),
                     Bin::Eq | Bin::Lt => (!from.is_mask(), from.mask()),
