@@ -95,6 +95,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/devices.md")]
     struct Devices;
+    #[doc = include_str!("../docs/dtypes.md")]
+    struct Dtypes;
     #[doc = include_str!("../docs/parallel.md")]
     struct Parallel;
     #[doc = include_str!("../docs/queues.md")]

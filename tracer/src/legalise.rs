@@ -2,6 +2,8 @@
 //!
 //! It runs after differentiation. An op that the target lacks becomes its decomposition, or else a refusal that says
 //! why. The CPU and the GPU can call every kernel and carry out every effect, so they lack nothing.
+//!
+//! Complex numbers, halves and bytes are the same to every target, and each back end [narrows](narrow) them itself.
 
 mod products;
 
