@@ -113,7 +113,7 @@ fn offer_inline(op: &Operation, operands: &mut [Tensor], site: Site) -> Tensor {
 
 #[inline(always)]
 fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Site) -> Tensor {
-    if operands[0].element_type().is_half() && rules::takes_steps(op) {
+    if operands[0].element_type().is_half() && rules::takes_steps(op) && has_one_float_dtype(operands) {
         return in_singles(op, operands, site);
     }
     // The node is filled in where it will stay, since copying what has only just been written stalls.
@@ -153,6 +153,11 @@ fn differentiate(op: &Operation, operands: &mut [Tensor], level: Level, site: Si
         }
         Err(error) => failed_at(error, site),
     }
+}
+
+/// Widening must not hide the fault of operands that differ.
+fn has_one_float_dtype(operands: &[Tensor]) -> bool {
+    operands.iter().all(|x| !x.is_inexact() || x.element_type() == operands[0].element_type())
 }
 
 /// Runs an op on halves as casts around the same op on `f32`s. The value is the same, and every derivative rounds once.

@@ -20,14 +20,15 @@ mod solve;
 mod sort;
 pub(crate) mod triangular;
 
+use wengert_ir::error::locate;
 use wengert_ir::library::Declaration;
-use wengert_ir::{Library, Result};
+use wengert_ir::{Library, Result, shape};
 use wengert_kernels::library::factors;
 
 use self::decompose::Decomposition;
 pub use self::decompose::{Form, Scanner, decompose, is_small};
 use self::derivative::Rule;
-use crate::context::open_trace;
+use crate::context::{open_trace, site};
 use crate::diff::link::is_tracked;
 use crate::ops::half::{rounded, widen};
 use crate::tensor::from_array;
@@ -85,11 +86,14 @@ fn definition(op: &Library) -> &'static Definition {
 pub fn apply_all(op: Library, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
     match op.signature().results.len() {
         1 => Ok(vec![dispatch::apply(op.into(), operands).checked()?]),
-        _ => {
+        _ if operands[0].element_type().is_half() => {
+            let types = operands.iter().map(Tensor::ty).collect::<Result<Vec<_>>>()?;
+            shape::infer_all(&op.into(), &types).map_err(|error| locate(error, site()))?;
             let dtype = operands[0].element_type();
             let results = derivative::apply_several(op, operands.iter().map(widen).collect())?;
             Ok(results.into_iter().map(|result| rounded(result, dtype)).collect())
         }
+        _ => derivative::apply_several(op, operands),
     }
 }
 

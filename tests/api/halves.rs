@@ -116,6 +116,14 @@ fn a_derivative_is_computed_in_singles() {
 }
 
 #[test]
+fn a_derivative_promotes_nothing() {
+    for other in [DType::BF16, DType::F32] {
+        let slope = grad(|x: &Tensor| x * ones((), other))(&ones((), DType::F16));
+        assert_eq!(failure(&slope), ErrorKind::DType);
+    }
+}
+
+#[test]
 fn a_derivative_that_rounds_to_zero_is_still_present() {
     // The cotangent underflows to −0 before it meets the infinite slope of the root.
     let tiny = || full([9, 9], -1e-4).cast(DType::F16);
