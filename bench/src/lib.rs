@@ -4,5 +4,6 @@
 pub mod by_hand;
 pub mod loops;
 pub mod losses;
+pub mod programs;
 pub mod timing;
 pub mod workloads;

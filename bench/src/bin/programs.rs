@@ -1,0 +1,69 @@
+//! Times the eighteen programs, and prints a line of JSON for each.
+
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use serde_json::json;
+use wengert::{DType, Result, Stage, Target, Tensor, jit, trace};
+use wengert_bench::programs::{NAMES, Program, named};
+use wengert_bench::timing::{elapsed_ns, median_ns};
+
+/// Times the eighteen programs, and prints a line of JSON for each.
+#[derive(Parser)]
+struct Args {
+    /// The programs to run, or else all of them.
+    #[arg(value_parser = PossibleValuesParser::new(NAMES))]
+    programs: Vec<String>,
+    /// Prints this for each program, in place of its times.
+    #[arg(long)]
+    show: Option<Show>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Show {
+    Ir,
+    Fused,
+    Loops,
+    Asm,
+    Profile,
+}
+
+fn show(what: Show, program: Program, inputs: &Vec<Tensor>) -> Result<String> {
+    let stage = match what {
+        Show::Profile => return Ok(jit(program).profile(inputs, 6)?.to_string()),
+        Show::Ir => return Ok(trace("program", program, inputs)?.optimised()?.to_string()),
+        Show::Fused => Stage::Fused,
+        Show::Loops => Stage::Loops,
+        Show::Asm => Stage::Assembly,
+    };
+    trace("program", program, inputs)?.emit(stage, Target::X86_64V3)
+}
+
+fn measure(name: &str, program: Program, inputs: &Vec<Tensor>) -> Result<String> {
+    let (compiled, mut first) = (jit(program), Ok(Vec::new()));
+    let first_ns = elapsed_ns(1, || first = compiled.call(inputs));
+    let mut squares = 0.0;
+    for leaf in first? {
+        squares += leaf.cast(DType::F64).square().sum().item::<f64>()?;
+    }
+    let line = json!({
+        "workload": name,
+        "tool": "wengert",
+        "ns": median_ns(|| compiled.call(inputs)).round() as u64,
+        "first_ns": first_ns as u64,
+        "norm": squares.sqrt(),
+    });
+    Ok(line.to_string())
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let all = || NAMES.map(String::from).into();
+    for name in if args.programs.is_empty() { all() } else { args.programs } {
+        let (program, inputs) = named(&name).expect("the parser has checked the name");
+        match args.show {
+            Some(what) => println!("{name}: {}", show(what, program, &inputs)?),
+            None => println!("{}", measure(&name, program, &inputs)?),
+        }
+    }
+    Ok(())
+}
