@@ -313,7 +313,10 @@ WORKLOADS = {
     "optimiser": Workload(adam, F32, 30.84415, 0, adam_inputs()),
 }  # fmt: skip
 
-SHARED_NAMES = "argsort cos exp eye linalg log ones roll round sin sqrt tanh where zeros zeros_like".split()
+SHARED_NAMES = [
+    "argsort", "cos", "exp", "eye", "linalg", "log", "ones", "roll", "round", "sin", "sqrt", "tanh", "where",
+    "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def jax_ops() -> Ops:
