@@ -26,7 +26,7 @@ use Type::{B32, B64, F32, F64, Pred, S32, S64, U8, U16, U32, U64};
 impl Type {
     pub fn named(name: &str) -> Result<Self> {
         let all = [Pred, U8, U16, B32, U32, S32, F32, B64, U64, S64, F64];
-        let names = ["pred", "u8", "b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64"];
+        let names = ["pred", "u8", "u16", "b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64"];
         names
             .iter()
             .position(|own| *own == name)
