@@ -17,6 +17,7 @@
 //! | Differentiate | [`grad`], [`jvp`], [`vjp`], [`jacobian`], [`hessian`], [`Tape`] |
 //! | Batch, branch and loop | [`vmap`], [`cond`], [`scan`], [`while_loop`] |
 //! | Compile, save and export | [`jit`](fn@jit), [`trace`], [`Function`] |
+//! | Write a model once for `f64`, `Real` and `Tensor` | [`Elementwise`], [`special`] |
 //! | Keep code that is written over plain floats | [`scalar`], [`sparse`] |
 //! | Call plain Rust from tensor code | [`Foreign`], [`foreign`] |
 //! | Run elsewhere | [`gpu`], [`Parallel`], [`device`], [`Queue`], [`CancelToken`] |
@@ -28,6 +29,7 @@
 mod bound;
 mod cache;
 pub mod device;
+mod elementwise;
 mod export;
 mod files;
 pub mod foreign;
@@ -43,6 +45,7 @@ pub mod scalar;
 pub mod sparse;
 
 pub use bound::{Bound, InputSlices, OutputSlices};
+pub use elementwise::{Argument, Condition, Elementwise};
 pub use export::Object;
 pub use function::{Function, trace};
 pub use gpus::{devices, gpu};
@@ -54,6 +57,7 @@ pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
 pub use wengert_formats::{TensorInfo, dlpack, npy, safetensors, tensorflow};
 pub use wengert_library::linalg;
+pub use wengert_library::special;
 pub use wengert_runtime::cancel::CancelToken;
 pub use wengert_tape::library::lu::Lu;
 pub use wengert_tape::{

@@ -26,7 +26,7 @@ mod versions;
 use wengert_ir::error::{locate, report};
 use wengert_ir::{DType, ErrorKind};
 use wengert_scalar::{Guards, record};
-pub use wengert_scalar::{Mask, Outputs, Real, TensorArguments, TensorResults, gradient, jacobian};
+pub use wengert_scalar::{Mask, Outputs, Real, Table, TensorArguments, TensorResults, gradient, jacobian};
 use wengert_tape::seam::{self, Content, Structure};
 use wengert_tape::{Output, Result, Tensor};
 use wengert_tracer::replay;

@@ -121,6 +121,38 @@ primitives! {
         NormRoot "norm_root" floats,
         /// ⌊log₂ |x|⌋, and 0 for 0, an infinity or NaN.
         Exponent "exponent" floats,
+        /// Rounds towards zero.
+        Trunc "trunc" floats,
+        Cbrt "cbrt" floats,
+        Exp2 "exp2" floats,
+        Log2 "log2" floats,
+        Log10 "log10" floats,
+        Asinh "asinh" floats,
+        Acosh "acosh" floats,
+        Atanh "atanh" floats,
+        Logit "logit" floats,
+        LogSigmoid "log_sigmoid" floats,
+        /// ln(1 − e⁻ˣ).
+        Log1mExp "log1mexp" floats,
+        /// sin(πx) / πx.
+        Sinc "sinc" floats,
+        Digamma "digamma" floats,
+        Trigamma "trigamma" floats,
+        /// exp(x²) erfc(x).
+        Erfcx "erfcx" floats,
+        Erfinv "erfinv" floats,
+        /// The normal distribution function Φ.
+        Ndtr "ndtr" floats,
+        LogNdtr "log_ndtr" floats,
+        /// Φ′(x) / Φ(x).
+        LogNdtrSlope "log_ndtr_slope" floats,
+        /// x + Φ′(x) / Φ(x).
+        NdtrGap "ndtr_gap" floats,
+        Ndtri "ndtri" floats,
+        I0e "i0e" floats,
+        I1e "i1e" floats,
+        J0 "j0" floats,
+        J1 "j1" floats,
     }
 }
 
@@ -169,6 +201,15 @@ primitives! {
         MulPresent "mul_present" inexact,
         /// Likewise their quotient.
         DivPresent "div_present" inexact,
+        Copysign "copysign" floats,
+        /// x ln y, but 0 where x is 0 and y is not NaN.
+        XLogY "xlogy" floats,
+        /// Likewise x ln(1 + y).
+        XLog1pY "xlog1py" floats,
+        /// ln B(x, y), for positive operands.
+        BetaLn "betaln" floats,
+        /// ψ(x + y) − ψ(x), for positive operands.
+        DigammaGap "digamma_gap" floats,
     }
 }
 

@@ -12,5 +12,5 @@ mod softmax;
 #[cfg(test)]
 mod testing;
 
-pub use eval::{eval, eval_all, eval_borrowed, eval_in_place, eval_into, library, scaled};
+pub use eval::{eval, eval_all, eval_borrowed, eval_in_place, eval_into, library, of_scalar, scaled};
 pub use softmax::{RowOp, along_rows};

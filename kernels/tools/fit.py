@@ -39,6 +39,7 @@ class Fit:
     budget: float = 0.25
     single_high: Real = None
     leads: bool = False  # whether the constant term is most of the result, and so is added last
+    bits: int | None = None  # the accuracy of a first guess, which is the same for both widths
 
 
 def rounded(value: Real, bits: int, rounding: str = "n") -> Real:
@@ -59,13 +60,15 @@ def minimax(basis: NDArray[np.float64], wanted: NDArray[np.float64]) -> NDArray[
 
 
 def fitted(fit: Fit, bits: int) -> list[Real]:
+    scale = 2 ** (fit.bits or bits)
     high = fit.single_high if bits == SINGLE and fit.single_high else fit.high
     nodes = [fit.low + (high - fit.low) * (1 - mp.cospi((k + mp.mpf(0.5)) / NODES)) / 2 for k in range(NODES)]
-    targets, weights = [fit.target(v) for v in nodes], [abs(fit.weight(v)) * 2**bits for v in nodes]
+    targets, weights = [fit.target(v) for v in nodes], [abs(fit.weight(v)) * scale for v in nodes]
     powers = np.array(weights, dtype=float)[:, None] * np.vander(np.array(nodes, dtype=float), 40, True)
+    exact_powers = [[v**k for k in range(powers.shape[1])] for v in nodes]
 
     def errors(coefficients: list[Real]) -> NDArray[np.float64]:
-        values = (mp.fdot(coefficients, (v**k for k in range(len(coefficients)))) for v in nodes)
+        values = (mp.fdot(zip(coefficients, row, strict=False)) for row in exact_powers)
         return np.array([w * (t - p) for w, t, p in zip(weights, targets, values, strict=True)], dtype=float)
 
     def refine(coefficients: list[Real], first: int) -> None:

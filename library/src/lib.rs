@@ -8,6 +8,7 @@
 
 pub mod linalg;
 pub mod sparse;
+pub mod special;
 
 use wengert_ir::library::Declaration;
 use wengert_tape::seam;
@@ -20,6 +21,8 @@ static FAMILIES: &[&[&Declaration]] = &[
     linalg::OPS,
     // Sparse solves.
     sparse::OPS,
+    // The incomplete gamma and beta functions.
+    special::OPS,
 ];
 
 /// Every library op, for the parser.

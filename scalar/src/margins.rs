@@ -54,6 +54,7 @@ fn differs_from_rust(kind: Kind) -> bool {
     match kind {
         Kind::Unary(U::Exp | U::ExpM1 | U::Ln | U::Ln1p | U::Sinh | U::Cosh | U::Tanh) => true,
         Kind::Unary(U::Sin | U::Cos | U::Tan | U::Asin | U::Acos | U::Atan) => true,
+        Kind::Unary(U::Cbrt | U::Exp2 | U::Log2 | U::Log10 | U::Asinh | U::Acosh | U::Atanh) => true,
         Kind::Binary(op) => matches!(op, Binary::Pow | Binary::Atan2 | Binary::Hypot),
         Kind::Returned { is_float } => is_float,
         Kind::Input | Kind::Number | Kind::Truth | Kind::Unary(_) | Kind::Select => false,
@@ -99,19 +100,24 @@ impl Copier {
         self.site = node.site;
         let edge = match node.kind {
             Kind::Binary(op) if op.is_comparison() && node.jumps() => sides[1],
-            Kind::Unary(U::Floor | U::Ceil) => self.unary(U::Round, sides[0]),
+            Kind::Unary(U::Floor | U::Ceil | U::Logit | U::Ndtri) => self.unary(U::Round, sides[0]),
             Kind::Unary(U::Round) => {
                 let (whole, half) = (self.unary(U::Floor, sides[0]), self.number(0.5));
                 self.binary(Binary::Add, whole, half)
             }
-            Kind::Binary(Binary::Rem) => {
+            Kind::Binary(Binary::Rem | Binary::FloorDiv) => {
                 let quotient = self.binary(Binary::Div, sides[0], sides[1]);
                 let whole = self.unary(U::Round, quotient);
                 self.binary(Binary::Mul, whole, sides[1])
             }
-            Kind::Unary(U::Sqrt | U::Rsqrt | U::Ln) if self.may_cancel(sides[0]) => self.number(0.0),
+            Kind::Unary(U::Sqrt | U::Rsqrt | U::Ln | U::Log2 | U::Log10 | U::Log1mExp)
+                if self.may_cancel(sides[0]) =>
+            {
+                self.number(0.0)
+            }
+            Kind::Unary(U::Sign) => self.number(0.0),
             Kind::Unary(U::Ln1p) => self.number(-1.0),
-            Kind::Unary(U::Asin | U::Acos) => self.unary(U::Sign, sides[0]),
+            Kind::Unary(U::Asin | U::Acos | U::Acosh | U::Atanh | U::Erfinv) => self.unary(U::Sign, sides[0]),
             _ => return,
         };
         let gap = self.binary(Binary::Sub, sides[0], edge);
@@ -172,6 +178,18 @@ impl Copier {
                 let (carried, own) = (self.scale_over(x, run, depth), self.unary(Unary::Abs, position));
                 self.binary(Binary::Add, carried, own)
             }
+            // Any other function is tried at the far end of its operand's margin, towards 0.
+            (Kind::Unary(op), &[x]) if self.is_inexact(x) => {
+                let (scale, margin) = (self.scale(x, depth - 1), self.number(MARGIN));
+                let reach = self.binary(Binary::Mul, scale, margin);
+                let step = self.binary(Binary::Copysign, reach, x);
+                let moved = self.binary(Binary::Sub, x, step);
+                let beside = self.unary(op, moved);
+                let rise = self.binary(Binary::Sub, beside, position);
+                let [rise, own] = [rise, position].map(|value| self.unary(Unary::Abs, value));
+                let carried = self.binary(Binary::Div, rise, margin);
+                self.binary(Binary::Add, carried, own)
+            }
             _ => self.unary(Unary::Abs, position),
         }
     }
@@ -182,7 +200,7 @@ impl Copier {
         self.binary(Binary::Div, x, divisor)
     }
 
-    /// About the reciprocal of the slope of `op` at `x`, if the op can magnify an error.
+    /// About the reciprocal of the slope of `op` at `x`, where that is simple.
     fn run_for_unit_rise(&mut self, op: Unary, x: u32) -> Option<u32> {
         use Unary as U;
         Some(match op {

@@ -1,8 +1,11 @@
-//! The methods of `f64`, with their meanings. None leaves a guard unless it returns a `bool`.
+//! The methods of `f64`, with their meanings, and the other elementwise ones of `Tensor`.
+//!
+//! None leaves a guard unless it returns a `bool`.
 
-use std::f64::consts::{LN_2, LN_10, PI};
+use std::f64::consts::PI;
 
 use wengert_ir::{Binary, Unary};
+use wengert_tape::seam::unary_value;
 
 use crate::{Mask, Real};
 
@@ -100,6 +103,48 @@ impl Real {
         softplus Softplus;
         /// ln |Γ(x)|.
         ln_gamma LnGamma;
+        /// −1, 0 or 1, and NaN for NaN.
+        sign Sign;
+        /// x².
+        square Square;
+        /// 1 / √x.
+        rsqrt Rsqrt;
+        /// The cube root.
+        cbrt Cbrt;
+        /// 2ˣ. It is exact at whole numbers.
+        exp2 Exp2;
+        /// The inverse hyperbolic sine.
+        asinh Asinh;
+        /// The inverse hyperbolic cosine.
+        acosh Acosh;
+        /// The inverse hyperbolic tangent.
+        atanh Atanh;
+        /// ln(x / (1 − x)), the inverse of [`sigmoid`](Self::sigmoid).
+        logit Logit;
+        /// The logarithm of [`sigmoid`](Self::sigmoid), accurate in both tails.
+        log_sigmoid LogSigmoid;
+        /// ln(1 − e⁻ˣ), for x ≥ 0.
+        log1mexp Log1mExp;
+        /// ψ(x), the slope of [`ln_gamma`](Self::ln_gamma).
+        digamma Digamma;
+        /// exp(x²) erfc(x), which does not underflow.
+        erfcx Erfcx;
+        /// The inverse of [`erf`](Self::erf).
+        erfinv Erfinv;
+        /// Φ(x), the standard normal distribution function.
+        ndtr Ndtr;
+        /// ln Φ(x), accurate in both tails.
+        log_ndtr LogNdtr;
+        /// The inverse of [`ndtr`](Self::ndtr): the standard normal quantile.
+        ndtri Ndtri;
+        /// The modified Bessel function I₀(x), times exp(−|x|). Its slope at 0 is 0.
+        i0e I0e;
+        /// The modified Bessel function I₁(x), times exp(−|x|).
+        i1e I1e;
+        /// The Bessel function J₀(x).
+        j0 J0;
+        /// The Bessel function J₁(x).
+        j1 J1;
     }
 
     composed! {
@@ -114,20 +159,6 @@ impl Real {
         round |x| x.odd(|x| (x + 0.5_f64.next_down()).floor());
         /// 1 with the sign of x, even of a zero, and NaN for NaN.
         signum |x| x.not_equal(x).select(f64::NAN, x.sign_bit().select(-1.0, 1.0));
-        /// 2ˣ.
-        exp2 |x| Self::new(2.0).powf(x);
-        /// The cube root.
-        cbrt |x| x.odd(|x| {
-            // A third is inexact, so the power needs one step of Newton's method.
-            let root = x.powf(1.0 / 3.0);
-            (x.greater(0.0) & x.less(f64::INFINITY)).select(root + (x / (root * root) - root) / 3.0, root)
-        });
-        /// The inverse hyperbolic sine.
-        asinh |x| x.odd(|x| x.unless_huge((x + x * (x / (1.0 + x.hypot(1.0)))).ln_1p()));
-        /// The inverse hyperbolic cosine.
-        acosh |x| x.unless_huge((x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).ln_1p());
-        /// The inverse hyperbolic tangent.
-        atanh |x| 0.5 * (x.ln_1p() - (-x).ln_1p());
         /// Converts radians to degrees.
         to_degrees |x| x * (180.0 / PI);
         /// Converts degrees to radians.
@@ -155,6 +186,27 @@ impl Real {
         min |x, y| x.unless_nan(y, x.binary(Binary::Min, y));
         /// The magnitude of x with the sign of `other`.
         copysign |x, y| (x.sign_bit() ^ y.sign_bit()).select(-x, x);
+        /// The greater of the two. NaN wins, and a tie shares the derivative evenly.
+        maximum |x, y| x.binary(Binary::Max, y);
+        /// The lesser of the two. NaN wins, and a tie shares the derivative evenly.
+        minimum |x, y| x.binary(Binary::Min, y);
+        /// What [`floor_div`](Self::floor_div) leaves. It is exact, and has the sign of `other`.
+        remainder |x, y| x.binary(Binary::Rem, y);
+        /// The quotient, rounded down.
+        floor_div |x, y| x.binary(Binary::FloorDiv, y);
+        /// ln(eˣ + e^`other`), with no overflow on the way.
+        logaddexp |x, y| {
+            // Either order gives the same smooth function, so a tie is no kink.
+            let leads = x.greater_equal(y);
+            let (high, low) = (leads.select(x, y), leads.select(y, x));
+            (x.equal(y) & x.abs().equal(f64::INFINITY)).select(0.0, low - high).softplus() + high
+        };
+        /// x ln `other`. Where x is 0 and `other` is not NaN, it is 0, and so is its slope in `other`.
+        xlogy |x, y| x.binary(Binary::XLogY, y);
+        /// x ln(1 + `other`), likewise.
+        xlog1py |x, y| x.binary(Binary::XLog1pY, y);
+        /// ln B(x, `other`), for positive operands.
+        betaln |x, y| x.binary(Binary::BetaLn, y);
     }
 
     tests! {
@@ -220,36 +272,59 @@ impl Real {
     #[inline]
     #[track_caller]
     pub fn ln(self) -> Self {
-        // The slope at a subnormal number may overflow, so the tape takes it as two factors.
-        if self.number.is_subnormal() && self.is_eager() {
-            return Self { number: self.number.ln(), ..(self / f64::MIN_POSITIVE).unary(Unary::Ln) };
-        }
-        self.unary(Unary::Ln)
+        self.logarithm(Unary::Ln)
     }
 
     /// The logarithm to base 2. It is exact at the powers of 2.
     #[inline]
     #[track_caller]
     pub fn log2(self) -> Self {
-        self.logarithm(self.number.log2(), 2.0, LN_2, [-1074.0, 1023.0])
+        self.logarithm(Unary::Log2)
     }
 
     /// The logarithm to base 10. It is exact at the powers of 10.
     #[inline]
     #[track_caller]
     pub fn log10(self) -> Self {
-        self.logarithm(self.number.log10(), 10.0, LN_10, [-307.0, 308.0])
+        self.logarithm(Unary::Log10)
     }
 
-    /// Compiled, it is the nearest of the `exponents`, plus the logarithm of what that power leaves.
+    #[inline(always)]
+    #[track_caller]
+    fn logarithm(self, op: Unary) -> Self {
+        // The slope at a subnormal number may overflow, so the tape takes it as two factors.
+        if self.number.is_subnormal() && self.is_eager() {
+            return Self { number: unary_value(op, self.number), ..(self / f64::MIN_POSITIVE).unary(op) };
+        }
+        self.unary(op)
+    }
+
+    /// The derivative of [`digamma`](Self::digamma) of the order `n`. Beyond the order 170 it is NaN.
     #[inline]
     #[track_caller]
-    fn logarithm(self, number: f64, base: f64, ln_base: f64, exponents: [f64; 2]) -> Self {
-        let rough = self.ln() / ln_base;
-        rough.revalued(number, || {
-            let whole = rough.stop_gradient().round_ties_even().clamp(exponents[0], exponents[1]);
-            whole + (self.stop_gradient() / Self::new(base).powf(whole)).ln() / ln_base
-        })
+    pub fn polygamma(self, n: u32) -> Self {
+        match n {
+            0 => self.digamma(),
+            1 => self.unary(Unary::Trigamma),
+            _ => Self::new(n.into()).binary(Binary::Polygamma, self),
+        }
+    }
+
+    /// x where it is positive or NaN, and 0 elsewhere. Its slope at 0 is 0.
+    #[inline]
+    #[track_caller]
+    pub fn relu(self) -> Self {
+        self.less_equal(0.0).select(0.0, self)
+    }
+
+    /// x Φ(x), where Φ is the normal distribution function.
+    #[inline]
+    #[track_caller]
+    pub fn gelu(self) -> Self {
+        // Beyond this Φ is 0 or 1 to the last bit, and its slope would meet an infinite x as 0 · ∞.
+        const FLAT: f64 = 40.0;
+        let x = self.less(-FLAT).select(-FLAT, self);
+        self.greater(FLAT).select(self, x * x.ndtr())
     }
 
     /// `self * factor + term`, which may be rounded once or twice.
@@ -282,17 +357,17 @@ impl Real {
         f(self * sign) * sign
     }
 
-    /// `usual`, or ln 2x where that is both exact and safe from overflow.
-    #[inline]
-    #[track_caller]
-    fn unless_huge(self, usual: Self) -> Self {
-        self.greater(1e150).select(self.ln() + LN_2, usual)
-    }
-
     /// `usual`, or if one of the two is NaN, the other.
     #[inline]
     #[track_caller]
     fn unless_nan(self, other: Self, usual: Self) -> Self {
         self.not_equal(self).select(other, other.not_equal(other).select(self, usual))
     }
+}
+
+/// sin(πx) / πx. It is no method, since that would hide simba's `sinc`, which has no π.
+#[inline]
+#[track_caller]
+pub fn sinc(x: Real) -> Real {
+    x.unary(Unary::Sinc)
 }

@@ -106,10 +106,10 @@ impl Node {
     /// Whether the last bit of an operand can change its result by much.
     pub fn jumps(&self) -> bool {
         match self.kind {
-            Kind::Unary(op) => matches!(op, Unary::Floor | Unary::Ceil | Unary::Round),
+            Kind::Unary(op) => matches!(op, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign),
             // A comparison of a value with itself is a test for NaN.
             Kind::Binary(op) if op.is_comparison() => self.fields[0] != self.fields[1],
-            kind => kind == Kind::Binary(Binary::Rem),
+            kind => matches!(kind, Kind::Binary(Binary::Rem | Binary::FloorDiv)),
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Functions of elements, on operands of one shape. Those that StableHLO lacks are composed, or are CHLO's.
+//! Functions of elements, on operands of one shape. Those that StableHLO lacks are composed, are CHLO's, or are
+//! written out from wengert's own definitions.
 
 use wengert_ir::{Binary, DType, Unary};
-use wengert_kernels::math::{THREEFRY_PARITY, THREEFRY_ROTATIONS};
+use wengert_kernels::math::{self, THREEFRY_PARITY, THREEFRY_ROTATIONS};
 
 use crate::writer::{Ty, Value, Writer};
 
@@ -127,6 +128,31 @@ impl Writer {
             }
             Unary::Sech2 => return self.sech2(x),
             Unary::Exponent => return self.exponent(x),
+            Unary::Trunc
+            | Unary::Cbrt
+            | Unary::Exp2
+            | Unary::Log2
+            | Unary::Log10
+            | Unary::Asinh
+            | Unary::Acosh
+            | Unary::Atanh
+            | Unary::Logit
+            | Unary::LogSigmoid
+            | Unary::Log1mExp
+            | Unary::Sinc
+            | Unary::Digamma
+            | Unary::Trigamma
+            | Unary::Erfcx
+            | Unary::Erfinv
+            | Unary::Ndtr
+            | Unary::LogNdtr
+            | Unary::LogNdtrSlope
+            | Unary::NdtrGap
+            | Unary::Ndtri
+            | Unary::I0e
+            | Unary::I1e
+            | Unary::J0
+            | Unary::J1 => return self.over_lanes(&x.ty, |l| math::unary(l, op, x.number())),
         };
         self.like(name, &[x])
     }
@@ -153,6 +179,9 @@ impl Writer {
             Binary::Hypot => return self.hypot(a, b),
             Binary::Ldexp => return self.ldexp(a, b),
             Binary::Polygamma => "chlo.polygamma",
+            Binary::Copysign | Binary::XLogY | Binary::XLog1pY | Binary::BetaLn | Binary::DigammaGap => {
+                return self.over_lanes(&a.ty, |l| math::binary(l, op, a.number(), b.number()));
+            }
             Binary::Max => "maximum",
             Binary::Min => "minimum",
             Binary::And => "and",

@@ -7,6 +7,7 @@
 
 mod control;
 mod elementwise;
+mod lanes;
 mod layout;
 mod writer;
 

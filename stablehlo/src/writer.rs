@@ -55,6 +55,18 @@ impl Ty {
     }
 }
 
+impl Value {
+    /// The value of that [`number`](Self::number), whose type is `ty`.
+    pub fn numbered(number: usize, ty: Ty) -> Self {
+        Self { number, ty }
+    }
+
+    /// What names it in the text.
+    pub fn number(&self) -> usize {
+        self.number
+    }
+}
+
 impl Display for Ty {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("tensor<")?;

@@ -72,6 +72,15 @@ impl Kernel {
         TABLE[op as usize][dtype as usize]
     }
 
+    /// Replaces each of a few `f64`s by a function of it.
+    #[inline]
+    pub fn apply_to_doubles(op: Unary, elements: &mut [f64]) {
+        let (kernel, place) =
+            (Self::unary(op, DType::F64).expect("it takes floats"), elements.as_mut_ptr().cast());
+        // SAFETY: a loop may work in place.
+        unsafe { (kernel.run)(place, &[Stream::dense(place), Stream::NONE, Stream::NONE], elements.len()) }
+    }
+
     /// The work for an element, in bytes moved.
     #[inline]
     pub fn cost(self) -> usize {

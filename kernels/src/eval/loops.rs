@@ -152,7 +152,7 @@ impl Visitor for OfFloats {
 }
 
 /// A unary op on floats, of one number.
-pub(super) fn of_scalar(op: Unary, mut x: f64) -> f64 {
+pub fn of_scalar(op: Unary, mut x: f64) -> f64 {
     let ((run, _), place) = (unary(op, DType::F64).expect("the op takes floats"), (&raw mut x).cast::<u8>());
     // SAFETY: a loop may work in place.
     unsafe { run(place, &[Stream::dense(place), Stream::NONE, Stream::NONE], 1) };

@@ -18,6 +18,7 @@ pub mod scaled;
 mod tests;
 mod views;
 
+pub use loops::of_scalar;
 use smallvec::SmallVec;
 use wengert_ir::{Binary, Dim, Marks, Op, Result, Scalar, Type, Unary, dim, shape};
 use wengert_runtime::Array;

@@ -30,7 +30,7 @@ fn exponent_origin<L: Lanes>(x: Real<'_, L>) -> f64 {
 
 /// `k` and `1 + f`, for a positive `x` that may be subnormal.
 #[inline(always)]
-fn decompose<L: Lanes>(x: Real<'_, L>) -> (Real<'_, L>, Real<'_, L>) {
+pub fn decompose<L: Lanes>(x: Real<'_, L>) -> (Real<'_, L>, Real<'_, L>) {
     let is_subnormal = x.lt(ByWidth::TINY);
     let bits = centred(is_subnormal.select(x * two_to(64), x));
     let k = exponent_field(bits) - is_subnormal.select(exponent_origin(x) + 64.0, exponent_origin(x));
@@ -63,6 +63,17 @@ impl<'l, L: Lanes> Logarithm<'l, L> {
     #[inline(always)]
     pub fn value(&self) -> Real<'l, L> {
         self.k.mul_add(LN_2[0], self.f) + self.tail
+    }
+
+    /// That of a positive, finite `x` to another base, given those of 2 and of e in two parts each. It is rounded
+    /// so well that a power of the base gives a whole number.
+    #[inline(always)]
+    pub fn in_base(x: Real<'l, L>, of_two: [ByWidth; 2], of_e: [ByWidth; 2]) -> Real<'l, L> {
+        let (k, m) = decompose(x);
+        let Self { f, tail, .. } = Self::from_parts(x.constant(0.0), m - 1.0);
+        let (product, product_low) = f.exact_mul(x.constant(of_e[0]));
+        let (sum, sum_low) = (k * of_two[0]).exact_add(product);
+        sum + tail.mul_add(of_e[0], f.mul_add(of_e[1], k.mul_add(of_two[1], sum_low + product_low)))
     }
 
     /// Its value plus an `addend` of few bits, with no error from their cancelling.

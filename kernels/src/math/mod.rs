@@ -1,12 +1,14 @@
 //! The maths functions, each written once over [`Lanes`]. `docs/accuracy.md` has their bounds.
 //!
-//! Invariant: no function branches on its data, but through [`Lanes::patch`].
+//! Invariant: no function branches on its data, but through [`Lanes::patch`]. Those of [`incomplete`] must, and
+//! have an arithmetic of their own.
 
 mod algebraic;
 mod circular;
 mod coefficients;
 mod exponential;
 pub mod half;
+pub mod incomplete;
 mod lanes;
 mod logarithm;
 mod real;
@@ -20,6 +22,7 @@ pub use coefficients::TWO_OVER_PI_BITS;
 pub use lanes::{Lanes, Routine};
 use real::Real;
 pub use routine::BERNOULLI;
+use special::{bessel, elementary, gamma, normal};
 pub use threefry::{THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry};
 use wengert_ir::{Binary, Unary};
 
@@ -114,6 +117,31 @@ functions! {
         Sech2 5 => exponential::sech2(x),
         NormRoot 3 => x.sqrt(),
         Exponent 6 => algebraic::exponent(x),
+        Trunc 2 => elementary::trunc(x),
+        Cbrt 12 => elementary::cbrt(x),
+        Exp2 6 => elementary::exp2(x),
+        Log2 8 => elementary::log2(x),
+        Log10 8 => elementary::log10(x),
+        Asinh 14 => elementary::asinh(x),
+        Acosh 12 => elementary::acosh(x),
+        Atanh 11 => elementary::atanh(x),
+        Logit 12 => elementary::logit(x),
+        LogSigmoid 8 => elementary::log_sigmoid(x),
+        Log1mExp 12 => elementary::log1mexp(x),
+        Sinc 6 => elementary::sinc(x),
+        Digamma 25 => gamma::digamma(x),
+        Trigamma 10 => gamma::trigamma(x),
+        Erfcx 15 => normal::erfcx(x),
+        Erfinv 25 => normal::erfinv(x),
+        Ndtr 15 => normal::ndtr(x),
+        LogNdtr 22 => normal::log_ndtr(x),
+        LogNdtrSlope 17 => normal::log_ndtr_slope(x),
+        NdtrGap 25 => normal::ndtr_gap(x),
+        Ndtri 25 => normal::ndtri(x),
+        I0e 18 => bessel::i0e(x),
+        I1e 18 => bessel::i1e(x),
+        J0 30 => bessel::j0(x),
+        J1 30 => bessel::j1(x),
     }
 }
 
@@ -133,9 +161,14 @@ functions! {
         Atan2 12 => circular::atan2(x, y),
         Hypot 8 => algebraic::hypot(x, y),
         Ldexp 6 => algebraic::ldexp(x, y),
-        Polygamma 25 => special::polygamma(x, y),
+        Polygamma 60 => gamma::polygamma(x, y),
         Max 3 => y.ne(y).select(y, x.at_least(y)),
         Min 3 => y.ne(y).select(y, x.at_most(y)),
+        Copysign 3 => x.abs().signed_by(y),
+        XLogY 8 => elementary::times_logarithm(x, y, logarithm::ln(y)),
+        XLog1pY 9 => elementary::times_logarithm(x, y, logarithm::ln_1p(y)),
+        BetaLn 90 => gamma::betaln(x, y),
+        DigammaGap 30 => gamma::digamma_gap(x, y),
     }
 }
 

@@ -1,4 +1,10 @@
-//! The error function and the gamma function's logarithm, with its derivatives.
+//! The error function, the gamma function's logarithm and ψ. The other special functions are in the modules below.
+
+pub mod bessel;
+mod coefficients;
+pub mod elementary;
+pub mod gamma;
+pub mod normal;
 
 use std::f64::consts::LOG2_E;
 
@@ -59,9 +65,4 @@ pub fn positive_digamma<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
 #[inline(always)]
 pub fn ln_gamma<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
     positive_ln_gamma(x).patched(x.le(0.0), Routine::Polygamma, -1.0, x)
-}
-
-#[inline(always)]
-pub fn polygamma<'l, L: Lanes>(order: Real<'l, L>, x: Real<'l, L>) -> Real<'l, L> {
-    positive_digamma(x).patched(order.ne(0.0) | x.le(0.0), Routine::Polygamma, order, x)
 }

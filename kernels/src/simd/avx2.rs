@@ -144,6 +144,8 @@ macro_rules! avx2 {
             }
 
             intrinsics! {
+                not(mask: $v) -> $v = $xor(mask, transmute::<__m256i, $v>(_mm256_set1_epi32(-1)));
+                any(mask: $v) -> bool = $signs(mask) != 0;
                 prefix(count: usize) -> $v = transmute::<__m256i, $v>(prefix(count * size_of::<$float>()));
                 exchanged(a: $v, distance: usize) -> $v = {
                     let flip = _mm256_set1_epi32((distance * 8 / $width) as i32);

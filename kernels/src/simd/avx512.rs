@@ -113,6 +113,8 @@ macro_rules! avx512 {
             }
 
             methods! {
+                not(mask: $mask) -> $mask = !mask;
+                any(mask: $mask) -> bool = mask != 0;
                 prefix(count: usize) -> $mask = ((1_u32 << count) - 1) as $mask;
             }
 

@@ -33,6 +33,10 @@ pub(crate) trait Native: Lanes {
     /// # Safety
     /// `count` elements, from 1 to the width, are writable.
     unsafe fn store(&self, to: *mut Self::Element, count: usize, value: Self::Float);
+    /// The lanes that `mask` leaves out.
+    fn not(&self, mask: Self::Mask) -> Self::Mask;
+    /// Whether `mask` holds in some lane.
+    fn any(&self, mask: Self::Mask) -> bool;
     /// The mask of the first `count` lanes, from none to all.
     fn prefix(&self, count: usize) -> Self::Mask;
     /// The lanes outside the mask are 0.

@@ -84,6 +84,8 @@ macro_rules! single {
             }
 
             methods! {
+                not(mask: bool) -> bool = !mask;
+                any(mask: bool) -> bool = mask;
                 prefix(count: usize) -> bool = count > 0;
                 exchanged(a: $float, _distance: usize) -> $float = a;
             }

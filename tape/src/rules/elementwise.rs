@@ -181,6 +181,10 @@ impl Number for Tensor {
         self.literal(value)
     }
 
+    fn is_double(&self) -> bool {
+        self.element_type() == wengert_ir::DType::F64
+    }
+
     #[inline]
     fn unary(self, op: Unary) -> Self {
         unary(op, self)

@@ -3,7 +3,7 @@
 //! A truth value is 0 or 1. With the op known, each function inlines to the arithmetic of that op alone.
 
 use wengert_ir::{Binary, Op, Scalar, Unary};
-use wengert_kernels::eval;
+use wengert_kernels::{eval, of_scalar};
 use wengert_runtime::Array;
 
 use super::partials::{Factor, Number, Partial, Side, Values};
@@ -21,7 +21,7 @@ pub fn unary_value(op: Unary, x: f64) -> f64 {
         Unary::Conj | Unary::Real | Unary::Imag | Unary::Modulus | Unary::SquaredModulus | Unary::Angle => {
             unreachable!("{op:?} takes complex numbers")
         }
-        Unary::UnsignZero | Unary::Presence => by_kernel(Op::Unary(op), [x]),
+        Unary::UnsignZero | Unary::Presence => of_scalar(op, x),
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
         Unary::Round => x.round_ties_even(),
@@ -41,9 +41,37 @@ pub fn unary_value(op: Unary, x: f64) -> f64 {
         Unary::Cosh => x.cosh(),
         Unary::Tanh => x.tanh(),
         Unary::Sech2 => x.cosh().recip().powi(2),
-        Unary::Erf | Unary::Erfc | Unary::Sigmoid | Unary::Softplus | Unary::LnGamma | Unary::Exponent => {
-            by_kernel(Op::Unary(op), [x])
-        }
+        Unary::Trunc => x.trunc(),
+        Unary::Cbrt => x.cbrt(),
+        Unary::Exp2 => x.exp2(),
+        Unary::Log2 => x.log2(),
+        Unary::Log10 => x.log10(),
+        Unary::Asinh => x.asinh(),
+        Unary::Acosh => x.acosh(),
+        Unary::Atanh => x.atanh(),
+        Unary::Erf
+        | Unary::Erfc
+        | Unary::Sigmoid
+        | Unary::Softplus
+        | Unary::LnGamma
+        | Unary::Exponent
+        | Unary::Logit
+        | Unary::LogSigmoid
+        | Unary::Log1mExp
+        | Unary::Sinc
+        | Unary::Digamma
+        | Unary::Trigamma
+        | Unary::Erfcx
+        | Unary::Erfinv
+        | Unary::Ndtr
+        | Unary::LogNdtr
+        | Unary::LogNdtrSlope
+        | Unary::NdtrGap
+        | Unary::Ndtri
+        | Unary::I0e
+        | Unary::I1e
+        | Unary::J0
+        | Unary::J1 => of_scalar(op, x),
     }
 }
 
@@ -71,9 +99,16 @@ pub fn binary_value(op: Binary, x: f64, y: f64) -> f64 {
         Binary::Le => (x <= y).into(),
         Binary::Gt => (x > y).into(),
         Binary::Ge => (x >= y).into(),
-        Binary::FloorDiv | Binary::Rem | Binary::Ldexp | Binary::Polygamma | Binary::DivPresent => {
-            by_kernel(Op::Binary(op), [x, y])
-        }
+        Binary::Copysign => x.copysign(y),
+        Binary::FloorDiv
+        | Binary::Rem
+        | Binary::Ldexp
+        | Binary::Polygamma
+        | Binary::DivPresent
+        | Binary::XLogY
+        | Binary::XLog1pY
+        | Binary::BetaLn
+        | Binary::DigammaGap => by_kernel(Op::Binary(op), [x, y]),
         Binary::Shl | Binary::Shr | Binary::Threefry => unreachable!("{op:?} takes integers"),
     }
 }
@@ -120,6 +155,11 @@ impl Number for f64 {
     #[inline(always)]
     fn constant(&self, value: f64) -> Self {
         value
+    }
+
+    #[inline(always)]
+    fn is_double(&self) -> bool {
+        true
     }
 
     #[inline(always)]

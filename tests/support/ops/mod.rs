@@ -20,11 +20,13 @@ macro_rules! families {
 mod basic;
 mod complex;
 mod indexing;
+mod special;
 
 // `basic` stays last, so that a family can take over an op that has gained attributes.
 families! {
     complex,
     indexing,
+    special,
     basic,
 }
 

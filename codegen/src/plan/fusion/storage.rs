@@ -335,11 +335,13 @@ fn map_cost(map: Map) -> usize {
         Map::Select | Map::Cast | Map::Copy | Map::MulAdd { .. } => 1,
         Map::Unary(U::Neg | U::Abs | U::Square | U::Not | U::Floor | U::Ceil | U::Round | U::UnsignZero) => 1,
         Map::Unary(U::Sign | U::Presence) | Map::Binary(B::Max | B::Min | B::MulMasked | B::MulPresent) => 3,
+        Map::Unary(U::Trunc) | Map::Binary(B::Copysign) => 3,
         Map::Binary(B::Div | B::DivPresent) => 5,
         Map::Unary(U::Sqrt | U::NormRoot | U::Rsqrt | U::Exponent) | Map::Binary(B::Ldexp) => 10,
         Map::Binary(B::FloorDiv | B::Rem | B::Hypot) | Map::Unary(U::Exp) => 16,
         Map::Binary(B::Pow | B::Atan2 | B::Polygamma | B::Threefry) => 80,
-        Map::Unary(_) => 28,
+        Map::Binary(B::BetaLn | B::DigammaGap) => 80,
+        Map::Unary(_) | Map::Binary(B::XLogY | B::XLog1pY) => 28,
         Map::Binary(_) => 1,
     }
 }

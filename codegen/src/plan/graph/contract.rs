@@ -193,6 +193,7 @@ fn stake_of(map: Map, node: &Node) -> Option<Stake> {
         Map::Binary(Binary::Eq | Binary::Ne) if node.operands[0] == node.operands[1] => None,
         Map::Binary(Binary::Rem | Binary::FloorDiv) => Some(Stake::Decides),
         Map::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign) => Some(Stake::Decides),
+        Map::Unary(Unary::Trunc) | Map::Binary(Binary::Copysign) => Some(Stake::Decides),
         _ if !node.dtype.is_float() => Some(Stake::Decides),
         Map::Binary(Binary::Sub) => Some(Stake::Cancels),
         _ => None,

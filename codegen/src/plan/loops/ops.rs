@@ -77,6 +77,11 @@ pub(crate) fn binary(b: &mut Builder, op: Binary, x: Val, y: Val) -> Val {
         | Binary::Atan2
         | Binary::Hypot
         | Binary::Ldexp
+        | Binary::Copysign
+        | Binary::XLogY
+        | Binary::XLog1pY
+        | Binary::BetaLn
+        | Binary::DigammaGap
         | Binary::Polygamma => {
             unreachable!("`{}` takes only floats", op.name())
         }

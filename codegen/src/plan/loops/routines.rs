@@ -114,12 +114,9 @@ impl<'c> X<'c> {
     }
 
     /// A maths function on its usual path alone.
-    fn usual(self) -> Self {
-        self.with(|b, x| if let Inst::SlowPath(_, [.., usual]) = b[x].inst { usual } else { x })
-    }
-
     fn function(self, op: Unary) -> Self {
-        self.with(|b, x| ops::unary(b, op, x)).usual()
+        let whole = self.with(|b, x| ops::unary(b, op, x));
+        whole.with(|b, x| if let Inst::SlowPath(_, [.., usual]) = b[x].inst { usual } else { x })
     }
 }
 
@@ -227,7 +224,7 @@ fn polygamma<'c>(order: X<'c>, x: X<'c>) -> X<'c> {
         [x.like(0.0), is_reflected.select(3.0, 1.0), points[0], points[1], points[2]],
         |[done, all, ..]| done.op(Binary::Lt, all),
         |[done, all, point, next, last]| {
-            let digamma = x.like(0.0).op(Binary::Polygamma, point).usual();
+            let digamma = point.function(Unary::Digamma);
             let others = n.op(Binary::Eq, 0.0).select(digamma, parity * magnitude(n, point));
             [
                 done + 1.0,

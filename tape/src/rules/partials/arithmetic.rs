@@ -18,6 +18,8 @@ pub(in crate::rules) trait Number:
     fn is_real(&self) -> bool;
     /// `value`, in its dtype.
     fn constant(&self, value: f64) -> Self;
+    /// Whether it has the digits of `f64`.
+    fn is_double(&self) -> bool;
     fn unary(self, op: Unary) -> Self;
     fn binary(self, op: Binary, other: Self) -> Self;
 
@@ -36,6 +38,16 @@ pub(in crate::rules) trait Number:
     fn replaced(self, mask: Self, value: f64) -> Self {
         let value = self.constant(value);
         self.unless(mask, || value)
+    }
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self.binary(Binary::Add, other)
+    }
+
+    #[inline(always)]
+    fn minus(self, other: Self) -> Self {
+        self.binary(Binary::Sub, other)
     }
 
     #[inline(always)]

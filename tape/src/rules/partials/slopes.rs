@@ -4,14 +4,13 @@ use wengert_ir::{Binary, Unary};
 
 use super::arithmetic::{Factor, Number};
 
-/// 1 / √(1 − x²).
+/// 1 − x².
 #[inline(always)]
-pub(super) fn arcsine_slope<N: Number>(x: N) -> N {
-    // 1 − x² would cancel near ±1, and the slope of (1 − x)(1 + x) near 0.
+pub(super) fn one_minus_square<N: Number>(x: N) -> N {
+    // The plain form would cancel near ±1, and the slope of (1 − x)(1 + x) near 0.
     let square = x.clone().squared();
     let is_far = square.compared(Binary::Gt, 0.25);
-    let gap = square.one_minus().unless(is_far, || x.clone().one_minus() * (x + 1.0));
-    gap.unary(Unary::Rsqrt)
+    square.one_minus().unless(is_far, || x.clone().one_minus() * (x + 1.0))
 }
 
 /// `d / (x² + 1)`. Where the 1 no longer counts, dividing twice by `x` avoids the square.
