@@ -58,7 +58,7 @@ pub mod compose {
     pub use crate::ops::half::widened;
     pub use crate::ops::linalg::with_sides;
     pub use crate::ops::reduce::{reduce, reduce_keeping};
-    pub use crate::ops::shape::{broadcast, narrow, permute, raise, reshape};
+    pub use crate::ops::shape::{broadcast, narrow, permute, raise, reshape, shift};
 
     /// A scalar with the dtype of `like`.
     pub fn literal(like: &crate::Tensor, value: f64) -> crate::Tensor {

@@ -31,6 +31,7 @@ mod indexing;
 mod jacobian;
 mod jit;
 mod library;
+mod linalg;
 mod memory;
 mod nesting;
 mod ops;

@@ -68,7 +68,7 @@ impl Abilities {
                 of_two(&|a, b| products::present_product(a, b, marks))
             }
             Op::MatMulPresent(marks) => of_two(&|a, b| products::checked_product(a, b, marks)),
-            Op::Library(op) => decomposition(op, Form::Looped(scan), &types, node.site)
+            Op::Library(op) => decomposition(op, Form::Looped(scan_lists), &types, node.site)
                 .unwrap_or_else(|| Err(self.refusal(&node.op))),
             ref op => Err(self.refusal(op)),
         }
@@ -92,7 +92,8 @@ impl Abilities {
 
 type Lists = (Vec<Tensor>, Vec<Tensor>);
 
-fn scan(
+/// The [`Scanner`](seam::Scanner) of a looped decomposition.
+pub fn scan_lists(
     carries: Vec<Tensor>,
     scanned: Vec<Tensor>,
     reverse: bool,

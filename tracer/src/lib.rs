@@ -22,7 +22,7 @@ mod transforms;
 
 pub use environment::{Closure, Environment, Hidden, Host};
 pub use interpret::Interpreted;
-pub use legalise::{Abilities, legalise};
+pub use legalise::{Abilities, legalise, scan_lists};
 pub use record::{Body, Params, trace_list};
 pub use replay::{evaluate, replay};
 pub use rules::collective::communicate;

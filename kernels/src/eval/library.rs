@@ -11,6 +11,7 @@ mod remembered;
 mod slices;
 #[cfg(not(feature = "faer"))]
 mod view;
+mod whole;
 
 #[cfg(feature = "faer")]
 pub use faer::MatRef;

@@ -46,7 +46,7 @@ pub(super) fn take_span(x: Tensor, span: Span) -> Tensor {
 }
 
 /// Moves each element one place along `axis`, towards its start if `reverse`, and fills the gap.
-pub(crate) fn shift(x: &Tensor, axis: usize, reverse: bool, fill: f64) -> Result<Tensor> {
+pub fn shift(x: &Tensor, axis: usize, reverse: bool, fill: f64) -> Result<Tensor> {
     let ty = x.ty()?;
     let len = ty.shape[axis].clone();
     if len == 0 {

@@ -20,6 +20,7 @@ macro_rules! families {
 mod basic;
 mod complex;
 mod indexing;
+mod linalg;
 mod special;
 
 // `basic` stays last, so that a family can take over an op that has gained attributes.
@@ -27,6 +28,7 @@ families! {
     complex,
     indexing,
     special,
+    linalg,
     basic,
 }
 
