@@ -18,7 +18,7 @@ INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+\b(?!::)")
 
 # For each folder, the modules that stand for things that are defined by each other.
 KNOTS = {
-    "ir/src": ["function library op shape text verify"],
+    "ir/src": ["convolution function library op shape text verify"],
     "kernels/src": ["math simd"],
     "runtime/src": ["array device effects executable"],
     "tape/src": ["context device diff dispatch library ops rules tape tensor transform tree variable"],

@@ -26,7 +26,7 @@ const STABLEHLO: Abilities = Abilities { target: "StableHLO", lacks: wengert_sta
 const OBJECT_FILE: Abilities = Abilities {
     target: "an object file",
     lacks: |op| {
-        matches!(op, Op::MatMul | Op::MatMulPresent(_) | Op::Library(_))
+        matches!(op, Op::MatMul | Op::MatMulPresent(_) | Op::Convolve(_) | Op::Library(_))
             || matches!(op, Op::Print(_) | Op::Assign(_) | Op::Collective(_) | Op::WithSize(_))
     },
 };

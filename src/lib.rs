@@ -61,10 +61,10 @@ pub use wengert_library::special;
 pub use wengert_runtime::cancel::CancelToken;
 pub use wengert_tape::library::lu::Lu;
 pub use wengert_tape::{
-    AnyElement, Arg, Axes, AxisIndex, Complex, Conv, DType, Data, Device, Dim, Element, Error, ErrorKind,
-    Indices, IntoShape, Keep, Objective, Operand, Output, Pullback, Query, Result, Sources, Span, Static,
-    Step, Tape, Tensor, Tree, Triangle, Variable, arange, bf16, check_grad, complex, concat, einsum, ensure,
-    eye, f16, find_nan, full, grad, jvp, keep, linspace, ones, print, random, span, stack, tensor,
+    AnyElement, Arg, Axes, AxisIndex, Complex, Conv, ConvNd, DType, Data, Device, Dim, Element, Error,
+    ErrorKind, Indices, IntoShape, Keep, Objective, Operand, Output, Pullback, Query, Result, Sources, Span,
+    Static, Step, Tape, Tensor, Tree, Triangle, Variable, arange, bf16, check_grad, complex, concat, einsum,
+    ensure, eye, f16, find_nan, full, grad, jvp, keep, linspace, ones, print, random, span, stack, tensor,
     value_and_grad, vjp, zeros,
 };
 pub use wengert_tape::{IndexTensors, PadMode, Side, meshgrid};

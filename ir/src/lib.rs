@@ -7,6 +7,7 @@
 
 pub mod artifact;
 mod collective;
+mod convolution;
 pub mod dim;
 mod dtype;
 mod elementwise;
@@ -23,6 +24,7 @@ mod types;
 mod verify;
 
 pub use collective::{Collective, Exchange};
+pub use convolution::{Convolution, Part, Slide};
 pub use dim::Dim;
 pub use dtype::{DType, Float};
 pub use elementwise::{Binary, Unary};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{
-    AxisSet, Binary, Collective, Constant, DType, Dim, ErrorKind, Exchange, Function, Library, Scalar, Shape,
-    Type, Unary,
+    AxisSet, Binary, Collective, Constant, Convolution, DType, Dim, ErrorKind, Exchange, Function, Library,
+    Scalar, Shape, Type, Unary,
 };
 
 /// A primitive operation. It has one result unless its comment says otherwise.
@@ -73,6 +73,8 @@ pub enum Op {
     MatMul,
     /// `(a, b)`: as `MatMul` on floats, without the terms that have an absent factor.
     MatMulPresent(Marks),
+    /// `(a, b)`: one part of a convolution of `f32`s or `f64`s, from the other two.
+    Convolve(Arc<Convolution>),
     /// `(operands…)`: the results that its declaration lists.
     Library(Library),
     /// `(handle, operands…)`: the results of a user's routine. `handle` is an `i64` scalar that stands for it.
@@ -376,6 +378,7 @@ impl Op {
             Self::DynamicUpdate { combine: Combine::Replace, .. } => "dynamic_update",
             Self::MatMul => "matmul",
             Self::MatMulPresent(_) => "matmul_present",
+            Self::Convolve(_) => "convolve",
             Self::Library(op) => op.declaration.name,
             Self::Foreign(_) => "foreign",
             Self::StopGradient => "stop_gradient",

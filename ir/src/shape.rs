@@ -5,6 +5,7 @@
 //! Bounds on named sizes are not judged here. They are when the names are bound and the rule reruns.
 
 mod control;
+mod convolution;
 mod library;
 
 use smallvec::{SmallVec, smallvec};
@@ -310,6 +311,7 @@ impl<'a> Rule<'a> {
             Op::MatMulPresent(_) => self
                 .exactly()
                 .and_then(|[a, b]| self.dtype(a, DType::is_inexact).and_then(|()| self.product(a, b)))?,
+            Op::Convolve(op) => self.convolution(op)?,
             Op::Library(op) if op.signature().results.len() == 1 => self.library(op)?.remove(0),
             Op::StopGradient | Op::Barrier => self.exactly().map(|[x]| x.clone())?,
             Op::Redirect => self.exactly().and_then(|[value, source]| self.same_type(value, source))?,

@@ -3,6 +3,7 @@
 //! Invariant: work is partitioned by shape alone, so no result depends on the number of threads.
 //! Invariant: nothing here knows of derivatives or traces.
 
+mod convolution;
 mod eval;
 pub mod math;
 pub mod matmul;
@@ -11,6 +12,7 @@ mod simd;
 mod softmax;
 #[cfg(test)]
 mod testing;
+mod tiles;
 
 pub use eval::{eval, eval_all, eval_borrowed, eval_in_place, eval_into, library, of_scalar, scaled};
 pub use softmax::{RowOp, along_rows};

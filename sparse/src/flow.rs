@@ -54,6 +54,7 @@ impl Sets {
         match op {
             Op::Call(callee) | Op::Checkpoint(callee) => self.run(callee, operands),
             Op::Custom(custom) => self.run(&custom.primal, operands),
+            Op::Convolve(op) => self.run(&op.unfolded([types[0], types[1]])?, operands),
             Op::Switch(branches) => {
                 operands.remove(0);
                 branches.iter().try_fold(vec![Fact::Unknown; results.len()], |so_far, branch| {

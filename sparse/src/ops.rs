@@ -123,7 +123,7 @@ impl Sets {
                 Err(wengert_ir::error::report(wengert_ir::ErrorKind::Unsupported, message).into())
             }
             (Op::Scalar(_) | Op::Constant(_) | Op::Size(_) | Op::Iota { .. }, ..)
-            | (Op::Library(_) | Op::Foreign(_), ..)
+            | (Op::Convolve(_) | Op::Library(_) | Op::Foreign(_), ..)
             | (Op::Call(_) | Op::Checkpoint(_) | Op::Custom(_) | Op::Switch(_) | Op::While(_), ..)
             | (Op::Scan(_) | Op::WithSize(_) | Op::Assert(_) | Op::Print(_) | Op::Assign(_), ..) => {
                 unreachable!("`{}` is no primitive from floats to floats", op.name())

@@ -23,6 +23,7 @@ pub fn lacks(op: &Op) -> bool {
     match op {
         Op::Library(op) => !matches!(op.declaration.name, "cumsum" | "argsort"),
         Op::MatMulPresent(_)
+        | Op::Convolve(_)
         | Op::Foreign(_)
         | Op::Print(_)
         | Op::Assign(_)
@@ -136,6 +137,7 @@ impl Writer {
             Op::StopGradient | Op::Redirect => x[0].clone(),
             Op::Barrier => self.like("optimization_barrier", &[&x[0]]),
             Op::MatMulPresent(_)
+            | Op::Convolve(_)
             | Op::Foreign(_)
             | Op::Print(_)
             | Op::Assign(_)

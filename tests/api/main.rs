@@ -42,6 +42,7 @@ mod paths;
 mod printing;
 #[cfg(unix)]
 mod processes;
+mod products;
 #[path = "../programs/mod.rs"]
 mod programs;
 mod properties;

@@ -69,6 +69,8 @@ impl Abilities {
             }
             Op::MatMulPresent(marks) => of_two(&|a, b| products::checked_product(a, b, marks)),
             Op::Library(op) => decomposition(op, Form::Looped(scan_lists), &types, node.site)
+            Op::Convolve(ref op) => op.unfolded([&types[0], &types[1]]),
+            Op::Library(op) => decomposition(op, Form::Looped(scan), &types, node.site)
                 .unwrap_or_else(|| Err(self.refusal(&node.op))),
             ref op => Err(self.refusal(op)),
         }

@@ -203,7 +203,7 @@ impl Assembly {
                 self.checks.push(assertion.message.clone());
                 Ok(Reply::Fail(self.checks.len()))
             }
-            Action::Gemm(_) | Action::Pipeline { .. } => Err(needs_library("matmul")),
+            Action::Gemm(_) | Action::Unpack | Action::Pipeline { .. } => Err(needs_library("matmul")),
             Action::Host { host, operands, results } if let Op::Foreign(op) = &host.op => {
                 let address = |&buffer| match layout.place(buffer) {
                     Place::Arena(offset) => Address::Within(layout.arena_offset() + offset),

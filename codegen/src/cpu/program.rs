@@ -66,6 +66,8 @@ pub(crate) enum Action {
     Pipeline { phases: Vec<Phase>, partition: Partition, finish: Vec<KernelId>, thread_arenas: ThreadArenas },
     /// A GEMM, whose kernel spreads it over threads.
     Gemm(Gemm),
+    /// Comes before a loop. Forgets the operands that later calls have packed, which may since have changed.
+    Unpack,
     /// An op that the graph does not look into.
     Host { host: Arc<Host>, operands: Vec<Buffer>, results: Vec<Buffer> },
     /// Reports a failed assertion. The argument is the witness, if it has one.

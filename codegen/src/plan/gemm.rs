@@ -7,7 +7,7 @@ use wengert_kernels::matmul::{Batch, Sizes};
 
 use crate::plan::affine::Affine;
 use crate::plan::buffers::Scope;
-use crate::plan::graph::{Id, Kind, flat, identity};
+use crate::plan::graph::{Id, Kind, Product, flat, identity};
 use crate::plan::loops::Buffer;
 
 pub(crate) struct Gemm {
@@ -18,11 +18,17 @@ pub(crate) struct Gemm {
     pub operands: [Strided; 2],
     /// Row-major.
     pub result: Buffer,
+    /// Whether the product is added to what the result's buffer holds.
+    pub adds: bool,
+    /// Whether the right operand is the same at each turn of the loop around it.
+    pub is_right_fixed: bool,
 }
 
 /// A matrix in a buffer, in elements.
 pub(crate) struct Strided {
     pub buffer: Buffer,
+    /// That of the GEMM, or on the CPU perhaps a half.
+    pub dtype: DType,
     pub offset: isize,
     pub row_stride: isize,
     pub column_stride: isize,
@@ -32,7 +38,9 @@ impl Gemm {
     /// That of the node `id`, which has its buffer, as do those that it reads.
     pub fn of(scope: &Scope<'_>, id: Id) -> Self {
         let node = &scope.region[id];
-        let Kind::Gemm(marks) = node.kind else { unreachable!("`{}` is no GEMM", node.name()) };
+        let Kind::Gemm(Product { marks, is_right_fixed }) = node.kind else {
+            unreachable!("`{}` is no GEMM", node.name())
+        };
         let (rows, columns) = (node.shape.len() - 2, node.shape.len() - 1);
         let buffer = |id: Id| scope.locations[id].buffer().expect("a GEMM works on memory");
         let stride = |address: &Affine<usize>, axis: usize| address.coefficient(axis) as isize;
@@ -51,11 +59,14 @@ impl Gemm {
             sizes: Sizes { m: node.shape[rows], k: terms, n: node.shape[columns] },
             operands: [&a, &b].map(|(source, address)| Strided {
                 buffer: buffer(*source),
+                dtype: scope.region[*source].dtype,
                 offset: address.offset as isize,
                 row_stride: stride(address, rows),
                 column_stride: stride(address, columns),
             }),
             result: buffer(id),
+            adds: node.overwritten().is_some(),
+            is_right_fixed,
         }
     }
 }

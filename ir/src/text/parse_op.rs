@@ -6,8 +6,8 @@ use super::ERROR_KINDS;
 use super::lexer::Lexer;
 use crate::library::{Core, Declaration};
 use crate::{
-    Assertion, Binary, Collective, Combine, Constant, Custom, Dim, Exchange, Foreign, Function, Op,
-    Reduction, Result, Scan, Span, System, Type, Unary, While, Window, WithSize,
+    Assertion, Binary, Collective, Combine, Constant, Convolution, Custom, Dim, Exchange, Foreign, Function,
+    Marks, Op, Part, Reduction, Result, Scan, Slide, Span, System, Type, Unary, While, Window, WithSize,
 };
 
 /// Where the elements that a text leaves out come from: the next ones, of this type.
@@ -88,10 +88,8 @@ impl<'p> OpParser<'_, 'p> {
             "dynamic_update" => Op::DynamicUpdate { axis: self.axis()?, combine: Combine::Replace },
             "dynamic_add" => Op::DynamicUpdate { axis: self.axis()?, combine: Combine::Add },
             "matmul" => Op::MatMul,
-            "matmul_present" => Op::MatMulPresent(crate::Marks {
-                operands: [self.lexer.eat("left"), self.lexer.eat("right")],
-                result: self.lexer.eat("result"),
-            }),
+            "matmul_present" => Op::MatMulPresent(self.marks()),
+            "convolve" => self.convolution()?,
             "stop_gradient" => Op::StopGradient,
             "redirect" => Op::Redirect,
             "barrier" => Op::Barrier,
@@ -201,6 +199,27 @@ impl<'p> OpParser<'_, 'p> {
 
     fn window(&mut self) -> Result<Window> {
         Ok(Window { axis: self.axis()?, step: self.integer("step")?, dilation: self.integer("dilation")? })
+    }
+
+    fn marks(&mut self) -> Marks {
+        Marks {
+            operands: [self.lexer.eat("left"), self.lexer.eat("right")],
+            result: self.lexer.eat("result"),
+        }
+    }
+
+    fn convolution(&mut self) -> Result<Op> {
+        let named = |token| Part::ALL.into_iter().find(|part| part.name() == token);
+        let gives = self.lexer.key("gives")?.take("`images`, `kernels` or `outputs`", named)?;
+        let mut list = |key| self.lexer.key(key)?.enclosed(["[", "]"], Lexer::integer::<usize>);
+        let (steps, dilations, before) = (list("steps")?, list("dilations")?, list("before")?);
+        if dilations.len() != steps.len() || before.len() != steps.len() {
+            return Err(self.start.error("`convolve` needs lists of one length"));
+        }
+        let slide = |k: usize| Slide { step: steps[k], dilation: dilations[k], before: before[k] };
+        let lengths = (0..steps.len()).map(|k| self.len(3 + k)).collect::<Result<_>>()?;
+        let slides = (0..steps.len()).map(slide).collect();
+        Ok(Op::Convolve(Convolution { gives, slides, lengths, marks: self.marks() }.into()))
     }
 
     fn collective(&mut self, exchange: fn(&mut Self) -> Result<Exchange>) -> Result<Op> {

@@ -108,6 +108,12 @@ fn flag(name: &str, set: bool) -> impl Display {
     fmt::from_fn(move |f| if set { write!(f, " {name}") } else { Ok(()) })
 }
 
+fn marks(crate::Marks { operands: [left, right], result }: crate::Marks) -> impl Display {
+    fmt::from_fn(move |f| {
+        write!(f, "{}{}{}", flag("left", left), flag("right", right), flag("result", result))
+    })
+}
+
 struct Printer<'a> {
     function: &'a Function,
     params: Vec<String>,
@@ -194,9 +200,8 @@ fn attributes<'a>(op: &'a Op, out: &mut impl Sink<'a>) -> fmt::Result {
             let Window { axis, step, dilation } = window;
             write!(out, " axis={axis} step={step} dilation={dilation}")
         }
-        &Op::MatMulPresent(crate::Marks { operands: [left, right], result }) => {
-            write!(out, "{}{}{}", flag("left", left), flag("right", right), flag("result", result))
-        }
+        &Op::MatMulPresent(marked) => write!(out, "{}", marks(marked)),
+        Op::Convolve(op) => write!(out, "{}{}", op.attributes(), marks(op.marks)),
         Op::Call(function) | Op::Checkpoint(function) => callee("callee", function, out),
         Op::Custom(custom) => {
             callee("callee", &custom.primal, out)?;

@@ -4,6 +4,7 @@
 //!
 //! Invariant: a result is read only after a driver has written all of it.
 
+mod faer_buffer;
 mod incomplete;
 mod items;
 mod lines;

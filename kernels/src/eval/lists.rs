@@ -49,6 +49,7 @@ unsafe fn write(op: &Op, operands: &[&Array], types: &[Type], outs: &[*mut u8]) 
     unsafe {
         match op {
             Op::Library(op) => library::run(op, operands, types, outs),
+            Op::Convolve(op) => crate::convolution::write(op, [operands[0], operands[1]], &types[0], outs[0]),
             Op::Foreign(op) => foreign::call(op, operands, outs),
             _ => super::eval_borrowed(op, operands).map(|result| result.write_to(outs[0])),
         }

@@ -152,7 +152,9 @@ fn by_rule(op: &Op, operands: &[&Array], spent: Spent) -> Result<Array> {
             elementwise::apply(op, operands, spent, ty)
         }
         Op::Reduce { kind, axes } => reduce::reduce(operands[0], kind, axes, ty),
-        Op::Library(_) => lists::on_host(op, operands, std::slice::from_ref(ty)).map(|mut all| all.remove(0)),
+        Op::Convolve(_) | Op::Library(_) => {
+            lists::on_host(op, operands, std::slice::from_ref(ty)).map(|mut all| all.remove(0))
+        }
         Op::Pairs => views::pairs(operands[0], ty),
         Op::Reshape(_) => views::reshape(operands[0], ty),
         Op::Transpose(ref axes) => views::transpose(operands[0], axes, ty),

@@ -40,6 +40,8 @@ pub(super) fn rewrite(op: &Op, operands: &[&Array], dtype: DType) -> Option<Resu
         _ if !narrow::accumulates(op) => None,
         // These add in place.
         Op::Scatter { combine: Combine::Add, .. } if !dtype.is_half() => None,
+        // These widen a block at a time.
+        Op::MatMul | Op::MatMulPresent(_) if dtype.is_half() => None,
         _ if dtype.is_narrow() => Some(narrow::in_wider(&mut Eager, op, operands)),
         _ if !dtype.is_complex() => None,
         Op::MatMul | Op::MatMulPresent(_) => Some(narrow::product(&mut Eager, op, operands[0], operands[1])),

@@ -1,12 +1,13 @@
 //! Matrix products on the last two axes. Their operands have passed the shape rule.
 
 use smallvec::SmallVec;
-use wengert_ir::{Marks, Result, Type};
+use wengert_ir::{DType, Marks, Result, Type, narrow};
 use wengert_runtime::Array;
 use wengert_runtime::layout::length;
 
 use super::broadcast_stride;
-use crate::matmul::{self, Batch, Matrix, Sizes};
+use super::narrowed::Eager;
+use crate::matmul::{Batch, Matrix, Product, Sizes};
 
 fn last_two(x: &Array) -> Matrix {
     let &[.., row_stride, column_stride] = x.strides() else {
@@ -16,6 +17,11 @@ fn last_two(x: &Array) -> Matrix {
 }
 
 pub(super) fn matmul(a: &Array, b: &Array, marks: Marks, ty: &Type) -> Result<Array> {
+    if ty.dtype.is_half() {
+        let wide = matmul(a, b, marks, &ty.with_dtype(DType::F32))?;
+        return narrow::rounded(&mut Eager, &wide, ty.dtype, marks.result);
+    }
+    let stored = [a.dtype(), b.dtype()];
     let rank = ty.rank();
     let sizes = Sizes { m: a.len_of(rank - 2), k: a.len_of(rank - 1), n: b.len_of(rank - 1) };
     let along = |axis: usize| Batch {
@@ -27,7 +33,9 @@ pub(super) fn matmul(a: &Array, b: &Array, marks: Marks, ty: &Type) -> Result<Ar
     // SAFETY: the sizes and strides are the operands' own, and every element of the fresh result is written.
     unsafe {
         let result = Array::uninit(ty)?;
-        matmul::batched(ty.dtype, marks, result.data(), &batch, sizes, last_two(a), last_two(b));
+        let (a, b, out) = (last_two(a), last_two(b), result.data());
+        Product { dtype: ty.dtype, stored, marks, sizes, a, b, packed: None, out, adds: false }
+            .batched(&batch)?;
         Ok(result)
     }
 }

@@ -326,6 +326,7 @@ fn digest() -> u64 {
             run(sum, &[&a]).bytes().hash(&mut hasher);
         }
     }
+    crate::convolution::tests::digest(&mut hasher);
     hasher.finish()
 }
 
@@ -348,6 +349,8 @@ fn kernels_work_with_fewer_instructions() {
             "elementwise_ops",
             "reductions_fold",
             "products_take",
+            "every_method",
+            "matches_its_windows",
             "drift",
             "extreme_is_nan",
             "their_formulas",

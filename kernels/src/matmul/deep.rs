@@ -1,42 +1,47 @@
-//! Products of long sums with a result too small to tile, such as a narrow layer's gradient over many rows.
+//! Products of long sums with a small result, such as a narrow layer's gradient over many rows.
 //!
 //! Threads share the sums instead, in a fixed number of pieces.
 
-use wengert_ir::DType;
-use wengert_runtime::pool::{self, Shared};
+use wengert_ir::Result;
 
-use super::vector::{Accumulate, PIECES, Room};
-use super::{LEAST_WORK, Matrix, Sizes, product};
-use crate::simd;
+use super::blocked::{Plan, Tile};
+use super::vector::PIECES;
+use super::{Sizes, try_each};
+use crate::tiles::{Number, Scratch};
 
-/// The most results, since each piece's are on the stack.
-const LARGEST: usize = 32 * 32;
+/// The most results, since each piece has its own.
+const LARGEST: usize = 64 * 64;
+const LEAST_WORK: usize = 1 << 18;
 
-pub(super) fn is_deep(dtype: DType, Sizes { m, k, n }: Sizes) -> bool {
-    // The library's kernels take as long for a few rows or columns as for eight.
-    dtype.is_float()
-        && m * n <= LARGEST
+pub(super) fn is_deep(Sizes { m, k, n }: Sizes) -> bool {
+    // A tile takes nearly as long for a few rows or columns as for eight.
+    m * n <= LARGEST
+        && m.max(n) <= k / 8
         && k >= 128 * PIECES
         && k.saturating_mul(m.max(8) * n.max(8)) >= LEAST_WORK
 }
 
 /// # Safety
-/// As for [`batched`](super::batched), and the product [`is_deep`].
+/// As for [`Plan::multiply`], and the product [`is_deep`].
 #[inline(never)]
-pub(super) unsafe fn write(dtype: DType, out: *mut u8, Sizes { m, k, n }: Sizes, a: Matrix, b: Matrix) {
-    let mut rooms = [Room::<LARGEST>::EMPTY; PIECES];
-    let (rooms, target) = (Shared::new(rooms.as_mut_ptr()), Shared::new(out));
-    let place =
-        |piece: usize| if piece == 0 { target.offset(0) } else { rooms.offset(piece as isize).cast() };
-    let accumulate = simd::build::<Accumulate>(dtype.float().expect("a deep product is of floats"));
-    let each = k.div_ceil(PIECES);
-    // SAFETY: each piece has some terms, and its own room.
+pub(super) unsafe fn multiply<T: Number>(plan: &Plan, tile: Tile<'_, T>) -> Result<()> {
+    let Sizes { m, k, n } = tile.sizes;
+    // Pieces do not share a cache line.
+    let (each, pitch) = (k.div_ceil(PIECES), (m * n).next_multiple_of(16));
+    let sums = Scratch::<T>::new(PIECES * pitch)?;
+    let tile = &Tile { packed: None, ..tile };
+    // SAFETY: each piece has some terms, and its own room, which it fills.
     unsafe {
-        pool::run(PIECES, &|piece| {
-            let (first, k) = ((piece * each) as isize, each.min(k - piece * each));
-            let (a, b) = (a.moved(first * a.column_stride, dtype), b.moved(first * b.row_stride, dtype));
-            product(dtype, place(piece), n, Sizes { m, k, n }, a, b);
-        });
-        (1..PIECES).for_each(|piece| accumulate(out, &place(piece), m * n));
+        try_each(PIECES, &|piece| {
+            let terms = piece * each..k.min((piece + 1) * each);
+            plan.multiply(tile.part(0..m, terms, 0..n).written_to(sums.start().add(piece * pitch)))
+        })?;
+        let totals = std::slice::from_raw_parts_mut(sums.start(), m * n);
+        for piece in 1..PIECES {
+            let more = std::slice::from_raw_parts(sums.start().add(piece * pitch), m * n);
+            totals.iter_mut().zip(more).for_each(|(total, &more)| *total = *total + more);
+        }
+        tile.land(|i, j| totals[i * n + j]);
     }
+    Ok(())
 }

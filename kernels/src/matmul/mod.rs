@@ -1,27 +1,37 @@
 //! Matrix products on raw strided memory, for the eager kernel and for compiled code.
 //!
-//! Invariant: tiles depend on the shape alone, and each sum has one order whatever the number of threads.
+//! | Module | Job |
+//! |---|---|
+//! | `floats` | Cuts a batch of products into tiles for the threads |
+//! | `halves` | The same, for operands that it widens a block at a time |
+//! | `deep`, `vector` | Long sums of few results, and products with a vector |
+//! | `blocked`, `panels` | One tile: the choice of a method, its blocks, and their packing |
+//! | `present` | Leaves out the terms that have an absent factor |
+//!
+//! The innermost loops are in [`crate::tiles`].
+//!
+//! Invariant: each sum has one order, which depends on shapes and strides and not on the number of threads.
 
+pub(crate) mod blocked;
 mod deep;
-mod dense;
-mod packing;
+mod floats;
+mod halves;
+pub(crate) mod panels;
 mod present;
+#[cfg(test)]
+mod tests;
 mod vector;
 
-use wengert_ir::{DType, Marks};
+use std::any::Any;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use wengert_ir::{DType, Marks, Result};
 use wengert_runtime::layout::{Axis, Nest};
 use wengert_runtime::pool::{self, Shared};
 
-pub(crate) use self::packing::with_faer;
-
-/// A tile with fewer multiply-adds than this is not worth halving.
-const LEAST_WORK: usize = 1 << 18;
-/// A tile with more results than this is halved, since packing its operands again costs little.
-const LARGEST_AREA: usize = 256 * 256;
-/// A smaller one is halved only until there are this many.
-const FEWEST_TILES: usize = 4;
-/// The terms in a run of a long `f32` sum. A running total of many more drifts.
-const LONGEST_RUN: usize = 2048;
+use self::blocked::Tile;
+use crate::tiles::{Landing, Number};
 
 /// The sizes of a product: `[m, k]` by `[k, n]`.
 #[derive(Clone, Copy, Debug)]
@@ -47,12 +57,30 @@ pub struct Matrix {
 unsafe impl Sync for Matrix {}
 
 impl Matrix {
-    fn transposed(self) -> Self {
+    /// With contiguous rows that are `pitch` apart.
+    pub(crate) fn dense<T>(data: *const T, pitch: usize) -> Self {
+        Self { data: data.cast(), row_stride: pitch as isize, column_stride: 1 }
+    }
+
+    pub(crate) fn transposed(self) -> Self {
         Self { row_stride: self.column_stride, column_stride: self.row_stride, ..self }
     }
 
     fn moved(self, elements: isize, dtype: DType) -> Self {
         Self { data: self.data.wrapping_offset(elements * dtype.size() as isize), ..self }
+    }
+
+    /// The part of a matrix of `T`s from this row and column on.
+    pub(crate) fn starting_at<T>(self, row: usize, column: usize) -> Self {
+        let elements = row as isize * self.row_stride + column as isize * self.column_stride;
+        Self { data: self.data.cast::<T>().wrapping_offset(elements).cast(), ..self }
+    }
+
+    /// # Safety
+    /// It is a matrix of `T`s, which has this element.
+    unsafe fn element<T>(self, row: usize, column: usize) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { self.starting_at::<T>(row, column).data.cast::<T>().read() }
     }
 }
 
@@ -67,182 +95,154 @@ pub struct Batch {
     pub b_stride: isize,
 }
 
-/// Writes the products of a batch, contiguous and row-major, to `out`, on the pool's threads.
+/// A right operand in the order that the kernels read it, for products that share it: see [`Product::pack`].
+pub struct Packed(Box<dyn Any + Send + Sync>);
+
+/// A product, or the first of a batch.
 ///
 /// # Safety
-/// `dtype` is numeric, `a` and `b` are readable at every position, and `out` is writable and apart from them.
-pub unsafe fn batched(
-    dtype: DType,
-    marks: Marks,
-    out: *mut u8,
-    batch: &[Batch],
-    sizes: Sizes,
-    a: Matrix,
-    b: Matrix,
-) {
-    let mut nest: Nest<2> =
-        batch.iter().map(|x| Axis { len: x.len, strides: [x.a_stride, x.b_stride] }).collect();
-    let Sizes { mut m, k, n } = sizes;
-    let mut a = a;
-    // Matrices that follow each other and share their right operand are one tall matrix.
-    if let Some(&Axis { len, strides: [step, 0] }) = nest.axes.last()
-        && (m == 1 || step == a.row_stride * m as isize)
-    {
-        a.row_stride = if m == 1 { step } else { a.row_stride };
-        m *= len;
-        nest.pop();
-    }
-    let count = nest.count();
-    if count * m * n == 0 {
-        return;
-    }
-    let sizes = Sizes { m, k, n };
-    let is_thin = vector::Product::of(dtype, sizes, a, b).is_some();
-    if count == 1 && !is_thin && deep::is_deep(dtype, sizes) {
+/// For each method: `dtype` is numeric, `a` and `b` are readable at every position, and `out` is writable and apart
+/// from them.
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    /// That of the arithmetic and of the result.
+    pub dtype: DType,
+    /// Those of the operands: the same, or halves if that is `f32`.
+    pub stored: [DType; 2],
+    /// Which of the three are marked.
+    pub marks: Marks,
+    /// Those of one product.
+    pub sizes: Sizes,
+    /// The left operand.
+    pub a: Matrix,
+    /// The right operand.
+    pub b: Matrix,
+    /// The same elements as `b` has, in every product of the batch.
+    pub packed: Option<&'a Packed>,
+    /// The results, contiguous and row-major.
+    pub out: *mut u8,
+    /// Whether the product is added to what `out` holds, which must be floats.
+    pub adds: bool,
+}
+
+impl<'a> Product<'a> {
+    /// Multiplies the whole batch, on the pool's threads.
+    ///
+    /// # Safety
+    /// As the type says.
+    pub unsafe fn batched(self, batch: &[Batch]) -> Result<()> {
+        let (whole, nest) = self.merged(batch);
         // SAFETY: the caller's promise.
-        return unsafe {
-            deep::write(dtype, out, sizes, a, b);
-            present::amend(dtype, marks, out, n, sizes, [a, b]);
-        };
+        unsafe { whole.run(&nest, true) }
     }
-    let (height, width) = if is_thin { (m, n) } else { tile(count, sizes) };
-    let (down, across) = (m.div_ceil(height), n.div_ceil(width));
-    let out = Shared::new(out);
-    let cost = (height * width).saturating_mul(k) / 4 + (height + width) * k + 256;
-    pool::split(count * down * across, cost * dtype.size() / 4, &|tiles| {
-        for tile in tiles {
-            let (item, row, column) =
-                (tile / across / down, tile / across % down * height, tile % across * width);
-            let [a_offset, b_offset] = nest.offsets(item);
-            let sizes = Sizes { m: height.min(m - row), k, n: width.min(n - column) };
-            let a = a.moved(a_offset + row as isize * a.row_stride, dtype);
-            let b = b.moved(b_offset + column as isize * b.column_stride, dtype);
-            let corner = out.offset((((item * m + row) * n + column) * dtype.size()) as isize);
-            // SAFETY: the tile is inside all three matrices, and no other task writes it.
-            unsafe {
-                match vector::Product::of(dtype, sizes, a, b).filter(|_| is_thin) {
-                    Some(thin) => thin.write(corner, m * n, true),
-                    None => product(dtype, corner, n, sizes, a, b),
-                }
-                present::amend(dtype, marks, corner, n, sizes, [a, b]);
-            }
-        }
-    });
-}
 
-/// The rows and columns of a tile of the result.
-fn tile(count: usize, Sizes { m, k, n }: Sizes) -> (usize, usize) {
-    let (mut height, mut width, mut tiles) = (m, n, count);
-    while (height * width).saturating_mul(k) >= LEAST_WORK
-        && (tiles < FEWEST_TILES || height * width > LARGEST_AREA)
-        && height.max(width) >= 32
-    {
-        let longer = if height >= width { &mut height } else { &mut width };
-        *longer = longer.div_ceil(2).next_multiple_of(16);
-        tiles *= 2;
+    /// Multiplies one product, on this thread.
+    ///
+    /// # Safety
+    /// As the type says.
+    pub unsafe fn single(self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run(&Nest::default(), false) }
     }
-    (height, width)
-}
 
-/// Writes one product, contiguous and row-major, to `out`, on this thread.
-///
-/// # Safety
-/// As for [`batched`].
-pub unsafe fn single(dtype: DType, marks: Marks, out: *mut u8, sizes: Sizes, a: Matrix, b: Matrix) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match vector::Product::of(dtype, sizes, a, b) {
-            Some(thin) => thin.write(out, sizes.m * sizes.n, false),
-            None => product(dtype, out, sizes.n, sizes, a, b),
-        }
-        present::amend(dtype, marks, out, sizes.n, sizes, [a, b]);
-    }
-}
-
-/// # Safety
-/// As for [`batched`], with the rows of `out` being `pitch` elements apart.
-unsafe fn product(dtype: DType, out: *mut u8, pitch: usize, sizes: Sizes, a: Matrix, b: Matrix) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match dtype {
-            DType::F32 if sizes.k > 2 * LONGEST_RUN => long_singles(out.cast(), pitch, sizes, a, b),
-            DType::F32 => floats::<f32>(out.cast(), pitch, sizes, a, b),
-            DType::F64 => floats::<f64>(out.cast(), pitch, sizes, a, b),
-            DType::I32 => {
-                integers(out.cast(), pitch, sizes, a, b, |c, x, y: i32| y.wrapping_mul(x).wrapping_add(c))
-            }
-            DType::I64 => {
-                integers(out.cast(), pitch, sizes, a, b, |c, x, y: i64| y.wrapping_mul(x).wrapping_add(c))
-            }
-            DType::Bool => unreachable!("`matmul` takes numbers"),
-            DType::C64 | DType::C128 | DType::F16 | DType::BF16 | DType::U8 => {
-                unreachable!("{dtype} is narrowed first")
-            }
-        }
-    }
-}
-
-/// Leaves a run of each sum at a time to faer, and adds the runs up in `f64`.
-///
-/// # Safety
-/// As for [`product`].
-#[inline(never)]
-unsafe fn long_singles(out: *mut f32, pitch: usize, Sizes { m, k, n }: Sizes, a: Matrix, b: Matrix) {
-    let mut totals = vec![-0.0_f64; m * n];
-    for first in (0..k).step_by(LONGEST_RUN) {
-        let (run, first) = (Sizes { m, k: LONGEST_RUN.min(k - first), n }, first as isize);
-        let (a, b) =
-            (a.moved(first * a.column_stride, DType::F32), b.moved(first * b.row_stride, DType::F32));
-        // SAFETY: the run is inside the operands, and it writes every row that is then read.
+    /// Packs `b` for any number of batches like this one, if each would otherwise pack it. It leaves `out` alone.
+    ///
+    /// # Safety
+    /// As the type says.
+    pub unsafe fn pack(self, batch: &[Batch]) -> Result<Option<Packed>> {
+        let (whole, nest) = self.merged(batch);
+        // SAFETY: the caller's promise.
         unsafe {
-            floats(out, pitch, run, a, b);
-            for i in 0..m {
-                for (x, total) in
-                    std::slice::from_raw_parts_mut(out.add(i * pitch), n).iter_mut().zip(&mut totals[i * n..])
-                {
-                    *total += f64::from(*x);
-                    *x = *total as f32;
+            Ok(match self.dtype {
+                _ if self.stored != [self.dtype; 2] => None,
+                _ if nest.axes.iter().any(|axis| axis.strides[1] != 0) => None,
+                DType::F32 => floats::packed(&whole.tile::<f32>())?.map(|all| Packed(Box::new(all))),
+                DType::F64 => floats::packed(&whole.tile::<f64>())?.map(|all| Packed(Box::new(all))),
+                DType::I32 | DType::I64 | DType::U8 | DType::Bool => None,
+                DType::C64 | DType::C128 | DType::F16 | DType::BF16 => None,
+            })
+        }
+    }
+
+    /// Matrices that follow each other and share their right operand are one tall matrix.
+    fn merged(mut self, batch: &[Batch]) -> (Self, Nest<2>) {
+        let mut nest: Nest<2> =
+            batch.iter().map(|x| Axis { len: x.len, strides: [x.a_stride, x.b_stride] }).collect();
+        let (m, a) = (&mut self.sizes.m, &mut self.a);
+        if let Some(&Axis { len, strides: [step, 0] }) = nest.axes.last()
+            && (*m == 1 || step == a.row_stride * *m as isize)
+        {
+            a.row_stride = if *m == 1 { step } else { a.row_stride };
+            *m *= len;
+            nest.pop();
+        }
+        (self, nest)
+    }
+
+    fn tile<T: Number>(self) -> Tile<'a, T> {
+        let Self { sizes, a, b, .. } = self;
+        let packed = self.packed.and_then(|all| Some((all.0.downcast_ref()?, [0, 0])));
+        let landing = if self.adds { Landing::Add } else { Landing::Replace };
+        Tile { sizes, a, b, packed, out: self.out.cast(), pitch: sizes.n, landing }
+    }
+
+    unsafe fn run(self, batch: &Nest<2>, may_share: bool) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.dtype {
+                _ if batch.count() * self.sizes.m * self.sizes.n == 0 => {}
+                DType::F32 if self.stored != [DType::F32; 2] => halves::multiply(self, batch, may_share)?,
+                DType::F32 => floats::multiply(self.tile::<f32>(), batch, self.marks, may_share)?,
+                DType::F64 => floats::multiply(self.tile::<f64>(), batch, self.marks, may_share)?,
+                DType::I32 => self.integers(batch, |c, x, y: i32| y.wrapping_mul(x).wrapping_add(c)),
+                DType::I64 => self.integers(batch, |c, x, y: i64| y.wrapping_mul(x).wrapping_add(c)),
+                DType::Bool => unreachable!("`matmul` takes numbers"),
+                DType::C64 | DType::C128 | DType::F16 | DType::BF16 | DType::U8 => {
+                    unreachable!("{} is narrowed first", self.dtype)
                 }
             }
         }
+        Ok(())
     }
-}
 
-/// # Safety
-/// As for [`product`].
-unsafe fn floats<T: dense::Number>(out: *mut T, pitch: usize, sizes: Sizes, a: Matrix, b: Matrix) {
-    let Sizes { m, k, n } = sizes;
-    let (out, operands) = (&Shared::new(out), &[a, b]);
-    // SAFETY: the caller's promise.
-    with_faer((m * n).saturating_mul(k), move || unsafe {
-        dense::multiply(out.offset(0), pitch, sizes, *operands)
-    });
-}
-
-/// # Safety
-/// As for [`product`].
-unsafe fn integers<T: Copy + Default>(
-    out: *mut T,
-    pitch: usize,
-    sizes: Sizes,
-    a: Matrix,
-    b: Matrix,
-    add_product: impl Fn(T, T, T) -> T,
-) {
-    let at = |x: Matrix, row: usize, column: usize| {
-        x.data.cast::<T>().wrapping_offset(row as isize * x.row_stride + column as isize * x.column_stride)
-    };
-    for i in 0..sizes.m {
-        // SAFETY: every position is inside its matrix, and the row is zeroed before it is read.
-        unsafe {
-            out.add(i * pitch).write_bytes(0, sizes.n);
-            let row = std::slice::from_raw_parts_mut(out.add(i * pitch), sizes.n);
-            for p in 0..sizes.k {
-                let left = at(a, i, p).read();
-                row.iter_mut()
-                    .enumerate()
-                    .for_each(|(j, sum)| *sum = add_product(*sum, left, at(b, p, j).read()));
+    unsafe fn integers<T: Copy>(self, batch: &Nest<2>, add_product: impl Fn(T, T, T) -> T + Sync) {
+        let Self { dtype, sizes: Sizes { m, k, n }, a, b, .. } = self;
+        let out = Shared::new(self.out.cast::<T>());
+        pool::split(batch.count() * m, n.saturating_mul(k + 1) * size_of::<T>(), &|rows| {
+            for row in rows {
+                let [a_offset, b_offset] = batch.offsets(row / m);
+                let (a, b, out) =
+                    (a.moved(a_offset, dtype), b.moved(b_offset, dtype), out.offset((row * n) as isize));
+                // SAFETY: every position is inside its matrix, and the row is zeroed before it is read.
+                unsafe {
+                    out.write_bytes(0, n);
+                    let sums = std::slice::from_raw_parts_mut(out, n);
+                    for p in 0..k {
+                        let left = a.element(row % m, p);
+                        sums.iter_mut()
+                            .enumerate()
+                            .for_each(|(j, sum)| *sum = add_product(*sum, left, b.element(p, j)));
+                    }
+                }
             }
-        }
+        });
     }
+}
+
+/// As [`pool::run`], for tasks that can fail.
+pub(crate) fn try_each(tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+    let failure = OnceLock::new();
+    pool::run(tasks, &|number| _ = task(number).map_err(|error| failure.set(error)));
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// As [`pool::split`], for work that can fail.
+pub(crate) fn try_split(
+    items: usize,
+    cost: usize,
+    work: &(dyn Fn(Range<usize>) -> Result<()> + Sync),
+) -> Result<()> {
+    let failure = OnceLock::new();
+    pool::split(items, cost, &|range| _ = work(range).map_err(|error| failure.set(error)));
+    failure.into_inner().map_or(Ok(()), Err)
 }

@@ -3,60 +3,28 @@
 //! An absent element is a zero, so the plain product is already right unless one meets an infinity or a NaN.
 //! Such a factor spoils a whole column or row of the result. So one row or column tells whether there is work.
 
-use std::ops::{Add, Mul};
+use wengert_ir::{Marks, Result};
 
-use wengert_ir::{DType, Marks};
-
+use super::blocked::{Plan, Tile};
 use super::{Matrix, Sizes};
-
-trait Float: Copy + Add<Output = Self> + Mul<Output = Self> + PartialEq + Into<f64> {
-    const DTYPE: DType;
-    const ZERO: Self;
-    const ABSENT: Self;
-
-    fn is_absent(self) -> bool {
-        self.into().to_bits() == (-0.0_f64).to_bits()
-    }
-}
-
-impl Float for f32 {
-    const DTYPE: DType = DType::F32;
-    const ZERO: Self = 0.0;
-    const ABSENT: Self = -0.0;
-}
-
-impl Float for f64 {
-    const DTYPE: DType = DType::F64;
-    const ZERO: Self = 0.0;
-    const ABSENT: Self = -0.0;
-}
+use crate::tiles::{Landing, Number};
 
 /// # Safety
-/// `out` holds the plain product of `a` and `b`, in rows that are `pitch` elements apart, and is apart from them.
-#[inline]
-pub(super) unsafe fn amend(
-    dtype: DType,
-    marks: Marks,
-    out: *mut u8,
-    pitch: usize,
-    sizes: Sizes,
-    [a, b]: [Matrix; 2],
-) {
-    if marks == Marks::default() || sizes.m * sizes.n == 0 {
-        return;
-    }
-    let (lines, lens, terms) = ([a, b.transposed()], [sizes.m, sizes.n], sizes.k);
-    match dtype {
-        DType::F32 => Product::<f32> { marks, out: out.cast(), pitch, lines, lens, terms }.amend(),
-        DType::F64 => Product::<f64> { marks, out: out.cast(), pitch, lines, lens, terms }.amend(),
-        DType::I32 | DType::I64 | DType::Bool => unreachable!("only floats are marked"),
-        DType::C64 | DType::C128 | DType::F16 | DType::BF16 | DType::U8 => {
-            unreachable!("{dtype} is narrowed first")
-        }
-    }
+/// The operands of `tile` are readable, and its results hold their plain product and are apart from them.
+pub(super) unsafe fn amend<T: Number>(marks: Marks, tile: Tile<'_, T>) -> Result<()> {
+    Product::of(marks, tile).amend()
 }
 
-/// Only [`amend`] makes one, from memory that its caller vouches for.
+/// Whether the operands alone show that [`amend`] would find nothing to do.
+///
+/// # Safety
+/// They are readable.
+pub(super) unsafe fn is_plain<T: Number>(marks: Marks, tile: Tile<'_, T>) -> bool {
+    let product = Product::of(marks, tile);
+    !marks.result && (0..2).all(|side| !marks.operands[1 - side] || product.is_finite(side))
+}
+
+/// Only the functions above make one, from memory that their callers vouch for.
 struct Product<T> {
     marks: Marks,
     out: *mut T,
@@ -68,12 +36,25 @@ struct Product<T> {
     terms: usize,
 }
 
-impl<T: Float> Product<T> {
+impl<T: Number> Product<T> {
+    fn of(marks: Marks, Tile { sizes, a, b, out, pitch, .. }: Tile<'_, T>) -> Self {
+        Self { marks, out, pitch, lines: [a, b.transposed()], lens: [sizes.m, sizes.n], terms: sizes.k }
+    }
+
+    fn is_finite(&self, side: usize) -> bool {
+        let (mut x, mut lens) = (self.lines[side], [self.lens[side], self.terms]);
+        if x.row_stride == 1 {
+            (x, lens) = (x.transposed(), [lens[1], lens[0]]);
+        }
+        // SAFETY: each position is inside the operand.
+        (0..lens[0])
+            .all(|i| (0..lens[1]).fold(true, |all, j| all & unsafe { x.element::<T>(i, j) }.is_finite()))
+    }
+
     fn factor(&self, side: usize, line: usize, term: usize) -> T {
         assert!(line < self.lens[side] && term < self.terms);
-        let Matrix { data, row_stride, column_stride } = self.lines[side];
         // SAFETY: the position is inside the operand.
-        unsafe { data.cast::<T>().offset(line as isize * row_stride + term as isize * column_stride).read() }
+        unsafe { self.lines[side].element(line, term) }
     }
 
     fn row(&mut self, row: usize) -> &mut [T] {
@@ -92,48 +73,47 @@ impl<T: Float> Product<T> {
     }
 
     #[inline(never)]
-    fn amend(mut self) {
-        let is_finite = |x: &T| (*x).into().is_finite();
+    fn amend(mut self) -> Result<()> {
+        let is_finite = |x: &T| x.is_finite();
         let [left, right] = self.marks.operands;
         let spoils_columns = left && !self.row(0).iter().fold(true, |all, x| all & is_finite(x));
         if spoils_columns || right && !(0..self.lens[0]).all(|row| is_finite(&self.row(row)[0])) {
-            self.multiply_live_terms();
+            self.multiply_live_terms()?;
             self.sum_nans_again();
         }
         if self.marks.result {
             self.mark();
         }
+        Ok(())
     }
 
     /// Multiplies again without the terms that are absent from every element, such as a row of data that is
     /// masked out. That keeps the commonest case at the speed of a product.
     #[cold]
-    fn multiply_live_terms(&mut self) {
+    fn multiply_live_terms(&mut self) -> Result<()> {
         let is_dead = |side: usize, term| (0..self.lens[side]).all(|line| self.is_absent(side, line, term));
         let live: Vec<usize> =
             (0..self.terms).filter(|&term| !is_dead(0, term) && !is_dead(1, term)).collect();
         if live.len() == self.terms {
-            return;
+            return Ok(());
         }
         let packed = [0, 1].map(|side| -> Vec<T> {
             let positions = (0..self.lens[side]).flat_map(|line| live.iter().map(move |&term| (line, term)));
             positions.map(|(line, term)| self.factor(side, line, term)).collect()
         });
-        let [a, b] = packed.each_ref().map(|lines| Matrix {
-            data: lines.as_ptr().cast(),
-            row_stride: live.len() as isize,
-            column_stride: 1,
-        });
-        let sizes = Sizes { m: self.lens[0], k: live.len(), n: self.lens[1] };
+        let [a, b] = packed.each_ref().map(|lines| Matrix::dense(lines.as_ptr(), live.len()));
+        let (sizes, b) = (Sizes { m: self.lens[0], k: live.len(), n: self.lens[1] }, b.transposed());
+        let tile =
+            Tile { sizes, a, b, packed: None, out: self.out, pitch: self.pitch, landing: Landing::Replace };
         // SAFETY: the packed operands have these sizes, and the result has as many rows and columns.
-        unsafe { super::product(T::DTYPE, self.out.cast(), self.pitch, sizes, a, b.transposed()) };
+        unsafe { Plan::of::<T>(sizes, a, b).multiply(tile) }
     }
 
     #[cold]
     fn sum_nans_again(&mut self) {
         for row in 0..self.lens[0] {
             for column in 0..self.lens[1] {
-                if self.row(row)[column].into().is_nan() {
+                if self.row(row)[column].is_nan() {
                     self.row(row)[column] = self.sum_of_present_terms(row, column);
                 }
             }
@@ -144,7 +124,7 @@ impl<T: Float> Product<T> {
         let mut sum = T::ZERO;
         for term in self.present_terms(row, column) {
             sum = sum + self.factor(0, row, term) * self.factor(1, column, term);
-            if sum.into().is_nan() {
+            if sum.is_nan() {
                 break;
             }
         }

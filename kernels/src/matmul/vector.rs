@@ -4,17 +4,21 @@
 
 use std::mem::MaybeUninit;
 
-use wengert_ir::{DType, Float};
+use wengert_ir::{Float, Result};
 use wengert_runtime::copy;
 use wengert_runtime::layout::Axis;
 use wengert_runtime::pool::{self, Shared};
 
+use super::blocked::Tile;
 use super::{Matrix, Sizes};
 use crate::math;
 use crate::simd::{self, Instructions, Native, Vectorised};
+use crate::tiles::{Landing, Number, Scratch};
 
 /// The most results that are computed together.
 const BAND: usize = 512;
+/// With so many results, a matrix whose columns are contiguous is better read from end to end, as a strip does.
+const WIDE: usize = 64;
 /// The most terms in one running total.
 const TERMS: usize = 128;
 /// The most in a sum whose lanes each keep a total.
@@ -25,10 +29,10 @@ pub(super) const PIECES: usize = 8;
 const CHAINS: usize = 4;
 
 #[repr(align(64))]
-pub(super) struct Room<const N: usize>(MaybeUninit<[u64; N]>);
+struct Room<const N: usize>(MaybeUninit<[u64; N]>);
 
 impl<const N: usize> Room<N> {
-    pub const EMPTY: Self = Self(MaybeUninit::uninit());
+    const EMPTY: Self = Self(MaybeUninit::uninit());
 
     fn start(&mut self) -> *mut u8 {
         self.0.as_mut_ptr().cast()
@@ -46,17 +50,37 @@ pub(super) struct Product {
 }
 
 impl Product {
-    /// The product as one of a matrix and a vector, if it is one of floats and the matrix is dense one way.
-    pub fn of(dtype: DType, Sizes { m, k, n }: Sizes, a: Matrix, b: Matrix) -> Option<Self> {
+    /// The product as one of a matrix and a vector, if the matrix is dense one way and strips would be no quicker.
+    pub fn of<T: Number>(&Tile { sizes: Sizes { m, k, n }, a, b, pitch, .. }: &Tile<'_, T>) -> Option<Self> {
         let is_column = n == 1 && (m > 1 || a.column_stride == 1);
         let (matrix, vector) = if is_column { (a, b.transposed()) } else { (b.transposed(), a) };
-        let is_dense = matrix.column_stride == 1 || matrix.row_stride == 1;
-        (m.min(n) == 1 && k > 0 && is_dense).then_some(Self {
-            float: dtype.float()?,
+        let has_dense_results = m == 1 || pitch == 1;
+        let suits = matrix.column_stride == 1 || (matrix.row_stride == 1 && m * n < WIDE);
+        (m.min(n) == 1 && k > 0 && suits && has_dense_results).then_some(Self {
+            float: T::DTYPE.float()?,
             matrix,
             vector,
             terms: k,
         })
+    }
+
+    /// Lands the results on those of `tile`, whose product it is. `may_share` lets it use the pool, and changes no bit.
+    ///
+    /// # Safety
+    /// Both operands are readable. The results are contiguous, writable and apart from them.
+    pub unsafe fn land<T: Number>(self, tile: Tile<'_, T>, may_share: bool) -> Result<()> {
+        let len = tile.sizes.m * tile.sizes.n;
+        // SAFETY: the caller's promise, and the sums are written before they are read.
+        unsafe {
+            if tile.landing == Landing::Replace {
+                self.write(tile.out.cast(), len, may_share);
+            } else {
+                let sums = Scratch::<T>::new(len)?;
+                self.write(sums.start().cast(), len, may_share);
+                tile.land(|i, j| sums.start().add(i + j).read());
+            }
+        }
+        Ok(())
     }
 
     fn starting_at_row(self, row: usize) -> Self {
@@ -68,11 +92,11 @@ impl Product {
         Self { matrix: moved(self.matrix), vector: moved(self.vector), terms: end - start, ..self }
     }
 
-    /// Writes `len` contiguous results. `may_share` lets it use the pool, and changes no bit.
+    /// Writes `len` contiguous results.
     ///
     /// # Safety
     /// The matrix has that many rows, both operands are readable, and `out` is writable and apart from them.
-    pub unsafe fn write(self, out: *mut u8, len: usize, may_share: bool) {
+    unsafe fn write(self, out: *mut u8, len: usize, may_share: bool) {
         let (size, out) = (self.float.dtype().size(), Shared::new(out));
         // Whole rows can be dealt out a few at a time, but a narrow band of columns would waste cache lines.
         let step = if self.matrix.column_stride == 1 && len > 8 * CHAINS { CHAINS } else { BAND };
@@ -145,7 +169,7 @@ impl Product {
 }
 
 /// Adds as many contiguous elements to the results.
-pub(super) struct Accumulate;
+struct Accumulate;
 
 impl Vectorised for Accumulate {
     type Operands = *mut u8;

@@ -8,6 +8,10 @@ mod single;
 
 use std::sync::LazyLock;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx2::Avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx512::Avx512;
 pub(crate) use single::Single;
 use wengert_ir::Float;
 

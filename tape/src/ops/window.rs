@@ -1,11 +1,16 @@
-//! Convolution and pooling of `[batch, channels, height, width]` images, on unfolded windows.
+//! Convolution, its transpose and pooling, of `[batch, channels, lengths…]` images with one to three lengths.
 
-use wengert_ir::{Dim, ErrorKind, Op, Result, Window};
+use smallvec::{SmallVec, smallvec};
+use wengert_ir::{Convolution, Dim, ErrorKind, Marks, Op, Part, Result, Shape, Slide, Window};
 
 use super::args::Use;
-use super::shape::permute;
+use super::half::widened;
+use super::shape::reshape;
 use crate::Tensor;
 use crate::dispatch::{composed, primitive};
+
+/// Something for each length of the images.
+type PerAxis<T> = SmallVec<[T; 3]>;
 
 /// The settings of [`Tensor::conv2d`]. Pairs are `[height, width]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,72 +48,323 @@ impl Conv {
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }
+}
 
-    /// The windows of `images`, as `[batch, channels, rows, window rows, columns, window columns]`.
-    fn windows(&self, this: &Use, images: &Tensor, size: [usize; 2], fill: f64) -> Result<Tensor> {
-        let is_positive = [size, self.stride, self.dilation].as_flattened().iter().all(|&n| n > 0);
-        this.need(is_positive, ErrorKind::Attribute, || "a window, stride and dilation above 0")?;
-        let mut windows = images.pad([[0; 2], [0; 2], [self.padding[0]; 2], [self.padding[1]; 2]], fill);
-        for k in [1, 0] {
-            let window = Window { axis: 2 + k, step: self.stride[k], dilation: self.dilation[k] };
-            let room = &windows.ty()?.shape[window.axis] - Dim::from(size[k] - 1) * window.dilation - 1;
-            this.need_room(&room, || format!("a padded image that a window of {size:?} fits"))?;
-            windows =
-                primitive(Op::Unfold { window, count: room / window.step + 1, size: size[k] }, [windows]);
-        }
-        Ok(windows)
+/// The settings of [`Tensor::conv`] and [`Tensor::conv_transpose`]. A list has an entry for each length of the images.
+///
+/// By default the stride is 1, and there is no padding, no dilation and one group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConvNd {
+    stride: Option<PerAxis<usize>>,
+    padding: Option<PerAxis<[usize; 2]>>,
+    output_padding: Option<PerAxis<usize>>,
+    dilation: Option<PerAxis<usize>>,
+    groups: usize,
+}
+
+impl Default for ConvNd {
+    fn default() -> Self {
+        Self { stride: None, padding: None, output_padding: None, dilation: None, groups: 1 }
     }
 }
 
-/// Checks that the operands are floats with four axes.
-fn images(this: &Use) -> Result<()> {
+impl From<Conv> for ConvNd {
+    fn from(Conv { stride, padding, dilation, groups }: Conv) -> Self {
+        Self::default().stride(stride).padding(both_sides(padding)).dilation(dilation).groups(groups)
+    }
+}
+
+impl ConvNd {
+    /// Sets the distance between windows.
+    pub fn stride(self, stride: impl AsRef<[usize]>) -> Self {
+        Self { stride: Some(stride.as_ref().into()), ..self }
+    }
+
+    /// Sets the numbers of zeros that go `[before, after]` the images. The transpose crops so many instead.
+    pub fn padding(self, padding: impl AsRef<[[usize; 2]]>) -> Self {
+        Self { padding: Some(padding.as_ref().into()), ..self }
+    }
+
+    /// Lengthens the result of [`Tensor::conv_transpose`] at its end, by less than the stride.
+    ///
+    /// With a stride above 1, images of several lengths convolve to one length. This says which of them to give.
+    pub fn output_padding(self, output_padding: impl AsRef<[usize]>) -> Self {
+        Self { output_padding: Some(output_padding.as_ref().into()), ..self }
+    }
+
+    /// Sets the distance between the elements of a window.
+    pub fn dilation(self, dilation: impl AsRef<[usize]>) -> Self {
+        Self { dilation: Some(dilation.as_ref().into()), ..self }
+    }
+
+    /// Splits the channels into groups that do not mix. With a group for each channel, it is *depthwise*.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// The settings along each axis, once they are checked against the operands and a `window`.
+    fn axes(&self, this: &Use, window: &[usize]) -> Result<PerAxis<Along>> {
+        let count = this.1[0].rank()? - 2;
+        let lists = [&self.stride, &self.output_padding, &self.dilation].map(|list| list.as_deref());
+        let lens = lists.iter().flatten().map(|list| list.len()).chain([window.len()]);
+        let is_counted = lens.chain(self.padding.iter().map(|list| list.len())).all(|len| len == count);
+        this.need(is_counted, ErrorKind::Axis, || {
+            format!("settings for each axis after the channels, of which there are {count}")
+        })?;
+        let along = |axis: usize| {
+            let [stride, extra, dilation] = lists.map(|list| list.map(|list| list[axis]));
+            let [before, after] = self.padding.as_ref().map_or([0; 2], |list| list[axis]);
+            let slide = Slide { step: stride.unwrap_or(1), dilation: dilation.unwrap_or(1), before };
+            Along { slide, taps: window[axis], after, extra: extra.unwrap_or(0) }
+        };
+        let axes: PerAxis<Along> = (0..count).map(along).collect();
+        let is_positive = axes.iter().all(|x| x.taps > 0 && x.slide.step > 0 && x.slide.dilation > 0);
+        this.need(is_positive, ErrorKind::Attribute, || "a window, stride and dilation above 0")?;
+        this.need(self.groups > 0, ErrorKind::Attribute, || "at least one group")?;
+        Ok(axes)
+    }
+
+    /// The channels in each group, if they divide.
+    fn per_group(&self, this: &Use, channels: Dim) -> Result<Dim> {
+        let each = &channels / self.groups;
+        self.need_channels(this, &each * self.groups == channels).map(|()| each)
+    }
+
+    fn need_channels(&self, this: &Use, holds: bool) -> Result<()> {
+        this.need(holds, ErrorKind::Shape, || format!("channels that match in {} groups", self.groups))
+    }
+}
+
+/// The settings along one axis.
+struct Along {
+    slide: Slide,
+    taps: usize,
+    after: usize,
+    /// The padding of a transpose's result.
+    extra: usize,
+}
+
+impl Along {
+    /// How far the last tap of a window is from its first, less the padding.
+    fn overhang(&self) -> Dim {
+        Dim::from(self.taps - 1) * self.slide.dilation - self.slide.before - self.after
+    }
+}
+
+/// The number of windows along each axis of the first operand.
+fn positions(this: &Use, axes: &[Along]) -> Result<Shape> {
+    let count = |(axis, along): (isize, &Along)| {
+        let room = this.1[0].dim(axis) - along.overhang() - 1;
+        this.need_room(&room, || {
+            let window: Vec<usize> = axes.iter().map(|along| along.taps).collect();
+            format!("a padded image that a window of {window:?} fits")
+        })?;
+        Ok(room / along.slide.step + 1)
+    };
+    (2..).zip(axes).map(count).collect()
+}
+
+fn both_sides(padding: [usize; 2]) -> [[usize; 2]; 2] {
+    padding.map(|width| [width; 2])
+}
+
+/// Checks that the operands are floats of one rank, with so many `lengths`, or else with one to three.
+fn check_images(this: &Use, lengths: Option<usize>) -> Result<()> {
     this.floats()?;
-    this.need(this.1.iter().all(|x| x.rank().is_ok_and(|rank| rank == 4)), ErrorKind::Shape, || "four axes")
+    let rank = this.1[0].rank()?;
+    let is_shared = this.1.iter().all(|x| x.rank().is_ok_and(|own| own == rank));
+    match lengths {
+        Some(lengths) => this.need(is_shared && rank == 2 + lengths, ErrorKind::Shape, || "four axes"),
+        None => this.need(
+            is_shared && (3..=2 + Convolution::MOST_AXES).contains(&rank),
+            ErrorKind::Shape,
+            || "operands of one rank, with one to three axes after the batch and the channels",
+        ),
+    }
+}
+
+/// The settings along each axis, for the images and the kernels of `this`.
+fn kernel_axes(this: &Use, lengths: Option<usize>, settings: &ConvNd) -> Result<PerAxis<Along>> {
+    check_images(this, lengths)?;
+    let window = this.1[1].ty()?.shape[2..].iter().map(Dim::get).collect::<Result<PerAxis<_>>>()?;
+    settings.axes(this, &window)
+}
+
+/// `x`, with `axis` split into so many `groups` of `each`.
+fn grouped(x: &Tensor, axis: usize, groups: usize, each: Dim) -> Result<Tensor> {
+    let mut shape = x.ty()?.shape.clone();
+    shape[axis] = each;
+    shape.insert(axis, groups.into());
+    Ok(reshape(x.clone(), shape))
+}
+
+/// Runs the op, and merges the groups of its result. Halves are computed in `f32`, and rounded once.
+fn convolve(gives: Part, axes: &[Along], lengths: Shape, operands: [Tensor; 2]) -> Result<Tensor> {
+    let slides = axes.iter().map(|along| along.slide).collect();
+    let op = Op::Convolve(Convolution { gives, slides, lengths, marks: Marks::default() }.into());
+    let result = widened(operands.each_ref(), |operands| Ok(primitive(op, operands)))?;
+    let mut shape = result.ty()?.shape.clone();
+    shape[1] = shape.remove(1) * &shape[1];
+    Ok(reshape(result, shape))
+}
+
+fn conv(this: &Use, lengths: Option<usize>, settings: &ConvNd) -> Result<Tensor> {
+    let (axes, images, kernels) = (kernel_axes(this, lengths, settings)?, this.1[0], this.1[1]);
+    this.need(
+        axes.iter().all(|along| along.extra == 0),
+        ErrorKind::Attribute,
+        || "no `output_padding`, which is for `conv_transpose`",
+    )?;
+    let (groups, outputs) = (settings.groups, settings.per_group(this, kernels.dim(0))?);
+    settings.need_channels(this, kernels.dim(1) * groups == images.dim(1))?;
+    let operands = [grouped(images, 1, groups, kernels.dim(1))?, grouped(kernels, 0, groups, outputs)?];
+    convolve(Part::Outputs, &axes, positions(this, &axes)?, operands)
+}
+
+fn conv_transpose(this: &Use, settings: &ConvNd) -> Result<Tensor> {
+    let (axes, maps, kernels) = (kernel_axes(this, None, settings)?, this.1[0], this.1[1]);
+    this.need(
+        axes.iter().all(|along| along.extra < along.slide.step),
+        ErrorKind::Attribute,
+        || "an `output_padding` below the stride",
+    )?;
+    let (groups, each) = (settings.groups, settings.per_group(this, kernels.dim(0))?);
+    settings.need_channels(this, kernels.dim(0) == maps.dim(1))?;
+    let length = |(axis, along): (isize, &Along)| {
+        let last = (maps.dim(axis) - 1) * along.slide.step + along.overhang() + along.extra;
+        this.need_room(&last, || "padding that leaves something of the result").map(|()| last + 1)
+    };
+    let lengths = (2..).zip(&axes).map(length).collect::<Result<_>>()?;
+    let operands = [grouped(kernels, 0, groups, each.clone())?, grouped(maps, 1, groups, each)?];
+    convolve(Part::Images, &axes, lengths, operands)
+}
+
+#[derive(Clone, Copy)]
+enum Pool {
+    Max,
+    Mean,
+}
+
+impl Pool {
+    fn run(self, this: &Use, lengths: Option<usize>, window: &[usize], settings: ConvNd) -> Result<Tensor> {
+        check_images(this, lengths)?;
+        let axes = settings.axes(this, window)?;
+        let mut widths: SmallVec<[[usize; 2]; 5]> = smallvec![[0; 2]; 2];
+        widths.extend(axes.iter().map(|along| [along.slide.before, along.after]));
+        let counts = positions(this, &axes)?;
+        let fill = match self {
+            Self::Max => f64::NEG_INFINITY,
+            Self::Mean => 0.0,
+        };
+        let mut windows = this.1[0].pad(widths.as_slice(), fill);
+        for (k, (along, count)) in axes.iter().zip(counts).enumerate().rev() {
+            let window = Window { axis: 2 + k, step: along.slide.step, dilation: 1 };
+            windows = primitive(Op::Unfold { window, count, size: along.taps }, [windows]);
+        }
+        let taps: Vec<usize> = (0..axes.len()).map(|k| 3 + 2 * k).collect();
+        Ok(match self {
+            Self::Max => windows.max_over(taps),
+            Self::Mean => windows.mean_over(taps),
+        })
+    }
+}
+
+fn pooling(stride: &[usize], padding: &[[usize; 2]]) -> ConvNd {
+    ConvNd::default().stride(stride).padding(padding)
 }
 
 impl Tensor {
+    /// Cross-correlates images `[n, c, lengths…]` with `kernels` `[o, c / groups, taps…]`, to `[n, o, positions…]`.
+    ///
+    /// There are one to three lengths. On the CPU neither it nor its derivatives store the windows.
+    ///
+    /// ```
+    /// # use wengert::{ConvNd, prelude::*};
+    /// let (signal, difference) = (tensor([[[1.0, 4.0, 9.0, 16.0]]]), tensor([[[-1.0, 1.0]]]));
+    /// let steps = signal.conv(&difference, ConvNd::default().padding([[1, 0]]));
+    /// assert_eq!(steps.to_vec::<f64>()?, [1.0, 3.0, 5.0, 7.0]);
+    /// # Ok::<(), wengert::Error>(())
+    /// ```
+    #[doc(alias = "conv1d", alias = "conv3d", alias = "conv_general_dilated")]
+    #[track_caller]
+    pub fn conv(&self, kernels: &Tensor, settings: ConvNd) -> Tensor {
+        composed(|| conv(&Use("conv", &[self, kernels]), None, &settings))
+    }
+
+    /// The transpose of [`conv`](Self::conv) with the same `kernels`, `[c, o / groups, taps…]`, and the same settings.
+    ///
+    /// A length `l` becomes `(l − 1) stride + dilation (taps − 1) + 1 − before − after + output_padding`.
+    ///
+    /// ```
+    /// # use wengert::{ConvNd, prelude::*};
+    /// let (coarse, hat) = (tensor([[[2.0, 4.0]]]), tensor([[[0.5, 1.0, 0.5]]]));
+    /// let fine = coarse.conv_transpose(&hat, ConvNd::default().stride([2]));
+    /// assert_eq!(fine.to_vec::<f64>()?, [1.0, 2.0, 3.0, 4.0, 2.0]);
+    /// # Ok::<(), wengert::Error>(())
+    /// ```
+    #[doc(alias = "conv_transpose1d", alias = "conv_transpose2d", alias = "conv_transpose3d")]
+    #[track_caller]
+    pub fn conv_transpose(&self, kernels: &Tensor, settings: ConvNd) -> Tensor {
+        composed(|| conv_transpose(&Use("conv_transpose", &[self, kernels]), &settings))
+    }
+
+    /// The greatest element of each window of images `[n, c, lengths…]`, which get −∞ `[before, after]` each length.
+    ///
+    /// ```
+    /// # use wengert::prelude::*;
+    /// let peaks = tensor([[[1.0, 5.0, 2.0, 3.0, -4.0]]]).max_pool([2], [2], [[0, 1]]);
+    /// assert_eq!(peaks.to_vec::<f64>()?, [5.0, 3.0, -4.0]);
+    /// # Ok::<(), wengert::Error>(())
+    /// ```
+    #[doc(alias = "max_pool1d", alias = "max_pool3d")]
+    #[track_caller]
+    pub fn max_pool(
+        &self,
+        window: impl AsRef<[usize]>,
+        stride: impl AsRef<[usize]>,
+        padding: impl AsRef<[[usize; 2]]>,
+    ) -> Tensor {
+        let settings = pooling(stride.as_ref(), padding.as_ref());
+        composed(|| Pool::Max.run(&Use("max_pool", &[self]), None, window.as_ref(), settings))
+    }
+
+    /// The mean of each window of images `[n, c, lengths…]`, which get zeros `[before, after]` each length. Those count.
+    ///
+    /// ```
+    /// # use wengert::prelude::*;
+    /// let means = tensor([[[1.0, 5.0, 2.0, 3.0, -4.0]]]).avg_pool([2], [2], [[0, 1]]);
+    /// assert_eq!(means.to_vec::<f64>()?, [3.0, 2.5, -2.0]);
+    /// # Ok::<(), wengert::Error>(())
+    /// ```
+    #[doc(alias = "avg_pool1d", alias = "avg_pool3d")]
+    #[track_caller]
+    pub fn avg_pool(
+        &self,
+        window: impl AsRef<[usize]>,
+        stride: impl AsRef<[usize]>,
+        padding: impl AsRef<[[usize; 2]]>,
+    ) -> Tensor {
+        let settings = pooling(stride.as_ref(), padding.as_ref());
+        composed(|| Pool::Mean.run(&Use("avg_pool", &[self]), None, window.as_ref(), settings))
+    }
+
     /// Cross-correlates images `[n, c, h, w]` with `kernels` `[o, c / groups, kh, kw]`, to `[n, o, oh, ow]`.
     #[track_caller]
     pub fn conv2d(&self, kernels: &Tensor, settings: Conv) -> Tensor {
-        composed(|| {
-            let (this, groups) = (Use("conv2d", &[self, kernels]), settings.groups);
-            images(&this)?;
-            this.need(groups > 0, ErrorKind::Attribute, || "at least one group")?;
-            let [outputs, inputs, height, width] = [0, 1, 2, 3].map(|axis| kernels.dim(axis));
-            let divides = &inputs * groups == self.dim(1) && &outputs / groups * groups == outputs;
-            this.need(divides, ErrorKind::Shape, || format!("channels that match in {groups} groups"))?;
-            let windows = settings.windows(&this, self, [height.get()?, width.get()?], 0.0)?;
-            let [batch, rows, columns] = [0, 2, 4].map(|axis| windows.dim(axis));
-            let taps = inputs * height * width;
-            let patches =
-                permute(windows, [0, 1, 3, 5, 2, 4]).reshape((&batch, groups, &taps, &rows * &columns));
-            let weights = kernels.reshape((1, groups, &outputs / groups, taps));
-            Ok(primitive(Op::MatMul, [weights, patches]).reshape([batch, outputs, rows, columns]))
-        })
+        composed(|| conv(&Use("conv2d", &[self, kernels]), Some(2), &settings.into()))
     }
 
     /// The greatest element of each window of images `[n, c, h, w]`, which are padded with −∞.
     #[track_caller]
     pub fn max_pool2d(&self, window: [usize; 2], stride: [usize; 2], padding: [usize; 2]) -> Tensor {
-        composed(|| {
-            Ok(self.pools("max_pool2d", [window, stride, padding], f64::NEG_INFINITY)?.max_over([3, 5]))
-        })
+        let settings = pooling(&stride, &both_sides(padding));
+        composed(|| Pool::Max.run(&Use("max_pool2d", &[self]), Some(2), &window, settings))
     }
 
     /// The mean of each window of images `[n, c, h, w]`, which are padded with zeros that count.
     #[track_caller]
     pub fn avg_pool2d(&self, window: [usize; 2], stride: [usize; 2], padding: [usize; 2]) -> Tensor {
-        composed(|| Ok(self.pools("avg_pool2d", [window, stride, padding], 0.0)?.mean_over([3, 5])))
-    }
-
-    fn pools(
-        &self,
-        name: &'static str,
-        [window, stride, padding]: [[usize; 2]; 3],
-        fill: f64,
-    ) -> Result<Tensor> {
-        let this = Use(name, &[self]);
-        images(&this)?;
-        Conv::default().stride(stride).padding(padding).windows(&this, self, window, fill)
+        let settings = pooling(&stride, &both_sides(padding));
+        composed(|| Pool::Mean.run(&Use("avg_pool2d", &[self]), Some(2), &window, settings))
     }
 }

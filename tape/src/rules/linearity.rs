@@ -21,9 +21,9 @@ pub(crate) fn is_linear(op: &Operation, operands: &[Tensor], kept: &[Operand]) -
             adds_nothing()
         }
         Family::Elementwise(Op::Unary(Unary::Neg | Unary::UnsignZero) | Op::Cast(_) | Op::Barrier) => true,
-        Family::Elementwise(Op::Binary(Binary::Mul | Binary::MulPresent)) | Family::MatMul(_) => {
-            varies(0) != varies(1)
-        }
+        Family::Elementwise(Op::Binary(Binary::Mul | Binary::MulPresent))
+        | Family::MatMul(_)
+        | Family::Convolve(_) => varies(0) != varies(1),
         Family::Elementwise(Op::Binary(Binary::Div | Binary::DivPresent)) => !varies(1),
         Family::Elementwise(Op::Redirect) => true,
         Family::OfParts(op) => complex::is_linear(op) && adds_nothing(),

@@ -5,6 +5,7 @@
 //! Invariant: [`family`] and [`saves`] name everything that a rule reads.
 
 pub(crate) mod complex;
+mod convolution;
 mod elementwise;
 mod linear;
 pub(crate) mod linearity;
@@ -17,7 +18,7 @@ mod reduction;
 mod view;
 
 use smallvec::SmallVec;
-use wengert_ir::{AxisSet, Binary, Library, Marks, Op, Reduction, Result, Unary};
+use wengert_ir::{AxisSet, Binary, Convolution, Library, Marks, Op, Reduction, Result, Unary};
 
 pub(crate) use self::elementwise::reverse_elementwise;
 pub(crate) use self::linear::sum_to;
@@ -57,6 +58,7 @@ enum Family<'a> {
         axis: usize,
     },
     MatMul(Marks),
+    Convolve(&'a Convolution),
 }
 
 #[inline(always)]
@@ -93,6 +95,7 @@ fn family(operation: &Operation) -> Family<'_> {
         Op::Library(op) => Family::Library(op),
         Op::MatMul => Family::MatMul(Marks::default()),
         &Op::MatMulPresent(marks) => Family::MatMul(marks),
+        Op::Convolve(op) => Family::Convolve(op),
         Op::Scalar(_)
         | Op::Constant(_)
         | Op::Size(_)
@@ -208,7 +211,7 @@ pub(crate) fn saves(op: &Operation, k: usize) -> Option<Saves> {
         Family::Weighted(Reduction::Prod, _) => X,
         Family::Weighted(..) => X | Z,
         Family::Library(op) => return derivative::saves(op, k),
-        Family::MatMul(_) => [Y, X][k],
+        Family::MatMul(_) | Family::Convolve(_) => [Y, X][k],
         Family::Softmax { .. } | Family::LogSoftmax { .. } => Z,
     })
 }
@@ -253,6 +256,7 @@ pub(crate) fn forward(step: &Step, mut tangents: SmallVec<[Option<Delta>; 3]>) -
         Family::Softmax { axis } => sum_of(&|_, d| Ok(reduction::softmax(step, axis, d))),
         Family::LogSoftmax { axis } => sum_of(&|_, d| Ok(reduction::log_softmax_forward(step, axis, d))),
         Family::MatMul(marks) => sum_of(&|k, d| Ok(matrix::product_forward(marks, step, k, d))),
+        Family::Convolve(op) => sum_of(&|k, d| Ok(convolution::forward(op, step, k, d))),
     }
 }
 
@@ -289,6 +293,11 @@ pub(crate) fn reverse(step: &Step, d: Delta, terms: &mut Terms) -> Result<()> {
         Family::MatMul(marks) => {
             for (k, d) in each_wanted(step, d) {
                 dense(k, matrix::product_reverse(marks, step, k, d)?);
+            }
+        }
+        Family::Convolve(op) => {
+            for (k, d) in each_wanted(step, d) {
+                dense(k, convolution::reverse(op, step, k, d)?);
             }
         }
     }

@@ -22,6 +22,7 @@ mod complex;
 mod indexing;
 mod linalg;
 mod special;
+mod windows;
 
 // `basic` stays last, so that a family can take over an op that has gained attributes.
 families! {
@@ -29,6 +30,7 @@ families! {
     indexing,
     special,
     linalg,
+    windows,
     basic,
 }
 

@@ -4,7 +4,7 @@ use smallvec::smallvec;
 use wengert_ir::error::report;
 use wengert_ir::library::Core;
 use wengert_ir::{
-    Binary, DType, Dim, ErrorKind, Exchange, Foreign, Library, Op, Operands, Result, Shape, Span, Type,
+    Binary, DType, Dim, ErrorKind, Exchange, Foreign, Library, Op, Operands, Part, Result, Shape, Span, Type,
     Value, Window, dim,
 };
 
@@ -65,6 +65,7 @@ impl Batcher {
                 return self.more_columns(op, operands, 1);
             }
             Op::MatMul | Op::MatMulPresent(_) => return first(self.matmul(op, x, operands[1])),
+            Op::Convolve(ref convolution) => return self.convolution(op, convolution.gives, operands),
             Op::Foreign(ref foreign) if foreign.takes_batch && !x.varies() => {
                 return self.foreign(foreign, operands);
             }
@@ -177,6 +178,31 @@ impl Batcher {
         };
         let product = self.graph.emit(op, &[rows, shared])?;
         self.graph.reshape(product, smallvec![self.size.clone(), left[0].clone(), right[1].clone()])
+    }
+
+    /// The examples become more of the axis that only the varying operand shares with the result, or else more groups.
+    fn convolution(&mut self, op: &Op, gives: Part, operands: &[Lanes]) -> Result<Few<Lanes>> {
+        let parts = gives.others();
+        let shared = (0..2).find(|&k| !operands[k].varies()).map(|k| parts[k]);
+        let letter = shared
+            .and_then(|shared| gives.letters().into_iter().find(|&letter| shared.axis_of(letter).is_none()))
+            .unwrap_or('g');
+        let (mut values, mut each): (Operands, _) =
+            (operands.iter().map(|x| x.value).collect(), Dim::from(1));
+        for (k, part) in parts.into_iter().enumerate() {
+            let Some(axis) = part.axis_of(letter) else { continue };
+            let mut shape = self.lane_shape(operands[k]);
+            each = shape[axis].clone();
+            shape[axis] = &self.size * &each;
+            let beside = self.on_axis(operands[k], axis)?;
+            values[k] = self.graph.reshape(beside, shape)?;
+        }
+        let result = self.graph.emit(op.clone(), &values)?;
+        let (mut shape, axis) =
+            (self.graph.shape(result), gives.axis_of(letter).expect("it is the result's"));
+        shape[axis] = each;
+        shape.insert(axis, self.size.clone());
+        Ok(smallvec![Lanes { value: self.graph.reshape(result, shape)?, axis: Some(axis) }])
     }
 
     /// Whether a product by each example's matrix alone would be too narrow to fill a vector.

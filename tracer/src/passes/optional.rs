@@ -32,10 +32,11 @@ pub fn strip_debugging(function: &Function) -> Result<Function> {
     everywhere(function, rule, &mut Rewritten::default())
 }
 
-/// Computes each matrix product of `f64`s in `f32`.
+/// Computes each matrix product and convolution of `f64`s in `f32`.
 pub fn narrow_products(function: &Function) -> Result<Function> {
     let rule: Rule = |graph, node, operands| {
-        if node.op.product_marks().is_none() || graph.ty(operands[0]).dtype != DType::F64 {
+        let is_product = node.op.product_marks().is_some() || matches!(node.op, Op::Convolve(_));
+        if !is_product || graph.ty(operands[0]).dtype != DType::F64 {
             return Ok(None);
         }
         let narrow =

@@ -65,6 +65,10 @@ fn bind_within(
                 Op::Unfold { window, count, size } => Op::Unfold { window, count: bind(&count), size },
                 Op::Fold { window, len } => Op::Fold { window, len: bind(&len) },
                 Op::DynamicSlice { axis, len } => Op::DynamicSlice { axis, len: bind(&len) },
+                Op::Convolve(op) => {
+                    let lengths = op.lengths.iter().map(bind).collect();
+                    Op::Convolve(wengert_ir::Convolution { lengths, ..(*op).clone() }.into())
+                }
                 Op::Foreign(op) => {
                     let results =
                         op.results.iter().map(|ty| Type::new(ty.dtype, ty.shape.iter().map(bind))).collect();

@@ -162,7 +162,8 @@ fn primitive(op: &Op, operands: &[Degree]) -> Degree {
         (
             Op::Binary(Binary::Mul | Binary::MulMasked | Binary::MulPresent)
             | Op::MatMul
-            | Op::MatMulPresent(_),
+            | Op::MatMulPresent(_)
+            | Op::Convolve(_),
             &[x, y],
         ) => match (x, y) {
             (Zero, _) | (_, Zero) => Zero,

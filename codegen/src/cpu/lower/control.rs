@@ -5,7 +5,7 @@ use wengert_ir::Result;
 use super::Lowerer;
 use crate::cpu::program::Action;
 use crate::plan::buffers::{Control, Planner, Scope};
-use crate::plan::graph::{Id, Loop, Node, Region};
+use crate::plan::graph::{Id, Loop, Node, Region, keeps_packed};
 use crate::plan::loops::{Bin, Carry, Inst, Stmt, Switch, Ty, Val, While};
 
 /// How many turns of scalar arithmetic pass between two looks for a cancellation. It is a power of two.
@@ -14,6 +14,9 @@ const QUICK_TURNS: i64 = 256;
 impl Lowerer {
     pub(super) fn repeat(&mut self, scope: &mut Scope<'_>, id: Id, repeat: &Loop) -> Result<()> {
         let (mut control, initial) = Control::of_loop(self, scope, id, repeat);
+        if keeps_packed(&repeat.body) {
+            self.call(Action::Unpack, Vec::new(), 0, None, None);
+        }
         // A loop that polls counts its turns, in one more carry.
         let (first_call, no_turns) = (self.calls.len(), self.polls.then(|| self.b.integer(Ty::I64, 0)));
 

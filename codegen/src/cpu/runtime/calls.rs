@@ -1,20 +1,22 @@
 //! What compiled code asks of the runtime: tasks on the pool, products, precompiled ops and effects.
 
+mod products;
+
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 use wengert_ir::error::locate;
 use wengert_ir::{DType, Error, Result, Type};
-use wengert_kernels::matmul::{self, Matrix, Sizes};
 use wengert_runtime::{Array, Effects, cancel, pool};
 
+use self::products::Packs;
 use super::Compiled;
 use super::thread_arenas::Claims;
 use crate::cpu::abi::{SLOW_PATH_PITCH, SlowPath};
-use crate::cpu::program::{Action, Layout, Phase, ThreadArenas};
+use crate::cpu::program::{Action, Layout, Partition, Phase, ThreadArenas};
 use crate::plan::buffers::Place;
-use crate::plan::gemm::Gemm;
 use crate::plan::graph::Host;
 use crate::plan::loops::{Buffer, Ty};
 
@@ -32,6 +34,7 @@ struct State<'a> {
     effects: &'a mut dyn Effects,
     /// The memory of each growing stack.
     stacks: Vec<Option<Array>>,
+    packs: Packs,
     failure: Option<Box<Failure>>,
 }
 
@@ -44,7 +47,12 @@ enum Failure {
 impl<'a> Context<'a> {
     #[inline]
     pub fn new(compiled: &'a Compiled, effects: &'a mut dyn Effects) -> Self {
-        Self { call, slow_path, compiled, state: State { effects, stacks: Vec::new(), failure: None } }
+        Self {
+            call,
+            slow_path,
+            compiled,
+            state: State { effects, stacks: Vec::new(), packs: Packs::default(), failure: None },
+        }
     }
 
     #[cold]
@@ -77,7 +85,7 @@ unsafe extern "C" fn call(start: *mut u8, number: usize, argument: i64) -> i8 {
     let call = &compiled.calls[number];
     let _timing = compiled.timers.as_ref().map(|timers| timers[number].start());
     // SAFETY: lowering has put each call after the steps that fill its operands.
-    let act = || unsafe { Frame { start, compiled }.act(&call.action, argument, state) };
+    let act = || unsafe { Frame { start, compiled }.act(number, &call.action, argument, state) };
     let failure = match catch_unwind(AssertUnwindSafe(act)) {
         Ok(Ok(())) => return 0,
         Ok(Err(error)) => Failure::Error(locate(error, call.sites.first().copied())),
@@ -110,41 +118,21 @@ unsafe extern "C" fn slow_path(frame: *mut u8, number: usize, block: *mut u8) {
 /// # Safety
 /// For each method: the arguments come from the frame's own program, and its operands are written.
 impl Frame<'_> {
-    unsafe fn act(self, action: &Action, argument: i64, state: &mut State<'_>) -> Result<()> {
+    unsafe fn act(self, number: usize, action: &Action, argument: i64, state: &mut State<'_>) -> Result<()> {
         let kernels = &self.compiled.native.kernels;
         // SAFETY: the caller's promise.
         unsafe {
             match action {
                 Action::Run { phases, partition, finish } => {
-                    pool::run(partition.tasks, &|task| {
-                        phases.iter().for_each(|phase| self.phase(phase, task, partition.block, None));
-                    });
+                    self.phases(number, phases, *partition, None, &mut state.packs)?;
                     finish.iter().for_each(|&kernel| kernels[kernel.index()](self.start, 0));
                 }
                 Action::Pipeline { phases, partition, finish, thread_arenas } => {
-                    let claims = Claims::new(pool::threads());
-                    pool::run(partition.tasks, &|task| {
-                        claims.with_thread_arena(|thread_arena| {
-                            self.address(thread_arenas.table).cast::<usize>().add(task).write(thread_arena);
-                            phases.iter().for_each(|phase| {
-                                self.phase(phase, task, partition.block, Some((thread_arenas, thread_arena)))
-                            });
-                        });
-                    });
+                    self.phases(number, phases, *partition, Some(thread_arenas), &mut state.packs)?;
                     finish.iter().for_each(|&kernel| kernels[kernel.index()](self.start, 0));
                 }
-                Action::Gemm(product) => {
-                    let [a, b] = self.matrices(product, [0, 0]);
-                    matmul::batched(
-                        product.dtype,
-                        product.marks,
-                        self.address(product.result),
-                        &product.batch,
-                        product.sizes,
-                        a,
-                        b,
-                    );
-                }
+                Action::Gemm(gemm) => self.multiply(number, gemm, &mut state.packs)?,
+                Action::Unpack => state.packs.forget_after(number),
                 Action::Host { host, operands, results } => {
                     self.host(host, operands, results, state.effects)?
                 }
@@ -173,56 +161,48 @@ impl Frame<'_> {
         }
     }
 
-    /// The operands of a product, each moved by some elements.
-    unsafe fn matrices(self, product: &Gemm, distances: [isize; 2]) -> [Matrix; 2] {
-        [0, 1].map(|side| {
-            let operand = &product.operands[side];
-            let bytes = (operand.offset + distances[side]) * product.dtype.size() as isize;
-            // SAFETY: the caller's promise.
-            let data = unsafe { self.address(operand.buffer) }.wrapping_offset(bytes);
-            Matrix { data, row_stride: operand.row_stride, column_stride: operand.column_stride }
-        })
-    }
-
-    /// Runs one task of a phase. A product's task is a block of its rows, or of its batch if it has one.
-    unsafe fn phase(
+    /// Runs each task of the call `number` through all its phases.
+    unsafe fn phases(
         self,
-        phase: &Phase,
-        task: usize,
-        block: usize,
-        thread_arena: Option<(&ThreadArenas, usize)>,
-    ) {
-        let product = match phase {
-            &Phase::Kernel(kernel) => {
-                // SAFETY: the caller's promise.
-                return unsafe { self.compiled.native.kernels[kernel.index()](self.start, task) };
+        number: usize,
+        phases: &[Phase],
+        Partition { tasks, block }: Partition,
+        thread_arenas: Option<&ThreadArenas>,
+        packs: &mut Packs,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise. Each task has its own block, and its own thread arena while it runs.
+        unsafe {
+            let packed = self.pack_for_phases(number, phases, Partition { tasks, block }, packs)?;
+            let failure = OnceLock::new();
+            let run = |task: usize, thread_arena: Option<(&ThreadArenas, usize)>| {
+                for (position, phase) in phases.iter().enumerate() {
+                    let gemm = match phase {
+                        Phase::Kernel(kernel) => {
+                            self.compiled.native.kernels[kernel.index()](self.start, task);
+                            continue;
+                        }
+                        Phase::Gemm(gemm) => gemm,
+                    };
+                    let packed = packed.iter().find(|known| known.0 == position).map(|known| &*known.1);
+                    if let Err(error) = self.multiply_block(gemm, packed, task, block, thread_arena) {
+                        _ = failure.set(error);
+                        return;
+                    }
+                }
+            };
+            match thread_arenas {
+                None => pool::run(tasks, &|task| run(task, None)),
+                Some(thread_arenas) => {
+                    let claims = Claims::new(pool::threads());
+                    pool::run(tasks, &|task| {
+                        claims.with_thread_arena(|thread_arena| {
+                            self.address(thread_arenas.table).cast::<usize>().add(task).write(thread_arena);
+                            run(task, Some((thread_arenas, thread_arena)));
+                        });
+                    });
+                }
             }
-            Phase::Gemm(product) => product,
-        };
-        let (Sizes { m, k, n }, first) = (product.sizes, task * block);
-        // The elements from where a buffer's rows would be to where this task has them.
-        let shift = |buffer: Buffer| {
-            let Some((thread_arenas, thread_arena)) = thread_arena else { return 0 };
-            let own = thread_arenas.buffers.iter().find(|known| known.0 == buffer);
-            own.map_or(0, |&(_, block)| {
-                (thread_arena * thread_arenas.pitch / product.dtype.size()) as isize - (task * block) as isize
-            })
-        };
-        // SAFETY: the rows are inside the product, and no other task has them.
-        let multiply = |row: usize, m: usize, distances: [isize; 2]| unsafe {
-            let [a, b] = self
-                .matrices(product, [0, 1].map(|side| distances[side] + shift(product.operands[side].buffer)));
-            let elements = (row * n) as isize + shift(product.result);
-            let out = self.address(product.result).offset(elements * product.dtype.size() as isize);
-            matmul::single(product.dtype, product.marks, out, Sizes { m, k, n }, a, b);
-        };
-        match product.batch.first() {
-            None => {
-                multiply(first, block.min(m - first), [first as isize * product.operands[0].row_stride, 0])
-            }
-            Some(batch) => (first..batch.len.min(first + block)).for_each(|item| {
-                multiply(item * m, m, [batch.a_stride, batch.b_stride].map(|stride| item as isize * stride))
-            }),
+            failure.into_inner().map_or(Ok(()), Err)
         }
     }
 

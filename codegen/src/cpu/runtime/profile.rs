@@ -45,7 +45,7 @@ impl Compiled {
                 }
                 Action::Gemm(own) => (product(own), 1),
                 Action::Host { host, .. } => (host.op.name().to_owned(), 1),
-                Action::Fail { .. } | Action::Poll | Action::Reserve { .. } => return None,
+                Action::Fail { .. } | Action::Unpack | Action::Poll | Action::Reserve { .. } => return None,
             };
             let (runs, time) =
                 (timer.runs.swap(0, Relaxed), Duration::from_nanos(timer.nanoseconds.swap(0, Relaxed)));

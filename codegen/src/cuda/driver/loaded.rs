@@ -34,10 +34,9 @@ pub(super) struct Loaded {
 }
 
 fn multiplies(function: &Function) -> bool {
-    function
-        .nodes()
-        .iter()
-        .any(|node| node.op.product_marks().is_some() || node.op.callees().into_iter().any(multiplies))
+    let is_product =
+        |op: &wengert_ir::Op| op.product_marks().is_some() || matches!(op, wengert_ir::Op::Convolve(_));
+    function.nodes().iter().any(|node| is_product(&node.op) || node.op.callees().into_iter().any(multiplies))
 }
 
 impl Loaded {

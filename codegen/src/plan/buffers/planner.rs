@@ -5,7 +5,7 @@ use wengert_ir::Result;
 use super::scope::{element, store_all};
 use super::{Held, Location, Memory, Registers, Scope};
 use crate::plan::fusion::{Plan, Step, reads_from};
-use crate::plan::graph::{Host, Id, Node, Region};
+use crate::plan::graph::{Host, Id, Kind, Node, Region};
 use crate::plan::loops::{Buffer, Builder};
 
 /// The buffers of a host op.
@@ -119,9 +119,10 @@ pub(crate) trait Planner {
 
     /// Gives the update `id` its buffer, which starts with the elements of its target.
     fn place_update(&mut self, scope: &mut Scope<'_>, id: Id) -> Buffer {
-        let (&target, values_and_positions) =
-            scope.region[id].operands.split_first().expect("it has a target");
-        let is_still_read = reads_from(scope.region, &scope.stored, values_and_positions, target);
+        let node = &scope.region[id];
+        let target = node.overwritten().expect("it has a target");
+        let others = if let Kind::Gemm(_) = node.kind { &node.operands[..2] } else { &node.operands[1..] };
+        let is_still_read = reads_from(scope.region, &scope.stored, others, target);
         let buffer = self.take(scope, target, is_still_read);
         scope.define(self.memory(), id, buffer);
         buffer

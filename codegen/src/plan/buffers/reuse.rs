@@ -7,7 +7,7 @@
 
 use super::{Planner, Scope};
 use crate::plan::fusion::{Kernel, Step, Work};
-use crate::plan::graph::{Id, Kind};
+use crate::plan::graph::Id;
 use crate::plan::loops::Buffer;
 
 /// A smaller result shares the cache with its operand at no cost.
@@ -24,7 +24,7 @@ pub(crate) fn place_written(
 ) -> Vec<Id> {
     // An update goes first, since its target is read for the last time and so would look free to the others.
     let (updates, others): (Vec<Id>, Vec<Id>) =
-        written.iter().partition(|&&id| matches!(scope.region[id].kind, Kind::Update(_)));
+        written.iter().partition(|&&id| scope.region[id].overwritten().is_some());
     let mut taken: Vec<Buffer> = updates.into_iter().map(|id| planner.place_update(scope, id)).collect();
     let (memory, mut in_place) = (planner.memory(), Vec::new());
     for id in others {

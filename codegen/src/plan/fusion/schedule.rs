@@ -81,7 +81,7 @@ fn value(region: &Region, storage: &Storage, id: Id) -> Value {
     match &node.kind {
         _ if member.is_some() => {}
         Kind::Update(_) => node.operands[1..].iter().for_each(|&part| reads.value(part, every(part))),
-        Kind::Gemm(_) => node.operands.iter().for_each(|&side| reads.value(side, every(side))),
+        Kind::Gemm(_) => node.operands[..2].iter().for_each(|&side| reads.value(side, every(side))),
         kind if is_expression(kind) => reads.definition(id, every(id)),
         _ => {}
     }
@@ -98,7 +98,7 @@ impl Scheduler<'_> {
         let node = &self.region[self.values[value].node];
         match &node.kind {
             Kind::Update(_) => &node.operands[..1],
-            Kind::Gemm(_) => &[],
+            Kind::Gemm(_) => &node.operands[2..],
             kind if is_expression(kind) => &[],
             _ => &node.operands,
         }
@@ -193,6 +193,7 @@ impl Scheduler<'_> {
         }
         let node = &self.region[self.values[value].node];
         let blocks = match (&node.kind, node.shape.as_slice()) {
+            _ if node.overwritten().is_some() => return None,
             (Kind::Gemm(_), [rows, _]) => rows / BLOCK_ROWS,
             (Kind::Gemm(_), &[batch, _, _]) => batch,
             _ => return None,

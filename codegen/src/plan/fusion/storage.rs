@@ -164,7 +164,7 @@ impl Storage {
                 Kind::Host(_) | Kind::Check(_) | Kind::Loop(_) | Kind::Switch(_) => {
                     (&node.operands[..], &[][..])
                 }
-                Kind::Gemm(_) => (&[][..], &node.operands[..]),
+                Kind::Gemm(_) => (&node.operands[2..], &node.operands[..2]),
                 Kind::Lookup(_) => (&[][..], &node.operands[..1]),
                 _ => continue,
             };

@@ -108,6 +108,7 @@ impl Verifier<'_> {
             for (position, &operand) in node.operands.iter().enumerate() {
                 let is_whole = match node.kind {
                     Kind::Reshape | Kind::Update(_) => position == 0,
+                    Kind::Gemm(_) => position == 2,
                     _ => node.is_action() || matches!(node.kind, Kind::Blank | Kind::Result(_)),
                 };
                 let is_literal = matches!(self.region[operand].kind, Kind::Scalar(_));

@@ -17,9 +17,11 @@ mod pack;
 mod present;
 mod print;
 mod prod;
+mod product;
 mod prune;
 mod rows;
 mod scatter;
+mod seeds;
 mod subregion;
 mod table;
 mod translate;
@@ -36,6 +38,7 @@ use wengert_ir::{
 
 pub(crate) use self::lanes::{Need, one_lane, own};
 pub(crate) use self::print::{describe, view_text};
+pub(crate) use self::product::{Product, keeps_packed};
 pub(crate) use self::subregion::subregion;
 pub(crate) use self::table::PerNode;
 pub(crate) use self::translate::{translate, translate_for_gpu};
@@ -110,8 +113,9 @@ pub(crate) enum Kind {
     Reduce(Reduction, AxisSet),
     /// `(whole target, values)` or with `positions` too: the target, written through a window.
     Update(Box<Update>),
-    /// `(a, b)`: a matrix product for a tuned kernel. The operands are views of memory.
-    Gemm(wengert_ir::Marks),
+    /// `(a, b)`: a matrix product for a tuned kernel. The operands are views of memory. With `(a, b, whole target)` it
+    /// is added to the target.
+    Gemm(Product),
     /// `(whole…)`: an op that the graph does not look into. The host runs it, with any number of results.
     Host(Arc<Host>),
     /// `(ok)` or `(ok, witness)`, both scalars.
@@ -293,6 +297,15 @@ impl Node {
     /// Whether it only stands for an action. Its results, if it has any, are read by [`Kind::Result`] nodes.
     pub fn is_action(&self) -> bool {
         matches!(self.kind, Kind::Host(_) | Kind::Check(_) | Kind::Loop(_) | Kind::Switch(_))
+    }
+
+    /// The operand whose buffer it takes over, if it changes one in place.
+    pub fn overwritten(&self) -> Option<Id> {
+        match self.kind {
+            Kind::Update(_) => Some(self.operands[0]),
+            Kind::Gemm(_) => self.operands.get(2).copied(),
+            _ => None,
+        }
     }
 
     pub fn is_control(&self) -> bool {

@@ -29,6 +29,8 @@ use crate::plan::verifier::debug_verify;
 const TINY_SIDE: usize = 8;
 /// So are products that add this few terms, which are bound by writing their result.
 const FEW_TERMS: usize = 4;
+/// A convolution of so few multiply-adds is generated too, from its windows.
+const TINY_CONVOLUTION: usize = 512;
 /// Adjacent windows no longer than this are folded as a sum of shifted slices, which fuses and needs no zeros.
 const FEW_TAPS: usize = 7;
 
@@ -44,6 +46,7 @@ pub(crate) fn translate_for_gpu(function: &Function) -> Result<Region> {
 
 fn translate_by(mut translator: Translator, function: &Function) -> Result<Region> {
     let function = &wengert_ir::narrow::narrow(&super::rows::sink_into_scans(function)?)?;
+    let is_for_gpu = translator.is_for_gpu;
     let mut inputs = Vec::new();
     for (position, ty) in function.param_types().iter().enumerate() {
         let shape = extents(ty)?;
@@ -53,6 +56,9 @@ fn translate_by(mut translator: Translator, function: &Function) -> Result<Regio
     let mut region = translator.finish(&results);
     debug_verify("graph", || verify(&region));
     super::contract::contract(&mut region);
+    if !is_for_gpu {
+        super::product::tune_loops(&mut region);
+    }
     debug_verify("graph with multiply-adds", || verify(&region));
     Ok(region)
 }
@@ -131,6 +137,14 @@ impl Translator {
                 }
                 graph.add(Kind::Check(assertion.clone()), &scalars, DType::Bool, &[0]);
             }
+            Op::Convolve(convolution) => {
+                let graph = &self.graph;
+                let [a, b] = [0, 1].map(|k| Type::new(graph[operands[k]].dtype, graph.shape(operands[k])));
+                match self.is_for_gpu || convolution.multiply_adds([&a, &b], types[0]) <= TINY_CONVOLUTION {
+                    true => results.extend(self.inline(&convolution.unfolded([&a, &b])?, operands)?),
+                    false => results.extend(self.host(op, operands, vec![a, b], types)?),
+                }
+            }
             _ => {
                 let (dtype, shape) = (types[0].dtype.real(), extents(types[0])?);
                 results.push(match count(&shape) {
@@ -203,6 +217,7 @@ impl Translator {
             | Op::Scan(_)
             | Op::WithSize(_)
             | Op::Assert(_)
+            | Op::Convolve(_)
             | Op::Library(_)
             | Op::Foreign(_)
             | Op::Collective(_)
@@ -290,6 +305,9 @@ impl Translator {
 
     fn product(&mut self, a: Id, b: Id, marks: Marks, shape: &[usize]) -> Id {
         let (graph, batch) = (&mut self.graph, shape.len() - 2);
+        if let Some(folded) = graph.seeded_product([a, b], marks, shape) {
+            return folded;
+        }
         let (m, k, n, dtype) = (shape[batch], graph[a].shape[batch + 1], shape[batch + 1], graph[a].dtype);
         if dtype.is_float()
             && m.min(n) > 1
@@ -298,13 +316,19 @@ impl Translator {
             && m.max(n) > SHORT_AXIS
         {
             let [a, b] = [(a, [m, k]), (b, [k, n])].map(|(x, own)| {
+                let x = if self.is_for_gpu { x } else { graph.before_widening(x) };
                 // A literal is written into the code that uses it, but the library reads only memory.
                 let base = graph.region.base(x);
                 let is_literal = matches!(graph[base].kind, Kind::Scalar(_));
                 let x = if is_literal { graph.copy(base) } else { x };
                 graph.broadcast(x, &[&shape[..batch], &own].concat())
             });
-            return graph.add(Kind::Gemm(marks), &[a, b], dtype, shape);
+            return graph.add(
+                Kind::Gemm(super::Product { marks, is_right_fixed: false }),
+                &[a, b],
+                dtype,
+                shape,
+            );
         }
         if k == 0 {
             let nothing = if marks.result { Reduction::Sum.identity(dtype) } else { Scalar::zero(dtype) };

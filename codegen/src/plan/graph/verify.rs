@@ -76,8 +76,10 @@ fn verify_node(region: &Region, id: Id) -> Verdict {
             );
             return verify_window(&update.window, &values.shape, node, positions.first().copied());
         }
-        (Kind::Gemm(_), [a, b]) => {
-            keeps_dtype(a) && keeps_dtype(b) && is_product(&node.shape, &a.shape, &b.shape)
+        (Kind::Gemm(_), [a, b, target @ ..]) if target.len() <= 1 => {
+            target.iter().all(|target| keeps_dtype(target) && target.fixed_count() == node.fixed_count())
+                && [a, b].iter().all(|x| keeps_dtype(x) || (x.dtype.is_half() && node.dtype == DType::F32))
+                && is_product(&node.shape, &a.shape, &b.shape)
         }
         (Kind::Host(host), _) => {
             operands.len() == host.operands.len()

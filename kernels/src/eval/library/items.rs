@@ -11,8 +11,8 @@ use wengert_runtime::layout::{Axis, Nest, length};
 use wengert_runtime::pool::{self, Shared};
 use wengert_runtime::{Array, Element, copy, out_of_memory};
 
+use super::faer_buffer::with_faer;
 use super::{Job, MatRef, cast};
-use crate::matmul::with_faer;
 
 /// The work of starting on an item, in multiply-adds.
 const ITEM_WORK: usize = 2048;
