@@ -68,9 +68,8 @@ impl Abilities {
                 of_two(&|a, b| products::present_product(a, b, marks))
             }
             Op::MatMulPresent(marks) => of_two(&|a, b| products::checked_product(a, b, marks)),
-            Op::Library(op) => decomposition(op, Form::Looped(scan_lists), &types, node.site)
             Op::Convolve(ref op) => op.unfolded([&types[0], &types[1]]),
-            Op::Library(op) => decomposition(op, Form::Looped(scan), &types, node.site)
+            Op::Library(op) => decomposition(op, Form::Looped(scan_lists), &types, node.site)
                 .unwrap_or_else(|| Err(self.refusal(&node.op))),
             ref op => Err(self.refusal(op)),
         }
