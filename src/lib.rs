@@ -16,6 +16,7 @@
 //! |---|---|
 //! | Differentiate | [`grad`], [`jvp`], [`vjp`], [`jacobian`], [`hessian`], [`Tape`] |
 //! | Batch, branch and loop | [`vmap`], [`cond`], [`scan`], [`while_loop`] |
+//! | Solve differential equations, find roots and fit curves | [`solve`] |
 //! | Compile, save and export | [`jit`](fn@jit), [`trace`], [`Function`] |
 //! | Write a model once for `f64`, `Real` and `Tensor` | [`Elementwise`], [`special`] |
 //! | Keep code that is written over plain floats | [`scalar`], [`sparse`] |
@@ -59,6 +60,8 @@ pub use wengert_formats::{TensorInfo, dlpack, npy, safetensors, tensorflow};
 pub use wengert_library::linalg;
 pub use wengert_library::special;
 pub use wengert_runtime::cancel::CancelToken;
+#[doc(inline)]
+pub use wengert_solve as solve;
 pub use wengert_tape::library::lu::Lu;
 pub use wengert_tape::{
     AnyElement, Arg, Axes, AxisIndex, Complex, Conv, ConvNd, DType, Data, Device, Dim, Element, Error,

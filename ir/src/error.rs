@@ -56,6 +56,8 @@ pub enum ErrorKind {
     Cancelled,
     /// An error of the user's, wrapped by [`Error::other`].
     Other,
+    /// A solver that has found no answer, or none for a derivative.
+    Solver,
 }
 
 /// A fault, with the user's line and a way forward where they are known.

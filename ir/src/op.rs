@@ -295,18 +295,28 @@ pub struct WithSize {
 pub struct Assertion {
     /// The kind of the error.
     pub kind: ErrorKind,
-    /// Its message.
+    /// Its message, which may end with a line that starts with `help: `.
     pub message: String,
 }
 
 impl Assertion {
+    /// In a message, it stands for the witness, which is then the bits of an `f64`.
+    pub const FLOAT: &str = "{f64}";
+
     /// The error for a failure, given the offending witness if there is one.
     pub fn failure(&self, witness: Option<i64>) -> crate::Error {
-        let message = match witness {
-            Some(witness) => format!("{}, but got {witness}", self.message),
-            None => self.message.clone(),
+        let (message, help) = match self.message.split_once("\nhelp: ") {
+            Some((message, help)) => (message, Some(help)),
+            None => (&*self.message, None),
         };
-        crate::error::report(self.kind, message).into()
+        let message = match witness {
+            Some(bits) if message.contains(Self::FLOAT) => {
+                message.replace(Self::FLOAT, &format!("{:?}", f64::from_bits(bits.cast_unsigned())))
+            }
+            Some(witness) => format!("{message}, but got {witness}"),
+            None => message.to_owned(),
+        };
+        help.into_iter().fold(crate::error::report(self.kind, message), |fault, help| fault.help(help)).into()
     }
 }
 

@@ -23,7 +23,7 @@ mod tests;
 use crate::ErrorKind;
 
 /// The kinds of error that an assertion can report, by name.
-const ERROR_KINDS: [(&str, ErrorKind); 21] = [
+const ERROR_KINDS: [(&str, ErrorKind); 22] = [
     ("shape", ErrorKind::Shape),
     ("axis", ErrorKind::Axis),
     ("dtype", ErrorKind::DType),
@@ -45,4 +45,5 @@ const ERROR_KINDS: [(&str, ErrorKind); 21] = [
     ("not_found", ErrorKind::NotFound),
     ("cancelled", ErrorKind::Cancelled),
     ("other", ErrorKind::Other),
+    ("solver", ErrorKind::Solver),
 ];

@@ -37,7 +37,7 @@ pub use crate::dispatch::{apply, effect, execute_all};
 pub use crate::dtype::{from_ir, to_ir};
 pub use crate::library::{Form, LIBRARY, Scanner, apply_all, decompose, is_small, library_op};
 pub use crate::ops::create::{filled, zeros_of};
-pub use crate::ops::effects::{print_to_stderr, show};
+pub use crate::ops::effects::{assert_showing, print_to_stderr, show};
 pub use crate::rules::partials::is_flat;
 pub use crate::rules::plain::{binary_slope, binary_value, unary_slope, unary_value};
 pub use crate::tensor::{

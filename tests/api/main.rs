@@ -55,6 +55,7 @@ mod scalar_properties;
 mod seeded;
 mod shortcuts;
 mod sizes;
+mod solve;
 mod sparse;
 mod sparse_matrices;
 #[cfg(target_os = "linux")]

@@ -30,7 +30,10 @@ pub use transforms::bounded::bounded_while_loop;
 pub use transforms::branches::{checkpoint, cond, switch};
 pub use transforms::custom::{custom_jvp, custom_rules, custom_vjp, custom_vjp_sparse};
 pub use transforms::foreign::Foreign;
-pub use transforms::implicit::{implicit_fixed_point, implicit_root, implicit_root_with};
+pub use transforms::implicit::{
+    Linearised, implicit_fixed_point, implicit_root, implicit_root_with, root_by,
+};
 pub use transforms::jacobian::{Nested, hessian, hvp, jacobian, jacobian_forward, jacobian_reverse};
 pub use transforms::loops::{Scan, Trips, for_loop, scan, while_loop};
+pub use transforms::system::{LinearSystem, Operator};
 pub use transforms::vmap::{MappedAxes, vmap, vmap_axes};

@@ -10,6 +10,7 @@ pub(crate) mod foreign;
 pub(crate) mod implicit;
 pub(crate) mod jacobian;
 pub(crate) mod loops;
+pub(crate) mod system;
 pub(crate) mod vmap;
 
 use wengert_ir::error::{locate, report};

@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use wengert_ir::{Error, ErrorKind, Op, Result};
+use wengert_ir::{Binary, Error, ErrorKind, Op, Result, Unary};
 use wengert_runtime::Array;
 
+use super::elementwise::{binary, unary};
 use crate::dispatch::{assert, effect};
 use crate::tensor::from_array;
 use crate::tree::structure::flatten;
-use crate::{Arg, Tensor, Tree, context};
+use crate::{Arg, DType, Tensor, Tree, context};
 
 /// Fails with `message` unless every element of `condition` is true.
 ///
@@ -19,6 +20,25 @@ pub fn ensure(condition: &Tensor, message: &str) -> Result<()> {
     context::at(context::site(), || {
         assert(condition.clone(), None, ErrorKind::Assertion, || message.to_owned())
     })
+}
+
+/// Asserts that all of `ok` is true. An offending element of `value` takes the place of
+/// [`Assertion::FLOAT`](wengert_ir::Assertion::FLOAT) in the message.
+#[track_caller]
+pub fn assert_showing(ok: &Tensor, value: &Tensor, kind: ErrorKind, message: &str) -> Result<()> {
+    let bits = context::ignoring_nans(|| bits_of(value.stop_gradient().cast(DType::F64)));
+    assert(ok.clone(), Some(bits), kind, || message.to_owned())
+}
+
+/// The bits of each `f64`, as an `i64`. A subnormal number counts as 0.
+fn bits_of(x: Tensor) -> Tensor {
+    let exponent = unary(Unary::Exponent, x.clone());
+    // Its leading 1 adds to the exponent's field, whose bias is 1023.
+    let significand = binary(Binary::Ldexp, x.abs(), 52.0 - &exponent).cast(DType::I64);
+    let normal = (exponent + 1022.0).cast(DType::I64) * (1_i64 << 52) + significand;
+    let [infinity, nan] = [f64::INFINITY, f64::NAN].map(|special| special.to_bits().cast_signed());
+    let finite = x.abs().less(f64::MIN_POSITIVE).select(0_i64, normal);
+    x.is_finite().select(finite, x.is_nan().select(nan, infinity)) | x.less(0.0).select(i64::MIN, 0_i64)
 }
 
 /// Writes `label` and the tensors of a tree to standard output: now, or on each call of a traced function.

@@ -25,8 +25,27 @@ pub(super) fn push(op: &While, operands: Vec<Tensor>, tangents: Deltas) -> Resul
     Ok(derive::split_tangents(results, &flows))
 }
 
+/// A carry that each trip adds 1 to.
+fn own_counter(body: &Function) -> Option<usize> {
+    let maker = |value| body.nodes().iter().find(|node| node.results().any(|result| result == value));
+    let is_one = |value| maker(value).is_some_and(|node| node.op == Op::Scalar(Scalar::I64(1)));
+    body.params().zip(body.results()).position(|(param, &result)| {
+        *body.ty(param) == Type::scalar(DType::I64)
+            && maker(result).is_some_and(|node| {
+                node.op == Op::Binary(Binary::Add) && node.operands[0] == param && is_one(node.operands[1])
+            })
+    })
+}
+
 /// The loop's results, and the number of its trips.
 fn counted(op: &While, mut operands: Vec<Tensor>) -> Result<(Vec<Tensor>, Tensor)> {
+    // A loop that is left as it is can be shared with its other copies, such as that in an enclosing scan.
+    if let Some(k) = own_counter(&op.body) {
+        let first = operands[k].clone();
+        let results = super::apply(Op::While(op.clone().into()), operands)?;
+        let trips = &results[k] - first;
+        return Ok((results, trips));
+    }
     let types = [op.body.param_types(), &[Type::scalar(DType::I64)]].concat();
     let body = build(op.body.base(), types, |graph, params| {
         let mut results = graph.inline(&op.body, params)?;

@@ -2,24 +2,26 @@
 //! whatever the residual `r` captures. The solver's own steps are never differentiated.
 
 use wengert_ir::error::report;
-use wengert_ir::{self as ir, Custom, Dim, ErrorKind, Function, Op, Result, Span, Type};
+use wengert_ir::{Dim, ErrorKind, Function, Op, Result, Span, Type};
 use wengert_tape::seam::{self, Delta, Want, flatten};
 use wengert_tape::{Arg, DType, Output, Tensor, Tree, concat, zeros};
 
 use super::custom::trace_with_rules;
 use super::jacobian::{self, Mode, reshaped};
+use super::system::{LinearSystem, Operator, Product};
 use super::{Returned, same_types, types_of};
 use crate::derive::dense;
 use crate::passes::{first_results, without_effects};
-use crate::record::{Body, Params, Session, trace_list};
+use crate::record::{Body, Params, trace_list};
 use crate::replay::replay;
-use crate::rules::{self, Deltas};
+use crate::rules::Deltas;
 
 /// The greatest residual of a user's solver, as a share of the greatest element of the right-hand side.
 const MOST_RESIDUAL: f64 = 1e-3;
 const MOST_SINGLE_RESIDUAL: f64 = 1e-2;
 
-type Product<'a> = &'a dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>;
+/// Solves with a Jacobian.
+type Inverse<'a> = &'a dyn Fn(Linearised<'_>, Vec<Tensor>) -> Result<Vec<Tensor>>;
 
 /// Finds `v` with `product(v) = b`.
 type Solver<'a> = &'a dyn Fn(Product<'_>, Vec<Tensor>) -> Result<Vec<Tensor>>;
@@ -113,12 +115,7 @@ fn of_trees<X: Tree, O: Output<Tree = X>>(
     returned.deliver(site, results)
 }
 
-fn of_lists(
-    name: &str,
-    solution: &[Tensor],
-    residual: Body<'_>,
-    solver: Option<Solver<'_>>,
-) -> Result<Vec<Tensor>> {
+fn of_lists(name: &str, solution: &[Tensor], residual: Body<'_>, solver: Option<Solver<'_>>) -> Result<Vec<Tensor>> {
     let types = types_of(solution)?;
     if solver.is_none() && types.iter().any(|ty| ty.dtype.is_complex() || ty.dtype.is_half()) {
         // A dense Jacobian is of wide floats.
@@ -138,13 +135,32 @@ fn of_lists(
         )
         .into());
     }
+    root_by(name, solution, residual, &|at, b| match solver {
+        Some(solver) => at.solve_with(solver, b),
+        None => at.solve_densely(b),
+    })
+}
+
+/// `solution`, with the derivatives that it has as a root of `residual`.
+///
+/// `inverse(at, b)` divides `b` by the Jacobian. It is differentiated in turn, and may assert.
+pub fn root_by(
+    name: &str,
+    solution: &[Tensor],
+    residual: Body<'_>,
+    inverse: Inverse<'_>,
+) -> Result<Vec<Tensor>> {
+    let types = types_of(solution)?;
     let closure = trace_list("residual", Params::of(types.clone()), residual)?;
     same_types(name, "a result of the solution's types", &types, closure.function.result_types())?;
     let root =
-        Root { residual: without_effects(&first_results(&closure.function, types.len())?)?, types, solver };
-    let captures =
+        Root { residual: without_effects(&first_results(&closure.function, types.len())?)?, types, inverse };
+    let captures: Vec<Tensor> =
         closure.environment.hidden.iter().map(|hidden| hidden.argument()).collect::<Result<_>>()?;
     let solution: Vec<Tensor> = solution.iter().map(Tensor::stop_gradient).collect();
+    if seam::open_trace().is_none() && !captures.iter().any(seam::is_tracked) {
+        return Ok(solution);
+    }
     let forward = |theta, x, tangents| root.forward(theta, x, tangents);
     let reverse = |theta, x, cotangents| root.reverse(theta, x, cotangents);
     trace_with_rules(captures, &mut |_| Ok(solution.clone()), [Some(&forward), Some(&reverse)], false)
@@ -164,40 +180,22 @@ struct Root<'a> {
     /// `(x…, θ…) -> (r…)`.
     residual: Function,
     types: Vec<Type>,
-    solver: Option<Solver<'a>>,
+    inverse: Inverse<'a>,
+}
+
+/// The Jacobian of a residual at its root, or the transpose of that.
+#[derive(Clone, Copy)]
+pub struct Linearised<'a> {
+    /// The root.
+    pub x: &'a [Tensor],
+    /// The residual, as a function of the unknowns alone.
+    pub residual: Product<'a>,
+    /// Whether the transpose is meant.
+    pub transposed: bool,
 }
 
 fn as_deltas(values: impl IntoIterator<Item = Tensor>) -> Deltas {
     values.into_iter().map(|value| Some(Delta::plain(value))).collect()
-}
-
-/// The `v` with `product(v) = b`, as one op whose derivatives are solves too.
-fn linear_solve(
-    product: Product<'_>,
-    transposed_product: Product<'_>,
-    solver: Solver<'_>,
-    b: Vec<Tensor>,
-) -> Result<Vec<Tensor>> {
-    let (types, mut session) = (types_of(&b)?, Session::default());
-    let mut trace = |body: Product<'_>| session.trace(Params::of(types.clone()), &mut |v| body(v));
-    let drafts = [
-        ("solve", trace(&|b| verified(solver, product, b))?),
-        ("product", trace(product)?),
-        ("transposed_product", trace(transposed_product)?),
-        ("transposed_solve", trace(&|b| verified(solver, transposed_product, b))?),
-    ];
-    if drafts.iter().any(|(_, draft)| draft.assigns()) {
-        return Err(report(ErrorKind::Derivative, "a solver cannot assign a variable").into());
-    }
-    let [primal, product, transposed_product, transposed_solve] =
-        drafts.map(|(base, draft)| session.finish(base, draft));
-    let system = ir::System {
-        product: product?,
-        transposed_product: transposed_product?,
-        transposed_solve: transposed_solve?,
-    };
-    let op = Custom { linear: true, system: Some(system), ..Custom::of(primal?, b.len()) };
-    session.environment.call(b, |operands| rules::apply(Op::Custom(op.into()), operands))
 }
 
 /// What `solver` finds, or NaNs if `product` of that is far from `b`.
@@ -248,28 +246,38 @@ impl Root<'_> {
 
     /// `-J⁻¹ b`, or the same with the transpose of the Jacobian `J`.
     fn solve(&self, x: &[Tensor], theta: &[Tensor], transposed: bool, b: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let (at, b) = (|x: Vec<Tensor>| self.at(&x, theta), b.into_iter().map(|b| -b).collect::<Vec<_>>());
-        let Some(solver) = self.solver else {
-            return Ok(self.solve_densely(
-                jacobian::of_lists(Mode::Forward, x.to_vec(), &mut { at })?,
-                transposed,
-                b,
-            ));
+        let at = Linearised { x, residual: &|x| self.at(&x, theta), transposed };
+        (self.inverse)(at, b.into_iter().map(|b| -b).collect())
+    }
+}
+
+impl Linearised<'_> {
+    /// The product with `v`.
+    pub fn times(self, v: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let Self { x, residual, transposed } = self;
+        let found = match transposed {
+            true => seam::vjp(x, &vec![Want::Values; x.len()], residual)?
+                .1
+                .apply_once(as_deltas(v), Vec::new())?,
+            false => seam::jvp(x, as_deltas(v), residual)?.1,
         };
-        let product = |transposed: bool, v: Vec<Tensor>| {
-            let found = match transposed {
-                true => {
-                    seam::vjp(x, &vec![Want::Values; x.len()], at)?.1.apply_once(as_deltas(v), Vec::new())?
-                }
-                false => seam::jvp(x, as_deltas(v), at)?.1,
-            };
-            Ok(dense(found, &self.types).collect())
-        };
-        linear_solve(&|v| product(transposed, v), &|v| product(!transposed, v), solver, b)
+        Ok(dense(found, &types_of(x)?).collect())
     }
 
-    fn solve_densely(&self, blocks: Vec<Vec<Tensor>>, transposed: bool, b: Vec<Tensor>) -> Vec<Tensor> {
-        let counts: Vec<Dim> = self.types.iter().map(Type::count).collect();
+    fn solve_with(self, solver: Solver<'_>, b: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let (product, other) =
+            (|v| self.times(v), |v| Self { transposed: !self.transposed, ..self }.times(v));
+        let own = Operator { product: &product, solve: &|b| verified(solver, &product, b) };
+        let transposed = Operator { product: &other, solve: &|b| verified(solver, &other, b) };
+        LinearSystem::new(types_of(&b)?, own, Some(transposed))?.solve(b)
+    }
+
+    /// The `v` whose product is `b`, or NaNs if the matrix is singular.
+    pub fn solve_densely(self, b: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let Self { x, residual, transposed } = self;
+        let blocks = jacobian::of_lists(Mode::Forward, x.to_vec(), &mut |x| residual(x))?;
+        let types = types_of(x)?;
+        let counts: Vec<Dim> = types.iter().map(Type::count).collect();
         let row = |(blocks, rows): (Vec<Tensor>, &Dim)| {
             concat(blocks.into_iter().zip(&counts).map(|(block, columns)| block.reshape((rows, columns))), 1)
         };
@@ -281,6 +289,6 @@ impl Root<'_> {
             start = &start + ty.count();
             reshaped(seam::apply(Op::Slice(span), [solved.clone()]), &[&ty.shape])
         };
-        self.types.iter().map(piece).collect()
+        Ok(types.iter().map(piece).collect())
     }
 }

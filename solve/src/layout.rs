@@ -1,0 +1,176 @@
+//! A tree of unknowns as one vector. The methods see only that, so none of them is generic.
+
+use wengert_ir::error::report;
+use wengert_ir::{self as ir, Dim, ErrorKind, Type};
+use wengert_tape::seam::compose::{broadcast, narrow};
+use wengert_tape::seam::{self, Structure, flatten};
+use wengert_tape::{DType, Output, Result, Tensor, Tree, concat};
+
+/// The float dtype that a solver computes in.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Precision {
+    Single,
+    Double,
+}
+
+impl Precision {
+    /// The one of `[single, double]` that is for this precision.
+    pub fn pick<T>(self, [single, double]: [T; 2]) -> T {
+        match self {
+            Self::Single => single,
+            Self::Double => double,
+        }
+    }
+
+    pub fn dtype(self) -> DType {
+        self.pick([DType::F32, DType::F64])
+    }
+
+    pub fn epsilon(self) -> f64 {
+        self.pick([f32::EPSILON.into(), f64::EPSILON])
+    }
+
+    /// The least normal number.
+    pub fn tiny(self) -> f64 {
+        self.pick([f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE])
+    }
+
+    pub fn scalar(self, value: f64) -> Tensor {
+        wengert_tape::Operand::into_tensor(value, seam::to_ir(self.dtype()))
+    }
+
+    pub fn scalar_type(self) -> Type {
+        Type::scalar(seam::to_ir(self.dtype()))
+    }
+}
+
+/// Where each leaf of a tree lies in its vector.
+pub(crate) struct Layout {
+    /// The solver, for messages.
+    pub name: &'static str,
+    pub precision: Precision,
+    pub len: Dim,
+    structure: Structure,
+    types: Vec<Type>,
+}
+
+impl Layout {
+    /// The layout of `tree`, and its vector.
+    pub fn of<X: Tree>(name: &'static str, tree: &X) -> Result<(Self, Tensor)> {
+        Self::of_leaves(name, flatten(&tree))
+    }
+
+    fn of_leaves(
+        name: &'static str,
+        (leaves, structure): (Vec<Tensor>, Structure),
+    ) -> Result<(Self, Tensor)> {
+        let types = types_of(&leaves)?;
+        let all_are = |dtype| !types.is_empty() && types.iter().all(|ty| ty.dtype == dtype);
+        let precision = if all_are(ir::DType::F64) {
+            Precision::Double
+        } else if all_are(ir::DType::F32) {
+            Precision::Single
+        } else {
+            let message = format!("`{name}` needs tensors that are all f64 or all f32, but got {types:?}");
+            return Err(report(ErrorKind::DType, message).help("convert with `.cast(dtype)`").into());
+        };
+        let len = types.iter().fold(Dim::from(0), |len, ty| &len + ty.count());
+        Ok((Self { name, precision, len, structure, types }, joined(&leaves)))
+    }
+
+    pub fn vector_type(&self) -> Type {
+        Type::new(self.precision.scalar_type().dtype, [&self.len])
+    }
+
+    /// The tree of the last axis of `vectors`. Their other axes come first in each leaf.
+    pub fn tree<X: Tree>(&self, vectors: &Tensor) -> X {
+        self.structure.build(self.leaves(vectors))
+    }
+
+    fn leaves(&self, vectors: &Tensor) -> Vec<Tensor> {
+        let axis = vectors.rank().map_or(0, |rank| rank - 1);
+        let mut start = Dim::from(0);
+        let leaf = |ty: &Type| {
+            let part = match self.types.len() {
+                1 => vectors.clone(),
+                _ => narrow(vectors.clone(), axis, start.clone(), ty.count()),
+            };
+            start = &start + ty.count();
+            let leading = (0..axis).map(|k| vectors.dim(k as isize));
+            part.reshape(leading.chain(ty.shape.iter().cloned()).collect::<Vec<Dim>>())
+        };
+        self.types.iter().map(leaf).collect()
+    }
+
+    /// The vector of what the closure called `what` has returned, which must be like the tree.
+    pub fn vector<O: Output>(&self, what: &str, output: O) -> Result<Tensor> {
+        let leaves = self.same_structure(what, flatten(&&output.into_result()?))?;
+        if let Some((need, got)) = self.types.iter().zip(types_of(&leaves)?).find(|(need, got)| *need != got)
+        {
+            let kind = if need.dtype == got.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+            let message = format!("`{}` needs {what} of the type {need}, but got {got}", self.name);
+            return Err(report(kind, message).into());
+        }
+        Ok(joined(&leaves))
+    }
+
+    /// The vector of a tree whose leaves broadcast to those of the unknowns, and take their dtype.
+    pub fn spread(&self, what: &str, tree: &Leaves) -> Result<Tensor> {
+        let leaves = self.same_structure(what, tree.clone())?.into_iter().zip(&self.types);
+        let spread =
+            |(leaf, ty): (Tensor, &Type)| broadcast(leaf.cast(self.precision.dtype()), ty.shape.clone());
+        let vector = joined(&leaves.map(spread).collect::<Vec<_>>());
+        vector
+            .check()
+            .map_err(|error| wengert_ir::error::explain(error, &format!("{what} of `{}`", self.name)))?;
+        Ok(vector)
+    }
+
+    fn same_structure(&self, what: &str, (leaves, structure): Leaves) -> Result<Vec<Tensor>> {
+        if structure == self.structure {
+            return Ok(leaves);
+        }
+        Err(report(
+            ErrorKind::Tree,
+            format!("`{}` needs {what} with the structure of its unknowns", self.name),
+        )
+        .into())
+    }
+}
+
+/// A tree that has been taken apart.
+pub(crate) type Leaves = (Vec<Tensor>, Structure);
+
+fn types_of(leaves: &[Tensor]) -> Result<Vec<Type>> {
+    leaves.iter().map(|leaf| seam::type_of(leaf).cloned()).collect()
+}
+
+fn joined(leaves: &[Tensor]) -> Tensor {
+    match leaves {
+        [only] => only.flatten(),
+        _ => concat(leaves.iter().map(Tensor::flatten), 0),
+    }
+}
+
+/// The sum of the products.
+pub(crate) fn dot(a: &Tensor, b: &Tensor) -> Tensor {
+    (a * b).sum()
+}
+
+/// The Euclidean norm of a vector that is scaled already, so that it needs none of the care of `norm`.
+pub(crate) fn length(vector: &Tensor) -> Tensor {
+    vector.square().sum().sqrt()
+}
+
+/// The greatest magnitude in a vector, or 0 if it is empty.
+pub(crate) fn greatest(vector: &Tensor) -> Tensor {
+    match wengert_ir::dim::number(&vector.dim(0)) {
+        Some(1..) => vector.abs().max(),
+        _ => vector.abs().pad([[0, 1]], 0.0).max(),
+    }
+}
+
+/// `yes` where the scalar `condition` holds, and otherwise `no`.
+pub(crate) fn either<T: Tree>(condition: &Tensor, yes: &T, no: &T) -> T {
+    yes.zip_leaves(no, |yes, no| condition.select(yes, no))
+}

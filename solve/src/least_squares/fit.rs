@@ -1,0 +1,125 @@
+//! What a fit returns.
+
+use wengert_ir::Site;
+use wengert_tape::{Output, Result, Tensor, Tree, seam};
+use wengert_tracer::jacobian_forward;
+
+use crate::layout::Layout;
+use crate::solution::{deliver, failed_like};
+use crate::status::{Reporter, Status};
+use crate::traced::Map;
+use crate::tree::tree;
+
+tree! {
+    /// The parameters of a fit, their uncertainty, and how they were found. It is a tree, and all its floats have
+    /// derivatives. Under `jit`, what is not read is not computed.
+    pub struct Fit<X> {
+        value: X,
+        deviations: X,
+        covariance: Tensor,
+        unscaled_covariance: Tensor,
+        sum_of_squares: Tensor,
+        status: Tensor,
+        steps: Tensor,
+    }
+}
+
+impl<X: Tree> Fit<X> {
+    /// The parameters.
+    pub fn value(&self) -> &X {
+        &self.value
+    }
+
+    /// The parameters, without the rest.
+    pub fn into_value(self) -> X {
+        self.value
+    }
+
+    /// The standard deviation of each parameter, from the diagonal of the [`covariance`](Self::covariance).
+    #[doc(alias = "stderr")]
+    pub fn deviations(&self) -> &X {
+        &self.deviations
+    }
+
+    /// `s² (JᵀJ)⁻¹`, with a row for each element of the parameters, in order. `s²` is the sum of squares over the number of
+    /// residuals less that of the parameters. It takes no account of bounds, and is NaN if `J` has dependent columns or there
+    /// are no more residuals than parameters.
+    #[doc(alias = "pcov")]
+    pub fn covariance(&self) -> &Tensor {
+        &self.covariance
+    }
+
+    /// `(JᵀJ)⁻¹`: the covariance, if each residual has been divided by its known standard deviation.
+    #[doc(alias = "absolute_sigma")]
+    pub fn unscaled_covariance(&self) -> &Tensor {
+        &self.unscaled_covariance
+    }
+
+    /// The sum of the squares of the residuals.
+    pub fn sum_of_squares(&self) -> &Tensor {
+        &self.sum_of_squares
+    }
+
+    /// The [`Status`], as an `i32`.
+    pub fn status(&self) -> &Tensor {
+        &self.status
+    }
+
+    /// Whether the status is [`Status::Solved`].
+    pub fn is_solved(&self) -> Tensor {
+        Status::Solved.is(&self.status)
+    }
+
+    /// The number of iterations, as an `i64`.
+    pub fn steps(&self) -> &Tensor {
+        &self.steps
+    }
+
+    /// What a solver returns for parameters like `like`, if its closure returns an `O`.
+    pub(super) fn deliver<O: Output>(site: Site, like: &X, found: Result<Self>) -> O::With<Self> {
+        deliver::<O, _>(site, found, |error| {
+            let [value, deviations] = std::array::from_fn(|_| failed_like(like, &error));
+            let [covariance, unscaled_covariance, sum_of_squares, status, steps] =
+                std::array::from_fn(|_| seam::failed(error.clone()));
+            Self { value, deviations, covariance, unscaled_covariance, sum_of_squares, status, steps }
+        })
+    }
+}
+
+impl Fit<Tensor> {
+    pub(super) fn at(
+        residuals: Map,
+        x: Tensor,
+        status: Tensor,
+        steps: Tensor,
+        reporter: &Reporter,
+    ) -> Result<Self> {
+        let x = reporter.spoil(&status, x);
+        let (misfits, unscaled_covariance) =
+            (residuals(&x)?, inverse_gram(&jacobian_forward(residuals)(&x)?));
+        let sum_of_squares = misfits.square().sum();
+        let freedom = sum_of_squares.full_like(misfits.dim(0)) - x.dim(0);
+        let covariance =
+            &unscaled_covariance * (&sum_of_squares / freedom.greater(0.0).select(&freedom, f64::NAN));
+        let deviations = covariance.diagonal(0, [0, 1]).sqrt();
+        let [deviations, covariance, unscaled_covariance, sum_of_squares] =
+            [deviations, covariance, unscaled_covariance, sum_of_squares]
+                .map(|value| reporter.spoil(&status, value));
+        Ok(Self { value: x, deviations, covariance, unscaled_covariance, sum_of_squares, status, steps })
+    }
+
+    pub(super) fn unpacked<X: Tree>(self, layout: &Layout) -> Fit<X> {
+        let Self { value, deviations, covariance, unscaled_covariance, sum_of_squares, status, steps } = self;
+        let (value, deviations) = (layout.tree(&value), layout.tree(&deviations));
+        Fit { value, deviations, covariance, unscaled_covariance, sum_of_squares, status, steps }
+    }
+}
+
+/// `(JᵀJ)⁻¹`.
+fn inverse_gram(jacobian: &Tensor) -> Tensor {
+    let norms = jacobian.stop_gradient().norm_over(0);
+    let scaled = jacobian / &norms;
+    let inverse = scaled.t().matmul(&scaled).inv();
+    let is_regular = inverse.abs().less(1e14).all();
+    is_regular.select(inverse, f64::NAN) / &norms / norms.expand_dims(1)
+}

@@ -1,0 +1,301 @@
+//! Linear systems that are given by their products.
+
+mod krylov;
+
+use std::fmt;
+
+use wengert_ir::{Site, dim};
+use wengert_tape::seam::{self, flatten};
+use wengert_tape::{Output, Result, Tensor, Tree};
+use wengert_tracer::{LinearSystem, Linearised, Operator};
+
+pub use self::krylov::Krylov;
+pub(crate) use self::krylov::{Iteration, System};
+use crate::implicit::{self, as_root};
+use crate::layout::{Layout, Leaves, dot};
+use crate::settings::{Defaults, Settings, refusal, setters};
+use crate::solution::{Solution, deliver_value};
+use crate::status::{Reporter, Status};
+use crate::traced::{Map, Traced, detached, transposed};
+
+const NAME: &str = "linear";
+pub(crate) const RESTART: usize = 30;
+
+/// The `x` with `product(x) = b`, by conjugate gradients. The matrix must be symmetric and definite. [`Linear`] has the
+/// options.
+///
+/// ```
+/// # use {wengert_solve as solve, wengert_tape::*};
+/// let x = solve::cg(|x| 2.0 * x + x.sum(), &tensor([5.0, 7.0]));
+/// assert!((x - tensor([1.0, 2.0])).norm().item::<f64>()? < 1e-12);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn cg<X: Tree, O: Output<Tree = X>>(product: impl Fn(&X) -> O, b: &X) -> O {
+    Linear::new().method(Krylov::Cg).value(seam::site(), &product, b)
+}
+
+/// The `x` with `product(x) = b`, by GMRES, for any square matrix. [`Linear`] has the options.
+///
+/// ```
+/// # use {wengert_solve as solve, wengert_tape::*};
+/// let x = solve::gmres(|x| x.cumsum(0), &tensor([1.0, 3.0]));
+/// assert!((x - tensor([1.0, 2.0])).norm().item::<f64>()? < 1e-12);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn gmres<X: Tree, O: Output<Tree = X>>(product: impl Fn(&X) -> O, b: &X) -> O {
+    Linear::new().value(seam::site(), &product, b)
+}
+
+type Preconditioner<'a, X> = Box<dyn Fn(&X) -> X + 'a>;
+
+/// An iterative solver of `A x = b`, for unknowns of the type `X`.
+///
+/// A derivative is another such solve, with the same method, preconditioner and `rtol`. Reverse mode derives the
+/// transposes of the product and the preconditioner, unless they are [`symmetric`](Self::symmetric).
+///
+/// ```
+/// # use {wengert_solve::*, wengert_tape::*};
+/// let diagonal = tensor([1.0, 1e3, 1e6]);
+/// let solver = Linear::new().method(Krylov::Cg).preconditioner(|r: &Tensor| r / &diagonal);
+/// assert_eq!(solver.solve(|x| x * &diagonal, &ones(3, DType::F64)).steps().item::<i64>()?, 1);
+/// # Ok::<(), Error>(())
+/// ```
+#[must_use = "a solver does nothing until it is given a problem"]
+#[doc(alias = "linear_solve")]
+pub struct Linear<'a, X> {
+    settings: Settings,
+    options: Options,
+    preconditioner: Option<Preconditioner<'a, X>>,
+}
+
+#[derive(Clone, Default)]
+struct Options {
+    method: Krylov,
+    restart: Option<usize>,
+    is_symmetric: bool,
+    start: Option<Leaves>,
+}
+
+impl<X> Default for Linear<'_, X> {
+    fn default() -> Self {
+        Self { settings: Settings::default(), options: Options::default(), preconditioner: None }
+    }
+}
+
+impl<X> fmt::Debug for Linear<'_, X> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Linear")
+            .field("method", &self.options.method)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<'a, X: Tree> Linear<'a, X> {
+    /// A solver with the defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the method. The default is [`Krylov::Gmres`].
+    pub fn method(mut self, method: Krylov) -> Self {
+        self.options.method = method;
+        self
+    }
+
+    setters! {
+        /// Sets the relative tolerance: `‖b − A x‖` is at most `rtol ‖b‖`, or else `atol`. The default is 1e-9, or 1e-4 in `f32`.
+        rtol,
+        /// Sets the absolute tolerance. The default is 0, which the solves of derivatives always have.
+        atol,
+        /// Sets the most iterations. The default is 100, and 10 more for each unknown.
+        max_steps
+    }
+
+    /// Sets how many vectors GMRES keeps before it starts again. The default is 30.
+    pub fn restart(mut self, vectors: usize) -> Self {
+        self.options.restart = Some(vectors);
+        self
+    }
+
+    /// Gives a linear function that is near the inverse of the matrix. For [`Krylov::Cg`] it must be symmetric and definite.
+    pub fn preconditioner(mut self, near_inverse: impl Fn(&X) -> X + 'a) -> Self {
+        self.preconditioner = Some(Box::new(near_inverse));
+        self
+    }
+
+    /// Declares that the matrix and the preconditioner are their own transposes, as [`Krylov::Cg`] does. A gradient checks
+    /// that of the matrix, along one direction.
+    pub fn symmetric(mut self) -> Self {
+        self.options.is_symmetric = true;
+        self
+    }
+
+    /// Sets the first guess, which is otherwise 0.
+    #[doc(alias = "x0")]
+    pub fn start(mut self, guess: &X) -> Self {
+        self.options.start = Some(flatten(&guess));
+        self
+    }
+
+    /// Finds the `x` with `product(x) = b`, where `product` is linear.
+    #[track_caller]
+    pub fn solve<O: Output<Tree = X>>(&self, product: impl Fn(&X) -> O, b: &X) -> O::With<Solution<X>> {
+        let site = seam::site();
+        Solution::deliver::<O>(site, b, self.run(site, &product, b))
+    }
+
+    fn value<O: Output<Tree = X>>(&self, site: Site, product: &dyn Fn(&X) -> O, b: &X) -> O {
+        deliver_value(site, b, self.run(site, product, b).map(Solution::into_value))
+    }
+
+    fn run<O: Output<Tree = X>>(&self, site: Site, product: &dyn Fn(&X) -> O, b: &X) -> Result<Solution<X>> {
+        seam::at(site, || {
+            let (layout, b) = Layout::of(NAME, b)?;
+            let types = [layout.vector_type()];
+            let product = Traced::new(&types, &|x| layout.vector("a product", product(&layout.tree(&x[0]))))?;
+            let preconditioner = self.preconditioner.as_ref().map(|near_inverse| {
+                Traced::new(&types, &|x| layout.vector("a preconditioner", near_inverse(&layout.tree(&x[0]))))
+            });
+            let found = self.options.run(
+                site,
+                &self.settings,
+                &layout,
+                &product,
+                preconditioner.transpose()?.as_ref(),
+                &b,
+            )?;
+            Ok(found.unpacked(&layout))
+        })
+    }
+}
+
+/// The defaults for the unknowns of `layout`.
+pub(crate) fn defaults(layout: &Layout) -> Defaults {
+    /// What a named size is taken to be.
+    const UNKNOWN_LEN: usize = 10_000;
+    let len = dim::number(&layout.len).map_or(UNKNOWN_LEN, |len| len as usize);
+    Defaults { rtol: [1e-4, 1e-9], atol: [0.0; 2], max_steps: len.saturating_mul(10).saturating_add(100) }
+}
+
+impl Options {
+    fn run(
+        &self,
+        site: Site,
+        settings: &Settings,
+        layout: &Layout,
+        product: &Traced,
+        preconditioner: Option<&Traced>,
+        b: &Tensor,
+    ) -> Result<Solution<Tensor>> {
+        let restart = self.restart.unwrap_or(RESTART);
+        if restart == 0 {
+            return Err(refusal(format!("`{NAME}` needs a `restart` of 1 at least")));
+        }
+        let iteration =
+            Iteration { method: self.method, restart, limits: settings.limits(layout, &defaults(layout))? };
+        let name = match self.method {
+            Krylov::Cg => "cg",
+            Krylov::Gmres => "gmres",
+            Krylov::BiCgStab => "bicgstab",
+        };
+        let reporter = Reporter { name, site, nan_on_failure: settings.nan_on_failure };
+        let product = |x: &Tensor| product.call(&[x]);
+        let precondition = |r: &Tensor| preconditioner.map_or_else(|| Ok(r.clone()), |near| near.call(&[r]));
+        let system = System { product: &product, precondition: &precondition };
+        let start = self.start.as_ref().map(|start| layout.spread("the `start`", start)).transpose()?;
+
+        let found = detached(|| iteration.solve(system, b, start.as_ref()))?;
+        iteration.check(&reporter, &found, "")?;
+        let is_symmetric = self.is_symmetric || self.method == Krylov::Cg;
+        let inverse =
+            |at: Linearised<'_>, b: &Tensor| iteration.invert(&reporter, at, &precondition, is_symmetric, b);
+        let x = as_root(&reporter, &found.value, &|x| Ok(product(x)? - b), &inverse)?;
+        Ok(Solution { value: reporter.spoil(&found.status, x), ..found })
+    }
+}
+
+impl Iteration {
+    /// Raises the error of a solve that has failed. `within` says what it was part of.
+    fn check(&self, reporter: &Reporter, found: &Solution<Tensor>, within: &str) -> Result<()> {
+        let reached = format!("{within}, at a residual of {{f64}}");
+        let spent = format!("has not converged in {} steps{reached}", self.limits.max_steps);
+        let (stalled, spoilt) =
+            (format!("has stalled{reached}"), format!("met a NaN or an infinity{reached}"));
+        let causes = [
+            (Status::TooManySteps, &*spent, "give a preconditioner, or raise `max_steps`"),
+            (
+                Status::Stalled,
+                &*stalled,
+                "the matrix may be singular, or too ill-conditioned for the method and its `rtol`",
+            ),
+            (Status::NotFinite, &*spoilt, "check the right-hand side, the product and the preconditioner"),
+        ];
+        reporter.check(&found.status, &found.residual, &causes)
+    }
+
+    /// Divides `b` by the Jacobian `at`, as one op whose own derivatives are more such solves.
+    pub(crate) fn invert(
+        &self,
+        reporter: &Reporter,
+        at: Linearised<'_>,
+        precondition: Map,
+        is_symmetric: bool,
+        b: &Tensor,
+    ) -> Result<Tensor> {
+        let relative = Self { limits: crate::settings::Limits { atol: 0.0, ..self.limits }, ..*self };
+        let operator = |is_transposed: bool, with: &mut dyn FnMut(Operator<'_>) -> Result<Tensor>| {
+            let at = Linearised { transposed: is_transposed && !is_symmetric, ..at };
+            let product = |x: &Tensor| implicit::product(at, x);
+            let precondition =
+                |r: &Tensor| if at.transposed { transposed(precondition, r) } else { precondition(r) };
+            let system = System { product: &product, precondition: &precondition };
+            let solve = |b: Vec<Tensor>| {
+                let x = relative.solve_for_derivative(reporter, system, &b[0])?;
+                Ok(vec![if is_transposed && is_symmetric {
+                    self.if_symmetric(reporter, &product, &b[0], x)?
+                } else {
+                    x
+                }])
+            };
+            with(Operator { product: &|x| at.times(x), solve: &solve })
+        };
+        let types = vec![seam::type_of(b)?.clone()];
+        operator(at.transposed, &mut |own| {
+            operator(!at.transposed, &mut |other| {
+                Ok(LinearSystem::new(types.clone(), own, Some(other))?.solve(vec![b.clone()])?.swap_remove(0))
+            })
+        })
+    }
+
+    /// The solution, or an error, or NaNs.
+    fn solve_for_derivative(&self, reporter: &Reporter, system: System, b: &Tensor) -> Result<Tensor> {
+        let found = self.solve(system, b, None)?;
+        let x = found.is_solved().select(&found.value, f64::NAN);
+        // A delta that is NaN already is no fault of this solver's.
+        let status = b.is_finite().all().select(&found.status, Status::Solved as i32);
+        self.check(reporter, &Solution { status, ..found }, " in a derivative")?;
+        Ok(x)
+    }
+
+    /// `x`, which solves `A x = b`, if `xᵀ A b` is `bᵀ A x`, as it is for a symmetric matrix.
+    fn if_symmetric(&self, reporter: &Reporter, product: Map, b: &Tensor, x: Tensor) -> Result<Tensor> {
+        let (of_b, of_x) = (product(b)?, product(&x)?);
+        let asymmetry =
+            (dot(&x, &of_b) - dot(b, &of_x)).abs() / (x.norm() * of_b.norm() + b.norm() * of_x.norm());
+        let is_skew = asymmetry.greater(self.limits.precision.epsilon().sqrt());
+        let cause = (
+            Status::Stalled,
+            "needs a symmetric matrix for its gradient, but found a relative asymmetry of {f64}",
+            "use `gmres`, and do not declare the matrix `symmetric`",
+        );
+        reporter.check(
+            &Status::first([(is_skew.clone(), Status::Stalled)], Status::Solved),
+            &asymmetry,
+            &[cause],
+        )?;
+        Ok(is_skew.select(f64::NAN, x))
+    }
+}

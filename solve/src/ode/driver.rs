@@ -1,0 +1,357 @@
+//! The loop that takes a method from one time to the next:
+//!
+//! ```text
+//! for each of the times
+//!   while the state is short of it
+//!     try a step, keep it if its error is small, and cut it short at an event
+//!   read the dense output of the last step
+//! ```
+//!
+//! Invariant: time here always rises. It is the user's, times `direction`.
+//! Invariant: a step is rejected by a `select`, so its deltas are absent, whatever NaNs it holds.
+//! Invariant: sizes are constants to derivatives. Only a step that lands on a given time depends on that time.
+
+use wengert_ir::dim;
+use wengert_tape::{Result, Tensor, concat, stack, tensor, zeros};
+use wengert_tracer::{scan, while_loop};
+
+use super::control::{Control, Memory};
+use super::events::{Events, Outcome, Watch};
+use super::step::{Interpolant, Stepper, Trial};
+use super::trajectory::Trajectory;
+use crate::settings::Limits;
+use crate::status::{Reporter, Status};
+use crate::traced::{Traced, detached};
+use crate::tree::tree;
+
+/// A step is made this much longer to land on a time, so that no sliver is left.
+const STRETCH: f64 = 1.01;
+/// The most trips of one level of a checkpointed loop.
+const FAN_OUT: f64 = 64.0;
+/// The most steps that settle a state on its algebraic equations.
+const MOST_SETTLING: i32 = 12;
+/// A step after an event is at most this share of the time since the one before, so that the next is not passed over.
+const SHARE_OF_GAP: f64 = 0.25;
+
+pub(super) enum Sizes {
+    Fixed(f64),
+    Adaptive(Control),
+}
+
+pub(super) struct Driver<'a> {
+    pub stepper: &'a dyn Stepper,
+    pub rate: &'a Traced,
+    pub sizes: Sizes,
+    pub limits: Limits,
+    pub events: Option<Events<'a>>,
+    pub discontinuities: Option<Tensor>,
+    pub has_mass: bool,
+    pub checkpoint: bool,
+    pub direction: Tensor,
+    pub reporter: Reporter,
+}
+
+tree! {
+    struct State {
+        time: Tensor,
+        y: Tensor,
+        /// The rate there, if it is kept from step to step.
+        slope: Option<Tensor>,
+        /// That of the next step.
+        size: Tensor,
+        memory: Option<Memory>,
+        attempts: Tensor,
+        accepted: Tensor,
+        status: Tensor,
+        /// The last step that was tried, if there are times to read from it. A loop never ends on a rejected one.
+        curve: Option<Interpolant>,
+        /// With a mass matrix, how many more steps may settle the state. Such a step is so short that it acts as Newton's
+        /// method on the algebraic equations, and its error is that method's correction, so it is never rejected.
+        settling: Option<Tensor>,
+        watch: Option<Watch>,
+    }
+}
+
+/// The times of one solve.
+struct Span {
+    /// No step passes it.
+    end: Tensor,
+    /// The length, or 1 if that is 0.
+    length: Tensor,
+}
+
+impl Driver<'_> {
+    pub fn run(&self, start: &Tensor, times: &Tensor) -> Result<Trajectory<Tensor>> {
+        let times = times * &self.direction;
+        let (first, end) = (times.slice(0), times.slice(-1));
+        let length = (&end - &first).stop_gradient();
+        let is_instant = length.equal(0.0);
+        let length = is_instant.select(1.0, length);
+        // A step of length 0 has no dense output, and its matrix is the mass, which may be singular.
+        let interpolates = dim::number(&times.dim(0)) != Some(2) || self.has_mass;
+        let span = Span {
+            end: if interpolates { is_instant.select(f64::INFINITY, &end) } else { end.clone() },
+            length,
+        };
+        let state = self.first_state(&first, start, &span, interpolates)?;
+        if !interpolates {
+            let state = self.advance(&state, &end, &span)?;
+            return self.finish(stack([start, &state.y], 0), &state, &end);
+        }
+        let (state, rows) = scan(&state, times.slice(1..), |state, time| -> Result<(State, Tensor)> {
+            let state = self.advance(state, time, &span)?;
+            let row = state.curve.as_ref().expect("the state has a curve if it interpolates").at(time);
+            let held = state.watch.as_ref().map(|watch| &watch.has_stopped & time.greater_equal(&state.time));
+            let row = held.map_or_else(|| row.clone(), |held| held.select(&state.y, &row));
+            Ok((state, row))
+        })?;
+        self.finish(concat([start.expand_dims(0), rows], 0), &state, &end)
+    }
+
+    /// A shorter step is lost in the rounding of `time`.
+    fn least_size(&self, time: &Tensor, span: &Span) -> Tensor {
+        let epsilon = self.limits.precision.epsilon();
+        time.stop_gradient().abs().maximum(&span.length * (epsilon * epsilon)) * (4.0 * epsilon)
+    }
+
+    fn first_state(&self, time: &Tensor, y: &Tensor, span: &Span, interpolates: bool) -> Result<State> {
+        let (size, memory, status) = match &self.sizes {
+            Sizes::Fixed(size) => {
+                let is_too_far = span.length.greater(size * self.limits.max_steps as f64 * STRETCH);
+                let is_too_far =
+                    is_too_far & span.end.is_finite() & span.end.greater(time) & self.events.is_none();
+                let status = Status::first([(is_too_far, Status::TooManySteps)], Status::Solved);
+                (self.limits.precision.scalar(*size), None, status)
+            }
+            Sizes::Adaptive(control) => {
+                let rate = |later: &Tensor, y: &Tensor| -> Result<Tensor> {
+                    Ok(self.rate.call(&[&((time + later) * &self.direction), y])? * &self.direction)
+                };
+                let size = detached(|| control.first_size(&rate, y, &span.length))?;
+                (
+                    size.maximum(self.least_size(time, span) * 16.0),
+                    Some(control.first_memory()),
+                    Status::Solved.tensor(),
+                )
+            }
+        };
+        let restarts =
+            self.discontinuities.is_some() || self.events.as_ref().is_some_and(Events::change_the_state);
+        let keeps_slope = self.stepper.leaves_slope() && !restarts;
+        let terms = vec![y.zeros_like(); self.stepper.terms()];
+        Ok(State {
+            time: time.clone(),
+            y: y.clone(),
+            slope: keeps_slope.then(|| self.rate.call(&[&(time * &self.direction), y])).transpose()?,
+            curve: interpolates.then(|| Interpolant {
+                start: time.clone(),
+                size: size.clone(),
+                y: y.clone(),
+                terms,
+            }),
+            size,
+            memory,
+            attempts: tensor(0_i64),
+            accepted: tensor(0_i64),
+            status,
+            settling: self.has_mass.then(|| tensor(MOST_SETTLING)),
+            watch: self.events.as_ref().map(|events| events.first_watch(time, y)).transpose()?,
+        })
+    }
+
+    /// Steps until the state is at `time` or past it. It makes one step even at the start, for the derivative in `time`.
+    fn advance(&self, state: &State, time: &Tensor, span: &Span) -> Result<State> {
+        let goes_on = |state: &State| {
+            let goes_on =
+                Status::Solved.is(&state.status) & (state.time.less(time) | state.accepted.equal(0));
+            state.watch.iter().fold(goes_on, |goes_on, watch| goes_on & !&watch.has_stopped)
+        };
+        let attempt = |state: &State| self.attempt(state, span);
+        let steps = (self.limits.max_steps as f64).max(1.0);
+        let levels = if self.checkpoint { steps.log(FAN_OUT).ceil().max(1.0) } else { 1.0 };
+        let block = steps.powf(levels.recip()).ceil() as i64;
+        while_loop(state, goes_on, |state| in_blocks(levels as u32 - 1, block, state, &goes_on, &attempt))
+    }
+
+    /// The first time after `time` that a step must land on.
+    fn next_stop(&self, time: &Tensor, span: &Span) -> Tensor {
+        let Some(all) = &self.discontinuities else { return span.end.clone() };
+        let next = all.greater(time).select(all, f64::INFINITY).pad([[0, 1]], f64::INFINITY).min();
+        next.less(&span.end).select(&next, &span.end)
+    }
+
+    /// The user's time at a `fraction` of the step from `start`. Beside discontinuities it is kept off the step's ends.
+    fn stage_time(&self, start: &Tensor, size: &Tensor, fraction: f64, span: &Span) -> Tensor {
+        let time = if fraction == 0.0 { start.clone() } else { start + size * fraction };
+        if self.discontinuities.is_none() {
+            return time * &self.direction;
+        }
+        let end = start + size;
+        let margin = self.least_size(start, span).maximum(self.least_size(&end, span)).minimum(size * 0.5);
+        let inside = time.clamp(start + &margin, end - &margin);
+        ((inside - &time).stop_gradient() + time) * &self.direction
+    }
+
+    fn attempt(&self, state: &State, span: &Span) -> Result<State> {
+        let State { time, y, .. } = state;
+        let least = self.least_size(time, span);
+        let settles = state.settling.as_ref().map(|left| left.greater(0));
+        let short = || (&state.size * self.limits.precision.epsilon().sqrt()).maximum(&least * 4.0);
+        let wanted = settles
+            .as_ref()
+            .map_or_else(|| state.size.clone(), |settles| settles.select(short(), &state.size));
+        let stop = self.next_stop(time, span);
+        let lands = (time + &wanted * STRETCH).greater_equal(&stop);
+        let reached = lands.select(&stop, time + &wanted);
+        // The difference of the rounded times, so that rounding does not add up.
+        let size = lands.select(&stop - time, (&reached - time).stop_gradient());
+
+        let control = match &self.sizes {
+            Sizes::Fixed(_) => None,
+            Sizes::Adaptive(control) => Some(control),
+        };
+        let step = self.stepper.step(&Trial {
+            y,
+            h: &(&size * &self.direction),
+            time: &|fraction| self.stage_time(time, &size, fraction, span),
+            slope: state.slope.as_ref(),
+            tolerances: control.map(|control| &control.tolerances),
+        })?;
+        let new = y + &step.terms[0];
+        let is_finite = step.error.as_ref().map_or_else(|| new.is_finite().all(), |error| !error.is_nan());
+        let is_accurate =
+            step.error.as_ref().map_or_else(|| is_finite.clone(), |error| error.less_equal(1.0));
+        let accepted =
+            settles.iter().fold(is_accurate.clone(), |accepted, settles| accepted | (settles & &is_finite));
+
+        let (mut next_size, mut memory) = (state.size.clone(), None);
+        if let (Some(control), Some(before), Some(error)) = (control, &state.memory, &step.error) {
+            let (proposed, after) = control.next(before, &size.stop_gradient(), error);
+            // A step that was cut short says little about the next.
+            next_size = (&accepted & &lands).select(proposed.maximum(&state.size), &proposed);
+            next_size = settles
+                .iter()
+                .fold(next_size, |size, settles| (settles & &accepted).select(&state.size, size));
+            memory = Some(after);
+        }
+        let is_stuck = match control {
+            Some(_) => next_size.less(&least),
+            None => !&accepted | next_size.less(&least),
+        };
+        let attempts = &state.attempts + 1_i64;
+        let is_singular = step.is_singular.unwrap_or_else(|| tensor(false));
+        // A step that fails the solve is kept, so that the derivatives of the NaNs reach all that the rate depends on.
+        let is_spent = attempts.greater_equal(self.limits.max_steps);
+        let kept = &accepted | &is_stuck | &is_spent;
+
+        let curve = Interpolant { start: time.clone(), size, y: y.clone(), terms: step.terms };
+        let (mut time, mut y) = (accepted.select(reached, time), kept.select(new, y));
+        let (mut watch, mut restarts, mut accumulates) = (None, &accepted & lands, tensor(false));
+        let mut is_done = tensor(false);
+        if let (Some(events), Some(before)) = (&self.events, &state.watch) {
+            let (after, gap);
+            Outcome { time, y, watch: after, gap, accumulates } =
+                events.look(before, &curve, &accepted, &time, &y)?;
+            if control.is_some() {
+                next_size = next_size.minimum((&gap * SHARE_OF_GAP).maximum(&least * 16.0));
+            }
+            (restarts, is_done) = (restarts | gap.is_finite(), after.has_stopped.clone());
+            watch = Some(after);
+        }
+        let is_done = is_done | (&accepted & time.greater_equal(&span.end));
+        let failures = [
+            (is_done, Status::Solved),
+            (accumulates, Status::EventsAccumulate),
+            (&is_stuck & is_singular, Status::Singular),
+            (&is_stuck & !is_finite, Status::NotFinite),
+            (is_stuck, Status::StepTooSmall),
+            (is_spent, Status::TooManySteps),
+        ];
+        let settling = state.settling.as_ref().map(|left| {
+            // Fixed steps have no estimate to tell them when the state has settled.
+            let is_settled = if control.is_some() { is_accurate } else { tensor(false) };
+            restarts.select(MOST_SETTLING, is_settled.select(0, (left - 1).maximum(0)))
+        });
+        Ok(State {
+            time,
+            y,
+            slope: state.slope.as_ref().zip(step.slope).map(|(before, after)| accepted.select(after, before)),
+            size: next_size,
+            memory,
+            attempts,
+            accepted: accepted.select(&state.accepted + 1_i64, &state.accepted),
+            status: Status::first(failures, Status::Solved),
+            curve: state.curve.as_ref().map(|_| curve),
+            settling,
+            watch,
+        })
+    }
+
+    fn finish(&self, states: Tensor, state: &State, end: &Tensor) -> Result<Trajectory<Tensor>> {
+        // The stages of a dense output are not part of the estimate of the error.
+        let is_spoilt = Status::Solved.is(&state.status) & !states.is_finite().all();
+        let status = is_spoilt.select(Status::NotFinite as i32, &state.status);
+        let time = state.time.less(end).select(&state.time, end) * &self.direction;
+        let spent =
+            format!("cannot reach the end in {} steps, and stopped at t = {{f64}}", self.limits.max_steps);
+        let causes = [
+            (
+                Status::TooManySteps,
+                &*spent,
+                "raise `max_steps`, or if the equation is stiff, use `Method::Rodas5`",
+            ),
+            (
+                Status::StepTooSmall,
+                "needs a step that is too small for its floats at t = {f64}",
+                "the solution may blow up there; if the rate jumps, list the time in `discontinuities`",
+            ),
+            (
+                Status::NotFinite,
+                "met a NaN or an infinity at t = {f64}",
+                "check the state, the rate and its derivatives there",
+            ),
+            (
+                Status::Singular,
+                "met a singular matrix at t = {f64}",
+                "the algebraic equations must determine the unknowns that have no mass",
+            ),
+            (
+                Status::EventsAccumulate,
+                "met events that accumulate at t = {f64}",
+                "stop the solve before that, or let the last event bring the state to rest",
+            ),
+        ];
+        self.reporter.check(&status, &time, &causes)?;
+        let (events, event_times) = match &state.watch {
+            Some(watch) => (watch.count.clone(), watch.times.clone()),
+            None => (tensor(0_i64), zeros(0, self.limits.precision.dtype())),
+        };
+        Ok(Trajectory {
+            states: self.reporter.spoil(&status, states),
+            event_times: self.reporter.spoil(&status, event_times),
+            steps: state.accepted.clone(),
+            rejected: &state.attempts - &state.accepted,
+            time,
+            status,
+            events,
+        })
+    }
+}
+
+/// One attempt, or with `levels`, that many nested loops of up to `block` trips. The gradient of a `while_loop` keeps
+/// only the states with which its inner loops start, so it holds one block of each level.
+fn in_blocks(
+    levels: u32,
+    block: i64,
+    state: &State,
+    goes_on: &dyn Fn(&State) -> Tensor,
+    attempt: &dyn Fn(&State) -> Result<State>,
+) -> Result<State> {
+    if levels == 0 {
+        return attempt(state);
+    }
+    let trip = |(trips, state): &(Tensor, State)| -> Result<(Tensor, State)> {
+        Ok((trips + 1_i64, in_blocks(levels - 1, block, state, goes_on, attempt)?))
+    };
+    Ok(while_loop((tensor(0_i64), state), |(trips, state)| trips.less(block) & goes_on(state), trip)?.1)
+}

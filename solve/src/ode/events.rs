@@ -1,0 +1,269 @@
+//! Events: zeros of a condition, which are looked for on the dense output of each step.
+//!
+//! Invariant: an event is placed at its zero or just past it, and its condition is then not looked at until the state has
+//! moved on. So it happens once, whichever way the state leaves.
+
+use std::fmt;
+
+use wengert_ir::ErrorKind;
+use wengert_ir::error::report;
+use wengert_tape::{DType, Result, Tensor, Tree, arange, concat, seam, stack, tensor, zeros};
+use wengert_tracer::{cond, implicit_root, switch, vmap};
+
+use super::step::Interpolant;
+use crate::layout::{Layout, Precision};
+use crate::root::Bracket;
+use crate::settings::Limits;
+use crate::traced::{Traced, detached};
+use crate::tree::tree;
+
+/// The conditions are looked at in this many places of a step, since two zeros between a pair of those are missed.
+const SAMPLES: usize = 4;
+
+type OfState<'a, Y, T> = Box<dyn Fn(&Tensor, &Y) -> T + 'a>;
+
+/// Something that happens when a scalar `condition(t, y)` changes its sign. Derivatives pass through its time.
+///
+/// ```
+/// # use {wengert_solve::*, wengert_tape::*};
+/// let lands = Event::stop(|_, (height, _): &(Tensor, Tensor)| height.clone()).falling();
+/// let fall = |_: &Tensor, (_, v): &(Tensor, Tensor)| (v.clone(), v.full_like(-10.0));
+/// let path = Ode::new().event(lands).solve(fall, &(tensor(5.0), tensor(0.0)), &tensor([0.0, 60.0]));
+/// assert!((path.time().item::<f64>()? - 1.0).abs() < 1e-12);
+/// # Ok::<(), Error>(())
+/// ```
+#[must_use = "an event does nothing until it is given to `Ode::event`"]
+pub struct Event<'a, Y> {
+    condition: OfState<'a, Y, Tensor>,
+    change: Option<OfState<'a, Y, Y>>,
+    /// Whether it happens when the condition rises through 0, and when it falls.
+    directions: [bool; 2],
+}
+
+impl<Y> fmt::Debug for Event<'_, Y> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event").field("stops", &self.change.is_none()).finish_non_exhaustive()
+    }
+}
+
+impl<'a, Y: Tree> Event<'a, Y> {
+    /// An event that ends the solve.
+    #[doc(alias = "terminal")]
+    pub fn stop(condition: impl Fn(&Tensor, &Y) -> Tensor + 'a) -> Self {
+        Self { condition: Box::new(condition), change: None, directions: [true; 2] }
+    }
+
+    /// An event after which the solve goes on from `change(t, y)`.
+    pub fn jump(
+        condition: impl Fn(&Tensor, &Y) -> Tensor + 'a,
+        change: impl Fn(&Tensor, &Y) -> Y + 'a,
+    ) -> Self {
+        Self { change: Some(Box::new(change)), ..Self::stop(condition) }
+    }
+
+    /// Makes it happen only when the condition goes from negative to positive, in the direction of the solve.
+    pub fn rising(self) -> Self {
+        Self { directions: [true, false], ..self }
+    }
+
+    /// Makes it happen only when the condition goes from positive to negative, in the direction of the solve.
+    pub fn falling(self) -> Self {
+        Self { directions: [false, true], ..self }
+    }
+
+    pub(super) fn traced(&self, layout: &Layout) -> Result<TracedEvent> {
+        let types = [layout.precision.scalar_type(), layout.vector_type()];
+        let condition =
+            Traced::new(&types, &|x| need_scalar(layout, (self.condition)(&x[0], &layout.tree(&x[1]))))?;
+        let change = self.change.as_ref().map(|change| {
+            Traced::new(&types, &|x| {
+                layout.vector("a state after an event", change(&x[0], &layout.tree(&x[1])))
+            })
+        });
+        Ok(TracedEvent { condition, change: change.transpose()?, directions: self.directions })
+    }
+}
+
+fn need_scalar(layout: &Layout, condition: Tensor) -> Result<Tensor> {
+    let (got, need) = (seam::type_of(&condition)?, layout.precision.scalar_type());
+    if *got == need {
+        return Ok(condition);
+    }
+    let kind = if got.dtype == need.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+    let fault = report(kind, format!("an event needs a condition of the type {need}, but got {got}"));
+    Err(fault.help("give a number that passes through 0, and one event for each condition").into())
+}
+
+pub(super) struct TracedEvent {
+    condition: Traced,
+    change: Option<Traced>,
+    directions: [bool; 2],
+}
+
+/// The events of one solve. Times are the driver's, which always rise.
+pub(super) struct Events<'a> {
+    each: &'a [TracedEvent],
+    direction: Tensor,
+    precision: Precision,
+    kept: usize,
+}
+
+tree! {
+    /// What is carried from step to step. The first four have an element for each event.
+    pub(super) struct Watch {
+        /// The conditions at the start of the step.
+        values: Tensor,
+        /// Whether it has just happened, so that its condition is 0 but for rounding.
+        is_fresh: Tensor,
+        /// When it last happened, or the start, and the longest time between two of those.
+        latest: Tensor,
+        longest: Tensor,
+        pub count: Tensor,
+        pub times: Tensor,
+        pub has_stopped: Tensor,
+    }
+}
+
+tree! {
+    /// Where a step ends, once it is cut short at its first event.
+    pub(super) struct Outcome {
+        pub time: Tensor,
+        pub y: Tensor,
+        pub watch: Watch,
+        /// The time since the event happened before, or infinity if there is no event.
+        pub gap: Tensor,
+        pub accumulates: Tensor,
+    }
+}
+
+impl<'a> Events<'a> {
+    pub fn new(
+        each: &'a [TracedEvent],
+        direction: &Tensor,
+        precision: Precision,
+        kept: usize,
+    ) -> Option<Self> {
+        (!each.is_empty()).then(|| Self { each, direction: direction.clone(), precision, kept })
+    }
+
+    pub fn change_the_state(&self) -> bool {
+        self.each.iter().any(|event| event.change.is_some())
+    }
+
+    fn conditions(&self, time: &Tensor, y: &Tensor) -> Result<Tensor> {
+        let t = time * &self.direction;
+        Ok(stack(
+            self.each.iter().map(|event| event.condition.call(&[&t, y])).collect::<Result<Vec<_>>>()?,
+            0,
+        ))
+    }
+
+    fn conditions_on(&self, curve: &Interpolant, theta: &Tensor) -> Result<Tensor> {
+        self.conditions(&(&curve.start + theta * &curve.size), &curve.at_fraction(theta))
+    }
+
+    fn flags(&self, flag: impl Fn(&TracedEvent) -> bool) -> Tensor {
+        tensor(self.each.iter().map(flag).collect::<Vec<bool>>())
+    }
+
+    /// The fraction of a step after which the state has moved on from an event.
+    fn nudge(&self) -> f64 {
+        self.precision.epsilon().cbrt()
+    }
+
+    pub fn first_watch(&self, time: &Tensor, y: &Tensor) -> Result<Watch> {
+        let values = self.conditions(time, y)?.stop_gradient();
+        Ok(Watch {
+            is_fresh: zeros(self.each.len(), DType::Bool),
+            latest: values.full_like(time.stop_gradient()),
+            longest: values.zeros_like(),
+            values,
+            count: tensor(0_i64),
+            times: self.precision.scalar(f64::NAN).broadcast_to(self.kept),
+            has_stopped: tensor(false),
+        })
+    }
+
+    /// Looks for an event in the step `curve`, if that is `accepted`. Without one, the step ends at `time` and `y`.
+    pub fn look(
+        &self,
+        watch: &Watch,
+        curve: &Interpolant,
+        accepted: &Tensor,
+        time: &Tensor,
+        y: &Tensor,
+    ) -> Result<Outcome> {
+        let edges = [0.0, self.nudge()].into_iter().chain((1..=SAMPLES).map(|k| k as f64 / SAMPLES as f64));
+        let edges = tensor(edges.collect::<Vec<f64>>()).cast(self.precision.dtype());
+        // A row for each interval between two edges, and a column for each event.
+        let after = detached(|| vmap(|theta: &Tensor| self.conditions_on(curve, theta))(&edges.slice(1..)))?;
+        let first = watch.is_fresh.select(after.slice(0), &watch.values);
+        let before = concat([first.expand_dims(0), after.slice(..-1)], 0);
+        let rises = before.less(0.0) & after.greater_equal(0.0) & self.flags(|event| event.directions[0]);
+        let falls = before.greater(0.0) & after.less_equal(0.0) & self.flags(|event| event.directions[1]);
+        let crosses = rises | falls;
+
+        let happen = || {
+            let k = crosses.any_over(1).cast(DType::I32).argmax();
+            let [low, high, before, crosses] =
+                [edges.slice(..-1), edges.slice(1..), before.clone(), crosses.clone()]
+                    .map(|rows| rows.take(&k, 0));
+            self.happen(watch, curve, [&low, &high], &before, &crosses)
+        };
+        let pass = || {
+            let values = accepted.select(after.slice(-1), &watch.values);
+            let watch = Watch { values, is_fresh: &watch.is_fresh & !accepted, ..watch.clone() };
+            let gap = self.precision.scalar(f64::INFINITY);
+            Ok(Outcome { time: time.clone(), y: y.clone(), watch, gap, accumulates: tensor(false) })
+        };
+        cond(&(accepted & crosses.any()), happen, pass)
+    }
+
+    /// The first of the events that `cross` between two fractions of the step, where the conditions start as `before`.
+    fn happen(
+        &self,
+        watch: &Watch,
+        curve: &Interpolant,
+        [low, high]: [&Tensor; 2],
+        before: &Tensor,
+        cross: &Tensor,
+    ) -> Result<Outcome> {
+        let epsilon = self.precision.epsilon();
+        // It is positive until the event has happened.
+        let distances = |conditions: &Tensor| cross.select(conditions * before.sign(), f64::INFINITY);
+        let (theta, left) = detached(|| {
+            let least = |theta: &Tensor| Ok(distances(&self.conditions_on(curve, theta)?).min());
+            let limits =
+                Limits { precision: self.precision, rtol: epsilon, atol: epsilon / 100.0, max_steps: 200 };
+            let ends = [(low.clone(), distances(before).min()), (high.clone(), least(high)?)];
+            let theta = Bracket::new(ends).narrowed(&least, &limits)?.end_below_zero();
+            Ok((theta.clone(), distances(&self.conditions_on(curve, &theta)?)))
+        })?;
+        let which = left.argmin();
+        let is_it = arange(self.each.len(), DType::I64).equal(&which);
+        let of_it = |values: &Tensor| is_it.select(values, 0.0).sum();
+        let root = implicit_root(&theta, |theta| self.conditions_on(curve, theta).map(|all| of_it(&all)))?;
+        let (time, y) = (&curve.start + &root * &curve.size, curve.at_fraction(&root));
+        let t = &time * &self.direction;
+        let y = switch(&which, self.each.len(), |k| {
+            self.each[k].change.as_ref().map_or_else(|| Ok(y.clone()), |change| change.call(&[&t, &y]))
+        })?;
+
+        // An event at the same instant keeps its old sign, and so happens at the start of the next step.
+        let values = self.conditions(&time, &y)?.stop_gradient();
+        let is_due = !&is_it & left.less_equal(0.0) & distances(&values).less_equal(0.0);
+        let gap = time.stop_gradient() - of_it(&watch.latest);
+        // Soon after this, a condition that moves as the square of the time would be lost in rounding.
+        let accumulates = gap.less(of_it(&watch.longest) * (4.0 * epsilon.sqrt()));
+        let watch = Watch {
+            values: is_due.select(before, values),
+            is_fresh: &is_it | (&watch.is_fresh & theta.less_equal(self.nudge())),
+            latest: is_it.select(time.stop_gradient(), &watch.latest),
+            longest: is_it.select(watch.longest.maximum(&gap), &watch.longest),
+            count: &watch.count + 1,
+            times: arange(self.kept, DType::I64).equal(&watch.count).select(t, &watch.times),
+            has_stopped: (&is_it & self.flags(|event| event.change.is_none())).any(),
+        };
+        Ok(Outcome { time, y, watch, gap, accumulates })
+    }
+}

@@ -1,0 +1,159 @@
+//! Rodas5P, from G. Steinebach, "Construction of Rosenbrock–Wanner method Rodas5P", BIT 63 (2023). Each stage solves
+//!
+//! ```text
+//! (M − γ h J) uᵢ = γ h f(t + cᵢ h, y + Σ aᵢⱼ uⱼ) + γ M Σ cᵢⱼ uⱼ + γ h² dᵢ ∂f/∂t
+//! ```
+//!
+//! with the Jacobian `J` at the start of the step. Nothing iterates, so the step's own derivatives are the right ones.
+
+use wengert_tape::seam::compose::literal;
+use wengert_tape::{Result, Tensor};
+
+use super::control::Controller;
+use super::step::{Step, Stepper, Trial, combination, constants};
+use crate::jacobian::{Factoriser, Factors, Jacobian};
+use crate::settings::refusal;
+use crate::traced::{Traced, along};
+
+const GAMMA: f64 = 0.21193756319429014;
+
+/// The fraction `c` of the step, and the weight `d` of the rate's derivative in time.
+const TIMES: [(f64, f64); 8] = [
+    (0.0, GAMMA),
+    (0.6358126895828704, -0.42387512638858027),
+    (0.4095798393397535, -0.3384627126235924),
+    (0.9769306725060716, 1.8046452872882734),
+    (0.4288403609558664, 2.325825639765069),
+    (1.0, 0.0),
+    (1.0, 0.0),
+    (1.0, 0.0),
+];
+
+/// `a`, for the second stage to the sixth. Each later stage, and the new state, adds the stage before to that one's argument.
+const ARGUMENTS: [&[f64]; 5] = [
+    &[3.0],
+    &[2.849394379747939, 0.45842242204463923],
+    &[-6.954028509809101, 2.489845061869568, -10.358996098473584],
+    &[2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641],
+    &[-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256, 0.030198172008377946],
+];
+
+/// `c`, from the second stage on.
+#[rustfmt::skip]
+const COUPLINGS: [&[f64]; 7] = [
+    &[-14.155112264123755],
+    &[-17.97296035885952, -2.859693295451294],
+    &[147.12150275711716, -1.41221402718213, 71.68940251302358],
+    &[165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306],
+    &[24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125, -0.6610691825249471],
+    &[30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783, -19.097331116725623,
+      -28.087943162872662],
+    &[37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047, -40.06618937091002,
+      -54.66780262877968, -9.48861652309627],
+];
+
+/// The weights of `p`, `q` and `r` in the dense output `y + θ (change + (1 − θ) (p + θ q + θ² r))`.
+#[rustfmt::skip]
+const DENSE: [[f64; 8]; 3] = [
+    [25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204, 0.524948541321073,
+     1.1241088310450404, 0.4272876194431874, -0.17202221070155493],
+    [-9.91568850695171, -0.9689944594115154, 3.0438037242978453, -24.495224566215796, 20.176138334709044,
+     15.98066361424651, -6.789040303419874, -6.710236069923372],
+    [11.419903575922262, 2.8879645146136994, 72.92137995996029, 80.12511834622643, -52.072871366152654,
+     -59.78993625266729, -0.15582684282751913, 4.883087185713722],
+];
+
+pub(super) struct Rosenbrock<'a> {
+    rate: &'a Traced,
+    mass: Option<&'a Traced>,
+    factoriser: Factoriser,
+    /// Whether the dense output is read, and so has to meet the tolerances too.
+    interpolates: bool,
+}
+
+fn times_mass(mass: Option<&Traced>, vector: &Tensor) -> Result<Tensor> {
+    mass.map_or_else(|| Ok(vector.clone()), |mass| mass.call(&[vector]))
+}
+
+impl<'a> Rosenbrock<'a> {
+    pub fn new(
+        rate: &'a Traced,
+        mass: Option<&'a Traced>,
+        jacobian: Jacobian,
+        like: &Tensor,
+        interpolates: bool,
+    ) -> Result<Self> {
+        // A time that depends on the state is unknown to the search for a pattern, which then holds at every time.
+        let pattern = |y: &Tensor| Ok(times_mass(mass, y)? - rate.call(&[&y.stop_gradient().sum(), y])?);
+        let factoriser = Factoriser::new(jacobian, &pattern, like)?
+            .ok_or_else(|| refusal("`Method::Rodas5` needs a Jacobian that is dense or sparse".to_owned()))?;
+        Ok(Self { rate, mass, factoriser, interpolates })
+    }
+
+    /// An estimate of the dense output's error in the middle of the step, from how far it misses the equation there.
+    ///
+    /// A very stiff or algebraic component is right at the ends of a step of any length, so the step's own estimate says
+    /// nothing of what lies between.
+    fn interpolation_error(&self, trial: &Trial, factors: &Factors, terms: &[Tensor]) -> Result<Tensor> {
+        let terms = constants(terms);
+        let middle = trial.y.stop_gradient() + combination(&[0.5, 0.25, 0.125, 0.0625], &terms);
+        let slope = combination(&[1.0, 0.0, 0.25, 0.0], &terms);
+        let rate = self.rate.call(&[&(trial.time)(0.5), &middle])?;
+        let defect = (times_mass(self.mass, &slope)? - trial.h * rate) * GAMMA;
+        Ok(factors.solve(&defect.stop_gradient()).stop_gradient())
+    }
+}
+
+impl Stepper for Rosenbrock<'_> {
+    fn step(&self, trial: &Trial) -> Result<Step> {
+        let &Trial { y, h, time, .. } = trial;
+        let (t, shift) = (time(0.0), h * GAMMA);
+        let shifted = |y: &Tensor| Ok(times_mass(self.mass, y)? - &shift * self.rate.call(&[&t, y])?);
+        let (factors, is_finite) = self.factoriser.factorise(&shifted, y)?;
+        let (first, drift) = along(&|t| self.rate.call(&[t, y]), &t, &literal(&t, 1.0))?;
+        let drift = drift.map(|drift| drift * h);
+        let forced = |rate: Tensor, weight: f64| match &drift {
+            Some(drift) if weight != 0.0 => (rate + drift * weight) * &shift,
+            _ => rate * &shift,
+        };
+
+        let first = forced(first, TIMES[0].1);
+        let mut stages = vec![factors.solve(&first)];
+        let is_singular = is_finite & first.is_finite().all() & !stages[0].is_finite().all();
+        let mut change = y.zeros_like();
+        for (k, (&(fraction, weight), couplings)) in TIMES[1..].iter().zip(COUPLINGS).enumerate() {
+            change = ARGUMENTS
+                .get(k)
+                .map_or_else(|| &change + &stages[k], |weights| combination(weights, &stages));
+            let rate = self.rate.call(&[&time(fraction), &(y + &change)])?;
+            let couplings: Vec<f64> = couplings.iter().map(|coupling| coupling * GAMMA).collect();
+            let coupled = times_mass(self.mass, &combination(&couplings, &stages))?;
+            stages.push(factors.solve(&(forced(rate, weight) + coupled)));
+        }
+        let last = &stages[TIMES.len() - 1];
+        let [p, q, r] = DENSE.map(|weights| combination(&weights, &stages));
+        let terms = vec![change + last, p, q + &r, -r];
+
+        let error = trial.tolerances.map(|tolerances| -> Result<Tensor> {
+            let scale = tolerances.scale(y, &terms[0]);
+            let error = scale.mean_square(&last.stop_gradient());
+            Ok(match self.interpolates {
+                true => error.maximum(scale.mean_square(&self.interpolation_error(trial, &factors, &terms)?)),
+                false => error,
+            })
+        });
+        Ok(Step { terms, slope: None, error: error.transpose()?, is_singular: Some(is_singular) })
+    }
+
+    fn terms(&self) -> usize {
+        4
+    }
+
+    fn leaves_slope(&self) -> bool {
+        false
+    }
+
+    fn controller(&self) -> Option<Controller> {
+        Some(Controller { order: 5.0, damping: 0.0, most_growth: 6.0, predicts: true })
+    }
+}

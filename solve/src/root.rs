@@ -1,0 +1,292 @@
+//! Roots and fixed points.
+
+mod anderson;
+mod bracket;
+mod newton;
+
+use wengert_ir::{DType, Site, dim};
+use wengert_tape::{Operand, Output, Result, Tensor, Tree, seam};
+use wengert_tracer::Linearised;
+
+pub(crate) use self::bracket::Bracket;
+use self::newton::Newton;
+use crate::implicit::{as_root, solve_densely, unless_singular};
+use crate::jacobian::{Factoriser, Jacobian};
+use crate::layout::Layout;
+use crate::linear::{self, Iteration, Krylov};
+use crate::settings::{Defaults, Settings, setters};
+use crate::solution::{Solution, deliver_value};
+use crate::status::{Cause, Reporter, Status};
+use crate::traced::{Map, Traced, detached};
+
+const NEWTON: Defaults = Defaults { rtol: [1e-4, 1e-9], atol: [1e-6, 1e-12], max_steps: 200 };
+const ANDERSON: Defaults = Defaults { rtol: [1e-5, 1e-10], max_steps: 1000, ..NEWTON };
+/// Bisection alone brings any interval down to these.
+const BRACKET: Defaults = Defaults { rtol: [5e-7, 1e-15], atol: [1e-14, 1e-32], max_steps: 2200 };
+
+/// The derivative of a fixed point with more unknowns than this comes from products.
+const LARGEST_DENSE: i64 = 200;
+
+/// An `x` with `f(x) = 0`, by Newton's method from `start`, with a line search. [`Root`] has the options.
+///
+/// ```
+/// # use {wengert_solve as solve, wengert_tape::*};
+/// let cube_root = |a: &Tensor| solve::root(|x| x.powi(3) - a, &tensor(1.0));
+/// assert!((grad(cube_root)(&tensor(8.0)).item::<f64>()? - 1.0 / 12.0).abs() < 1e-15);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+#[doc(alias("fsolve", "newton", "root_find"))]
+pub fn root<X: Tree, O: Output<Tree = X>>(f: impl Fn(&X) -> O, start: &X) -> O {
+    let site = seam::site();
+    deliver_value(site, start, Root::new().of_trees(site, Kind::Root, &f, start).map(Solution::into_value))
+}
+
+/// A scalar `x` between `low` and `high` with `f(x) = 0`, where `f` has opposite signs at those two.
+///
+/// Chandrupatla's method interpolates where that is safe, and otherwise bisects. It needs no derivative of `f`.
+///
+/// ```
+/// # use {wengert_solve as solve, wengert_tape::*};
+/// let x = solve::root_between(|x| x.cos(), 0.0, 3.0);
+/// assert!((x.item::<f64>()? - std::f64::consts::FRAC_PI_2).abs() < 1e-14);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+#[doc(alias("brentq", "bisect"))]
+pub fn root_between<O: Output<Tree = Tensor>>(
+    f: impl Fn(&Tensor) -> O,
+    low: impl Operand,
+    high: impl Operand,
+) -> O {
+    let (site, ends) = (seam::site(), ends(low, high));
+    deliver_value(site, &ends[0], Root::new().between(site, &f, &ends).map(Solution::into_value))
+}
+
+/// An `x` with `step(x) = x`, by iterating from `start` with Anderson's acceleration. [`Root`] has the options.
+///
+/// ```
+/// # use {wengert_solve as solve, wengert_tape::*};
+/// let x = solve::fixed_point(|x| x.cos(), &tensor(1.0));
+/// assert!((x.cos() - &x).abs().item::<f64>()? < 1e-10);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+#[doc(alias = "anderson")]
+pub fn fixed_point<X: Tree, O: Output<Tree = X>>(step: impl Fn(&X) -> O, start: &X) -> O {
+    let site = seam::site();
+    deliver_value(
+        site,
+        start,
+        Root::new().of_trees(site, Kind::FixedPoint, &step, start).map(Solution::into_value),
+    )
+}
+
+/// A literal takes the dtype of a tensor at the other end.
+#[track_caller]
+fn ends(low: impl Operand, high: impl Operand) -> [Tensor; 2] {
+    let fixed = [low.dtype_hint(), high.dtype_hint()]
+        .into_iter()
+        .find(|&(dtype, is_fixed)| is_fixed || dtype == DType::F32);
+    let dtype = fixed.map_or(DType::F64, |(dtype, _)| dtype);
+    [low.into_tensor(dtype), high.into_tensor(dtype)]
+}
+
+/// A solver for roots and fixed points. Derivatives are implicit, and reach all that the closure captures.
+///
+/// ```
+/// # use {wengert_solve::*, wengert_tape::*};
+/// let found = Root::new().jacobian(Jacobian::Products).solve(|x| x.exp() + x.sum(), &zeros(50, DType::F64));
+/// assert!(found.residual().item::<f64>()? < 1e-12);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "a solver does nothing until it is given a problem"]
+pub struct Root {
+    settings: Settings,
+    jacobian: Option<Jacobian>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Root,
+    FixedPoint,
+}
+
+impl Root {
+    /// A solver with the defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// Sets the relative tolerance. Each element of the last step is at most `atol + rtol |x|`.
+        ///
+        /// In `f64` the default is 1e-9 for Newton's method, whose last step squares that, 1e-10 for a fixed point, and 1e-15
+        /// for an interval. In `f32` it is 1e-4, 1e-5 and 5e-7.
+        rtol,
+        /// Sets the absolute tolerance. The default is 1e-12, or 1e-6 in `f32`, and for an interval 1e-32 or 1e-14.
+        atol,
+        /// Sets the most iterations. The default is 200 for Newton's method, 1,000 for a fixed point and 2,200 for an interval.
+        max_steps
+    }
+
+    /// Sets how Newton's method and the derivatives hold the Jacobian. The default is [`Jacobian::Dense`], or for a fixed
+    /// point with over 200 unknowns, [`Jacobian::Products`].
+    pub fn jacobian(self, jacobian: Jacobian) -> Self {
+        Self { jacobian: Some(jacobian), ..self }
+    }
+
+    /// Finds a root by Newton's method. See [`root`].
+    #[track_caller]
+    pub fn solve<X: Tree, O: Output<Tree = X>>(
+        &self,
+        f: impl Fn(&X) -> O,
+        start: &X,
+    ) -> O::With<Solution<X>> {
+        let site = seam::site();
+        Solution::deliver::<O>(site, start, self.of_trees(site, Kind::Root, &f, start))
+    }
+
+    /// Finds a root in an interval. See [`root_between`].
+    #[track_caller]
+    pub fn solve_between<O: Output<Tree = Tensor>>(
+        &self,
+        f: impl Fn(&Tensor) -> O,
+        low: impl Operand,
+        high: impl Operand,
+    ) -> O::With<Solution<Tensor>> {
+        let (site, ends) = (seam::site(), ends(low, high));
+        Solution::deliver::<O>(site, &ends[0], self.between(site, &f, &ends))
+    }
+
+    /// Finds a fixed point. See [`fixed_point`].
+    #[track_caller]
+    pub fn solve_fixed_point<X: Tree, O: Output<Tree = X>>(
+        &self,
+        step: impl Fn(&X) -> O,
+        start: &X,
+    ) -> O::With<Solution<X>> {
+        let site = seam::site();
+        Solution::deliver::<O>(site, start, self.of_trees(site, Kind::FixedPoint, &step, start))
+    }
+
+    fn of_trees<X: Tree, O: Output<Tree = X>>(
+        &self,
+        site: Site,
+        kind: Kind,
+        f: &dyn Fn(&X) -> O,
+        start: &X,
+    ) -> Result<Solution<X>> {
+        seam::at(site, || {
+            let (layout, start) = Layout::of(if kind == Kind::Root { "root" } else { "fixed_point" }, start)?;
+            let f =
+                Traced::new(&[layout.vector_type()], &|x| layout.vector("a result", f(&layout.tree(&x[0]))))?;
+            Ok(self.run(site, kind, &layout, &|x| f.call(&[x]), &start)?.unpacked(&layout))
+        })
+    }
+
+    fn run(
+        &self,
+        site: Site,
+        kind: Kind,
+        layout: &Layout,
+        f: Map,
+        start: &Tensor,
+    ) -> Result<Solution<Tensor>> {
+        let limits = self.settings.limits(layout, if kind == Kind::Root { &NEWTON } else { &ANDERSON })?;
+        let residual = |x: &Tensor| if kind == Kind::Root { f(x) } else { Ok(f(x)? - x) };
+        let is_dense = kind == Kind::Root || dim::number(&layout.len).is_some_and(|len| len <= LARGEST_DENSE);
+        let jacobian = self.jacobian.unwrap_or(if is_dense { Jacobian::Dense } else { Jacobian::Products });
+        let factoriser = Factoriser::new(jacobian, &residual, start)?;
+        let inner = Settings::default().limits(layout, &linear::defaults(layout))?;
+        let krylov = Iteration { method: Krylov::Gmres, restart: linear::RESTART, limits: inner };
+
+        let found = detached(|| match kind {
+            Kind::Root => Newton { f, factoriser: factoriser.as_ref(), krylov, limits }.solve(start),
+            Kind::FixedPoint => anderson::solve(f, start, &limits),
+        })?;
+        let reporter = self.reporter(site, layout);
+        let stalled = "no root may be near; try another start, or looser tolerances";
+        check(
+            &reporter,
+            &found,
+            limits.max_steps,
+            &[
+                (Status::Stalled, "has stalled at a residual of {f64}", stalled),
+                (Status::Singular, "met a singular Jacobian at a residual of {f64}", "try another start"),
+            ],
+        )?;
+        let inverse = |at: Linearised<'_>, b: &Tensor| match &factoriser {
+            Some(Factoriser::Dense) => unless_singular(&reporter, b, solve_densely(at, b)?),
+            None => krylov.invert(&reporter, at, &|r| Ok(r.clone()), false, b),
+        };
+        let x = as_root(&reporter, &found.value, &residual, &inverse)?;
+        Ok(Solution { value: reporter.spoil(&found.status, x), ..found })
+    }
+
+    fn between<O: Output<Tree = Tensor>>(
+        &self,
+        site: Site,
+        f: &dyn Fn(&Tensor) -> O,
+        ends: &[Tensor; 2],
+    ) -> Result<Solution<Tensor>> {
+        seam::at(site, || {
+            let layout = bracket::layout(ends)?;
+            let f = Traced::new(&[layout.precision.scalar_type()], &|x| {
+                Ok(layout.vector("a result", f(&x[0]))?.reshape(()))
+            })?;
+            self.run_between(site, &layout, &|x| f.call(&[x]), ends)
+        })
+    }
+
+    fn run_between(
+        &self,
+        site: Site,
+        layout: &Layout,
+        f: Map,
+        ends: &[Tensor; 2],
+    ) -> Result<Solution<Tensor>> {
+        let (limits, reporter) = (self.settings.limits(layout, &BRACKET)?, self.reporter(site, layout));
+        let found = detached(|| bracket::solve(f, ends, &limits))?;
+        check(
+            &reporter,
+            &found,
+            limits.max_steps,
+            &[
+                (
+                    Status::NoSignChange,
+                    "needs opposite signs at the ends of its interval, and has a residual of {f64} at the better",
+                    "choose an interval in which the function crosses 0",
+                ),
+                (
+                    Status::Stalled,
+                    "found a jump or a pole and no root, at a residual of {f64}",
+                    "the function must be continuous",
+                ),
+            ],
+        )?;
+        let inverse =
+            |at: Linearised<'_>, b: &Tensor| unless_singular(&reporter, &b.flatten(), solve_densely(at, b)?);
+        let x = as_root(&reporter, &found.value, f, &inverse)?;
+        Ok(Solution { value: reporter.spoil(&found.status, x), ..found })
+    }
+
+    fn reporter(&self, site: Site, layout: &Layout) -> Reporter {
+        Reporter { name: layout.name, site, nan_on_failure: self.settings.nan_on_failure }
+    }
+}
+
+/// Raises the error of a failure, which is one that any method can have, or one of `own`.
+fn check(reporter: &Reporter, found: &Solution<Tensor>, max_steps: i64, own: &[Cause]) -> Result<()> {
+    let spent = format!("has not converged in {max_steps} steps, at a residual of {{f64}}");
+    let common = [
+        (Status::TooManySteps, &*spent, "start nearer to the solution, or raise `max_steps`"),
+        (
+            Status::NotFinite,
+            "met a NaN or an infinity, at a residual of {f64}",
+            "check the closure and its derivatives there",
+        ),
+    ];
+    reporter.check(&found.status, &found.residual, &[&common, own].concat())
+}

@@ -1,0 +1,206 @@
+//! Stochastic differential equations, with equal steps between each two of the times.
+
+use wengert_ir::{Dim, Site};
+use wengert_tape::{DType, IntoShape, Output, Result, Tensor, Tree, concat, random, seam, tensor};
+use wengert_tracer::{scan, while_loop};
+
+use crate::layout::Layout;
+use crate::settings::need_positive;
+use crate::solution::deliver_value;
+use crate::status::{Reporter, Status};
+use crate::times;
+use crate::traced::Traced;
+
+const NAME: &str = "sde";
+/// More steps than this between two times are taken for a mistake.
+const MOST_STEPS: f64 = 1e9;
+
+/// A path of `dy = drift(t, y) dt + diffusion(t, y) dW` in Itô's sense, at each of `times`, by Euler–Maruyama steps of at
+/// most `step`. Each element has a Brownian motion of its own, which `key` decides. [`Sde`] has the options.
+///
+/// ```
+/// # use {wengert_solve as solve, wengert_tape::*};
+/// let (start, times) = (ones(1000, DType::F64), tensor([0.0, 1.0]));
+/// let paths = solve::sde(|_, y| -y, |_, y| y.full_like(0.1), &start, &times, 0.01, &random::key(0));
+/// assert!((paths.slice(1).mean().item::<f64>()? - (-1.0_f64).exp()).abs() < 0.01);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn sde<Y: Tree, O: Output<Tree = Y>>(
+    drift: impl Fn(&Tensor, &Y) -> O,
+    diffusion: impl Fn(&Tensor, &Y) -> Y,
+    start: &Y,
+    times: &Tensor,
+    step: f64,
+    key: &Tensor,
+) -> O {
+    Sde::new(step).solve(drift, diffusion, start, times, key)
+}
+
+/// A method for an [`Sde`]. It decides what the equation means, where the diffusion depends on the state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SdeMethod {
+    /// For Itô's equations. Its strong order is ½, and its weak order 1.
+    #[default]
+    EulerMaruyama,
+    /// For Stratonovich's equations. Its strong order is 1 if the noise commutes, as a single one does, and otherwise ½.
+    Heun,
+}
+
+/// A solver of stochastic differential equations. Derivatives are those of the path that the key gives.
+///
+/// ```
+/// # use {wengert_solve::*, wengert_tape::*};
+/// // dy = y ∘ dW, beside W itself.
+/// let noise = |_: &Tensor, (y, _): &(Tensor, Tensor), dw: &Tensor| (y * dw, dw.clone());
+/// let (solver, start) = (Sde::new(1e-3).method(SdeMethod::Heun), (tensor(1.0), tensor(0.0)));
+/// let still = |_: &Tensor, y: &(Tensor, Tensor)| y.map_leaves(Tensor::zeros_like);
+/// let (y, w) = solver.solve_with_noise(still, noise, (), &start, &tensor([0.0, 1.0]), &random::key(0));
+/// assert!((y.ln() - w).abs().max().item::<f64>()? < 0.01);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a solver does nothing until it is given a problem"]
+pub struct Sde {
+    step: f64,
+    method: SdeMethod,
+    nan_on_failure: bool,
+}
+
+/// What the noise adds to the state's vector, of the time, that vector and the Brownian increments.
+type Noise<'a> = &'a dyn Fn(&Layout, &[Tensor]) -> Result<Tensor>;
+
+impl Sde {
+    /// A solver that cuts the span between each two of the times into equal steps of at most `step`.
+    pub fn new(step: f64) -> Self {
+        Self { step, method: SdeMethod::default(), nan_on_failure: false }
+    }
+
+    /// Sets the method. The default is [`SdeMethod::EulerMaruyama`].
+    pub fn method(self, method: SdeMethod) -> Self {
+        Self { method, ..self }
+    }
+
+    /// Makes a path that leaves the finite numbers all NaN, in place of an error.
+    pub fn nan_on_failure(self) -> Self {
+        Self { nan_on_failure: true, ..self }
+    }
+
+    /// Solves with a Brownian motion for each element. See [`sde`].
+    #[track_caller]
+    pub fn solve<Y: Tree, O: Output<Tree = Y>>(
+        &self,
+        drift: impl Fn(&Tensor, &Y) -> O,
+        diffusion: impl Fn(&Tensor, &Y) -> Y,
+        start: &Y,
+        times: &Tensor,
+        key: &Tensor,
+    ) -> O {
+        let noise = |layout: &Layout, x: &[Tensor]| -> Result<Tensor> {
+            Ok(layout.vector("a diffusion", diffusion(&x[0], &layout.tree(&x[1])))? * &x[2])
+        };
+        self.of_trees(seam::site(), &drift, (&noise, None), start, [times, key])
+    }
+
+    /// Solves `dy = drift(t, y) dt + noise(t, y, dW)`, where `dW` has the given `shape` and `noise` is linear in it.
+    #[track_caller]
+    pub fn solve_with_noise<Y: Tree, O: Output<Tree = Y>>(
+        &self,
+        drift: impl Fn(&Tensor, &Y) -> O,
+        noise: impl Fn(&Tensor, &Y, &Tensor) -> Y,
+        shape: impl IntoShape,
+        start: &Y,
+        times: &Tensor,
+        key: &Tensor,
+    ) -> O {
+        let noise = |layout: &Layout, x: &[Tensor]| {
+            layout.vector("a noise", noise(&x[0], &layout.tree(&x[1]), &x[2]))
+        };
+        self.of_trees(seam::site(), &drift, (&noise, Some(shape.into_shape().to_vec())), start, [times, key])
+    }
+
+    fn of_trees<Y: Tree, O: Output<Tree = Y>>(
+        &self,
+        site: Site,
+        drift: &dyn Fn(&Tensor, &Y) -> O,
+        (noise, shape): (Noise, Option<Vec<Dim>>),
+        start: &Y,
+        [times, key]: [&Tensor; 2],
+    ) -> O {
+        let found = seam::at(site, || {
+            let (layout, start) = Layout::of(NAME, start)?;
+            let (time, shape) =
+                (layout.precision.scalar_type(), shape.unwrap_or_else(|| vec![layout.len.clone()]));
+            let increments = seam::type_of(&random::normal(key, &shape, layout.precision.dtype()))?.clone();
+            let types = [time, layout.vector_type(), increments];
+            let drift =
+                Traced::new(&types[..2], &|x| layout.vector("a drift", drift(&x[0], &layout.tree(&x[1]))))?;
+            let noise = Traced::new(&types, &|x| noise(&layout, x))?;
+            let equation = Equation { drift, noise, shape, key: key.clone() };
+            Ok(layout.tree(&self.run(site, &layout, &equation, &start, times)?))
+        });
+        deliver_value(site, start, found)
+    }
+
+    fn run(
+        &self,
+        site: Site,
+        layout: &Layout,
+        equation: &Equation,
+        start: &Tensor,
+        times: &Tensor,
+    ) -> Result<Tensor> {
+        let (step, dtype) = (need_positive(NAME, "step", self.step)?, layout.precision.dtype());
+        let _ = times::direction(layout, times)?;
+        let (firsts, spans) = (times.slice(..-1), times.slice(1..) - times.slice(..-1));
+        // A span that is a whole number of steps but for rounding takes no more than that.
+        let counts = (spans.stop_gradient().abs() / step * (1.0 - layout.precision.epsilon().sqrt())).ceil();
+        seam::compose::assert(counts.less_equal(MOST_STEPS), None, wengert_ir::ErrorKind::Solver, || {
+            format!("`{NAME}` would need over {MOST_STEPS:e} steps of {step:?}\nhelp: take a longer step")
+        })?;
+        let interval = |(done, y): &(Tensor, Tensor), [first, span, count]: &[Tensor; 3]| -> Result<_> {
+            let (h, last) = (span / count.maximum(1.0), done + count.cast(DType::I64));
+            let advance = |(k, y): &(Tensor, Tensor)| -> Result<(Tensor, Tensor)> {
+                let t = first + (k - done).cast(dtype) * &h;
+                Ok((k + 1_i64, equation.step(self.method, k, &t, &h, y)?))
+            };
+            let (done, y) = while_loop((done, y), |(k, _)| k.less(&last), advance)?;
+            Ok(((done, y.clone()), y))
+        };
+        let (_, rows) = scan((tensor(0_i64), start), &[firsts, spans, counts], interval)?;
+        let states = concat([start.expand_dims(0), rows], 0);
+
+        let is_spoilt = !states.is_finite().all_over(1);
+        let status = Status::first([(is_spoilt.any(), Status::NotFinite)], Status::Solved);
+        let reporter = Reporter { name: NAME, site, nan_on_failure: self.nan_on_failure };
+        let cause =
+            (Status::NotFinite, "met a NaN or an infinity by t = {f64}", "a shorter step may avoid it");
+        reporter.check(&status, &times.take(is_spoilt.cast(DType::I32).argmax(), 0), &[cause])?;
+        Ok(reporter.spoil(&status, states))
+    }
+}
+
+struct Equation {
+    drift: Traced,
+    noise: Traced,
+    /// That of the Brownian motion.
+    shape: Vec<Dim>,
+    key: Tensor,
+}
+
+impl Equation {
+    /// The state after the step with the number `k`.
+    fn step(&self, method: SdeMethod, k: &Tensor, t: &Tensor, h: &Tensor, y: &Tensor) -> Result<Tensor> {
+        let increments =
+            random::normal(&random::fold_in(&self.key, k), &self.shape, y.dtype()?) * h.abs().sqrt();
+        let change = |t: &Tensor, y: &Tensor| -> Result<Tensor> {
+            Ok(self.drift.call(&[t, y])? * h + self.noise.call(&[t, y, &increments])?)
+        };
+        let first = change(t, y)?;
+        Ok(match method {
+            SdeMethod::EulerMaruyama => y + first,
+            SdeMethod::Heun => y + (change(&(t + h), &(y + &first))? + first) * 0.5,
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Roots and fixed points.
+
+use wengert::prelude::*;
+use wengert::solve::{self, Jacobian, Root, Status};
+
+use super::{Pair, assert_derivatives, assert_fails, assert_within};
+use crate::common::{value, values};
+
+/// The cube root at 8, and its first derivatives.
+const CUBE_ROOT: [f64; 3] = [2.0, 1.0 / 12.0, -1.0 / 144.0];
+
+#[test]
+fn each_method_has_implicit_derivatives_even_from_its_answer() {
+    for start in [1.0, 2.0] {
+        for jacobian in [Jacobian::Dense, Jacobian::Products] {
+            let solver = Root::new().jacobian(jacobian);
+            assert_derivatives(
+                |a| solver.solve(|x| x.powi(3) - a, &tensor(start)).into_value(),
+                8.0,
+                &CUBE_ROOT,
+                1e-12,
+            );
+            let step = |a: &Tensor| solver.solve_fixed_point(|x| (a / x).sqrt(), &tensor(start)).into_value();
+            assert_derivatives(step, 8.0, &CUBE_ROOT, 1e-9);
+        }
+        assert_derivatives(|a| solve::root_between(|x| x.powi(3) - a, start, a), 8.0, &CUBE_ROOT, 1e-12);
+    }
+}
+
+#[test]
+fn the_line_search_rescues_newtons_method() {
+    assert_within(&solve::root(|x| x.atan(), &tensor(50.0)), &[0.0], 1e-12);
+    assert_within(&solve::root(|x| x.ln(), &tensor(100.0)), &[1.0], 1e-12);
+    assert_within(&solve::root(|x| x.exp() - 1.0, &tensor(-30.0)), &[0.0], 1e-12);
+    let valley = |(x, y): &Pair| (10.0 * (y - x.square()), 1.0 - x);
+    assert_within(&solve::root(valley, &(tensor(-1.2), tensor(1.0))).1, &[1.0], 1e-12);
+    // Powell's badly scaled function.
+    let scaled = |(x, y): &Pair| (1e4 * x * y - 1.0, (-x).exp() + (-y).exp() - 1.0001);
+    assert_within(&solve::root(scaled, &(tensor(0.0), tensor(1.0))).1, &[9.106146739867], 1e-10);
+}
+
+#[test]
+fn a_function_without_a_root_gives_none() {
+    assert_fails(
+        &solve::root(|x| x.square() + 1.0, &tensor(0.0)),
+        "met a singular Jacobian at a residual of 1.0",
+    );
+    assert_fails(&solve::root(|x| x.ln(), &tensor(-1.0)), "met a NaN");
+    let rootless: [fn(&Tensor) -> Tensor; 3] = [|x| x.square() + 1.0, |x| x.abs().sqrt() + 1.0, |x| x.exp()];
+    for (f, start) in rootless.into_iter().zip([0.7, 1e-30, 0.0]) {
+        assert!(value(Root::new().nan_on_failure().solve(f, &tensor(start)).value()).is_nan());
+    }
+    assert_fails(
+        &solve::fixed_point(|x| x + 1.0, &tensor(0.0)),
+        "has not converged in 1000 steps, at a residual of 1.0",
+    );
+}
+
+#[test]
+fn a_root_that_does_not_move_smoothly_has_no_derivative() {
+    let root = |a: &Tensor| solve::root(|x| x.powi(3) - a, &tensor(0.0));
+    assert_eq!(value(&root(&tensor(0.0))), 0.0);
+    assert_fails(&grad(root)(&tensor(0.0)), "has no derivative where its matrix is singular");
+}
+
+#[test]
+fn an_interval_narrows_quickly_and_tells_roots_from_jumps() {
+    let solver = Root::new().nan_on_failure();
+    let found = solver.solve_between(|x| x.cos() - x, 1.0, 0.0);
+    assert_within(found.value(), &[0.7390851332151607], 1e-15);
+    assert!(value(found.steps()) < 12.0);
+    assert_within(&solve::root_between(|x| x.powi(9), -1.0, 4.0), &[0.0], 1e-30);
+    assert_within(&solve::root_between(|x| x.ln() + 1.0, 0.0, 1.0), &[(-1.0_f64).exp()], 1e-15);
+    assert_within(&solve::root_between(|x| x.square() - 2.0, 0.0_f32, 2.0), &[2.0_f64.sqrt()], 1e-6);
+    let status =
+        |f: fn(&Tensor) -> Tensor| Status::read(solver.solve_between(f, 1.0, 2.0).status()).unwrap()[0];
+    assert_eq!(status(Tensor::tan), Status::Stalled);
+    assert_eq!(status(|x| (x - 1.3) + x.greater(1.3).select(0.01, -0.01)), Status::Stalled);
+    assert_eq!(status(Tensor::exp), Status::NoSignChange);
+    assert_eq!(status(|x| (x - 1.5).ln()), Status::NotFinite);
+}
+
+#[test]
+fn acceleration_beats_plain_iteration_on_a_large_fixed_point() {
+    // Plain steps would shrink the error by 0.999 each.
+    let rates = arange(300, DType::I64).remainder(3).cast(DType::F64) * 0.4995;
+    let solve = |b: &Tensor| Root::new().solve_fixed_point(|x| &rates * x + b, &rates.zeros_like());
+    assert!(value(solve(&tensor(1.0)).steps()) < 20.0);
+    let slope = jit(grad(|b: &Tensor| solve(b).value().mean())).call(tensor(1.0)).unwrap();
+    assert_within(&slope, &values(&(1.0 - &rates).recip().mean()), 1e-8);
+}
+
+#[test]
+fn keplers_equation_is_solved_for_a_batch() {
+    let means = linspace(0.1, 6.0, 9, DType::F64);
+    let solvers: [fn(&Tensor) -> Tensor; 2] = [
+        |mean| solve::root(|x| x - 0.9 * x.sin() - mean, mean),
+        |mean| solve::root_between(|x| x - 0.9 * x.sin() - mean, 0.0, 7.0),
+    ];
+    for anomaly in solvers {
+        let (found, slopes) = jit(vmap(value_and_grad(anomaly))).call(&means).unwrap();
+        assert_within(&(&found - 0.9 * found.sin()), &values(&means), 1e-13);
+        assert_within(&slopes, &values(&(1.0 - 0.9 * found.cos()).recip()), 1e-12);
+    }
+}
