@@ -18,14 +18,13 @@
 //! ```
 
 use wengert_ir::error::{locate, report};
-use wengert_ir::{self as ir, ErrorKind, Op, Type};
+use wengert_ir::{self as ir, ErrorKind, Type};
 pub use wengert_library::sparse::{Pattern, clear_cache};
+use wengert_library::sparse::{Products, pattern_of_columns};
 use wengert_scalar::check_len;
-use wengert_sparse::{Argument, Colouring, KnownZeros, Pattern as Lines, Plan};
-use wengert_tape::seam::{self, Content, Delta, Want};
-use wengert_tape::{DType, Output, Result, Tensor, arange, concat, grad, tensor, zeros};
-use wengert_tracer::passes::Passes;
-use wengert_tracer::{Hidden, Params, trace_list, vmap};
+use wengert_sparse::{KnownZeros, Pattern as Lines};
+use wengert_tape::seam;
+use wengert_tape::{Output, Result, Tensor, grad};
 
 use crate::{Bound, Function, trace};
 
@@ -66,10 +65,7 @@ impl Matrix {
 
     /// The places of its entries, in the order of its [values](Self::values).
     pub fn pattern(&self) -> Pattern {
-        let each_entry = |column: usize| std::iter::repeat_n(column, self.columns.line(column).len());
-        let columns: Vec<usize> = (0..self.columns()).flat_map(each_entry).collect();
-        Pattern::new(self.row_indices(), &columns, [self.rows(), self.columns()])
-            .expect("its entries are inside it")
+        pattern_of_columns(&self.columns)
     }
 
     pub(crate) fn values_mut(&mut self) -> &mut [f64] {
@@ -137,9 +133,9 @@ impl Derivative {
         let build = || {
             // `f` itself runs once, so that every product sees the same ops.
             let f = trace(name, f, example)?;
-            let (products, matrix) = Products::of(&f.as_fn(), seam::type_of(example)?, KnownZeros::Narrow)?;
+            let (products, matrix) = analyse(&f.as_fn(), seam::type_of(example)?, KnownZeros::Narrow)?;
             let function = trace(name, |x: &Tensor| products.entries(&f.as_fn(), x), example)?;
-            let products = products.forward.count + products.reverse.count;
+            let products = products.count();
             Ok(Self { code: function.bind(example)?, function, matrix, products })
         };
         seam::at(site, build).map_err(|error| locate(error, site))
@@ -185,70 +181,17 @@ impl Derivative {
 
 type Map<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
 
-/// The products with a Jacobian that give all its entries.
-pub(crate) struct Products {
-    forward: Colouring,
-    reverse: Colouring,
-    sources: Vec<i64>,
-}
-
-fn first_or_zeros(mut deltas: Vec<Option<Delta>>, like: &Tensor) -> Tensor {
-    deltas.swap_remove(0).map_or_else(|| like.zeros_like(), Delta::into_values)
-}
-
-fn forward_product(f: Map, x: &Tensor, seed: Delta) -> Result<Tensor> {
-    let (y, tangents) = seam::jvp(std::slice::from_ref(x), vec![Some(seed)], |x| Ok(vec![f(&x[0])?]))?;
-    Ok(first_or_zeros(tangents, &y[0]))
-}
-
-/// The sum of the rows that `hits` picks.
-fn reverse_product(f: Map, x: &Tensor, hits: Tensor) -> Result<Tensor> {
-    let (y, pullback) = seam::vjp(std::slice::from_ref(x), &[Want::Values], |x| Ok(vec![f(&x[0])?]))?;
-    let seed = Delta::unit(&hits.reshape(y[0].shape()?), ir::DType::F64);
-    Ok(first_or_zeros(pullback.apply_once(vec![Some(seed)], Vec::new())?, x))
-}
-
-impl Products {
-    /// Those for the Jacobian of `f` at any argument of type `ty`, and a matrix with its pattern.
-    pub fn of(f: Map, ty: &Type, known_zeros: KnownZeros) -> Result<(Self, Matrix)> {
-        let product = trace_list("product", Params::of([ty.clone(), ty.clone()]), &mut |arguments| {
-            Ok(vec![forward_product(f, &arguments[0], Delta::plain(arguments[1].clone()))?])
-        })?;
-        let result = product.function.ty(product.function.results()[0]);
+/// The products for the Jacobian of `f` at any argument of type `ty`, and a matrix with its pattern.
+pub(crate) fn analyse(f: Map, ty: &Type, known_zeros: KnownZeros) -> Result<(Products, Matrix)> {
+    let in_doubles = |x: &Tensor| {
+        let y = f(x)?;
+        let result = seam::type_of(&y)?;
         if [ty, result].iter().any(|ty| ty.dtype != ir::DType::F64) {
             let message = format!("a sparse derivative needs f64 in and out, but got {ty} and {result}");
             return Err(report(ErrorKind::DType, message).help("convert with `.cast(dtype)`").into());
         }
-        let hidden = product.environment.hidden.iter().map(|hidden| match hidden {
-            Hidden::Capture(tensor) if let Content::Array(array) = seam::content(tensor) => {
-                Argument::Known(array.clone())
-            }
-            _ => Argument::Unknown,
-        });
-        let arguments = [Argument::Unknown, Argument::Tangent].into_iter().chain(hidden).collect();
-        let rows = Lines::of(&Passes::ALL.run(&product.function)?, arguments, known_zeros)?;
-        let Plan { columns, forward, reverse, sources } = Plan::new(&rows);
-        let values = vec![0.0; sources.len()];
-        Ok((Self { forward, reverse, sources }, Matrix { columns, values }))
-    }
-
-    /// The entries at `x`, column by column.
-    pub fn entries(&self, f: Map, x: &Tensor) -> Result<Tensor> {
-        let shape = x.shape()?;
-        let each_colour = |colouring: &Colouring, product: &dyn Fn(Tensor) -> Result<Tensor>| {
-            let colours = tensor(&colouring.colours);
-            let one = |colour: &Tensor| product(colours.equal(colour));
-            match colouring.count {
-                0 => Ok(zeros(0, DType::F64)),
-                count => vmap(one)(&arange(count, DType::I32)).map(|products| products.flatten()),
-            }
-        };
-        let forward = each_colour(&self.forward, &|hits| {
-            forward_product(f, x, Delta::unit(&hits.reshape(&shape), ir::DType::F64))
-        })?;
-        let reverse = each_colour(&self.reverse, &|hits| reverse_product(f, x, hits))?;
-        let entries =
-            seam::apply(Op::Gather { axis: 0 }, [concat([forward, reverse], 0), tensor(&self.sources)]);
-        entries.check().map(|()| entries)
-    }
+        Ok(y)
+    };
+    let (products, columns) = Products::of(&in_doubles, ty, known_zeros)?;
+    Ok((products, Matrix { values: vec![0.0; columns.indices.len()], columns }))
 }

@@ -6,6 +6,7 @@
 //!
 //! Invariant: what is kept changes no result, since a factorisation depends on the operands alone.
 
+mod coloured;
 mod columns;
 mod elimination;
 mod factors;
@@ -19,6 +20,7 @@ mod supernodal;
 
 use wengert_ir::library::Declaration;
 
+pub use self::coloured::{Products, pattern_of_columns};
 pub use self::pattern::Pattern;
 pub use self::recent::clear_cache;
 

@@ -21,10 +21,6 @@ pub(crate) fn product(at: Linearised<'_>, vector: &Tensor) -> Result<Tensor> {
     Ok(at.times(vec![vector.clone()])?.swap_remove(0))
 }
 
-pub(crate) fn solve_densely(at: Linearised<'_>, b: &Tensor) -> Result<Tensor> {
-    Ok(at.solve_densely(vec![b.clone()])?.swap_remove(0))
-}
-
 /// `solved`, which a factorisation has made of `b`. If that is NaN, the matrix is singular, which is an error.
 pub(crate) fn unless_singular(reporter: &Reporter, b: &Tensor, solved: Tensor) -> Result<Tensor> {
     // A delta that is absent is 0 here, and one that is NaN is no fault of this solver's.

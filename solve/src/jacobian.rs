@@ -1,9 +1,11 @@
 //! Jacobians, and their factorisations.
 
 use wengert_ir::dim;
+use wengert_library::sparse::{Pattern, Products, pattern_of_columns};
+use wengert_sparse::KnownZeros;
 use wengert_tape::library::lu::Lu;
-use wengert_tape::{Result, Tensor};
-use wengert_tracer::jacobian_forward;
+use wengert_tape::{Result, Tensor, seam};
+use wengert_tracer::{Linearised, jacobian_forward};
 
 use crate::traced::Map;
 
@@ -13,6 +15,9 @@ use crate::traced::Map;
 pub enum Jacobian {
     /// As a matrix, which is factorised. It suits up to some hundreds of unknowns.
     Dense,
+    /// As a sparse matrix, which is factorised. Its pattern is found from the closure's trace, and its entries take a
+    /// handful of directional derivatives. The number of unknowns cannot be a named size.
+    Sparse,
     /// Not at all: GMRES solves with its products. It is for roots and fixed points.
     Products,
 }
@@ -24,6 +29,8 @@ const LARGEST_INVERTED: i64 = 24;
 pub(crate) enum Factors {
     Inverse(Tensor),
     Lu(Lu),
+    /// The kernel finds the factors by these values.
+    Sparse(Pattern, Tensor),
 }
 
 impl Factors {
@@ -31,31 +38,51 @@ impl Factors {
         match self {
             Self::Inverse(inverse) => inverse.matmul(b),
             Self::Lu(lu) => lu.solve(b),
+            Self::Sparse(pattern, values) => pattern.solve(values, b),
         }
     }
 }
 
-/// Makes the Jacobians of one function.
+/// Makes the Jacobians of functions with one pattern.
 pub(crate) enum Factoriser {
     Dense,
+    Sparse(Products, Pattern),
 }
 
 impl Factoriser {
-    /// For functions with the pattern of `f`. There is none for [`Jacobian::Products`].
-    pub fn new(jacobian: Jacobian, _f: Map, _like: &Tensor) -> Result<Option<Self>> {
+    /// For functions with the pattern that `f` has for arguments like `like`. There is none for [`Jacobian::Products`].
+    pub fn new(jacobian: Jacobian, f: Map, like: &Tensor) -> Result<Option<Self>> {
         Ok(match jacobian {
             Jacobian::Dense => Some(Self::Dense),
+            Jacobian::Sparse => {
+                let (products, columns) = Products::of(f, seam::type_of(like)?, KnownZeros::Narrow)?;
+                Some(Self::Sparse(products, pattern_of_columns(&columns)))
+            }
             Jacobian::Products => None,
         })
     }
 
     /// The Jacobian of `f` at `x`, and whether its entries are finite.
     pub fn factorise(&self, f: Map, x: &Tensor) -> Result<(Factors, Tensor)> {
-        let matrix = jacobian_forward(f)(x)?;
-        let factors = match dim::number(&x.dim(0)) {
-            Some(..=LARGEST_INVERTED) => Factors::Inverse(matrix.inv()),
-            _ => Factors::Lu(matrix.lu()),
+        let entries = match self {
+            Self::Dense => jacobian_forward(f)(x)?,
+            Self::Sparse(products, _) => products.entries(f, x)?,
         };
-        Ok((factors, matrix.is_finite().all()))
+        let is_finite = entries.is_finite().all();
+        let factors = match (self, dim::number(&x.dim(0))) {
+            (Self::Sparse(_, pattern), _) => Factors::Sparse(pattern.clone(), entries),
+            (Self::Dense, Some(..=LARGEST_INVERTED)) => Factors::Inverse(entries.inv()),
+            (Self::Dense, _) => Factors::Lu(entries.lu()),
+        };
+        Ok((factors, is_finite))
+    }
+
+    /// Divides `b` by the Jacobian `at`.
+    pub fn invert(&self, at: Linearised<'_>, b: &Tensor) -> Result<Tensor> {
+        let Self::Sparse(products, pattern) = self else {
+            return Ok(at.solve_densely(vec![b.clone()])?.swap_remove(0));
+        };
+        let values = products.entries(&|x| Ok((at.residual)(vec![x.clone()])?.swap_remove(0)), &at.x[0])?;
+        Ok(if at.transposed { pattern.solve_transposed(&values, b) } else { pattern.solve(&values, b) })
     }
 }

@@ -1,10 +1,12 @@
 //! A tree of unknowns as one vector. The methods see only that, so none of them is generic.
+//!
+//! A complex number takes two places, as it is a pair of reals to derivatives too.
 
 use wengert_ir::error::report;
 use wengert_ir::{self as ir, Dim, ErrorKind, Type};
-use wengert_tape::seam::compose::{broadcast, narrow};
+use wengert_tape::seam::compose::{broadcast, narrow, pairs};
 use wengert_tape::seam::{self, Structure, flatten};
-use wengert_tape::{DType, Output, Result, Tensor, Tree, concat};
+use wengert_tape::{DType, Output, Result, Tensor, Tree, complex, concat};
 
 /// The float dtype that a solver computes in.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,16 +67,18 @@ impl Layout {
         (leaves, structure): (Vec<Tensor>, Structure),
     ) -> Result<(Self, Tensor)> {
         let types = types_of(&leaves)?;
-        let all_are = |dtype| !types.is_empty() && types.iter().all(|ty| ty.dtype == dtype);
+        let all_are = |dtype| !types.is_empty() && types.iter().all(|ty| ty.dtype.real() == dtype);
         let precision = if all_are(ir::DType::F64) {
             Precision::Double
         } else if all_are(ir::DType::F32) {
             Precision::Single
         } else {
-            let message = format!("`{name}` needs tensors that are all f64 or all f32, but got {types:?}");
+            let message = format!(
+                "`{name}` needs tensors that are all f64 or c128, or all f32 or c64, but got {types:?}"
+            );
             return Err(report(ErrorKind::DType, message).help("convert with `.cast(dtype)`").into());
         };
-        let len = types.iter().fold(Dim::from(0), |len, ty| &len + ty.count());
+        let len = types.iter().fold(Dim::from(0), |len, ty| &len + places(ty));
         Ok((Self { name, precision, len, structure, types }, joined(&leaves)))
     }
 
@@ -93,11 +97,14 @@ impl Layout {
         let leaf = |ty: &Type| {
             let part = match self.types.len() {
                 1 => vectors.clone(),
-                _ => narrow(vectors.clone(), axis, start.clone(), ty.count()),
+                _ => narrow(vectors.clone(), axis, start.clone(), places(ty)),
             };
-            start = &start + ty.count();
+            start = &start + places(ty);
             let leading = (0..axis).map(|k| vectors.dim(k as isize));
-            part.reshape(leading.chain(ty.shape.iter().cloned()).collect::<Vec<Dim>>())
+            let shape =
+                leading.chain(ty.shape.iter().cloned()).chain(ty.dtype.is_complex().then(|| 2.into()));
+            let reals = part.reshape(shape.collect::<Vec<Dim>>());
+            if ty.dtype.is_complex() { pairs(reals) } else { reals }
         };
         self.types.iter().map(leaf).collect()
     }
@@ -114,11 +121,15 @@ impl Layout {
         Ok(joined(&leaves))
     }
 
-    /// The vector of a tree whose leaves broadcast to those of the unknowns, and take their dtype.
+    /// The vector of a tree whose leaves broadcast to those of the unknowns, and take their dtype. A real number stands for
+    /// both parts of a complex one.
     pub fn spread(&self, what: &str, tree: &Leaves) -> Result<Tensor> {
         let leaves = self.same_structure(what, tree.clone())?.into_iter().zip(&self.types);
-        let spread =
-            |(leaf, ty): (Tensor, &Type)| broadcast(leaf.cast(self.precision.dtype()), ty.shape.clone());
+        let spread = |(leaf, ty): (Tensor, &Type)| {
+            let for_both_parts = ty.dtype.is_complex() && !is_complex(&leaf);
+            let leaf = broadcast(leaf.cast(seam::from_ir(ty.dtype)), ty.shape.clone());
+            if for_both_parts { complex(leaf.real(), leaf.real()) } else { leaf }
+        };
         let vector = joined(&leaves.map(spread).collect::<Vec<_>>());
         vector
             .check()
@@ -145,10 +156,20 @@ fn types_of(leaves: &[Tensor]) -> Result<Vec<Type>> {
     leaves.iter().map(|leaf| seam::type_of(leaf).cloned()).collect()
 }
 
+/// How many places of a vector a leaf takes.
+pub(crate) fn places(ty: &Type) -> Dim {
+    if ty.dtype.is_complex() { ty.count() * 2 } else { ty.count() }
+}
+
+fn is_complex(leaf: &Tensor) -> bool {
+    leaf.dtype().is_ok_and(DType::is_complex)
+}
+
 fn joined(leaves: &[Tensor]) -> Tensor {
+    let reals = |leaf: &Tensor| if is_complex(leaf) { pairs(leaf.clone()).flatten() } else { leaf.flatten() };
     match leaves {
-        [only] => only.flatten(),
-        _ => concat(leaves.iter().map(Tensor::flatten), 0),
+        [only] => reals(only),
+        _ => concat(leaves.iter().map(reals), 0),
     }
 }
 

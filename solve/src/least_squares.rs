@@ -14,7 +14,8 @@ use wengert_tracer::Linearised;
 
 pub use self::fit::Fit;
 use self::levenberg::{Bounds, Levenberg};
-use crate::implicit::{as_root, product, solve_densely, unless_singular};
+use crate::implicit::{as_root, product, unless_singular};
+use crate::jacobian::Factoriser;
 use crate::layout::{Layout, Leaves, greatest};
 use crate::settings::{Defaults, Settings, setters};
 use crate::status::{Reporter, Status};
@@ -189,7 +190,7 @@ fn run(
     };
     // A Hessian that is singular seldom has a pivot of exactly 0, so the answer is checked.
     let inverse = |at: Linearised<'_>, b: &Tensor| {
-        let solved = solve_densely(at, b)?;
+        let solved = Factoriser::Dense.invert(at, b)?;
         let in_units = |side: Tensor| greatest(&if at.transposed { side / &found.effects } else { side });
         let is_solution = in_units(product(at, &solved)? - b).less_equal(in_units(b.clone()) * MOST_MISSED);
         unless_singular(&reporter, b, is_solution.select(layout.precision.scalar(1.0), f64::NAN) * solved)

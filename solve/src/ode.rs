@@ -12,7 +12,7 @@ mod trajectory;
 
 use std::fmt;
 
-use wengert_ir::{Site, dim};
+use wengert_ir::{Dim, Site, dim};
 use wengert_tape::seam::{self, flatten};
 use wengert_tape::{Output, Result, Tensor, Tree};
 
@@ -25,7 +25,7 @@ use self::step::Stepper;
 use self::symplectic::Composition;
 pub use self::trajectory::Trajectory;
 use crate::jacobian::Jacobian;
-use crate::layout::{Layout, Leaves};
+use crate::layout::{Layout, Leaves, places};
 use crate::settings::{Defaults, Settings, need_positive, refusal, setters};
 use crate::solution::deliver_value;
 use crate::status::Reporter;
@@ -285,7 +285,7 @@ impl<'a, Y: Tree> Ode<'a, Y> {
         rate: &dyn Fn(&Tensor, &Y) -> O,
         start: &Y,
         times: &Tensor,
-        positions: Option<wengert_ir::Dim>,
+        positions: Option<Dim>,
     ) -> Result<Trajectory<Y>> {
         seam::at(site, || {
             let (layout, start) = Layout::of(NAME, start)?;
@@ -327,8 +327,8 @@ impl<Q: Tree, P: Tree> Ode<'_, (Q, P)> {
         let rate = |t: &Tensor, (q, p): &(Q, P)| -> Result<(Q, P)> {
             Ok((velocity(t, p), force(t, q).into_result()?))
         };
-        let positions =
-            start.0.leaves().iter().fold(wengert_ir::Dim::from(0), |count, leaf| &count + leaf.count());
+        let types = start.0.leaves().into_iter().flat_map(seam::type_of);
+        let positions = types.fold(Dim::from(0), |count, ty| &count + places(ty));
         Trajectory::deliver::<O>(site, start, self.run(site, &rate, start, times, Some(positions)))
     }
 }
@@ -338,7 +338,7 @@ struct System {
     rate: Traced,
     mass: Option<Traced>,
     events: Vec<events::TracedEvent>,
-    positions: Option<wengert_ir::Dim>,
+    positions: Option<Dim>,
 }
 
 impl Options {

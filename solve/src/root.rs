@@ -10,7 +10,7 @@ use wengert_tracer::Linearised;
 
 pub(crate) use self::bracket::Bracket;
 use self::newton::Newton;
-use crate::implicit::{as_root, solve_densely, unless_singular};
+use crate::implicit::{as_root, unless_singular};
 use crate::jacobian::{Factoriser, Jacobian};
 use crate::layout::Layout;
 use crate::linear::{self, Iteration, Krylov};
@@ -218,7 +218,7 @@ impl Root {
             ],
         )?;
         let inverse = |at: Linearised<'_>, b: &Tensor| match &factoriser {
-            Some(Factoriser::Dense) => unless_singular(&reporter, b, solve_densely(at, b)?),
+            Some(factoriser) => unless_singular(&reporter, b, factoriser.invert(at, b)?),
             None => krylov.invert(&reporter, at, &|r| Ok(r.clone()), false, b),
         };
         let x = as_root(&reporter, &found.value, &residual, &inverse)?;
@@ -266,8 +266,9 @@ impl Root {
                 ),
             ],
         )?;
-        let inverse =
-            |at: Linearised<'_>, b: &Tensor| unless_singular(&reporter, &b.flatten(), solve_densely(at, b)?);
+        let inverse = |at: Linearised<'_>, b: &Tensor| {
+            unless_singular(&reporter, &b.flatten(), Factoriser::Dense.invert(at, b)?)
+        };
         let x = as_root(&reporter, &found.value, f, &inverse)?;
         Ok(Solution { value: reporter.spoil(&found.status, x), ..found })
     }

@@ -4,13 +4,14 @@
 //! Invariant: the number of compilations grows as the logarithm of the number of calls.
 
 use wengert_ir::{self as ir, Result};
+use wengert_library::sparse::Products;
 use wengert_scalar::{Guards, Recording, check_len, check_one_output};
 use wengert_sparse::KnownZeros;
 use wengert_tape::{DType, Tensor, grad, seam, tensor, value_and_grad, zeros};
 use wengert_tracer::passes::without_effects;
 use wengert_tracer::{Closure, Hidden, replay};
 
-use crate::sparse::{Matrix, Products};
+use crate::sparse::{Matrix, analyse};
 use crate::{Bound, trace};
 
 /// The most versions that are kept, and the number that may be compiled at once.
@@ -102,7 +103,7 @@ impl<'a> Derivative<'a> {
         if matches!(request, Request::Jacobian | Request::Hessian) {
             let rows = Rows::new(request, function)?;
             let at = |x: &Tensor| rows.at(x, &hidden_arguments(path)?);
-            let (products, matrix) = Products::of(&at, &function.param_types()[0], KnownZeros::Ordinary)?;
+            let (products, matrix) = analyse(&at, &function.param_types()[0], KnownZeros::Ordinary)?;
             (this.matrix, found.matrix) = (Some((rows, products)), matrix);
         }
         Ok((this, found))

@@ -5,7 +5,7 @@ use wengert_ir::error::report;
 use wengert_tape::{Result, Tensor, seam, tensor};
 use wengert_tracer::while_loop;
 
-use crate::layout::{Layout, either};
+use crate::layout::{Layout, either, places};
 use crate::settings::Limits;
 use crate::solution::Solution;
 use crate::status::Status;
@@ -90,9 +90,13 @@ impl Bracket {
 pub(super) fn layout(ends: &[Tensor; 2]) -> Result<Layout> {
     const NAME: &str = "root_between";
     let _ = Layout::of(NAME, ends)?;
-    if let Some(end) = ends.iter().find(|end| end.rank().is_ok_and(|rank| rank > 0)) {
-        let fault =
-            report(ErrorKind::Shape, format!("`{NAME}` needs scalar ends, but got {}", seam::type_of(end)?));
+    if let Some(end) =
+        ends.iter().find(|end| seam::type_of(end).is_ok_and(|ty| places(ty) != 1 || ty.rank() > 0))
+    {
+        let fault = report(
+            ErrorKind::Shape,
+            format!("`{NAME}` needs real scalar ends, but got {}", seam::type_of(end)?),
+        );
         return Err(fault.help("solve many equations with `vmap`").into());
     }
     Ok(Layout::of(NAME, &ends[0])?.0)

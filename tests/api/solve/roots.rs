@@ -12,7 +12,7 @@ const CUBE_ROOT: [f64; 3] = [2.0, 1.0 / 12.0, -1.0 / 144.0];
 #[test]
 fn each_method_has_implicit_derivatives_even_from_its_answer() {
     for start in [1.0, 2.0] {
-        for jacobian in [Jacobian::Dense, Jacobian::Products] {
+        for jacobian in [Jacobian::Dense, Jacobian::Sparse, Jacobian::Products] {
             let solver = Root::new().jacobian(jacobian);
             assert_derivatives(
                 |a| solver.solve(|x| x.powi(3) - a, &tensor(start)).into_value(),
@@ -102,4 +102,33 @@ fn keplers_equation_is_solved_for_a_batch() {
         assert_within(&(&found - 0.9 * found.sin()), &values(&means), 1e-13);
         assert_within(&slopes, &values(&(1.0 - 0.9 * found.cos()).recip()), 1e-12);
     }
+}
+
+#[test]
+fn every_kind_of_jacobian_gives_one_gradient_of_a_boundary_value_problem() {
+    let slope = |jacobian| {
+        let middle = |heat: &Tensor| {
+            let residual = |u: &Tensor| {
+                let padded = u.pad([[1, 1]], 0.0);
+                2.0 * u - 1.1 * padded.slice(2..) - 0.9 * padded.slice(..-2) - heat * u.exp()
+            };
+            Root::new().jacobian(jacobian).solve(residual, &zeros(20, DType::F64)).value().slice(5)
+        };
+        grad(middle)(&tensor(0.003))
+    };
+    for jacobian in [Jacobian::Sparse, Jacobian::Products] {
+        assert_within(&slope(jacobian), &values(&slope(Jacobian::Dense)), 1e-7);
+    }
+}
+
+#[test]
+fn unknowns_may_be_complex() {
+    let i = tensor(wengert::Complex::new(0.0, 1.0));
+    assert_within(&solve::root(|z| z.square() + 4.0, &(&i + 0.5)).imag(), &[2.0], 1e-12);
+    assert_within(&solve::gmres(|z| z * &i, &i.ones_like()).imag(), &[-1.0], 1e-12);
+    let turned = |w: &Tensor| {
+        let rate = |_: &Tensor, (z, _): &Pair| (z * &i * w.cast(DType::C128), z.real());
+        solve::ode(rate, &(i.ones_like(), tensor(0.0)), &tensor([0.0, 1.0])).1.slice(1)
+    };
+    assert_derivatives(turned, 1.0, &[1.0_f64.sin(), 1.0_f64.cos() - 1.0_f64.sin()], 1e-6);
 }

@@ -1,7 +1,7 @@
 //! The stiff method, with and without a mass matrix.
 
 use wengert::prelude::*;
-use wengert::solve::{self, Method, Ode};
+use wengert::solve::{self, Jacobian, Method, Ode};
 
 use super::{Pair, assert_derivatives, assert_fails, assert_within};
 use crate::common::{value, values};
@@ -129,4 +129,30 @@ fn dense_jacobians_of_each_size_are_differentiated() {
     for n in [7, 30] {
         assert_derivatives(|k| cooled(Ode::new().method(Method::Rodas5), n, k), 1.0, &cooling(n)[..2], 1e-7);
     }
+}
+
+#[test]
+fn a_sparse_jacobian_is_differentiated_twice() {
+    let sparse = |k: &Tensor| cooled(Ode::new().jacobian(Jacobian::Sparse), 30, k);
+    assert_derivatives(sparse, 1.0, &cooling(30), 1e-7);
+    let large = jit(vmap(grad(|k: &Tensor| cooled(Ode::new().jacobian(Jacobian::Sparse), 500, k))));
+    assert_within(&large.call(tensor([1.0, 1.0])).unwrap(), &[cooling(500)[1]; 2], 1e-7);
+}
+
+#[test]
+fn a_sparse_pattern_keeps_entries_that_are_zero_only_for_now() {
+    // The coupling is 0 at the first time, and for the parameter's own value.
+    let solve = |jacobian| {
+        move |k: &Tensor| {
+            let rate = |t: &Tensor, (x, y): &Pair| (k * t * y - x, -y);
+            Ode::new()
+                .jacobian(jacobian)
+                .step(0.5)
+                .solve(rate, &(tensor(1.0), tensor(1.0)), &tensor([0.0, 1.0]))
+                .last()
+                .0
+        }
+    };
+    let slope = |jacobian| grad(solve(jacobian))(&tensor(0.0));
+    assert_within(&slope(Jacobian::Sparse), &values(&slope(Jacobian::Dense)), 1e-13);
 }

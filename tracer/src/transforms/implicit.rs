@@ -115,7 +115,12 @@ fn of_trees<X: Tree, O: Output<Tree = X>>(
     returned.deliver(site, results)
 }
 
-fn of_lists(name: &str, solution: &[Tensor], residual: Body<'_>, solver: Option<Solver<'_>>) -> Result<Vec<Tensor>> {
+fn of_lists(
+    name: &str,
+    solution: &[Tensor],
+    residual: Body<'_>,
+    solver: Option<Solver<'_>>,
+) -> Result<Vec<Tensor>> {
     let types = types_of(solution)?;
     if solver.is_none() && types.iter().any(|ty| ty.dtype.is_complex() || ty.dtype.is_half()) {
         // A dense Jacobian is of wide floats.

@@ -1,0 +1,146 @@
+//! Checks `wengert::solve` against NIST's certified fits and SciPy's solutions, and times it.
+
+mod equations;
+mod nist;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use serde_json::{Value, json};
+use wengert::prelude::*;
+use wengert::solve;
+use wengert_bench::timing::median_ns;
+
+use self::equations::{EQUATIONS, Equation};
+
+/// The relative error, of a value and of its gradient, at which solvers are timed.
+const GOAL: f64 = 1e-6;
+/// A solve with this `rtol` must be within `TIGHT_ERROR` of SciPy's.
+const TIGHT: f64 = 1e-12;
+const TIGHT_ERROR: f64 = 1e-7;
+
+const CURVES: usize = 10_000;
+const POINTS: usize = 32;
+
+/// Checks the solvers against NIST's certified fits and SciPy's solutions, and times them.
+#[derive(Parser)]
+struct Args {
+    /// The folder of NIST's 27 files for nonlinear regression, such as `Misra1a.dat`. Without it they are left out.
+    #[arg(long, value_name = "FOLDER")]
+    nist: Option<PathBuf>,
+    /// Runs only the problems with these names.
+    #[arg(long, num_args = 1..)]
+    only: Vec<String>,
+    /// Prints a line of JSON for each problem, for `peers/solvers.py`.
+    #[arg(long)]
+    json: bool,
+}
+
+/// What has been found of one problem.
+struct Row {
+    is_right: bool,
+    text: String,
+    json: Value,
+}
+
+fn timed<T>(call: impl FnOnce() -> T) -> (T, f64) {
+    let clock = Instant::now();
+    (call(), clock.elapsed().as_nanos() as f64)
+}
+
+fn measure(equation: &Equation) -> wengert::Result<Row> {
+    let Equation { name, loss, parameters, known } = equation;
+    let gradient = jit(|(p, rtol): &(Tensor, Tensor)| value_and_grad(|p: &Tensor| loss(p, rtol))(p));
+    let logs = zeros(*parameters, DType::F64);
+    let error = |rtol: f64| -> wengert::Result<f64> {
+        let ((value, slopes), want) = (gradient.call((&logs, tensor(rtol)))?, tensor(&known[1..]));
+        (value / known[0] - 1.0).abs().maximum((slopes - &want).norm() / want.norm()).item()
+    };
+    let (first, first_ns) = timed(|| gradient.call((&logs, tensor(GOAL))));
+    let tight_error = first.and_then(|_| error(TIGHT))?;
+    // The loosest of 1e-4, 3e-5, 1e-5 and so on that meets the goal.
+    let mut ladder = (8..=24).map(|k| 10.0_f64.powf(-f64::from(k) / 2.0));
+    let rtol = ladder.find(|&rtol| error(rtol).is_ok_and(|error| error <= GOAL)).unwrap_or(TIGHT);
+    let (error, arguments) = (error(rtol)?, (logs.clone(), tensor(rtol)));
+    let ns = median_ns(|| gradient.call(&arguments));
+    Ok(Row {
+        is_right: tight_error <= TIGHT_ERROR && error <= GOAL,
+        text: format!(
+            "{name:12}{tight_error:14.1e}{rtol:9.0e}{error:9.0e}{:16.1}{:14.1}",
+            first_ns / 1e6,
+            ns / 1e3
+        ),
+        json: json!({ "name": name, "known": known, "error": error, "first_ns": first_ns, "ns": ns }),
+    })
+}
+
+/// Fits `a exp(−k t) + c` to many noisy curves at once.
+fn measure_fits() -> wengert::Result<Row> {
+    let (t, curve) = (linspace(0.0, 4.0, POINTS, DType::F64), arange(CURVES, DType::F64).expand_dims(1));
+    let noise = 0.02 * (&curve * 0.37 + arange(POINTS, DType::F64).square()).sin();
+    let data = (2.0 + curve.sin()) * (-(1.2 + 0.7 * (&curve * 1.7).cos()) * &t).exp()
+        + 0.5 * (&curve * 2.3).sin()
+        + noise;
+    let residuals = |p: &Tensor, y: &Tensor| p.slice(0) * (-p.slice(1) * &t).exp() + p.slice(2) - y;
+    let fits = jit(vmap(|y: &Tensor| {
+        solve::least_squares(|p| residuals(p, y), &tensor([1.0, 1.0, 0.0])).into_value()
+    }));
+    let (found, first_ns) = timed(|| fits.call(&data));
+    let found = found?;
+    let slopes = vmap(|(p, y): &(Tensor, Tensor)| grad(|p: &Tensor| residuals(p, y).square().sum())(p))(&(
+        found.clone(),
+        data.clone(),
+    ));
+    let (error, ns) = (slopes.abs().max().item::<f64>()?, median_ns(|| fits.call(&data)));
+    let means: Vec<f64> = found.mean_over(0).to_vec()?;
+    Ok(Row {
+        is_right: error <= TIGHT_ERROR,
+        text: format!("{:12}{error:14.1e}{:18}{:16.1}{:14.1}", "fits", "", first_ns / 1e6, ns / 1e3),
+        json: json!({ "name": "fits", "known": means, "error": error, "first_ns": first_ns, "ns": ns }),
+    })
+}
+
+fn run(args: &Args) -> Result<bool, Box<dyn Error>> {
+    let names = || EQUATIONS.iter().map(|equation| equation.name).chain(["fits", "nist"]);
+    if let Some(unknown) = args.only.iter().find(|only| !names().any(|name| name == *only)) {
+        return Err(format!("there is no problem `{unknown}`, only {:?}", names().collect::<Vec<_>>()).into());
+    }
+    let is_wanted = |name: &str| args.only.is_empty() || args.only.iter().any(|only| only == name);
+    let mut all_right = true;
+    let mut show = |Row { is_right, text, json }| {
+        all_right &= is_right;
+        println!(
+            "{}{}",
+            if args.json { json.to_string() } else { text },
+            if is_right { "" } else { "  WRONG" }
+        );
+    };
+    let heading = |text: &str| (!args.json).then(|| println!("{text}"));
+    if let Some(folder) = args.nist.as_ref().filter(|_| is_wanted("nist")) {
+        heading("NIST        start  steps  digits  of deviations  first call, ms  fit, µs");
+        for (name, model) in nist::MODELS {
+            nist::measure(folder, name, model)?.into_iter().for_each(&mut show);
+        }
+        heading("");
+    }
+    heading("problem      error, tight     rtol    error  first call, ms  gradient, µs");
+    for equation in EQUATIONS.iter().filter(|equation| is_wanted(equation.name)) {
+        show(measure(equation)?);
+    }
+    if is_wanted("fits") {
+        show(measure_fits()?);
+    }
+    Ok(all_right)
+}
+
+fn main() -> ExitCode {
+    match run(&Args::parse()) {
+        Ok(true) => return ExitCode::SUCCESS,
+        Ok(false) => eprintln!("error: an answer is wrong"),
+        Err(error) => eprintln!("error: {error}"),
+    }
+    ExitCode::FAILURE
+}
