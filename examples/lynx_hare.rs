@@ -1,6 +1,6 @@
 //! Fits the Lotka–Volterra equations to the Hudson's Bay Company's pelt counts for 1900 to 1920.
 //!
-//! The loss integrates the equations with `scan`, and L-BFGS minimises it with a compiled gradient.
+//! The loss solves the equations with `solve::Ode`, and L-BFGS minimises it with a compiled gradient.
 
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,11 @@ use argmin::solver::linesearch::MoreThuenteLineSearch;
 use argmin::solver::quasinewton::LBFGS;
 use wengert::Function;
 use wengert::prelude::*;
+use wengert::solve::Ode;
 
 const FIRST_YEAR: usize = 1900;
-const STEPS_A_YEAR: usize = 10;
+/// How finely the model is drawn.
+const POINTS_A_YEAR: usize = 10;
 
 /// In thousands.
 const HARES: [f64; 21] = [
@@ -34,43 +36,30 @@ const LEAST_LOSS: f64 = 2.018662;
 /// Hares and lynxes.
 type Counts = [Tensor; 2];
 
-/// One step of the classical Runge–Kutta method.
-fn runge_kutta(rate: impl Fn(&Counts) -> Counts, y: &Counts, h: f64) -> Counts {
-    let ahead = |slope: &Counts, h: f64| y.zip_leaves(slope, |y, slope| y + h * slope);
-    let k1 = rate(y);
-    let k2 = rate(&ahead(&k1, h / 2.0));
-    let k3 = rate(&ahead(&k2, h / 2.0));
-    let k4 = rate(&ahead(&k3, h));
-    ahead(&[0, 1].map(|i| &k1[i] + 2.0 * (&k2[i] + &k3[i]) + &k4[i]), h / 6.0)
-}
-
-/// The model's counts at each step, from the logarithms of its parameters.
-fn simulate(logs: &Tensor) -> Counts {
+/// The model's counts, from the logarithms of its parameters.
+fn simulate(logs: &Tensor, points_a_year: usize) -> Counts {
     let parameters = logs.exp();
     let [alpha, beta, gamma, delta, hares, lynxes] = std::array::from_fn(|k| parameters.slice(k));
-    let rate =
-        |[hares, lynxes]: &Counts| [(&alpha - &beta * lynxes) * hares, (&delta * hares - &gamma) * lynxes];
-    let step =
-        |counts: &Counts, _: &()| (runge_kutta(rate, counts, 1.0 / STEPS_A_YEAR as f64), counts.clone());
-    Scan::new().steps((HARES.len() - 1) * STEPS_A_YEAR + 1).run(&[hares, lynxes], (), step).1
+    let rate = |_: &Tensor, [hares, lynxes]: &Counts| {
+        [(&alpha - &beta * lynxes) * hares, (&delta * hares - &gamma) * lynxes]
+    };
+    let years = arange((HARES.len() - 1) * points_a_year + 1, DType::F64) / points_a_year;
+    Ode::new().rtol(1e-9).solve(rate, &[hares, lynxes], &years).into_states()
 }
 
 fn loss(logs: &Tensor) -> Tensor {
-    let yearly = stack(simulate(logs), 0).slice((.., (..).step(STEPS_A_YEAR as isize)));
-    (yearly.ln() - tensor([HARES, LYNXES]).ln()).square().sum()
+    (stack(simulate(logs, 1), 0).ln() - tensor([HARES, LYNXES]).ln()).square().sum()
 }
 
 /// The loss and its gradient, as argmin wants them.
 struct Problem<'a>(&'a Function<Tensor, (Tensor, Tensor)>);
 
 impl Problem<'_> {
-    /// L-BFGS first tries a step of the whole gradient, which would make the integration blow up.
+    /// L-BFGS first tries a step of the whole gradient, where the equations are too stiff to solve.
     const SCALE: f64 = 1e-3;
 
     fn evaluate(&self, logs: &[f64]) -> Result<(f64, Vec<f64>), Error> {
         let (loss, gradient) = self.0.call(tensor(logs))?;
-        // The line search would never end on a NaN.
-        wengert::ensure(&loss.is_finite(), "the integration blew up")?;
         Ok(((loss * Self::SCALE).item()?, (gradient * Self::SCALE).to_vec()?))
     }
 }
@@ -113,8 +102,8 @@ fn plot(models: &[Vec<f64>; 2]) {
             canvas[row][(k * COLUMNS_A_YEAR + points_a_year / 2) / points_a_year] = mark;
         }
     };
-    draw(&models[0], STEPS_A_YEAR, '·');
-    draw(&models[1], STEPS_A_YEAR, '-');
+    draw(&models[0], POINTS_A_YEAR, '·');
+    draw(&models[1], POINTS_A_YEAR, '-');
     draw(&HARES, 1, 'H');
     draw(&LYNXES, 1, 'L');
     println!("\nthousands of pelts     H hares   · their fit     L lynxes   - their fit");
@@ -135,7 +124,7 @@ fn main() -> Result<(), Error> {
     let compile_time = clock.elapsed();
     println!("function           {}", function.name());
     println!("compile time       {compile_time:.1?}, with tracing and the first call");
-    println!("eager gradient     {:.1?}", time(10, || grad(loss)(&start).check())?);
+    println!("eager gradient     {:.1?}", time(3, || grad(loss)(&start).check())?);
     println!("compiled gradient  {:.1?}", time(100, || function.call(&start))?);
     println!("first loss         {first_loss:.6}");
 
@@ -149,7 +138,7 @@ fn main() -> Result<(), Error> {
 
     let parameters: Vec<f64> = best.exp().to_vec()?;
     NAMES.iter().zip(&parameters).for_each(|(name, value)| println!("{name:18} {value:.6}"));
-    let [hares, lynxes] = simulate(&best);
+    let [hares, lynxes] = simulate(&best, POINTS_A_YEAR);
     plot(&[hares.to_vec()?, lynxes.to_vec()?]);
 
     let least_loss: f64 = function.call(&best)?.0.item()?;

@@ -124,6 +124,8 @@ mod manual {
     struct Scalars;
     #[doc = include_str!("../docs/snapshots.md")]
     struct Snapshots;
+    #[doc = include_str!("../docs/solvers.md")]
+    struct Solvers;
     #[doc = include_str!("../docs/tape.md")]
     struct Tape;
     #[doc = include_str!("../docs/files.md")]

@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Set wengert's solvers beside Diffrax, CasADi's SUNDIALS and Optimistix, at equal achieved error.
 
-Each solver is timed at the loosest tolerance of one ladder at which its value and its gradient are within 1e-6 of SciPy's.
+Each solver is timed at the loosest tolerance of one ladder at which its value and its gradient meet the problem's
+goal, beside SciPy's. A peer that does not get there within a few seconds is timed at the least error that it has reached.
 """
 
 import argparse
 import json
+import math
 import shlex
 import statistics
 import subprocess
@@ -23,8 +25,11 @@ Array = Any
 # The loss and then its gradient, as a call that can be timed, for an `rtol`.
 Solver = Callable[[float], Callable[[], Sequence[Array]]]
 
-GOAL = 1e-6
+# The times of a first call and of a later one, and the error.
+Measured = tuple[float, float, float]
+
 LADDER = [10 ** (-k / 2) for k in range(8, 27)]
+PATIENCE_NS = 4e9
 SIDE = 16
 CURVES, POINTS = 10_000, 32
 
@@ -96,7 +101,13 @@ EQUATIONS = {
     "hires": Equation([1.71, 0.43, 8.32, 280], hires, lambda _: [1.0, *[0.0] * 6, 0.0057], 321.8122, slice(5, 6), 1e-3),
     "van_der_pol": Equation([1000, 2], van_der_pol, lambda k: [k[1], 0.0], 2000, FIRST, 1e-2),
     "arenstorf": Equation(
-        [0.012277471, -2.0015851063790824], arenstorf, lambda k: [0.994, 0.0, 0.0, k[1]], 17.065216560157964, FIRST, 1, False
+        [0.012277471, -2.0015851063790824],
+        arenstorf,
+        lambda k: [0.994, 0.0, 0.0, k[1]],
+        17.065216560157964,
+        FIRST,
+        1,
+        False,
     ),
     "brusselator": Equation([1, 3.4, 0.1 * SIDE**2], brusselator, humps, 10, slice(0, SIDE * SIDE), 1),
 }
@@ -127,7 +138,12 @@ def by_scipy(equation: Equation) -> list[float]:
     is_large = y.numel() > 100
     options: dict[str, Any] = {"method": "DOP853", "rtol": 3e-14, "atol": 3e-14}
     if equation.is_stiff and not is_large:
-        options = {"method": "Radau", "rtol": 1e-11, "atol": 1e-11 * equation.size, "jac": lambda _, x: jacobian(x).full()}
+        options = {
+            "method": "Radau",
+            "rtol": 1e-11,
+            "atol": 1e-11 * equation.size,
+            "jac": lambda _, x: jacobian(x).full(),
+        }
     path = solve_ivp(lambda _, x: rate(x).full().ravel(), (0, equation.end), start(0).full().ravel(), **options)
     return list(map(float, path.y[:, -1].reshape(-1, y.numel())[:, equation.observed].mean(axis=1)))
 
@@ -138,11 +154,16 @@ def ball_by_scipy() -> list[float]:
 
     def height(logs: Array) -> float:
         gravity, drag, restitution = np.exp(logs) * [9.81, 0.3, 0.9]
-        lands: Any = lambda _, y: y[0]
-        lands.terminal, lands.direction = True, -1
+
+        def lands(_: float, y: Array) -> Array:
+            return y[0]
+
+        vars(lands).update(terminal=True, direction=-1)
         t, y = 0.0, [10.0, 0.0]
         while t < 8:
-            path = solve_ivp(lambda _, y: [y[1], -gravity - drag * y[1]], (t, 8), y, "DOP853", events=lands, rtol=1e-13, atol=1e-13)
+            path = solve_ivp(
+                lambda _, y: [y[1], -gravity - drag * y[1]], (t, 8), y, "DOP853", events=lands, rtol=1e-13, atol=1e-13
+            )
             t, y = path.t[-1], path.y[:, -1] * [1, -restitution]
         return float(y[0])
 
@@ -158,7 +179,13 @@ def by_sundials(equation: Equation, mode: str, has_constraint: bool) -> Solver:
         problem = {"x": y[:-1], "z": y[-1], "p": logs, "ode": rate[:-1], "alg": casadi.sum1(y) - 1}
 
     def at(rtol: float) -> Callable[[], Sequence[Array]]:
-        options = {"reltol": rtol, "abstol": rtol * equation.size, "max_num_steps": 10**6, "disable_internal_warnings": True}
+        options: dict[str, Any] = {
+            "reltol": rtol,
+            "abstol": rtol * equation.size,
+            "max_num_steps": 10**6,
+            "disable_internal_warnings": True,
+        }
+        options |= {"show_eval_warnings": False}
         options |= {"linear_solver": "csparse"} if y.numel() > 100 else {}
         options |= {"steps_per_checkpoint": 10**4} if mode == "reverse" else {}
         solver = casadi.integrator("solver", "idas" if has_constraint else "cvodes", problem, 0, equation.end, options)
@@ -205,30 +232,36 @@ def by_diffrax(equation: Equation) -> Solver:
     return lambda rtol: lambda: jax.block_until_ready(gradient(logs, rtol))
 
 
-def median_ns(call: Callable[[], Any]) -> float:
-    """As `peers.py` times a call, but a slow one gets about a second in all."""
-    once = elapsed_ns(call)
-    batch, batches = max(1, int(30e6 / once)), min(15, int(1e9 / once))
-    return statistics.median([elapsed_ns(call, batch) for _ in range(batches)] or [once])
+def median_ns(call: Callable[[], Any], once_ns: float) -> float:
+    """As `peers.py` times a call, but a slow one gets about half a second in all."""
+    batch, batches = max(1, int(30e6 / once_ns)), min(15, int(5e8 / once_ns))
+    return statistics.median([elapsed_ns(call, batch) for _ in range(batches)] or [once_ns])
 
 
-def at_goal(solver: Solver, known: list[float]) -> tuple[float, float] | None:
-    """The times of the first call and of a later one that meets the goal, if any does."""
-    first_ns, want = 0.0, np.array(known[1:])
-    for rtol in LADDER:
+def at_goal(solver: Solver, known: list[float], goal: float) -> Measured | None:
+    times: list[float] = []
+    best, rung, want = None, 0, np.array(known[1:])
+    while rung < len(LADDER) and sum(times[1:]) < PATIENCE_NS:
         start = time.perf_counter_ns()
         try:
-            call = solver(rtol)
+            call = solver(LADDER[rung])
+            called = time.perf_counter_ns()
             value, slopes = (np.array(x).ravel() for x in call())
+            error = float(np.max([abs(value[0] / known[0] - 1), np.linalg.norm(slopes - want) / np.linalg.norm(want)]))
         except RuntimeError:
-            continue
-        first_ns = first_ns or time.perf_counter_ns() - start
-        if abs(value[0] / known[0] - 1) <= GOAL and np.linalg.norm(slopes - want) <= GOAL * np.linalg.norm(want):
-            return first_ns, median_ns(call)
-    return None
+            error = math.nan
+        now = time.perf_counter_ns()
+        times.append(now - start)
+        if math.isfinite(error) and (best is None or error < best[0]):
+            best = (error, call, now - called if rung else elapsed_ns(call))
+        if error <= goal:
+            break
+        # An error falls about as the tolerance does, so half the way to the goal can be skipped.
+        rung += max(1, min(4, int(math.log10(error / goal)))) if math.isfinite(error) else 2
+    return best and (times[0], median_ns(best[1], best[2]), best[0])
 
 
-def fits_by_optimistix(means: list[float]) -> tuple[float, float] | None:
+def fits_by_optimistix(means: list[float], goal: float) -> Measured:
     jax = jax_in_doubles()
     import optimistix
 
@@ -239,25 +272,27 @@ def fits_by_optimistix(means: list[float]) -> tuple[float, float] | None:
     def residuals(p: Array, y: Array) -> Array:
         return p[0] * jax.numpy.exp(-p[1] * t) + p[2] - y
 
-    solver, start = optimistix.LevenbergMarquardt(GOAL, GOAL), jax.numpy.array([1.0, 1.0, 0.0])
+    solver, start = optimistix.LevenbergMarquardt(goal, goal), jax.numpy.array([1.0, 1.0, 0.0])
     fits = jax.jit(jax.vmap(lambda y: optimistix.least_squares(residuals, solver, start, y, throw=False).value))
-    first_ns = elapsed_ns(lambda: fits(data).block_until_ready())
-    if not np.allclose(fits(data).mean(axis=0), means, rtol=GOAL, atol=GOAL):
-        return None
-    return first_ns, median_ns(lambda: fits(data).block_until_ready())
+
+    def call() -> Array:
+        return fits(data).block_until_ready()
+
+    first_ns = elapsed_ns(call)
+    return first_ns, median_ns(call, elapsed_ns(call)), float(np.abs(np.mean(call(), axis=0) - np.array(means)).max())
 
 
-def peers_of(name: str, known: list[float], peers: list[str]) -> dict[str, tuple[float, float] | None]:
-    found = {}
+def peers_of(name: str, known: list[float], goal: float, peers: list[str]) -> dict[str, Measured | None]:
+    found: dict[str, Measured | None] = {}
     if name == "fits" and "optimistix" in peers:
-        found["Optimistix"] = fits_by_optimistix(known)
+        found["Optimistix"] = fits_by_optimistix(known, goal)
     equation = EQUATIONS.get("robertson" if name == "dae" else name)
     if equation and name != "dae" and "diffrax" in peers:
-        found["Diffrax"] = at_goal(by_diffrax(equation), known)
+        found["Diffrax"] = at_goal(by_diffrax(equation), known, goal)
     if equation and equation.is_stiff and "casadi" in peers:
         for mode in ("forward", "reverse"):
             label = f"{'IDAS' if name == 'dae' else 'CVODES'}, {mode}"
-            found[label] = at_goal(by_sundials(equation, mode, name == "dae"), known)
+            found[label] = at_goal(by_sundials(equation, mode, name == "dae"), known, goal)
     return found
 
 
@@ -270,19 +305,24 @@ def main() -> None:
     parser.add_argument("--scipy", action="store_true", help="print the answers that `equations.rs` holds, and stop")
     args = parser.parse_args()
     if args.scipy:
-        print(json.dumps({name: by_scipy(equation) for name, equation in EQUATIONS.items()} | {"ball": ball_by_scipy()}))
+        print(
+            json.dumps({name: by_scipy(equation) for name, equation in EQUATIONS.items()} | {"ball": ball_by_scipy()})
+        )
         return
 
     command = [*shlex.split(args.ours), "--json", *(["--only", *args.only] if args.only else [])]
     ran = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if ran.returncode:
         sys.exit(ran.stdout)
-    print(f"{'problem':13}{'solver':18}{'first call, ms':>15}{'later call, us':>16}{'over wengert':>14}")
+    print(f"{'problem':13}{'solver':18}{'error':>7}{'first call, ms':>16}{'later call, us':>16}{'over wengert':>14}")
     for ours in map(json.loads, ran.stdout.splitlines()):
-        print(f"{ours['name']:13}{'wengert':18}{ours['first_ns'] / 1e6:15.1f}{ours['ns'] / 1e3:16.1f}", flush=True)
-        for label, times in peers_of(ours["name"], ours["known"], args.peers).items():
-            row = f"{times[0] / 1e6:15.1f}{times[1] / 1e3:16.1f}{times[1] / ours['ns']:14.1f}" if times else "misses the goal"
-            print(f"{'':13}{label:18}{row}", flush=True)
+        rows: dict[str, Measured | None] = {"wengert": (ours["first_ns"], ours["ns"], ours["error"])}
+        for label, row in (rows | peers_of(ours["name"], ours["known"], ours["goal"], args.peers)).items():
+            text = f"{'fails':>7}"
+            if row:
+                text = f"{row[2]:7.0e}{row[0] / 1e6:16.1f}{row[1] / 1e3:16.1f}{row[1] / ours['ns']:14.1f}"
+                text += "  short of the goal" if row[2] > ours["goal"] else ""
+            print(f"{ours['name'] if label == 'wengert' else '':13}{label:18}{text}", flush=True)
 
 
 if __name__ == "__main__":

@@ -389,7 +389,7 @@ impl Options {
             direction,
             reporter: Reporter { name: NAME, site, nan_on_failure: settings.nan_on_failure },
         };
-        driver.run(start, times)
+        seam::ignoring_nans(|| driver.run(start, times))
     }
 
     fn stepper<'s>(

@@ -24,11 +24,13 @@ impl Traced {
 }
 
 /// What `body` gives, as a constant. No derivative looks into it, as one would before it met a `stop_gradient` at the end.
+///
+/// An iteration tests for the NaNs that it makes, so `find_nan` is shown only those of the user's closure.
 pub(crate) fn detached<T: Tree>(body: impl Fn() -> Result<T>) -> Result<T> {
     let mut structure = seam::Structure::default();
     let Closure { function, environment } = trace_list("detached", Params::of([]), &mut |_| {
         let leaves;
-        (leaves, structure) = flatten(&&body()?);
+        (leaves, structure) = flatten(&&seam::ignoring_nans(&body)?);
         Ok(leaves)
     })?;
     let constants = |operands: Vec<Tensor>| operands.iter().map(Tensor::stop_gradient).collect();

@@ -1,7 +1,7 @@
 //! Loops and branches: on a thread for each lane, on one thread, and driven by the host.
 
 use wengert::prelude::*;
-use wengert::{ErrorKind, ensure};
+use wengert::{ErrorKind, ensure, solve};
 
 use crate::harness::{CHECKED, agrees, data, moved, on_gpu};
 use crate::support::generator::{Control, Program, seeds};
@@ -88,6 +88,19 @@ fn a_loop_whose_lanes_wait_for_each_other_is_left_whole() {
             })
         });
         assert_eq!(checked.call(x[0].to(gpu)).unwrap_err().kind(), ErrorKind::Assertion);
+    });
+}
+
+#[test]
+fn solvers_run_and_fail_as_on_the_cpu() {
+    on_gpu(CHECKED, |gpu| {
+        let x = data(1, &[5], DType::F64) + 2.0;
+        let left = |k: &Tensor| solve::ode(|_, y| -k * y, &k.ones_like(), &tensor([0.0, 0.2, 0.5])).sum();
+        agrees(gpu, &|x| vec![vmap(grad(left))(&x[0])], std::slice::from_ref(&x));
+        let logarithm = |a: &Tensor| solve::root_between(|x| x.exp() - a, -9.0, 9.0);
+        agrees(gpu, &|x| vec![vmap(logarithm)(&x[0])], &[x]);
+        let error = jit(vmap(logarithm)).call(tensor([1.0, -2.0]).to(gpu)).unwrap_err();
+        assert!(error.to_string().contains("a residual of 2.0001"), "{error}");
     });
 }
 

@@ -138,3 +138,15 @@ fn a_lane_that_fails_is_nan_and_leaves_the_others_alone() {
         assert!(values(&each)[1].is_nan());
     }
 }
+
+#[test]
+fn find_nan_sees_the_closure_and_not_the_solvers_own_tests() {
+    let (zero, times) = (tensor(0.0), tensor([0.0, 1.0]));
+    let still = || Ode::new().method(Method::Dop853).solve(|_, y| y.clone(), &zero, &times).last();
+    assert_within(&wengert::find_nan(still), &[0.0], 0.0);
+    assert_within(&wengert::find_nan(|| solve::fixed_point(|x| x * 0.0 + 1.0, &zero)), &[1.0], 0.0);
+    assert_fails(
+        &wengert::find_nan(|| solve::ode(|_, y| (y - 1.0).sqrt(), &zero, &times)),
+        "`sqrt` made a NaN",
+    );
+}

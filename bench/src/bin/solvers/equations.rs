@@ -12,41 +12,51 @@ pub struct Equation {
     pub parameters: usize,
     /// The loss and its gradient, as `peers/solvers.py --scipy` prints them.
     pub known: &'static [f64],
+    /// The relative error, of the loss and of its gradient, at which solvers are timed.
+    pub goal: f64,
 }
+
+pub const GOAL: f64 = 1e-6;
 
 const ROBERTSON: &[f64] = &[1.7865921142e-2, -3.1721885125e-2, -1.5845410087e-2, 3.1690758342e-2];
 
 pub const EQUATIONS: [Equation; 7] = [
-    Equation { name: "robertson", loss: robertson, parameters: 3, known: ROBERTSON },
+    Equation { name: "robertson", loss: robertson, parameters: 3, goal: GOAL, known: ROBERTSON },
     Equation {
         name: "hires",
         loss: hires,
         parameters: 4,
+        goal: GOAL,
         known: &[6.2389682527e-3, -1.5894443849e-3, 1.9977273553e-1, -3.8886658651e-5, -1.4550360554e-2],
     },
     Equation {
         name: "van_der_pol",
         loss: van_der_pol,
         parameters: 2,
+        // Its jumps make the error of a gradient a million times the tolerance, with any solver.
+        goal: 1e-4,
         known: &[1.7061677322, 1.7847937417, 2.6784290827],
     },
     Equation {
         name: "arenstorf",
         loss: arenstorf,
         parameters: 2,
+        goal: GOAL,
         known: &[9.9400000000e-1, 2.4694585468e1, 5.1422112919e1],
     },
     Equation {
         name: "ball",
         loss: ball,
         parameters: 3,
+        goal: GOAL,
         known: &[6.2006121093e-2, -1.0224232652e1, -8.2593956392, 4.8174448230e1],
     },
-    Equation { name: "dae", loss: robertson_with_constraint, parameters: 3, known: ROBERTSON },
+    Equation { name: "dae", loss: robertson_with_constraint, parameters: 3, goal: GOAL, known: ROBERTSON },
     Equation {
         name: "brusselator",
         loss: brusselator,
         parameters: 3,
+        goal: GOAL,
         known: &[3.1456661230e-1, 2.8713951099e-1, -3.2640269833e-1, -4.0447728778e-3],
     },
 ];

@@ -14,13 +14,10 @@ use wengert::prelude::*;
 use wengert::solve;
 use wengert_bench::timing::median_ns;
 
-use self::equations::{EQUATIONS, Equation};
+use self::equations::{EQUATIONS, Equation, GOAL};
 
-/// The relative error, of a value and of its gradient, at which solvers are timed.
-const GOAL: f64 = 1e-6;
-/// A solve with this `rtol` must be within `TIGHT_ERROR` of SciPy's.
+/// A solve with this `rtol` must be within a tenth of its goal of SciPy's.
 const TIGHT: f64 = 1e-12;
-const TIGHT_ERROR: f64 = 1e-7;
 
 const CURVES: usize = 10_000;
 const POINTS: usize = 32;
@@ -52,9 +49,9 @@ fn timed<T>(call: impl FnOnce() -> T) -> (T, f64) {
 }
 
 fn measure(equation: &Equation) -> wengert::Result<Row> {
-    let Equation { name, loss, parameters, known } = equation;
+    let &Equation { name, loss, parameters, known, goal } = equation;
     let gradient = jit(|(p, rtol): &(Tensor, Tensor)| value_and_grad(|p: &Tensor| loss(p, rtol))(p));
-    let logs = zeros(*parameters, DType::F64);
+    let logs = zeros(parameters, DType::F64);
     let error = |rtol: f64| -> wengert::Result<f64> {
         let ((value, slopes), want) = (gradient.call((&logs, tensor(rtol)))?, tensor(&known[1..]));
         (value / known[0] - 1.0).abs().maximum((slopes - &want).norm() / want.norm()).item()
@@ -63,17 +60,17 @@ fn measure(equation: &Equation) -> wengert::Result<Row> {
     let tight_error = first.and_then(|_| error(TIGHT))?;
     // The loosest of 1e-4, 3e-5, 1e-5 and so on that meets the goal.
     let mut ladder = (8..=24).map(|k| 10.0_f64.powf(-f64::from(k) / 2.0));
-    let rtol = ladder.find(|&rtol| error(rtol).is_ok_and(|error| error <= GOAL)).unwrap_or(TIGHT);
+    let rtol = ladder.find(|&rtol| error(rtol).is_ok_and(|error| error <= goal)).unwrap_or(TIGHT);
     let (error, arguments) = (error(rtol)?, (logs.clone(), tensor(rtol)));
     let ns = median_ns(|| gradient.call(&arguments));
     Ok(Row {
-        is_right: tight_error <= TIGHT_ERROR && error <= GOAL,
+        is_right: tight_error <= goal / 10.0 && error <= goal,
         text: format!(
             "{name:12}{tight_error:14.1e}{rtol:9.0e}{error:9.0e}{:16.1}{:14.1}",
             first_ns / 1e6,
             ns / 1e3
         ),
-        json: json!({ "name": name, "known": known, "error": error, "first_ns": first_ns, "ns": ns }),
+        json: json!({ "name": name, "known": known, "goal": goal, "error": error, "first_ns": first_ns, "ns": ns }),
     })
 }
 
@@ -97,9 +94,9 @@ fn measure_fits() -> wengert::Result<Row> {
     let (error, ns) = (slopes.abs().max().item::<f64>()?, median_ns(|| fits.call(&data)));
     let means: Vec<f64> = found.mean_over(0).to_vec()?;
     Ok(Row {
-        is_right: error <= TIGHT_ERROR,
+        is_right: error <= GOAL / 10.0,
         text: format!("{:12}{error:14.1e}{:18}{:16.1}{:14.1}", "fits", "", first_ns / 1e6, ns / 1e3),
-        json: json!({ "name": "fits", "known": means, "error": error, "first_ns": first_ns, "ns": ns }),
+        json: json!({ "name": "fits", "known": means, "goal": GOAL, "error": error, "first_ns": first_ns, "ns": ns }),
     })
 }
 
