@@ -196,5 +196,5 @@ fn run(
         unless_singular(&reporter, b, is_solution.select(layout.precision.scalar(1.0), f64::NAN) * solved)
     };
     let x = as_root(&reporter, &found.x, &optimality, &inverse)?;
-    Fit::at(residuals, x, found.status, found.steps, &reporter)
+    Fit::at(residuals, x, found.status, found.steps, layout.precision, &reporter)
 }

@@ -1,10 +1,11 @@
 //! What a fit returns.
 
 use wengert_ir::Site;
-use wengert_tape::{Output, Result, Tensor, Tree, seam};
+use wengert_library::linalg::qr;
+use wengert_tape::{Output, Result, Tensor, Tree, Triangle, concat, eye, seam};
 use wengert_tracer::jacobian_forward;
 
-use crate::layout::Layout;
+use crate::layout::{Layout, Precision};
 use crate::solution::{deliver, failed_like};
 use crate::status::{Reporter, Status};
 use crate::traced::Map;
@@ -92,11 +93,12 @@ impl Fit<Tensor> {
         x: Tensor,
         status: Tensor,
         steps: Tensor,
+        precision: Precision,
         reporter: &Reporter,
     ) -> Result<Self> {
         let x = reporter.spoil(&status, x);
         let (misfits, unscaled_covariance) =
-            (residuals(&x)?, inverse_gram(&jacobian_forward(residuals)(&x)?));
+            (residuals(&x)?, inverse_gram(&jacobian_forward(residuals)(&x)?, precision));
         let sum_of_squares = misfits.square().sum();
         let freedom = sum_of_squares.full_like(misfits.dim(0)) - x.dim(0);
         let covariance =
@@ -115,11 +117,13 @@ impl Fit<Tensor> {
     }
 }
 
-/// `(JᵀJ)⁻¹`.
-fn inverse_gram(jacobian: &Tensor) -> Tensor {
-    let norms = jacobian.stop_gradient().norm_over(0);
-    let scaled = jacobian / &norms;
-    let inverse = scaled.t().matmul(&scaled).inv();
-    let is_regular = inverse.abs().less(1e14).all();
-    is_regular.select(inverse, f64::NAN) / &norms / norms.expand_dims(1)
+/// `(JᵀJ)⁻¹`, by way of QR, which does not square the condition number. It is NaN if the columns are dependent.
+fn inverse_gram(jacobian: &Tensor, precision: Precision) -> Tensor {
+    let (norms, identity) = (jacobian.stop_gradient().norm_over(0), eye(jacobian.dim(1), precision.dtype()));
+    // Rows of zeros keep the factor square, however few the residuals are.
+    let factor = qr(&concat([jacobian / &norms, identity.zeros_like()], 0));
+    let inverse = factor.r().solve_triangular(&identity, Triangle::Upper);
+    let is_regular = inverse.abs().less(0.01 / precision.epsilon()).all();
+    let inverse = is_regular.select(precision.scalar(1.0), f64::NAN) * inverse / norms.expand_dims(1);
+    inverse.matmul(&inverse.t())
 }
