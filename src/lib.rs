@@ -57,6 +57,7 @@ pub use queue::{Pending, Queue};
 pub use wengert_codegen::{Stage, Target};
 pub use wengert_derive::Tree;
 pub use wengert_formats::{TensorInfo, dlpack, npy, safetensors, tensorflow};
+pub use wengert_library::fft;
 pub use wengert_library::linalg;
 pub use wengert_library::special;
 pub use wengert_runtime::cancel::CancelToken;

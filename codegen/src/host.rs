@@ -7,7 +7,9 @@ use wengert_ir::{Op, Result};
 use wengert_kernels::eval_into;
 use wengert_runtime::{Array, Effects, run_collective};
 
-/// Runs `op`, and writes each of its results to its place in `outs`, row-major.
+use crate::plan::graph::Host;
+
+/// Runs an op, and writes each of its results to its place in `outs`, row-major.
 ///
 /// The operands may borrow a frame, so whatever could keep one gets a copy.
 ///
@@ -15,7 +17,7 @@ use wengert_runtime::{Array, Effects, run_collective};
 /// The operands are contiguous, on the host, and pass the op's shape rule. `outs` has an address for each result,
 /// with room for it, apart from the operands and from the other results.
 pub(crate) unsafe fn run(
-    op: &Op,
+    Host { op, prepared, .. }: &Host,
     operands: &[Array],
     outs: &[*mut u8],
     effects: &mut dyn Effects,
@@ -31,7 +33,7 @@ pub(crate) unsafe fn run(
             Ok(())
         }
         // SAFETY: the caller's promise.
-        _ => unsafe { eval_into(op, &operands.iter().collect::<SmallVec<[&Array; 2]>>(), outs) },
+        _ => unsafe { eval_into(op, &operands.iter().collect::<SmallVec<[&Array; 2]>>(), outs, prepared) },
     }
 }
 

@@ -6,6 +6,7 @@
 //! Invariant: no crate below names an op that is declared here.
 #![forbid(unsafe_code)]
 
+pub mod fft;
 pub mod linalg;
 pub mod sparse;
 pub mod special;
@@ -17,6 +18,8 @@ use wengert_tape::seam;
 static FAMILIES: &[&[&Declaration]] = &[
     // Methods of `Tensor`.
     seam::LIBRARY,
+    // Fourier transforms.
+    fft::OPS,
     // Decompositions.
     linalg::OPS,
     // Sparse solves.

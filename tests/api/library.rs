@@ -183,6 +183,26 @@ fn assert_alike(got: &[Tensor], want: &[Tensor], tolerance: f64) {
 }
 
 #[test]
+fn a_transform_is_decomposed_at_every_kind_of_length() -> Result<()> {
+    use wengert::fft::{Fourier, Norm};
+    for (n, norm) in [(1, Norm::Backward), (6, Norm::Forward), (37, Norm::Ortho), (74, Norm::Backward), (2048, Norm::Ortho)] {
+        let fourier = Fourier::along(0).lengths([n]).norm(norm);
+        let transforms = |x: &Tensor| {
+            let z = wengert::complex(x, x.cos());
+            let adjoints = [
+                grad(|x: &Tensor| fourier.rfft(x).sin().real().sum())(&(x / n)),
+                grad(|z: &Tensor| fourier.irfft(z).sin().sum())(&(&z / n)),
+            ];
+            let all = [fourier.fft(&z), fourier.ifft(&z), fourier.rfft(x), fourier.irfft(&z)].into_iter().chain(adjoints);
+            all.map(|y| stack([y.real(), y.imag()], 0)).collect()
+        };
+        let x = noise(n as u64, &[n, 2]);
+        assert_alike(&decomposed(transforms, &x)?, &transforms(&x), 1e-13);
+    }
+    Ok(())
+}
+
+#[test]
 fn each_decomposition_means_what_its_kernel_means_in_both_forms() -> Result<()> {
     for (n, dtype, tolerance) in
         [0, 1, 2, 3, 4, 7].map(|n| (n, DType::F64, 1e-11)).into_iter().chain([(3, DType::F32, 1e-4)])

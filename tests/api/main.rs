@@ -16,6 +16,7 @@ mod custom;
 mod devices;
 mod dlpack;
 mod export;
+mod fft;
 mod files;
 mod foreign;
 mod forward;

@@ -4,6 +4,7 @@
 //!
 //! Invariant: a result is read only after a driver has written all of it.
 
+mod bands;
 mod faer_buffer;
 mod incomplete;
 mod items;
@@ -13,6 +14,9 @@ mod slices;
 #[cfg(not(feature = "faer"))]
 mod view;
 mod whole;
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
 
 #[cfg(feature = "faer")]
 pub use faer::MatRef;
@@ -49,6 +53,10 @@ macro_rules! kernel_for_fields {
     };
 }
 
+/// What a kernel works out from the types alone, such as a transform's plan. A compiled function has one for each op.
+#[derive(Default)]
+pub struct Prepared(OnceLock<Arc<dyn Any + Send + Sync>>);
+
 /// One run of a library op, on operands that have passed its shape rule. Some result is not empty.
 pub struct Job<'a> {
     /// The op.
@@ -57,6 +65,7 @@ pub struct Job<'a> {
     results: &'a [Type],
     /// Where each result goes.
     outs: SmallVec<[Shared<u8>; 4]>,
+    prepared: &'a Prepared,
     is_written: bool,
 }
 
@@ -69,6 +78,11 @@ impl Job<'_> {
     /// Whether the first operand is complex.
     pub fn is_complex(&self) -> bool {
         self.operands[0].dtype().is_complex()
+    }
+
+    /// What `prepare` gave on an earlier run of the same op of a compiled function, or else gives now.
+    pub fn prepared(&self, prepare: impl FnOnce() -> Arc<dyn Any + Send + Sync>) -> Arc<dyn Any + Send + Sync> {
+        self.prepared.0.get_or_init(prepare).clone()
     }
 
     /// The length of the last axis of an operand.
@@ -85,6 +99,7 @@ pub(super) unsafe fn run(
     operands: &[&Array],
     results: &[Type],
     outs: &[*mut u8],
+    prepared: &Prepared,
 ) -> Result<()> {
     if results.iter().all(|ty| ty.count() == 0) {
         return Ok(());
@@ -97,7 +112,7 @@ pub(super) unsafe fn run(
     let factors = factors.transpose()?.unwrap_or_default();
     let operands: SmallVec<[&Array; 5]> = operands.iter().copied().chain(&factors).collect();
     let outs = outs.iter().map(|&out| Shared::new(out)).collect();
-    let mut job = Job { op: *op, operands: &operands, results, outs, is_written: false };
+    let mut job = Job { op: *op, operands: &operands, results, outs, prepared, is_written: false };
     let Kernel(kernel) = op.declaration.kernel.downcast_ref().expect("a declaration has a `Kernel`");
     kernel(&mut job)?;
     assert!(job.is_written, "the kernel of `{}` calls no driver", op.declaration.name);
@@ -133,5 +148,5 @@ fn factorise(op: Library, matrix: &Array) -> Result<Results> {
     assert!(matrix.device().is_none(), "a device factorises its own matrices");
     let types = shape::infer_all(&op.into(), &[matrix.ty()])?;
     // SAFETY: the types are those of the shape rule, and `run` fills every result, or fails.
-    unsafe { fresh(&types, |outs| run(&op, &[matrix], &types, outs)) }
+    unsafe { fresh(&types, |outs| run(&op, &[matrix], &types, outs, &Prepared::default())) }
 }

@@ -19,6 +19,7 @@ macro_rules! families {
 
 mod basic;
 mod complex;
+mod fft;
 mod indexing;
 mod linalg;
 mod special;
@@ -27,6 +28,7 @@ mod windows;
 // `basic` stays last, so that a family can take over an op that has gained attributes.
 families! {
     complex,
+    fft,
     indexing,
     special,
     linalg,

@@ -218,7 +218,7 @@ impl Frame<'_> {
             let borrow = |(&buffer, ty): (&Buffer, &Type)| Array::borrowed(ty.clone(), self.address(buffer));
             let operands: SmallVec<[Array; 2]> = operands.iter().zip(&host.operands).map(borrow).collect();
             let outs: SmallVec<[*mut u8; 3]> = results.iter().map(|&buffer| self.address(buffer)).collect();
-            crate::host::run(&host.op, &operands, &outs, effects)
+            crate::host::run(host, &operands, &outs, effects)
         }
     }
 

@@ -322,7 +322,7 @@ impl<'a> Call<'a> {
             host.results.iter().map(|ty| unsafe { Array::uninit(ty) }).collect::<Result<Vec<_>>>()?;
         let outs: Vec<*mut u8> = values.iter_mut().map(Array::as_mut_ptr).collect();
         // SAFETY: the operands have the types that the op was compiled for.
-        self.released(|effects| unsafe { crate::host::run(&host.op, &operands, &outs, effects) })?;
+        self.released(|effects| unsafe { crate::host::run(host, &operands, &outs, effects) })?;
         for (value, &buffer) in values.iter().zip(results) {
             // SAFETY: the buffer was planned for this result.
             unsafe { self.state().stream.upload(value.bytes().unwrap_or_default(), self.address(buffer)) }?;

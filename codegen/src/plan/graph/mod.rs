@@ -167,6 +167,7 @@ pub(crate) struct Host {
     pub operands: Vec<Type>,
     /// The op writes them all, even those that no [`Kind::Result`] reads.
     pub results: Vec<Type>,
+    pub prepared: wengert_kernels::library::Prepared,
 }
 
 pub(crate) struct Loop {

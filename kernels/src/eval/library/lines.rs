@@ -1,10 +1,8 @@
-//! The drivers of the ops that work along one axis, line by line.
-
-use std::sync::atomic::{AtomicBool, Ordering};
+//! The driver of the ops that run along one axis, and carry a state from element to element.
 
 use wengert_ir::Result;
 use wengert_ir::library::Core;
-use wengert_runtime::{Array, Element, out_of_memory, pool};
+use wengert_runtime::{Array, Element, pool};
 
 use super::Job;
 use crate::eval::sides;
@@ -63,36 +61,6 @@ impl Job<'_> {
         self.is_written = true;
         // SAFETY: the result has the shape of `b`, and all of it has been written.
         Ok(unsafe { std::slice::from_raw_parts(out.offset(0).cast(), b.count()) })
-    }
-
-    /// Calls `map` for each line of the one operand, with a workspace and the same line of the result.
-    ///
-    /// `workspace` is given the length of a line, and gives `None` if memory is short. `cost` is the work for each
-    /// element, in bytes moved.
-    pub fn each_line<T: Element + Default, U: Element + Default, W>(
-        &mut self,
-        cost: usize,
-        workspace: impl Fn(usize) -> Option<W> + Sync,
-        map: impl Fn(&mut W, &[T], &mut [U]) + Sync,
-    ) -> Result<()> {
-        let x = self.lines_of::<T, U>(0)?;
-        let ((outer, len, inner), refused) = (sides(&x, self.op.axis), AtomicBool::new(false));
-        let (elements, out) = (x.as_slice::<T>().expect("it is contiguous"), &self.outs[0]);
-        pool::split(outer * inner, len.saturating_mul(cost), &|lines| {
-            let (Some(mut work), Some(mut line), Some(mut mapped)) = (workspace(len), zeros(len), zeros(len))
-            else {
-                return refused.store(true, Ordering::Relaxed);
-            };
-            for number in lines {
-                let at = |k: usize| (number / inner * len + k) * inner + number % inner;
-                line.iter_mut().enumerate().for_each(|(k, element)| *element = elements[at(k)]);
-                map(&mut work, &line, &mut mapped);
-                // SAFETY: the position is in this task's line.
-                (0..len).for_each(|k| unsafe { out.offset(0).cast::<U>().add(at(k)).write(mapped[k]) });
-            }
-        });
-        self.is_written = !refused.into_inner();
-        if self.is_written { Ok(()) } else { Err(out_of_memory(&self.results[0])) }
     }
 }
 

@@ -1,0 +1,178 @@
+//! Transforms along any axes, as a sequence of transforms of one.
+
+use smallvec::SmallVec;
+use wengert_ir::error::report;
+use wengert_ir::{DType, ErrorKind, Library, Op, Result, Scalar, Span};
+use wengert_tape::seam::compose::{Use, axis_list, composed, narrow, primitive};
+use wengert_tape::seam::type_of;
+use wengert_tape::{Axes, Tensor};
+
+use super::ops::{FFT, IRFFT, RFFT};
+
+/// Which direction of a transform of length n is scaled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Norm {
+    /// The inverse divides by n.
+    #[default]
+    Backward,
+    /// The forward transform divides by n.
+    Forward,
+    /// Both divide by √n, and so keep a vector's norm.
+    Ortho,
+}
+
+/// The axes, lengths and scaling of a Fourier transform.
+///
+/// ```
+/// use wengert::fft::{Fourier, Norm};
+/// use wengert::prelude::*;
+///
+/// let padded = Fourier::along([0, 1]).lengths([8, 6]).norm(Norm::Ortho);
+/// let spectrum = padded.rfft(&ones([5, 5, 3], DType::F32));
+/// assert_eq!(spectrum.shape()?, [8, 4, 3]);
+/// assert_eq!(padded.irfft(&spectrum).shape()?, [8, 6, 3]);
+/// # Ok::<(), wengert::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fourier {
+    /// `None` for all.
+    axes: Option<SmallVec<[isize; 4]>>,
+    lengths: Lengths,
+    norm: Norm,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Lengths {
+    OfOperand,
+    OfEach(SmallVec<[usize; 4]>),
+    OfLast(usize),
+}
+
+/// An axis to transform, and the length that the user has asked for.
+type Pass = (usize, Option<usize>);
+
+impl Fourier {
+    /// A transform along one axis, several, or `..` for all. A real transform halves the last that is listed.
+    pub fn along(axes: impl Axes) -> Self {
+        Self { axes: axes.list(), lengths: Lengths::OfOperand, norm: Norm::Backward }
+    }
+
+    /// Sets a length for each axis. The operand is cut, or padded with zeros, at its end to fit.
+    pub fn lengths(self, lengths: impl AsRef<[usize]>) -> Self {
+        Self { lengths: Lengths::OfEach(lengths.as_ref().into()), ..self }
+    }
+
+    pub(super) fn last_length(self, len: usize) -> Self {
+        Self { lengths: Lengths::OfLast(len), ..self }
+    }
+
+    /// Sets which direction is scaled.
+    pub fn norm(self, norm: Norm) -> Self {
+        Self { norm, ..self }
+    }
+
+    /// The transform of complex numbers.
+    #[track_caller]
+    pub fn fft(&self, x: &Tensor) -> Tensor {
+        composed(|| self.of_complex(x.clone(), &self.passes("fft", x, DType::is_complex)?, false))
+    }
+
+    /// The inverse of [`fft`](Self::fft).
+    #[track_caller]
+    pub fn ifft(&self, x: &Tensor) -> Tensor {
+        composed(|| self.of_complex(x.clone(), &self.passes("ifft", x, DType::is_complex)?, true))
+    }
+
+    /// The transform of reals, with only the terms 0 to ⌊n/2⌋ along the last of the axes.
+    #[track_caller]
+    pub fn rfft(&self, x: &Tensor) -> Tensor {
+        composed(|| {
+            let passes = self.passes("rfft", x, DType::is_wide_float)?;
+            let ((axis, len), others) = halved("rfft", x, &passes)?;
+            let n = len.map_or_else(|| fixed_length("rfft", x, axis), Ok)?;
+            let terms = self.of_reals(RFFT.op(), fitted(x.clone(), axis, n)?, axis, n, false);
+            self.of_complex(terms, others, false)
+        })
+    }
+
+    /// The inverse of [`rfft`](Self::rfft). Without [`lengths`](Self::lengths), m terms give 2(m − 1) reals.
+    #[track_caller]
+    pub fn irfft(&self, x: &Tensor) -> Tensor {
+        composed(|| {
+            let passes = self.passes("irfft", x, DType::is_complex)?;
+            let ((axis, len), others) = halved("irfft", x, &passes)?;
+            let n = len.map_or_else(|| fixed_length("irfft", x, axis).map(|m| 2 * (m - 1)), Ok)?;
+            Use("irfft", &[x]).need(n > 0, ErrorKind::Attribute, || "two terms at least, or else a length")?;
+            let terms = self.of_complex(fitted(x.clone(), axis, n / 2 + 1)?, others, true)?;
+            Ok(self.of_reals(IRFFT.op(), terms, axis, n, true))
+        })
+    }
+
+    fn passes(&self, name: &'static str, x: &Tensor, takes: fn(DType) -> bool) -> Result<Vec<Pass>> {
+        let op = Use(name, &[x]);
+        op.dtypes(takes, if takes(DType::C64) { "c64 or c128" } else { "f32 or f64" })?;
+        let axes = match &self.axes {
+            Some(axes) => axis_list(name, type_of(x)?, axes.as_slice())?,
+            None => axis_list(name, type_of(x)?, ..)?,
+        };
+        let lengths: Vec<Option<usize>> = match &self.lengths {
+            Lengths::OfOperand => vec![None; axes.len()],
+            Lengths::OfEach(lengths) => lengths.iter().copied().map(Some).collect(),
+            Lengths::OfLast(len) => (0..axes.len()).map(|k| (k + 1 == axes.len()).then_some(*len)).collect(),
+        };
+        let need = || format!("a length for each of its {} axes, not {}", axes.len(), lengths.len());
+        op.need(lengths.len() == axes.len(), ErrorKind::Axis, need)?;
+        let are_lengths = lengths.iter().flatten().all(|&len| i64::try_from(len).is_ok_and(|len| len > 0));
+        op.need(are_lengths, ErrorKind::Attribute, || "lengths from 1 to 2⁶³ − 1")?;
+        Ok(axes.into_iter().zip(lengths).collect())
+    }
+
+    fn scaled(&self, op: Library, is_inverse: bool) -> Op {
+        let divided = if is_inverse { Norm::Backward } else { Norm::Forward };
+        op.with("divided", self.norm == divided).with("unitary", self.norm == Norm::Ortho).into()
+    }
+
+    /// The last axis goes first, and an axis is padded only in its turn, so no line of zeros is transformed.
+    fn of_complex(&self, x: Tensor, passes: &[Pass], is_inverse: bool) -> Result<Tensor> {
+        passes.iter().rev().try_fold(x, |x, &(axis, len)| {
+            let x = len.map_or_else(|| Ok(x.clone()), |len| fitted(x.clone(), axis, len))?;
+            Ok(primitive(self.scaled(FFT.op().along(axis).with("inverse", is_inverse), is_inverse), [x]))
+        })
+    }
+
+    fn of_reals(&self, op: Library, x: Tensor, axis: usize, n: usize, is_inverse: bool) -> Tensor {
+        let op = self.scaled(op.with_integer("length", n as i64), is_inverse);
+        primitive(op, [x.swap_axes(axis as isize, -1)]).swap_axes(axis as isize, -1)
+    }
+}
+
+/// The pass between reals and complex numbers, and the others.
+fn halved<'a>(name: &'static str, x: &Tensor, passes: &'a [Pass]) -> Result<(Pass, &'a [Pass])> {
+    let (last, others) = passes.split_last().ok_or_else(|| Use(name, &[x]).refusal(ErrorKind::Axis, "an axis"))?;
+    Ok((*last, others))
+}
+
+/// Half of a named size is no size, so a real transform needs a number.
+fn fixed_length(name: &'static str, x: &Tensor, axis: usize) -> Result<usize> {
+    let refusal = |need| Use(name, &[x]).refusal(ErrorKind::Shape, need);
+    match x.dim(axis as isize).get() {
+        Ok(0) => Err(refusal("an axis that is not empty").into()),
+        Ok(len) => Ok(len),
+        Err(_) => Err(refusal("an axis of a fixed length").help("only its other axes may have named sizes").into()),
+    }
+}
+
+/// `x`, cut or padded with zeros at the end of `axis` to the length `len`.
+pub(super) fn fitted(x: Tensor, axis: usize, len: usize) -> Result<Tensor> {
+    let ty = type_of(&x)?.clone();
+    let named = |_| report(ErrorKind::Shape, format!("a transform cannot fit the named axis {axis} of {ty} to a length"));
+    Ok(match ty.shape[axis].get().map_err(named)? {
+        own if own == len => x,
+        own if own > len => narrow(x, axis, 0.into(), len.into()),
+        _ => {
+            let span = Span { axis, start: 0.into(), step: 1, len: len.into() };
+            primitive(Op::Pad { span, fill: Scalar::F64(0.0).cast(ty.dtype) }, [x])
+        }
+    })
+}
