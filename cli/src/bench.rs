@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use wengert::{Function, Tensor, arange, zeros};
+use wengert::{DType, Function, Tensor, arange, zeros};
 
 use crate::Result;
 use crate::inputs::{Inputs, Sizes};
@@ -32,8 +32,8 @@ fn timed<T>(work: impl FnOnce() -> wengert::Result<T>) -> Result<(T, Duration)> 
 fn stand_in(name: &str, like: &Tensor) -> Result<Tensor> {
     let unknown = |_| format!("the input {name:?} has a named size\nhelp: give it a value, or use --size");
     let (shape, dtype) = (like.shape().map_err(unknown)?, like.dtype()?);
-    let waves = || (arange(like.count(), dtype).sin() * 0.45 + 0.5).reshape(&shape);
-    Ok(if dtype.is_float() { waves() } else { zeros(&shape, dtype) })
+    let waves = || (arange(like.count(), DType::F64).sin() * 0.45 + 0.5).cast(dtype).reshape(&shape);
+    Ok(if dtype.is_inexact() { waves() } else { zeros(&shape, dtype) })
 }
 
 impl Bench {

@@ -1,13 +1,14 @@
 //! Tensors as nested JSON arrays.
 //!
 //! JSON has no words for NaN and the infinities. They are written as `"nan"`, `"inf"` and `"-inf"`, and read
-//! with or without quotes. A number is read straight into its dtype, so that it is rounded only once.
+//! with or without quotes. A number is read straight into its dtype, so that it is rounded only once; a half float goes
+//! by way of `f64`. A complex number is the list of its two parts.
 
 use std::fmt::Debug;
 use std::io::Write;
 use std::str::FromStr;
 
-use wengert::{AnyElement, DType, Tensor};
+use wengert::{AnyElement, DType, Dim, Tensor, complex, placeholder, stack};
 use wengert_runtime::with_element;
 use wengert_tape::seam::to_ir;
 
@@ -15,7 +16,32 @@ use crate::Result;
 
 /// The tensor of the dtype and rank of `like` that `text` spells.
 pub fn read(text: &str, like: &Tensor) -> Result<Tensor> {
-    with_element!(to_ir(like.dtype()?), T => parse::<T>(text, like))
+    let dtype = like.dtype()?;
+    if dtype.is_complex() {
+        let mut lengths = lengths_of(like)?;
+        lengths.push(2.into());
+        let pairs = read(text, &placeholder(lengths, dtype.real()));
+        let pairs = pairs.and_then(|pairs| match pairs.dim(-1).get()? {
+            2 => Ok(pairs),
+            len => Err(format!("expected two parts for each {dtype}, but found {len}").into()),
+        });
+        let pairs = pairs.map_err(|error| format!("{error}\nhelp: write a complex number as [re, im]"))?;
+        return Ok(complex(pairs.take(0, -1), pairs.take(1, -1)));
+    }
+    if to_ir(dtype).is_half() {
+        let wide = parse::<f64>(text, like)?;
+        let overflows = (wide.is_finite() & !wide.cast(dtype).is_finite()).any().item()?;
+        return if overflows {
+            Err(format!("a number is beyond the range of {dtype}").into())
+        } else {
+            Ok(wide.cast(dtype))
+        };
+    }
+    with_element!(to_ir(dtype), T => parse::<T>(text, like))
+}
+
+fn lengths_of(x: &Tensor) -> Result<Vec<Dim>> {
+    Ok((0..x.rank()? as isize).map(|axis| x.dim(axis)).collect())
 }
 
 fn parse<T: AnyElement + FromStr + Debug>(text: &str, like: &Tensor) -> Result<Tensor> {
@@ -120,6 +146,7 @@ impl<T: FromStr + Debug> Parser<'_, T> {
 pub fn write(tensors: &[Tensor], out: &mut dyn Write) -> Result {
     list(tensors.len(), out, &mut |k, out| {
         let x = &tensors[k];
+        let x = if x.dtype()?.is_complex() { stack([x.real(), x.imag()], -1) } else { x.clone() };
         with_element!(to_ir(x.dtype()?), T => nested(&x.to_vec::<T>()?, &x.shape()?, out))
     })?;
     Ok(writeln!(out)?)

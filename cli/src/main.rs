@@ -181,12 +181,12 @@ fn gradient(function: &Function, wrt: &[String], of: Option<String>) -> Result<F
             .into());
         }
     };
-    let is_float = |&k: &usize| example[k].dtype().is_ok_and(|dtype| dtype.is_float());
+    let has_gradient = |&k: &usize| example[k].dtype().is_ok_and(|dtype| dtype.is_inexact());
     let picked: Vec<usize> = match wrt {
-        [] => (0..names.len()).filter(is_float).collect(),
+        [] => (0..names.len()).filter(has_gradient).collect(),
         _ => wrt.iter().map(|name| position(name, "input", &names)).collect::<Result<_>>()?,
     };
-    if let Some(&k) = picked.iter().find(|k| !is_float(k)) {
+    if let Some(&k) = picked.iter().find(|k| !has_gradient(k)) {
         return Err(format!("the input {:?} is not a float, so it has no gradient", names[k]).into());
     } else if picked.is_empty() {
         return Err("the function has no float input, so it has no gradient".into());

@@ -19,7 +19,7 @@ use wengert_kernels::eval_borrowed;
 use wengert_tape::{Tensor, seam};
 
 use crate::file::{about, malformed, open, replace};
-use crate::stored::{Layout, Stored, data, elements};
+use crate::stored::{Layout, Stored, Widening, data, elements};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -33,7 +33,7 @@ pub fn save(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
         let (ty, bytes) = elements(&array);
         let (order, code) = (if ty.dtype.size() == 1 { '|' } else { '<' }, Stored::of(ty.dtype).code);
         let lengths = ty.shape.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let (code, comma) = (code.unwrap_or_default(), if ty.rank() == 1 { "," } else { "" });
+        let comma = if ty.rank() == 1 { "," } else { "" };
         let header =
             format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({lengths}{comma}), }}");
         let len = (header.len() + 11).next_multiple_of(64) - 10;
@@ -45,16 +45,16 @@ pub fn save(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
 
 /// Reads a file of version 1, 2 or 3, in either byte order, and in C or Fortran order.
 pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
-    read(path.as_ref(), Some("`npy::load_widened`, or the command's `--widen`"))
+    read(path.as_ref(), Widening::Off("`npy::load_widened`, or the command's `--widen`"))
         .map_err(about("load", path.as_ref()))
 }
 
-/// As [`load`], but `f16` becomes `f32`, 8- and 16-bit integers become `i32`, and `u32` becomes `i64`.
+/// As [`load`], but `f16` and `bf16` become `f32`, 8- and 16-bit integers become `i32`, and `u32` becomes `i64`.
 pub fn load_widened(path: impl AsRef<Path>) -> Result<Tensor> {
-    read(path.as_ref(), None).map_err(about("load", path.as_ref()))
+    read(path.as_ref(), Widening::On).map_err(about("load", path.as_ref()))
 }
 
-fn read(path: &Path, how_to_widen: Option<&str>) -> Result<Tensor> {
+fn read(path: &Path, widening: Widening) -> Result<Tensor> {
     let (mut input, mut left) = open(path)?;
     let mut take = |len: u64| {
         let mut bytes = Vec::new();
@@ -81,7 +81,7 @@ fn read(path: &Path, how_to_widen: Option<&str>) -> Result<Tensor> {
         )));
     };
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
-    let Some(stored) = Stored::all().find(|stored| stored.code == Some(code)) else {
+    let Some(stored) = Stored::all().find(|stored| stored.code == code) else {
         let fault = report(ErrorKind::DType, format!("its elements are {descr:?}, which no tensor holds"));
         return Err(fault.help("convert the array with `astype` before saving it").into());
     };
@@ -89,7 +89,7 @@ fn read(path: &Path, how_to_widen: Option<&str>) -> Result<Tensor> {
         shape.reverse();
     }
     let layout = Layout { stored, shape: &shape, is_big_endian: descr.starts_with('>'), len: left };
-    let mut array = layout.read(&mut input, how_to_widen)?;
+    let mut array = layout.read(&mut input, widening)?;
     if is_fortran {
         array = eval_borrowed(&Op::Transpose((0..shape.len()).rev().collect()), &[&array])?.contiguous()?;
     }

@@ -42,7 +42,7 @@ use self::header::{CHECKSUMS, Header, Record};
 use crate::checked::Checked;
 use crate::file::{Input, about, malformed, missing, open, replace};
 use crate::info::TensorInfo;
-use crate::stored::{Layout, Stored, WIDENING, data, elements};
+use crate::stored::{Layout, Stored, Widening, data, elements};
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
@@ -183,7 +183,7 @@ impl Reader {
     }
 
     /// From now on `f16` and `bf16` become `f32`, 8- and 16-bit integers become `i32`, and `u32` becomes
-    /// `i64`. Otherwise reading one is an error.
+    /// `i64`. Otherwise `f16`, `bf16` and `u8` are read as they are, and reading one of the others is an error.
     pub fn widening(self) -> Self {
         Self { widens: true, ..self }
     }
@@ -226,18 +226,19 @@ impl Reader {
     fn read(&mut self, name: &str, like: Option<&Type>) -> Result<Tensor> {
         let mut read = || {
             let record = self.records.get(name).ok_or_else(|| missing(&self.records))?;
-            let layout = record.layout()?;
-            match (layout.ty()?, like) {
+            let (layout, widening) = (record.layout()?, Widening::of_reader(self.widens));
+            match (layout.ty(widening)?, like) {
                 (saved, Some(wanted)) if saved != *wanted => {
-                    let kind = if saved.dtype == wanted.dtype { ErrorKind::Shape } else { ErrorKind::DType };
-                    return Err(
-                        report(kind, format!("the tree has a {wanted}, but the file has a {saved}")).into()
-                    );
+                    let message = format!("the tree has a {wanted}, but the file has a {saved}");
+                    return Err(match saved.dtype == wanted.dtype {
+                        true => report(ErrorKind::Shape, message).into(),
+                        false => layout.advising(report(ErrorKind::DType, message), widening).into(),
+                    });
                 }
                 _ => self.input.seek(SeekFrom::Start(self.start + record.offsets[0])).map_err(io)?,
             };
             let mut input = Checked::new(&mut self.input, layout.len, record.checksum);
-            layout.read(&mut input, (!self.widens).then_some(WIDENING))
+            layout.read(&mut input, widening)
         };
         let explain = |error| explain(error, &format!("cannot load {name:?} from {}", self.path.display()));
         read().map(seam::from_array).map_err(explain)

@@ -2,66 +2,67 @@
 
 use std::io::Read;
 
-use wengert_ir::error::report;
-use wengert_ir::{Constant, DType, ErrorKind, Result, Type, artifact};
+use wengert_ir::error::{Report, report};
+use wengert_ir::{Constant, DType, ErrorKind, Result, Type, artifact, f16};
 use wengert_runtime::Array;
 use wengert_tape::{Tensor, seam};
 
 use crate::checked::Checked;
 use crate::file::malformed;
-
-/// How to ask a reader for widening.
-pub(crate) const WIDENING: &str = "`Reader::widening`, or the command's `--widen`";
+use crate::info::TensorInfo;
 
 pub(crate) struct Stored {
     /// Its name in a `.safetensors` file.
     pub name: &'static str,
-    /// Its kind and width in a `.npy` file, if NumPy has it.
-    pub code: Option<&'static str>,
+    /// Its kind and width in a `.npy` file.
+    pub code: &'static str,
     pub bytes: usize,
+    /// The dtype that has the same bits, if there is one.
+    exact: Option<DType>,
+    /// What widening makes of it, unless that leaves it as it is.
+    wide: Option<Wide>,
+}
+
+#[derive(Clone, Copy)]
+struct Wide {
     dtype: DType,
-    /// From its bits to those of `dtype`, unless they are the same.
-    widen: Option<fn(u32) -> u64>,
+    /// From the stored bits to those of `dtype`.
+    widen: fn(u32) -> u64,
 }
 
 const fn exact(name: &'static str, code: &'static str, dtype: DType) -> Stored {
-    Stored { name, code: Some(code), bytes: dtype.size(), dtype, widen: None }
+    Stored { name, code, bytes: dtype.size(), exact: Some(dtype), wide: None }
 }
 
-const fn narrow(
-    name: &'static str,
-    code: &'static str,
-    bytes: usize,
-    dtype: DType,
-    widen: fn(u32) -> u64,
-) -> Stored {
-    Stored { name, code: Some(code), bytes, dtype, widen: Some(widen) }
+const fn lacking(name: &'static str, code: &'static str, bytes: usize) -> Stored {
+    Stored { name, code, bytes, exact: None, wide: None }
 }
 
-/// The types that no tensor holds, and that a dtype can hold without loss.
-static NARROW: [Stored; 7] = [
-    narrow("F16", "f2", 2, DType::F32, |bits| from_half(bits).to_bits().into()),
-    Stored {
-        name: "BF16",
-        code: None,
-        bytes: 2,
-        dtype: DType::F32,
-        widen: Some(|bits| u64::from(bits) << 16),
-    },
-    narrow("I8", "i1", 1, DType::I32, |bits| bits as i8 as u64),
-    narrow("I16", "i2", 2, DType::I32, |bits| bits as i16 as u64),
-    narrow("U8", "u1", 1, DType::I32, |bits| bits.into()),
-    narrow("U16", "u2", 2, DType::I32, |bits| bits.into()),
-    narrow("U32", "u4", 4, DType::I64, |bits| bits.into()),
+/// The types that no tensor holds, and that a wider dtype can hold without loss.
+static LACKING: [Stored; 4] = [
+    lacking("I8", "i1", 1).widening(DType::I32, |bits| bits as i8 as u64),
+    lacking("I16", "i2", 2).widening(DType::I32, |bits| bits as i16 as u64),
+    lacking("U16", "u2", 2).widening(DType::I32, |bits| bits.into()),
+    lacking("U32", "u4", 4).widening(DType::I64, |bits| bits.into()),
 ];
 
-fn from_half(bits: u32) -> f32 {
-    let magnitude = match bits & 0x7fff {
-        special @ 0x7c00.. => f32::from_bits(special << 13 | 0x7f80_0000),
-        subnormal @ ..0x400 => subnormal as f32 / (1 << 24) as f32,
-        normal => f32::from_bits((normal << 13) + ((127 - 15) << 23)),
-    };
-    if bits & 0x8000 == 0 { magnitude } else { -magnitude }
+fn from_half(bits: u32) -> u64 {
+    f16::from_bits(bits as u16).to_f32().to_bits().into()
+}
+
+/// Whether a reader is to widen narrow elements.
+#[derive(Clone, Copy)]
+pub(crate) enum Widening {
+    On,
+    /// With the way to turn it on, for an error to name.
+    Off(&'static str),
+}
+
+impl Widening {
+    /// That of a `Reader`.
+    pub fn of_reader(widens: bool) -> Self {
+        if widens { Self::On } else { Self::Off("`Reader::widening`, or the command's `--widen`") }
+    }
 }
 
 /// How the elements of one tensor lie in a file.
@@ -74,6 +75,10 @@ pub(crate) struct Layout<'a> {
 }
 
 impl Stored {
+    const fn widening(self, dtype: DType, widen: fn(u32) -> u64) -> Self {
+        Self { wide: Some(Wide { dtype, widen }), ..self }
+    }
+
     pub fn named(name: &str) -> Result<&'static Self> {
         let unknown =
             || report(ErrorKind::DType, format!("its elements are {name:?}, which no tensor holds")).into();
@@ -81,7 +86,7 @@ impl Stored {
     }
 
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        NARROW.iter().chain(DType::ALL.into_iter().map(Self::of))
+        DType::ALL.into_iter().map(Self::of).chain(&LACKING)
     }
 
     pub fn of(dtype: DType) -> &'static Self {
@@ -92,47 +97,70 @@ impl Stored {
             DType::I64 => const { &exact("I64", "i8", DType::I64) },
             DType::C64 => const { &exact("C64", "c8", DType::C64) },
             DType::C128 => const { &exact("C128", "c16", DType::C128) },
-            DType::F16 => const { &exact("F16", "f2", DType::F16) },
-            DType::BF16 => const { &Stored { code: None, ..exact("BF16", "", DType::BF16) } },
-            DType::U8 => const { &exact("U8", "u1", DType::U8) },
+            DType::F16 => const { &exact("F16", "f2", DType::F16).widening(DType::F32, from_half) },
+            // NumPy has no such type. JAX and ml_dtypes write it as two opaque bytes.
+            DType::BF16 => {
+                const { &exact("BF16", "V2", DType::BF16).widening(DType::F32, |bits| u64::from(bits) << 16) }
+            }
+            DType::U8 => const { &exact("U8", "u1", DType::U8).widening(DType::I32, |bits| bits.into()) },
             DType::Bool => const { &exact("BOOL", "b1", DType::Bool) },
         }
     }
 }
 
 impl Layout<'_> {
-    /// The tensor's type, if the file has exactly its elements.
-    pub fn ty(&self) -> Result<Type> {
-        let ty = Type::new(self.stored.dtype, self.shape.iter().copied());
-        let (needed, len) = ((ty.bytes()? / ty.dtype.size() * self.stored.bytes) as u64, self.len);
+    /// Checks that the file has exactly the tensor's elements.
+    pub fn check(&self) -> Result<()> {
+        let count = Type::new(DType::U8, self.shape.iter().copied()).bytes()?;
+        let (needed, len) = (count as u128 * self.stored.bytes as u128, u128::from(self.len));
         let fault = if len < needed { "truncated" } else { "corrupted" };
+        let ty = TensorInfo::new("", self.stored.name, self.shape);
         match len == needed {
-            true => Ok(ty),
+            true => Ok(()),
             false => {
                 Err(malformed(format!("the file is {fault}: a {ty} takes {needed} bytes, but has {len}")))
             }
         }
     }
 
-    /// Reads the tensor. `how` tells the user how to ask for widening, if they have not.
-    pub fn read(&self, input: &mut dyn Read, how: Option<&str>) -> Result<Array> {
-        let (ty, &Stored { name, bytes: width, dtype, widen, .. }) = (self.ty()?, self.stored);
-        if let Some(how) = how.filter(|_| widen.is_some()) {
-            let message = format!("its elements are {}, which no tensor holds", name.to_lowercase());
-            return Err(report(ErrorKind::DType, message)
-                .help(format!("widen them to {dtype} with {how}"))
-                .into());
+    /// The type that reading gives.
+    pub fn ty(&self, widening: Widening) -> Result<Type> {
+        self.check()?;
+        let dtype = match (self.stored.exact, self.stored.wide, widening) {
+            (_, Some(wide), Widening::On) => wide.dtype,
+            (Some(dtype), ..) => dtype,
+            (None, ..) => {
+                let message =
+                    format!("its elements are {}, which no tensor holds", self.stored.name.to_lowercase());
+                return Err(self.advising(report(ErrorKind::DType, message), widening).into());
+            }
+        };
+        let ty = Type::new(dtype, self.shape.iter().copied());
+        ty.bytes().map(|_| ty)
+    }
+
+    /// Adds to a `fault` about the dtype what widening would do, if it is off.
+    pub fn advising(&self, fault: Report, widening: Widening) -> Report {
+        match (self.stored.wide, widening) {
+            (Some(Wide { dtype, .. }), Widening::Off(how)) => {
+                fault.help(format!("widen them to {dtype} with {how}"))
+            }
+            _ => fault,
         }
-        let len = self.len as usize;
+    }
+
+    pub fn read(&self, input: &mut dyn Read, widening: Widening) -> Result<Array> {
+        let (ty, width, len) = (self.ty(widening)?, self.stored.bytes, self.len as usize);
+        let wide = self.stored.wide.filter(|wide| wide.dtype == ty.dtype);
+        let part = if ty.dtype.is_complex() { width / 2 } else { width };
         Array::from_constant(&Constant::filled(ty, &mut |bytes| {
             input.read_exact(&mut bytes[..len]).map_err(Checked::error)?;
             if self.is_big_endian {
-                bytes[..len].chunks_exact_mut(width).for_each(<[u8]>::reverse);
+                bytes[..len].chunks_exact_mut(part).for_each(<[u8]>::reverse);
             }
+            let Some(Wide { dtype, widen }) = wide else { return Ok(()) };
             // From the last element, so that none is overwritten before it is read.
-            for (widen, k) in
-                widen.into_iter().flat_map(|widen| (0..len / width).rev().map(move |k| (widen, k)))
-            {
+            for k in (0..len / width).rev() {
                 let bits =
                     bytes[k * width..][..width].iter().rfold(0, |bits, &byte| bits << 8 | u32::from(byte));
                 bytes[k * dtype.size()..][..dtype.size()]

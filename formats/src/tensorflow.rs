@@ -34,7 +34,7 @@ use crate::checked::Checked;
 use crate::file::{Input, about, extension, malformed, missing, open, replace};
 use crate::info::TensorInfo;
 use crate::safetensors::{self, Item};
-use crate::stored::WIDENING;
+use crate::stored::Widening;
 
 /// An open checkpoint. Opening and listing read only its index, and each tensor's checksum is verified as it is read.
 pub struct Reader {
@@ -89,7 +89,7 @@ impl Reader {
         let read = || {
             let record = self.records.get(name).ok_or_else(|| missing(&self.records))?;
             let (layout, mut input) = (record.layout()?, self.elements(record)?.0);
-            layout.read(&mut input, (!self.widens).then_some(WIDENING))
+            layout.read(&mut input, Widening::of_reader(self.widens))
         };
         read().map(seam::from_array).map_err(self.about(name))
     }
@@ -132,7 +132,7 @@ impl Reader {
         if !(0..self.shards).contains(&shard) {
             return Err(malformed(format!("it is said to be in shard {shard} of {}", self.shards)));
         }
-        record.layout()?.ty()?;
+        record.layout()?.check()?;
         let path = with_suffix(&self.prefix, &format!(".data-{shard:05}-of-{:05}", self.shards));
         let (mut input, has) = open(&path).map_err(about("open", &path))?;
         let needed = offset.saturating_add(len);

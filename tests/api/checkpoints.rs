@@ -225,7 +225,10 @@ fn snappy_blocks_narrow_dtypes_and_slices_are_understood() {
         checkpoint.list().iter().map(|x| format!("{} {x}", x.name())).eq(["half bf16[2]", "sliced f32[9]"])
     );
     assert_eq!(checkpoint.tensor("sliced").unwrap_err().kind(), ErrorKind::Unsupported);
-    assert_eq!(checkpoint.tensor("half").unwrap_err().kind(), ErrorKind::DType);
+    assert_eq!(
+        checkpoint.tensor("half").unwrap().to_vec::<wengert::bf16>().unwrap(),
+        [1.0, -2.0].map(wengert::bf16::from_f32)
+    );
     let out = folder.path().join("out.safetensors");
     assert_eq!(checkpoint.convert(&out).unwrap()[0].0, "sliced");
     let mut converted = safetensors::Reader::open(&out).unwrap().widening();

@@ -110,6 +110,7 @@ fn an_export_describes_its_tensor_and_outlives_it() {
     assert_eq!(values(&dlpack::import(managed).unwrap()), (0..24).map(f64::from).collect::<Vec<_>>());
     assert_eq!(exported(&tensor([true])).0.dtype, Kind(6, 8, 1));
     assert_eq!(exported(&tensor(1_i64)).0.dtype, Kind(0, 64, 1));
+    assert_eq!(exported(&tensor(1.0).cast(DType::BF16)).0.dtype, Kind(4, 16, 1));
     assert_eq!(
         values(&dlpack::import(dlpack::export(&tensor([7, 8]), Abi::Legacy).unwrap()).unwrap()),
         [7.0, 8.0]
@@ -165,7 +166,7 @@ fn what_no_tensor_can_be_is_refused_and_deleted() {
     assert_eq!(refusal(&[3], Some(&[i64::MAX / 2]), |_| {}), ErrorKind::Shape);
     assert_eq!(refusal(&[2], None, |header| header.rank = -1), ErrorKind::Shape);
     assert_eq!(refusal(&[2], None, |header| header.device = [2, 0]), ErrorKind::Device);
-    assert_eq!(refusal(&[2], None, |header| header.dtype = Kind(2, 16, 1)), ErrorKind::DType);
+    assert_eq!(refusal(&[2], None, |header| header.dtype = Kind(0, 16, 1)), ErrorKind::DType);
     assert_eq!(refusal(&[2], None, |header| header.dtype = Kind(2, 32, 4)), ErrorKind::DType);
     assert_eq!(refusal(&[2], None, |header| header.version = [2, 0]), ErrorKind::Unsupported);
     assert_eq!(refusal(&[2], None, |header| header.data = null()), ErrorKind::Malformed);

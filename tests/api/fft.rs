@@ -34,7 +34,7 @@ fn every_kind_of_length_follows_the_definition() {
         let (z, x) = (numbers(1, &[3, n]), reals(2, &[3, n]));
         assert_near(&fft::fft(&z), &by_definition(&z), 1e-14);
         assert_near(&fft::fft(&z.cast(DType::C64)), &by_definition(&z).cast(DType::C64), 1e-6);
-        assert_near(&fft::rfft(&x), &by_definition(&x.cast(DType::C128)).slice((.., ..=n / 2)), 1e-14);
+        assert_near(&fft::rfft(&x), &by_definition(&x.cast(DType::C128)).slice((.., ..n / 2 + 1)), 1e-14);
         assert_near(&fft::ifft(&fft::fft(&z)), &z, 1e-14);
         assert_near(&fft::irfft(&fft::rfft(&x), n), &x, 1e-14);
     }
@@ -43,7 +43,13 @@ fn every_kind_of_length_follows_the_definition() {
 #[test]
 fn large_batches_are_right_in_any_layout() {
     let z = numbers(3, &[5, 64, 77]);
-    for view in [z.clone(), z.transpose([2, 1, 0]), z.flip(..), z.slice((.., (..).step(2), 1..)), z.slice(..1).broadcast_to([5, 64, 77])] {
+    for view in [
+        z.clone(),
+        z.transpose([2, 1, 0]),
+        z.flip(..),
+        z.slice((.., (..).step(2), 1..)),
+        z.slice(..1).broadcast_to([5, 64, 77]),
+    ] {
         for axis in 0..3 {
             let want = by_definition(&view.swap_axes(axis, -1)).swap_axes(axis, -1);
             let transform = |z: &Tensor| Fourier::along(axis).fft(z);
@@ -82,7 +88,8 @@ fn a_line_that_is_not_picked_adds_nothing_even_nan() {
 
 #[test]
 fn a_split_step_loop_has_the_gradient_of_its_steps() {
-    let (start, kinetic) = (numbers(6, &[48]), (fft::fftfreq(48, 0.1, DType::C128).square() * Complex::new(0.0, -0.1)).exp());
+    let (start, kinetic) =
+        (numbers(6, &[48]), (fft::fftfreq(48, 0.1, DType::C128).square() * Complex::new(0.0, -0.1)).exp());
     let step = |psi: &Tensor, potential: &Tensor| {
         let angle = potential + 0.1 * psi.abs_squared();
         fft::ifft(&(fft::fft(&(psi * complex(angle.cos(), angle.sin()))) * &kinetic))

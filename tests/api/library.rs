@@ -185,7 +185,13 @@ fn assert_alike(got: &[Tensor], want: &[Tensor], tolerance: f64) {
 #[test]
 fn a_transform_is_decomposed_at_every_kind_of_length() -> Result<()> {
     use wengert::fft::{Fourier, Norm};
-    for (n, norm) in [(1, Norm::Backward), (6, Norm::Forward), (37, Norm::Ortho), (74, Norm::Backward), (2048, Norm::Ortho)] {
+    for (n, norm) in [
+        (1, Norm::Backward),
+        (6, Norm::Forward),
+        (37, Norm::Ortho),
+        (74, Norm::Backward),
+        (2048, Norm::Ortho),
+    ] {
         let fourier = Fourier::along(0).lengths([n]).norm(norm);
         let transforms = |x: &Tensor| {
             let z = wengert::complex(x, x.cos());
@@ -193,7 +199,9 @@ fn a_transform_is_decomposed_at_every_kind_of_length() -> Result<()> {
                 grad(|x: &Tensor| fourier.rfft(x).sin().real().sum())(&(x / n)),
                 grad(|z: &Tensor| fourier.irfft(z).sin().sum())(&(&z / n)),
             ];
-            let all = [fourier.fft(&z), fourier.ifft(&z), fourier.rfft(x), fourier.irfft(&z)].into_iter().chain(adjoints);
+            let all = [fourier.fft(&z), fourier.ifft(&z), fourier.rfft(x), fourier.irfft(&z)]
+                .into_iter()
+                .chain(adjoints);
             all.map(|y| stack([y.real(), y.imag()], 0)).collect()
         };
         let x = noise(n as u64, &[n, 2]);

@@ -4,18 +4,27 @@ use std::fs;
 
 use wengert::prelude::*;
 use wengert::safetensors::{self, Reader};
-use wengert::{ErrorKind, npy, placeholder};
+use wengert::{Complex, ErrorKind, complex, npy, placeholder};
 
-use crate::common::{fixture, value, values};
+use crate::common::{fixture, value};
 use crate::files::scratch;
 
 fn samples() -> Vec<Tensor> {
     let matrix = tensor([[1.5, -0.0, f64::INFINITY], [4.0, 5.0, 6.0]]);
-    vec![matrix.t(), tensor([true, false, true]), tensor(-3), zeros([2, 0], DType::F32), tensor([i64::MIN])]
+    let cast = [DType::F16, DType::BF16, DType::U8].map(|dtype| matrix.cast(dtype));
+    let pairs =
+        [DType::F32, DType::F64].map(|dtype| complex(matrix.cast(dtype), -matrix.flip(0).cast(dtype)).t());
+    let others =
+        [matrix.t(), tensor([true, false, true]), tensor(-3), zeros([2, 0], DType::F32), tensor([i64::MIN])];
+    [&others[..], &cast, &pairs].concat()
+}
+
+fn numbers(x: &Tensor) -> Vec<Complex<f64>> {
+    x.cast(DType::C128).to_vec().unwrap()
 }
 
 fn assert_same(got: &Tensor, want: &Tensor) {
-    let parts = |x: &Tensor| (x.dtype().unwrap(), x.shape().unwrap(), values(x));
+    let parts = |x: &Tensor| (x.dtype().unwrap(), x.shape().unwrap(), numbers(x));
     assert_eq!(parts(got), parts(want));
 }
 
@@ -36,9 +45,19 @@ fn npy_is_read_in_any_order_and_version_and_written_as_numpy_does() {
 
 #[test]
 fn halves_are_widened_only_on_request() {
-    assert_eq!(npy::load(fixture("half.npy")).unwrap_err().kind(), ErrorKind::DType);
     let want = tensor([1.5, -(0.5_f32.powi(24)), 65504.0, f32::NEG_INFINITY, -0.0]);
+    assert_same(&npy::load(fixture("half.npy")).unwrap(), &want.cast(DType::F16));
     assert_same(&npy::load_widened(fixture("half.npy")).unwrap(), &want);
+}
+
+#[test]
+fn each_part_of_a_big_endian_complex_number_is_turned_round() {
+    let ((_folder, path), header) =
+        (scratch("z.npy"), "{'descr': '>c8', 'fortran_order': False, 'shape': ()}");
+    let parts = [1.5_f32.to_be_bytes(), (-2.0_f32).to_be_bytes()].concat();
+    fs::write(&path, [b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes(), &parts].concat())
+        .unwrap();
+    assert_same(&npy::load(&path).unwrap(), &tensor(Complex::new(1.5_f32, -2.0)));
 }
 
 #[test]
@@ -62,7 +81,10 @@ fn safetensors_are_read_into_a_tree() {
     };
     let mut file = Reader::open(fixture("torch.safetensors")).unwrap();
     assert_same(&file.tensor("mask").unwrap(), &tensor([true, false]));
-    assert_eq!(file.restore(&like(2)).err().unwrap().kind(), ErrorKind::DType);
+    let error = file.restore(&like(2)).err().unwrap();
+    assert!(error.kind() == ErrorKind::DType && error.to_string().contains("widen them to f32"), "{error}");
+    assert_eq!(file.tensor("layers.0.bias").unwrap().dtype().unwrap(), DType::BF16);
+    assert_eq!(file.tensor("bytes").unwrap_err().kind(), ErrorKind::DType);
     let mut file = file.widening();
     let model = file.restore(&like(2)).unwrap();
     assert_same(&model.layers[0].weight, &tensor([[1.5, -2.0], [0.5_f32.powi(24), 65504.0]]));

@@ -55,13 +55,13 @@ def check(x: Any, is_legacy: bool) -> None:
 def main() -> None:
     count = 0
     for is_legacy in (False, True):
-        for dtype in (np.float32, np.float64, np.int32, np.int64, np.bool_):
+        for dtype in ("f2", "f4", "f8", "c8", "c16", "u1", "i4", "i8", "?"):
             x = (np.arange(24) % 5).astype(dtype).reshape(4, 3, 2)
             misaligned = np.frombuffer(bytearray(b"\0" + x.tobytes()), dtype, offset=1)
             for view in (x, x.T, x[1:, ::2], x[::-1], x[:, :1], x[:, :0], x[2, 1, 1, ...], misaligned):
                 check(view, is_legacy)
                 count += 1
-        for refused in (np.ones(2, np.float16), np.ones(2, np.uint8), np.ones(2, np.complex64)):
+        for refused in (np.ones(2, np.int8), np.ones(2, np.uint16)):
             references = sys.getrefcount(refused)
             assert through(refused, is_legacy, b"=") is None and sys.getrefcount(refused) == references
     check(np.broadcast_to(np.arange(3.0), (4, 3)), False)

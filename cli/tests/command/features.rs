@@ -94,6 +94,12 @@ fn named_tensors_need_safetensors() {
 }
 
 #[test]
+#[cfg_attr(feature = "fft", ignore = "it needs a build without `fft`")]
+fn a_transform_needs_fft() {
+    assert_needs("fft", wengert::fft::rfft(&ones(4, DType::F32)).check());
+}
+
+#[test]
 #[cfg_attr(feature = "stablehlo", ignore = "it needs a build without `stablehlo`")]
 fn a_module_for_xla_needs_stablehlo() {
     assert_needs("stablehlo", sine().to_stablehlo());

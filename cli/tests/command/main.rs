@@ -61,6 +61,27 @@ impl Folder {
 }
 
 #[test]
+fn complex_numbers_halves_and_bytes_are_inputs_and_results() {
+    let folder = Folder::new();
+    let example = (placeholder(size("n"), DType::C64), zeros(2, DType::F16), zeros((), DType::U8));
+    let power = |(z, h, u): &(Tensor, Tensor, Tensor)| (z.abs_squared().sum(), z.conj(), h + h, u + 1);
+    let power = trace("power", power, &example).unwrap().with_argument_names(["z", "h", "u"]).unwrap();
+    power.with_result_names(["power", "a", "b", "c"]).unwrap().save(folder.0.path().join("p.wir")).unwrap();
+    let inputs = "z=[[3,4],[0,-1]] h=[0.25,60000] u=255";
+    assert_eq!(
+        folder.ok(&format!("run p.wir {inputs}")),
+        "[26.0, [[3.0, -4.0], [0.0, 1.0]], [0.5, \"inf\"], 0]\n"
+    );
+    folder.ok("grad p.wir --of power --wrt z -o g.wgt");
+    assert_eq!(folder.json(&format!("run g.wgt {inputs}")), json!([[[6.0, 8.0], [0.0, -2.0]]]));
+    folder.ok("bench p.wir --size n=3");
+    folder.fails("run p.wir z=[3,4] h=[0,0] u=0", "write a complex number as [re, im]");
+    folder.fails("run p.wir z=[[1,2,3]] h=[0,0] u=0", "expected two parts for each c64, but found 3");
+    folder.fails("run p.wir z=[] h=[0,70000] u=0", "beyond the range of f16");
+    folder.fails("run p.wir z=[] h=[0,0] u=256", "expected one u8");
+}
+
+#[test]
 fn the_gradient_of_rosenbrock_runs_at_any_size() {
     let folder = Folder::new();
     folder.ok("grad rosenbrock.wir -o g.wgt");

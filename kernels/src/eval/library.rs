@@ -81,7 +81,10 @@ impl Job<'_> {
     }
 
     /// What `prepare` gave on an earlier run of the same op of a compiled function, or else gives now.
-    pub fn prepared(&self, prepare: impl FnOnce() -> Arc<dyn Any + Send + Sync>) -> Arc<dyn Any + Send + Sync> {
+    pub fn prepared(
+        &self,
+        prepare: impl FnOnce() -> Arc<dyn Any + Send + Sync>,
+    ) -> Arc<dyn Any + Send + Sync> {
         self.prepared.0.get_or_init(prepare).clone()
     }
 

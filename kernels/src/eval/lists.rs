@@ -46,7 +46,13 @@ pub unsafe fn eval_into(op: &Op, operands: &[&Array], outs: &[*mut u8], prepared
 
 /// # Safety
 /// As for [`eval_into`]. `types` are those of the results.
-unsafe fn write(op: &Op, operands: &[&Array], types: &[Type], outs: &[*mut u8], prepared: &Prepared) -> Result<()> {
+unsafe fn write(
+    op: &Op,
+    operands: &[&Array],
+    types: &[Type],
+    outs: &[*mut u8],
+    prepared: &Prepared,
+) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
         match op {

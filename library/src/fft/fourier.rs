@@ -103,7 +103,11 @@ impl Fourier {
             let passes = self.passes("irfft", x, DType::is_complex)?;
             let ((axis, len), others) = halved("irfft", x, &passes)?;
             let n = len.map_or_else(|| fixed_length("irfft", x, axis).map(|m| 2 * (m - 1)), Ok)?;
-            Use("irfft", &[x]).need(n > 0, ErrorKind::Attribute, || "two terms at least, or else a length")?;
+            Use("irfft", &[x]).need(
+                n > 0,
+                ErrorKind::Attribute,
+                || "two terms at least, or else a length",
+            )?;
             let terms = self.of_complex(fitted(x.clone(), axis, n / 2 + 1)?, others, true)?;
             Ok(self.of_reals(IRFFT.op(), terms, axis, n, true))
         })
@@ -149,7 +153,8 @@ impl Fourier {
 
 /// The pass between reals and complex numbers, and the others.
 fn halved<'a>(name: &'static str, x: &Tensor, passes: &'a [Pass]) -> Result<(Pass, &'a [Pass])> {
-    let (last, others) = passes.split_last().ok_or_else(|| Use(name, &[x]).refusal(ErrorKind::Axis, "an axis"))?;
+    let (last, others) =
+        passes.split_last().ok_or_else(|| Use(name, &[x]).refusal(ErrorKind::Axis, "an axis"))?;
     Ok((*last, others))
 }
 
@@ -159,14 +164,18 @@ fn fixed_length(name: &'static str, x: &Tensor, axis: usize) -> Result<usize> {
     match x.dim(axis as isize).get() {
         Ok(0) => Err(refusal("an axis that is not empty").into()),
         Ok(len) => Ok(len),
-        Err(_) => Err(refusal("an axis of a fixed length").help("only its other axes may have named sizes").into()),
+        Err(_) => {
+            Err(refusal("an axis of a fixed length").help("only its other axes may have named sizes").into())
+        }
     }
 }
 
 /// `x`, cut or padded with zeros at the end of `axis` to the length `len`.
 pub(super) fn fitted(x: Tensor, axis: usize, len: usize) -> Result<Tensor> {
     let ty = type_of(&x)?.clone();
-    let named = |_| report(ErrorKind::Shape, format!("a transform cannot fit the named axis {axis} of {ty} to a length"));
+    let named = |_| {
+        report(ErrorKind::Shape, format!("a transform cannot fit the named axis {axis} of {ty} to a length"))
+    };
     Ok(match ty.shape[axis].get().map_err(named)? {
         own if own == len => x,
         own if own > len => narrow(x, axis, 0.into(), len.into()),

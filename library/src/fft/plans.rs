@@ -35,7 +35,8 @@ pub(super) fn plan<P: Any + Send + Sync>(
 ) -> Arc<P> {
     let recall = |recent: &RefCell<Vec<Remembered>>| {
         let mut recent = recent.borrow_mut();
-        let is_wanted = |old: &Remembered| (old.len, old.is_inverse) == (len, is_inverse) && old.plan.is::<P>();
+        let is_wanted =
+            |old: &Remembered| (old.len, old.is_inverse) == (len, is_inverse) && old.plan.is::<P>();
         let latest = match recent.iter().position(is_wanted) {
             Some(position) => recent.remove(position),
             None => Remembered { len, is_inverse, plan: Arc::new(make()) },

@@ -229,8 +229,12 @@ impl Translator {
     /// Leaves `op` to the host, with operands of the types `given`, and returns its results, which have these `types`.
     fn host(&mut self, op: &Op, operands: &[Id], given: Vec<Type>, types: &[&Type]) -> Result<Vec<Id>> {
         let graph = &mut self.graph;
-        let host =
-            Host { op: op.clone(), operands: given, results: types.iter().copied().cloned().collect(), prepared: Default::default() };
+        let host = Host {
+            op: op.clone(),
+            operands: given,
+            results: types.iter().copied().cloned().collect(),
+            prepared: Default::default(),
+        };
         let wholes: Vec<Id> = operands.iter().map(|&x| graph.whole(x)).collect();
         let node = graph.add(Kind::Host(Arc::new(host)), &wholes, DType::Bool, &[0]);
         let result = |(position, ty): (usize, &&Type)| {
