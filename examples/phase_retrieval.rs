@@ -1,6 +1,6 @@
 //! Recovers a complex image from the magnitudes of its diffraction patterns, by gradient descent through an FFT.
 //!
-//! A detector sees no phases. Each pattern is taken through another random mask, and six of them fix the image up to
+//! A detector sees no phases. Each pattern is taken through another random mask, and twelve of them fix the image up to
 //! one phase for all of it.
 
 use std::f64::consts::TAU;
@@ -10,7 +10,7 @@ use wengert::prelude::*;
 use wengert::{Complex, complex};
 
 const SIDE: usize = 32;
-const MASKS: usize = 6;
+const MASKS: usize = 12;
 
 /// exp(iθ)
 fn phasor(angles: &Tensor) -> Tensor {
@@ -37,10 +37,10 @@ fn main() -> wengert::Result<()> {
 
     let misfit = |image: &Tensor| (magnitudes(image, &masks) - &seen).square().sum() / (2 * MASKS);
     // The gradient of a real loss points uphill in the complex plane, so the step is as it is for reals.
-    let descend = jit(|image: &Tensor| for_loop(50, image, |_, image| image - 1.8 * grad(misfit)(image)));
+    let descend = jit(|image: &Tensor| for_loop(50, image, |_, image| image - 1.5 * grad(misfit)(image)));
 
     let mut image = phasor(&(TAU * random::uniform(&for_start, [SIDE, SIDE], DType::F64)));
-    for round in 1..=8 {
+    for round in 1..=4 {
         image = descend.call(&image)?;
         println!("after {} steps the misfit is {:.1e}", 50 * round, misfit(&image).item::<f64>()?);
     }
