@@ -239,12 +239,12 @@ def adam_inputs() -> list[Input]:
 class Workload:
     """The gradient of `function` for its first `wrt` inputs, or its own results if `wrt` is 0.
 
-    Input k comes from stream k + 1. The results have the Euclidean norm `norm`.
+    Input k comes from stream k + 1. The results have the Euclidean norm `norm`, if that is recorded.
     """
 
     function: Callable[..., Any]
     dtype: type
-    norm: float
+    norm: float | None
     wrt: int
     inputs: list[Input]
     in_torch: bool = True  # Long loops are left out.
@@ -314,7 +314,7 @@ WORKLOADS = {
 }  # fmt: skip
 
 SHARED_NAMES = [
-    "argsort", "cos", "exp", "eye", "linalg", "log", "ones", "roll", "round", "sin", "sqrt", "tanh", "where",
+    "argsort", "cos", "exp", "eye", "fft", "linalg", "log", "ones", "roll", "round", "sin", "sqrt", "tanh", "where",
     "zeros", "zeros_like",
 ]  # fmt: skip
 
@@ -425,14 +425,14 @@ def torch_call(work: Workload, arrays: list[np.ndarray | int]) -> Callable[[], S
 TOOLS = {"jax": jax_call, "torch": torch_call}
 
 
-def main() -> None:
+def main(workloads: dict[str, Workload]) -> None:
     """Time the workloads that are named, or all of them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tool", choices=TOOLS)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=list(workloads))
     args = parser.parse_args()
     for name in args.workloads:
-        work = WORKLOADS[name]
+        work = workloads[name]
         if args.tool == "torch" and not work.in_torch:
             continue
         arrays = [make(k + 1, work.dtype) for k, make in enumerate(work.inputs)]
@@ -440,4 +440,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(WORKLOADS)

@@ -1,6 +1,7 @@
-//! The suite of eighteen programs, one from each family, with their inputs.
+//! Suites of programs with their inputs. The first has eighteen, one from each family.
 
 mod losses;
+mod spectral;
 
 use wengert::DType::{F32, F64};
 use wengert::prelude::*;
@@ -15,14 +16,24 @@ pub const NAMES: [&str; 18] = [
     "smalllinalg", "dynamic", "montecarlo", "sorting", "axes", "higher", "perexample", "while", "optimiser",
 ];
 
+/// A program, the dtype of its floats, and its inputs.
+type Described = (Program, DType, Vec<Input>);
+
+/// Each suite gives the program of a name, if it has one. Its script in `peers/` lists the names.
+#[rustfmt::skip]
+const SUITES: &[fn(&str) -> Option<Described>] = &[
+    described,
+    spectral::described,
+];
+
 /// The program of this name, and its inputs. Input k comes from stream k + 1.
 pub fn named(name: &str) -> Option<(Program, Vec<Tensor>)> {
-    let (program, dtype, inputs) = described(name)?;
+    let (program, dtype, inputs) = SUITES.iter().find_map(|suite| suite(name))?;
     Some((program, inputs.iter().zip(1..).map(|(input, stream)| input(stream, dtype)).collect()))
 }
 
 #[rustfmt::skip]
-fn described(name: &str) -> Option<(Program, DType, Vec<Input>)> {
+fn described(name: &str) -> Option<Described> {
     Some(match name {
         "stencil2d" => (gradient(heat), F64, vec![
             floats(&[128, 128], 1.0), around(0.1, &[128, 128], 0.05), floats(&[128, 128], 1.0),

@@ -1,17 +1,15 @@
-//! Times the eighteen programs, and prints a line of JSON for each.
+//! Times programs, and prints a line of JSON for each.
 
 use clap::Parser;
-use clap::builder::PossibleValuesParser;
 use serde_json::json;
-use wengert::{DType, Result, Stage, Target, Tensor, jit, trace};
+use wengert::{DType, Error, Result, Stage, Target, Tensor, jit, trace};
 use wengert_bench::programs::{NAMES, Program, named};
 use wengert_bench::timing::{elapsed_ns, median_ns};
 
-/// Times the eighteen programs, and prints a line of JSON for each.
+/// Times programs, and prints a line of JSON for each.
 #[derive(Parser)]
 struct Args {
-    /// The programs to run, or else all of them.
-    #[arg(value_parser = PossibleValuesParser::new(NAMES))]
+    /// The programs to run, of any suite, or else the eighteen.
     programs: Vec<String>,
     /// Prints this for each program, in place of its times.
     #[arg(long)]
@@ -43,7 +41,7 @@ fn measure(name: &str, program: Program, inputs: &Vec<Tensor>) -> Result<String>
     let first_ns = elapsed_ns(1, || first = compiled.call(inputs));
     let mut squares = 0.0;
     for leaf in first? {
-        squares += leaf.cast(DType::F64).square().sum().item::<f64>()?;
+        squares += leaf.cast(DType::C128).abs_squared().sum().item::<f64>()?;
     }
     let line = json!({
         "workload": name,
@@ -59,7 +57,8 @@ fn main() -> Result<()> {
     let args = Args::parse();
     let all = || NAMES.map(String::from).into();
     for name in if args.programs.is_empty() { all() } else { args.programs } {
-        let (program, inputs) = named(&name).expect("the parser has checked the name");
+        let (program, inputs) =
+            named(&name).ok_or_else(|| Error::other(format!("no suite has a program called {name}")))?;
         match args.show {
             Some(what) => println!("{name}: {}", show(what, program, &inputs)?),
             None => println!("{}", measure(&name, program, &inputs)?),
