@@ -25,7 +25,7 @@ struct Lines {
     is_reversed: bool,
 }
 
-/// The kernels of `host`, if it is a running sum or a recurrence.
+/// The kernels of `host`, if it is a running sum or a recurrence of real numbers.
 pub(super) fn kernels(
     status: Status,
     host: &Host,
@@ -34,7 +34,10 @@ pub(super) fn kernels(
     memory: &mut Memory,
 ) -> Option<Vec<Kernel>> {
     let (axis, reverse) = match host.op {
-        Op::Library(op) if matches!(op.declaration.name, "cumsum" | "recurrence") => {
+        Op::Library(op)
+            if matches!(op.declaration.name, "cumsum" | "recurrence")
+                && !host.results[0].dtype.is_complex() =>
+        {
             (op.axis, op.has("reverse"))
         }
         _ => return None,
