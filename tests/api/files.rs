@@ -223,7 +223,7 @@ fn bad_files_are_refused_with_the_cause() {
         refusal(container(1, constant("f64[1]").as_bytes(), &[0; 16])),
         refusal(constant("f64[1]")),
         refusal("fn f() { %0 = constant [1.0] : f64[1000000000000] return }"),
-        refusal("fn f(%x: f16) { return }"),
+        refusal("fn f(%x: f8) { return }"),
         refusal(format!("fn f(%x: f64[{}1]) {{ return }}", "1, ".repeat(32))),
         refusal("fn f(%x: f64[2*n]) { return }"),
         refusal(format!("fn f0() {{ return }}{}", doubling.collect::<String>())),

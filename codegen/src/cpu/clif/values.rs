@@ -129,7 +129,9 @@ impl Emitter<'_> {
     /// A vector of `ty` whose bytes come from these positions of `value`.
     pub(super) fn shuffle(&mut self, vectors: [Value; 2], ty: Ty, source: impl Fn(usize) -> usize) -> Value {
         let positions: Vec<u8> = (0..VECTOR).map(|byte| source(byte) as u8).collect();
-        let [first, second] = vectors.map(|vector| self.reinterpret(vector, types::I8X16));
+        let first = self.reinterpret(vectors[0], types::I8X16);
+        let second =
+            if vectors[1] == vectors[0] { first } else { self.reinterpret(vectors[1], types::I8X16) };
         let mask = self.b.func.dfg.immediates.push(positions.into());
         let shuffled = self.b.ins().shuffle(first, second, mask);
         self.reinterpret(shuffled, vector_type(ty))
