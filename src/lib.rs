@@ -20,6 +20,7 @@
 //! | Compile, save and export | [`jit`](fn@jit), [`trace`], [`Function`] |
 //! | Write a model once for `f64`, `Real` and `Tensor` | [`Elementwise`], [`special`] |
 //! | Keep code that is written over plain floats | [`scalar`], [`sparse`] |
+//! | Write a statistical model | [`stats`], [`random`] |
 //! | Call plain Rust from tensor code | [`Foreign`], [`foreign`] |
 //! | Run elsewhere | [`gpu`], [`Parallel`], [`device`], [`Queue`], [`CancelToken`] |
 //! | Exchange data | [`safetensors`], [`npy`], [`tensorflow`], [`dlpack`] |
@@ -60,6 +61,7 @@ pub use wengert_formats::{TensorInfo, dlpack, npy, safetensors, tensorflow};
 pub use wengert_library::fft;
 pub use wengert_library::linalg;
 pub use wengert_library::special;
+pub use wengert_library::{random, stats};
 pub use wengert_runtime::cancel::CancelToken;
 #[doc(inline)]
 pub use wengert_solve as solve;
@@ -68,7 +70,7 @@ pub use wengert_tape::{
     AnyElement, Arg, Axes, AxisIndex, Complex, Conv, ConvNd, DType, Data, Device, Dim, Element, Error,
     ErrorKind, Indices, IntoShape, Keep, Objective, Operand, Output, Pullback, Query, Result, Sources, Span,
     Static, Step, Tape, Tensor, Tree, Triangle, Variable, arange, bf16, check_grad, complex, concat, einsum,
-    ensure, eye, f16, find_nan, full, grad, jvp, keep, linspace, ones, print, random, span, stack, tensor,
+    ensure, eye, f16, find_nan, full, grad, jvp, keep, linspace, ones, print, span, stack, tensor,
     value_and_grad, vjp, zeros,
 };
 pub use wengert_tape::{IndexTensors, PadMode, Side, meshgrid};
@@ -121,6 +123,8 @@ mod manual {
     struct Indexing;
     #[doc = include_str!("../docs/sparse.md")]
     struct Sparse;
+    #[doc = include_str!("../docs/probability.md")]
+    struct Probability;
     #[doc = include_str!("../docs/scalars.md")]
     struct Scalars;
     #[doc = include_str!("../docs/snapshots.md")]

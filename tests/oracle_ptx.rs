@@ -15,6 +15,8 @@ mod harness;
 mod kernels;
 #[path = "gpu/lanes.rs"]
 mod lanes;
+#[path = "gpu/probability.rs"]
+mod probability;
 #[path = "gpu/runtime.rs"]
 mod runtime;
 #[path = "gpu/simulated.rs"]

@@ -8,8 +8,11 @@
 
 pub mod fft;
 pub mod linalg;
+mod probability;
+pub mod random;
 pub mod sparse;
 pub mod special;
+pub mod stats;
 
 use wengert_ir::library::Declaration;
 use wengert_tape::seam;

@@ -106,7 +106,6 @@ functions! {
 }
 
 /// [`log_betainc`], where the caller knows `y = 1 − x` better than the subtraction would give it.
-#[allow(dead_code)]
 #[track_caller]
 pub(crate) fn log_betainc_of_pair(a: &Tensor, b: &Tensor, x: &Tensor, y: &Tensor) -> Tensor {
     composed(|| {
@@ -121,7 +120,6 @@ pub(crate) fn log_betainc_of_pair(a: &Tensor, b: &Tensor, x: &Tensor, y: &Tensor
 }
 
 /// How a gamma variable `x` moves with its shape `a` while its quantile stays: −(∂P/∂a) / (∂P/∂x).
-#[allow(dead_code)]
 #[track_caller]
 pub(crate) fn gamma_sample_slope(a: &Tensor, x: &Tensor) -> Tensor {
     composed(|| {

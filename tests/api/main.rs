@@ -60,6 +60,7 @@ mod solve;
 mod sparse;
 mod sparse_matrices;
 #[cfg(target_os = "linux")]
+mod stats;
 mod stress;
 mod tape;
 mod tensor_files;

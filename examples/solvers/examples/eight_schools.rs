@@ -2,12 +2,10 @@
 //!
 //! The effect of coaching at school j is μ + τ ηⱼ, with ηⱼ ~ N(0, 1), μ ~ N(0, 5²) and τ ~ half-Cauchy(5).
 
-use std::collections::HashMap;
-use std::{fmt, thread};
+mod nuts;
 
-use nuts_rs::rand::rngs::StdRng;
-use nuts_rs::rand::{Rng, SeedableRng};
-use nuts_rs::{Chain, CpuLogpFunc, CpuMath, CpuMathError, DiagNutsSettings, HasDims, LogpError, Settings};
+use std::thread;
+
 use wengert::scalar::{self, Compiled, Real};
 
 /// Each school's measured effect, and its standard error.
@@ -56,58 +54,11 @@ fn exact_means() -> [f64; 2] {
     [sums[0] / sums[2], sums[1] / sums[2]]
 }
 
-#[derive(Debug)]
-struct Failure(wengert::Error);
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for Failure {}
-
-impl LogpError for Failure {
-    fn is_recoverable(&self) -> bool {
-        false
-    }
-}
-
-struct Posterior(Compiled<'static>);
-
-impl HasDims for Posterior {
-    fn dim_sizes(&self) -> HashMap<String, u64> {
-        [("unconstrained_parameter".to_owned(), UNKNOWNS as u64)].into()
-    }
-}
-
-impl CpuLogpFunc for Posterior {
-    type LogpError = Failure;
-    type ExpandedVector = Vec<f64>;
-    type FlowParameters = ();
-
-    fn dim(&self) -> usize {
-        UNKNOWNS
-    }
-
-    fn logp(&mut self, x: &[f64], slopes: &mut [f64]) -> Result<f64, Failure> {
-        self.0.gradient(x, slopes).map_err(Failure)
-    }
-
-    fn expand_vector<R: Rng + ?Sized>(&mut self, _: &mut R, x: &[f64]) -> Result<Vec<f64>, CpuMathError> {
-        Ok(x.to_vec())
-    }
-}
-
 /// One chain's means of μ and τ.
-fn sample(chain: u64, density: Compiled<'static>) -> [f64; 2] {
-    let settings =
-        DiagNutsSettings { num_tune: TUNING as u64, num_draws: DRAWS as u64, ..Default::default() };
-    let (math, random) = (CpuMath::new(Posterior(density)), &mut StdRng::seed_from_u64(chain));
-    let mut sampler = settings.new_chain(chain, math, random).expect("the settings are valid");
-    sampler.set_position(&[0.1 + 0.2 * chain as f64; UNKNOWNS]).expect("the density is finite at the start");
-    let draws = std::iter::repeat_with(|| sampler.draw().expect("the density does not fail").0);
-    let sums = draws.skip(TUNING).take(DRAWS).fold([0.0; 2], |[mu, tau], x| [mu + x[0], tau + x[1].exp()]);
+fn sample(chain: u64, mut density: Compiled<'static>) -> [f64; 2] {
+    let start = [0.1 + 0.2 * chain as f64; UNKNOWNS];
+    let draws = nuts::sample(|x, slopes| density.gradient(x, slopes), &start, chain, [TUNING, DRAWS]);
+    let sums = draws.iter().fold([0.0; 2], |[mu, tau], x| [mu + x[0], tau + x[1].exp()]);
     sums.map(|sum| sum / DRAWS as f64)
 }
 
