@@ -1,6 +1,8 @@
 //! Suites of programs with their inputs. The first has eighteen, one from each family.
 
+mod draws;
 mod losses;
+mod models;
 mod spectral;
 
 use wengert::DType::{F32, F64};
@@ -23,6 +25,8 @@ type Described = (Program, DType, Vec<Input>);
 #[rustfmt::skip]
 const SUITES: &[fn(&str) -> Option<Described>] = &[
     described,
+    draws::described,
+    models::described,
     spectral::described,
 ];
 
