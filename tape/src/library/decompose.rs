@@ -6,6 +6,7 @@
 //!
 //! Invariant: the meaning is the kernel's, but for rounding.
 
+use wengert_ir::library::Core;
 use wengert_ir::{self as ir, Library, Result, Type, dim};
 
 use super::definition;
@@ -40,9 +41,14 @@ pub struct Decomposition {
 /// Whether `op` is better unrolled, if `first` is the type of its first operand.
 pub fn is_small(op: &Library, first: &Type) -> bool {
     let most = definition(op).decomposition.as_ref().map_or(0, |decomposition| decomposition.most_unrolled);
-    let mut core = first.shape.iter().rev().take(op.signature().operands[0].axes.len().max(1)).peekable();
-    core.peek().is_some()
-        && core.all(|len| dim::number(len).is_some_and(|len| (1..=most as i64).contains(&len)))
+    let core = match op.signature().core {
+        Core::Last => {
+            &first.shape[first.rank().saturating_sub(op.signature().operands[0].axes.len().max(1))..]
+        }
+        Core::Along | Core::Running => &first.shape[op.axis..=op.axis],
+    };
+    !core.is_empty()
+        && core.iter().all(|len| dim::number(len).is_some_and(|len| (1..=most as i64).contains(&len)))
 }
 
 /// The results of `op`, which have the types `results`, unless it has no decomposition.

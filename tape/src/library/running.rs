@@ -36,8 +36,11 @@ pub(super) static CUMSUM: Declaration = Declaration {
             }),
         }),
         decomposition: Some(Decomposition {
-            most_unrolled: 0,
-            write: |op, form, x| Ok(vec![as_scan(op, form, x, |sum, row| sum + &row[0])]),
+            most_unrolled: 6,
+            write: |op, form, x| match form {
+                Form::Unrolled => Ok(vec![written_out_sums(op, &x[0])?]),
+                Form::Looped(_) => Ok(vec![as_scan(op, form, x, |sum, row| sum + &row[0])]),
+            },
         }),
     },
 };
@@ -99,6 +102,19 @@ pub(crate) fn cumprod(x: Tensor, axis: usize, reverse: bool) -> Result<Tensor> {
     // Adding −0 changes nothing, not even the sign of a zero.
     let pad = Op::Pad { span: Span { axis, start, step: 1, len }, fill: Scalar::F64(-0.0).cast(ty.dtype) };
     Ok(primitive(RECURRENCE.op().along(axis).with("reverse", reverse).into(), [x, primitive(pad, [first])]))
+}
+
+/// The sums of a short axis, with the kernel's order and roundings.
+fn written_out_sums(op: Library, x: &Tensor) -> Result<Tensor> {
+    // The barrier keeps a product from being fused with these sums.
+    let terms = primitive(Op::Barrier, [if x.is_float() { x.cast(crate::DType::F64) } else { x.clone() }]);
+    let len = x.ty()?.shape[op.axis].get()?;
+    let mut sums: Vec<_> = (0..len).map(|k| narrow(terms.clone(), op.axis, k.into(), 1.into())).collect();
+    for step in 1..len {
+        let (own, before) = if op.has("reverse") { (len - 1 - step, len - step) } else { (step, step - 1) };
+        sums[own] = &sums[before] + &sums[own];
+    }
+    Ok(crate::concat(sums, op.axis as isize))
 }
 
 fn add_up(job: &mut Job<'_>) -> Result<()> {

@@ -152,7 +152,9 @@ fn ln_of_total(total: Tensor, weights: &Tensor, axes: AxisSet) -> Tensor {
     }
     let weights = weights.stop_gradient();
     let others = reduce(Reduction::Sum, weights.less(1.0).select(weights, 0.0), axes);
-    moments::mended(plain, &total.less(CROWDED), others.ln_1p())
+    // One logarithm serves both cases, since taking 1 from a larger total is exact. `plain` only lends its derivatives.
+    let excess = total.less(CROWDED).select(others, total.stop_gradient() - 1.0);
+    primitive(Op::Redirect, [excess.ln_1p(), plain])
 }
 
 impl Tensor {
