@@ -63,7 +63,9 @@ def jax_cases(numbers: np.ndarray) -> Cases:
         "binomial-small": lambda key, x: random.binomial(key, 10, x / 8),
         "binomial-large": lambda key, x: random.binomial(key, 1000, x / 8),
         "truncated": lambda key, _: random.truncated_normal(key, 1, 3, (COUNT,)),
-        "multivariate": lambda key, x: x[:10] + random.normal(key, (COUNT // 10, 10)) @ jnp.tril(x[:100].reshape(10, 10)).T,
+        "multivariate": lambda key, x: (
+            x[:10] + random.normal(key, (COUNT // 10, 10)) @ jnp.tril(x[:100].reshape(10, 10)).T
+        ),
         # This searches a running sum. `random.categorical` would draw a number for each class.
         "categorical": lambda key, x: random.choice(key, 100, (COUNT,), p=jax.nn.softmax(x[:100])),
         "permutation": lambda key, _: random.permutation(key, COUNT),

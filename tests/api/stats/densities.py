@@ -154,7 +154,11 @@ FORMS = {
     ),
     "uniform": Form(
         lambda low, high: stats.uniform(low, high - low),
-        lambda low, high, x: (-mp.log(high - low), mp.log((x - low) / (high - low)), mp.log1p((low - x) / (high - low))),
+        lambda low, high, x: (
+            -mp.log(high - low),
+            mp.log((x - low) / (high - low)),
+            mp.log1p((low - x) / (high - low)),
+        ),
         {(-1, 3): [-0.5, 1, 2.999999999], (0, 2): [1e-30]},
     ),
     "beta": Form(
