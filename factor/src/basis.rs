@@ -5,19 +5,42 @@ use std::ops::Range;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
-use crate::work::{Share, band_width, each_part, zeros};
+use crate::work::{Floats, Share, band_width, each_part, with_wide_vectors};
 
 /// Some rows of a square matrix, column by column.
 pub(crate) struct Basis {
     rows: usize,
     columns: usize,
-    elements: Vec<f64>,
+    elements: Floats,
 }
 
 impl Basis {
-    /// The identity of order 0 or 1.
-    pub(crate) fn identity(order: usize) -> Self {
-        Self { rows: order, columns: order, elements: vec![1.0; order] }
+    /// Those rows of the identity that are `kept`.
+    pub(crate) fn identity(order: usize, kept: Rows) -> Option<Self> {
+        let rows = match kept {
+            Rows::All => order,
+            Rows::Ends => order.min(2),
+            Rows::None => 0,
+        };
+        let mut elements = Floats::zeros(rows * order)?;
+        (0..rows).for_each(|i| elements[if i + 1 == rows { order - 1 } else { i } * rows + i] = 1.0);
+        Some(Self { rows, columns: order, elements })
+    }
+
+    /// Replaces column `kept` by `cos` times it plus `sin` times column `cleared`, and that by the one at right angles.
+    #[inline(always)]
+    pub(crate) fn rotate(&mut self, kept: usize, cleared: usize, (cos, sin): (f64, f64)) {
+        let (rows, split) = (self.rows, kept.max(cleared) * self.rows);
+        let (earlier, later) = self.elements.split_at_mut(split);
+        let (earlier, later) = (&mut earlier[kept.min(cleared) * rows..][..rows], &mut later[..rows]);
+        let sin = if kept < cleared { sin } else { -sin };
+        for (x, y) in earlier.iter_mut().zip(later) {
+            (*x, *y) = (cos * *x + sin * *y, cos * *y - sin * *x);
+        }
+    }
+
+    pub(crate) fn negate(&mut self, column: usize) {
+        self.elements[column * self.rows..][..self.rows].iter_mut().for_each(|x| *x = -*x);
     }
 
     pub(crate) fn column(&self, k: usize) -> &[f64] {
@@ -60,12 +83,11 @@ pub(crate) struct Joined {
 impl Joined {
     /// The last of `parts` is the lower one.
     pub(crate) fn new(parts: &[&Basis], kept: Rows) -> Option<Self> {
-        let last = parts.iter().rposition(|part| part.columns > 0).unwrap_or(0);
+        let last = parts.len() - 1;
         let range = |k: usize| -> Range<usize> {
             let own = parts[k].rows;
             match kept {
                 Rows::All => 0..own,
-                Rows::Ends if last == 0 => 0..own,
                 Rows::Ends if k == 0 => 0..1,
                 Rows::Ends if k == last => own - 1..own,
                 Rows::Ends | Rows::None => 0..0,
@@ -74,30 +96,23 @@ impl Joined {
         let rows: usize = (0..parts.len()).map(|k| range(k).len()).sum();
         let columns: usize = parts.iter().map(|part| part.columns).sum();
         let (mut elements, mut reaches, mut top) =
-            (zeros::<f64>(rows * columns)?, Vec::with_capacity(columns), 0);
+            (Floats::zeros(rows * columns)?, Vec::with_capacity(columns), 0);
         for (k, part) in parts.iter().enumerate() {
             let own = range(k);
             for j in 0..part.columns {
                 elements[reaches.len() * rows + top..][..own.len()]
                     .copy_from_slice(&part.column(j)[own.clone()]);
-                reaches.push(if k + 1 == parts.len() { Reach::Lower } else { Reach::Upper });
+                reaches.push(if k == last { Reach::Lower } else { Reach::Upper });
             }
             top += own.len();
         }
-        let upper_rows = rows - range(parts.len() - 1).len();
+        let upper_rows = rows - range(last).len();
         Some(Self { basis: Basis { rows, columns, elements }, upper_rows, reaches })
     }
 
-    /// Replaces column `kept` by `cos` times it plus `sin` times column `cleared`, and that by the one at right angles.
-    pub(crate) fn rotate(&mut self, kept: usize, cleared: usize, (cos, sin): (f64, f64)) {
-        let rows = self.basis.rows;
-        let [first, second] = [kept, cleared].map(|k| k * rows..(k + 1) * rows);
-        if let Ok([first, second]) = self.basis.elements.get_disjoint_mut([first, second]) {
-            first
-                .iter_mut()
-                .zip(second)
-                .for_each(|(x, y)| (*x, *y) = (cos * *x + sin * *y, cos * *y - sin * *x));
-        }
+    /// As [`Basis::rotate`].
+    pub(crate) fn rotate(&mut self, kept: usize, cleared: usize, rotation: (f64, f64)) {
+        self.basis.rotate(kept, cleared, rotation);
         if self.reaches[kept] != self.reaches[cleared] {
             (self.reaches[kept], self.reaches[cleared]) = (Reach::Both, Reach::Both);
         }
@@ -114,7 +129,7 @@ impl Joined {
         weights: &(dyn Fn(usize, &mut [f64]) + Sync),
     ) -> Option<Basis> {
         let (rows, columns, count) = (self.basis.rows, self.basis.columns, active.len());
-        let mut elements = zeros::<f64>(rows * columns)?;
+        let mut elements = Floats::new(rows * columns)?;
         if rows == 0 {
             return Some(Basis { rows, columns, elements });
         }
@@ -127,7 +142,7 @@ impl Joined {
             (0..self.upper_rows, 0..before(Reach::Lower)),
             (self.upper_rows..rows, before(Reach::Both)..count),
         ];
-        let mut grouped = zeros::<f64>(rows * count)?;
+        let mut grouped = Floats::new(rows * count)?;
         let sources = order.iter().map(|&j| active[j]).chain(rest);
         for (column, k) in grouped.chunks_exact_mut(rows).chain(copied.chunks_exact_mut(rows)).zip(sources) {
             column.copy_from_slice(self.basis.column(k));
@@ -135,17 +150,20 @@ impl Joined {
         let (grouped, width) = (MatRef::from_column_major_slice(&grouped, rows, count), band_width(count));
         each_part(share, combined.chunks_mut(rows * width), |number, band| {
             let own = band.len() / rows;
-            let mut buffer = zeros::<f64>(count * (own + 1))?;
+            let mut buffer = Floats::new(count * (own + 1))?;
             let (unsorted, matrix) = buffer.split_at_mut(count);
             for (k, column) in matrix.chunks_exact_mut(count).enumerate() {
                 weights(number * width + k, unsorted);
-                let scale = squared_length(unsorted).sqrt().recip();
+                let scale = with_wide_vectors(
+                    #[inline(always)]
+                    || squared_length(unsorted),
+                )
+                .sqrt()
+                .recip();
                 column.iter_mut().zip(&order).for_each(|(x, &j)| *x = unsorted[j] * scale);
             }
             let matrix = MatRef::from_column_major_slice(matrix, count, own);
-            for (half, inner) in
-                halves.clone().into_iter().filter(|(half, inner)| !half.is_empty() && !inner.is_empty())
-            {
+            for (half, inner) in halves.clone() {
                 let out = MatMut::from_column_major_slice_mut(band, rows, own).get_mut(half.clone(), ..);
                 matmul(
                     out,
@@ -162,8 +180,14 @@ impl Joined {
     }
 }
 
+#[inline(always)]
 fn squared_length(x: &[f64]) -> f64 {
     let (chunks, tail) = x.as_chunks::<4>();
-    let sums = chunks.iter().fold([0.0; 4], |sums, x| std::array::from_fn(|k| sums[k] + x[k] * x[k]));
+    let mut sums = [0.0; 4];
+    for x in chunks {
+        for k in 0..4 {
+            sums[k] += x[k] * x[k];
+        }
+    }
     sums.iter().sum::<f64>() + tail.iter().map(|x| x * x).sum::<f64>()
 }

@@ -6,11 +6,14 @@
 //! The values come in no particular order.
 
 use crate::basis::{Basis, Joined, Rows};
+use crate::chase::{self, givens};
 use crate::secular::{Poles, Secular};
-use crate::work::{Share, each_part};
+use crate::work::{Share, each_part, with_wide_vectors};
 
 /// What deflation may change, beside the norm of the two halves.
 const NEGLIGIBLE: f64 = 2.0 * f64::EPSILON;
+/// Up to this order, QR steps are quicker than dividing.
+const MOST_UNDIVIDED: usize = 16;
 /// From this order on, the halves may go to different threads.
 const LEAST_SHARED: usize = 48;
 
@@ -29,8 +32,7 @@ pub(crate) struct Singular {
 
 /// The cosine and sine that take all of `cleared` into `kept`, which they do.
 fn gather(z: &mut [f64], kept: usize, cleared: usize) -> (f64, f64) {
-    let length = z[kept].hypot(z[cleared]);
-    let rotation = if length > 0.0 { (z[kept] / length, z[cleared] / length) } else { (1.0, 0.0) };
+    let (rotation, length) = givens(z[kept], z[cleared]);
     (z[kept], z[cleared]) = (length, 0.0);
     rotation
 }
@@ -39,6 +41,21 @@ fn gather(z: &mut [f64], kept: usize, cleared: usize) -> (f64, f64) {
 fn unit_of<'a>(magnitudes: impl Iterator<Item = &'a f64>) -> f64 {
     let greatest = magnitudes.fold(f64::MIN_POSITIVE, |greatest, x| x.abs().max(greatest));
     f64::from_bits(greatest.to_bits() >> 52 << 52)
+}
+
+/// The diagonal after `solve`, which is given it and its `links` with the greatest entry near 1.
+fn at_unit_scale(
+    diagonal: &[f64],
+    links: &[f64],
+    solve: impl FnOnce(&mut [f64], &mut [f64]) -> Option<()>,
+) -> Option<Vec<f64>> {
+    let unit = unit_of(diagonal.iter().chain(links));
+    let mut entries: Vec<f64> = diagonal.iter().chain(links).map(|x| x / unit).collect();
+    let (d, e) = entries.split_at_mut(diagonal.len());
+    solve(d, e)?;
+    entries.truncate(diagonal.len());
+    entries.iter_mut().for_each(|x| *x *= unit);
+    Some(entries)
 }
 
 fn ascending(values: &[f64]) -> Vec<usize> {
@@ -77,8 +94,15 @@ impl Divide {
     /// The eigenvalues and vectors, if no entry `beside` the diagonal is negative. It overwrites the diagonal.
     pub(crate) fn tridiagonal(self, diagonal: &mut [f64], beside: &[f64]) -> Option<(Vec<f64>, Basis)> {
         let (n, half) = (diagonal.len(), diagonal.len() / 2);
-        if n == 1 {
-            return Some((diagonal.to_vec(), Basis::identity(1)));
+        if n <= MOST_UNDIVIDED {
+            let mut basis = Basis::identity(n, self.rows())?;
+            let values = at_unit_scale(diagonal, beside, |d, e| {
+                with_wide_vectors(
+                    #[inline(always)]
+                    || chase::tridiagonal(d, e, &mut basis),
+                )
+            })?;
+            return Some((values, basis));
         }
         // The link between the halves is `link` times the outer square of two ones.
         let link = beside[half - 1];
@@ -125,18 +149,22 @@ impl Divide {
     /// The matrix has a row for each entry of the `diagonal`, and as many `columns` or one more.
     pub(crate) fn bidiagonal(self, diagonal: &[f64], above: &[f64], columns: usize) -> Option<Singular> {
         let (n, middle) = (diagonal.len(), diagonal.len() / 2);
-        if n == 0 {
-            return Some(Singular {
-                values: Vec::new(),
-                left: Basis::identity(0),
-                right: Basis::identity(columns),
-            });
+        let left_rows = if self.has_vectors { Rows::All } else { Rows::None };
+        if n <= MOST_UNDIVIDED {
+            let (mut left, mut right) =
+                (Basis::identity(n, left_rows)?, Basis::identity(columns, self.rows())?);
+            let values = at_unit_scale(diagonal, above, |d, e| {
+                with_wide_vectors(
+                    #[inline(always)]
+                    || chase::bidiagonal(d, e, &mut left, &mut right),
+                )
+            })?;
+            return Some(Singular { values, left, right });
         }
         // The middle row links the halves. It becomes `z`, and its own entry on the diagonal is 0.
-        let later = above.get(middle + 1..).unwrap_or_default();
         let parts = [
             (&diagonal[..middle], &above[..middle], middle + 1),
-            (&diagonal[middle + 1..], later, columns - middle - 1),
+            (&diagonal[middle + 1..], &above[middle + 1..], columns - middle - 1),
         ];
         let [upper, lower] =
             self.halves(n, parts, |(diagonal, above, columns)| self.bidiagonal(diagonal, above, columns))?;
@@ -146,8 +174,7 @@ impl Divide {
             upper.right.last_row().map(|x| x * diagonal[middle]).chain(from_lower).collect();
         let unit = unit_of(values.iter().chain(&z));
         values.iter_mut().chain(&mut z).for_each(|x| *x /= unit);
-        let left_rows = if self.has_vectors { Rows::All } else { Rows::None };
-        let mut left = Joined::new(&[&upper.left, &Basis::identity(1), &lower.left], left_rows)?;
+        let mut left = Joined::new(&[&upper.left, &Basis::identity(1, left_rows)?, &lower.left], left_rows)?;
         let mut right = Joined::new(&[&upper.right, &lower.right], self.rows())?;
         drop((upper, lower));
         if columns > n {

@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod basis;
+mod chase;
 mod divide;
 mod general;
 mod orthogonal;

@@ -4,7 +4,7 @@
 //! held as its offset from the nearer pole, so its distance from every pole is accurate however small it is. Gu and
 //! Eisenstat's step then finds the `z` for which the computed roots are exact, and its vectors are orthogonal.
 
-use crate::work::{Share, band_width, each_part, zeros};
+use crate::work::{Share, band_width, each_part, with_wide_vectors, zeros};
 
 /// From this step on, every other one halves the bracket, so that there is a bound.
 const FIRST_BISECTION: usize = 16;
@@ -21,11 +21,11 @@ pub(crate) struct Poles<'a> {
 
 impl Poles<'_> {
     /// Each pole less that at `origin`.
+    #[inline(always)]
     fn offsets(&self, origin: usize, out: &mut [f64]) {
-        let (own, pairs) = (self.values[origin], out.iter_mut().zip(self.values));
-        match self.are_squared {
-            true => pairs.for_each(|(out, x)| *out = (x - own) * (x + own)),
-            false => pairs.for_each(|(out, x)| *out = x - own),
+        let own = self.values[origin];
+        for (out, x) in out.iter_mut().zip(self.values) {
+            *out = if self.are_squared { (x - own) * (x + own) } else { x - own };
         }
     }
 }
@@ -59,11 +59,18 @@ impl<'a> Secular<'a> {
                 let (offsets, gaps) = buffer.split_at_mut(n);
                 product.fill(1.0);
                 for (root, i) in roots.iter_mut().zip(number * width..) {
-                    *root = find_root(poles, &weights, i, offsets);
-                    poles.offsets(i, gaps);
-                    gaps[i] = 1.0;
-                    let ratios = offsets.iter().zip(&*gaps).map(|(offset, gap)| (offset - root.offset) / gap);
-                    product.iter_mut().zip(ratios).for_each(|(product, ratio)| *product *= ratio);
+                    *root = with_wide_vectors(
+                        #[inline(always)]
+                        || {
+                            let root = find_root(poles, &weights, i, offsets);
+                            poles.offsets(i, gaps);
+                            gaps[i] = 1.0;
+                            for ((product, offset), gap) in product.iter_mut().zip(&*offsets).zip(&*gaps) {
+                                *product *= (offset - root.offset) / gap;
+                            }
+                            root
+                        },
+                    );
                 }
                 Some(())
             },
@@ -86,33 +93,68 @@ impl<'a> Secular<'a> {
     /// A multiple of eigenvector `k`.
     pub(crate) fn vector(&self, k: usize, out: &mut [f64]) {
         let Root { origin, offset } = self.roots[k];
-        self.poles.offsets(origin, out);
-        out.iter_mut().zip(&self.z).for_each(|(x, z)| *x = z / (*x - offset));
+        with_wide_vectors(
+            #[inline(always)]
+            || {
+                self.poles.offsets(origin, out);
+                for (x, z) in out.iter_mut().zip(&self.z) {
+                    *x = z / (*x - offset);
+                }
+            },
+        );
     }
 }
 
 /// `Σ weight / (offset − at)`, and its slope.
+#[inline(always)]
 fn sum(weights: &[f64], offsets: &[f64], at: f64) -> (f64, f64) {
+    const LANES: usize = 4;
     let ((weights, last_weights), (offsets, last_offsets)) =
-        (weights.as_chunks::<4>(), offsets.as_chunks::<4>());
-    let (mut values, mut slopes) = ([0.0; 4], [0.0; 4]);
-    let mut add = |lane: usize, weight: f64, offset: f64| {
-        let reciprocal = (offset - at).recip();
-        values[lane] += weight * reciprocal;
-        slopes[lane] += weight * reciprocal * reciprocal;
-    };
-    weights
-        .iter()
-        .zip(offsets)
-        .for_each(|(weights, offsets)| (0..4).for_each(|k| add(k, weights[k], offsets[k])));
-    last_weights.iter().zip(last_offsets).for_each(|(&weight, &offset)| add(0, weight, offset));
-    (values.iter().sum(), slopes.iter().sum())
+        (weights.as_chunks::<LANES>(), offsets.as_chunks::<LANES>());
+    // The last few terms are padded with ones that add nothing.
+    let (mut last, mut sums) = ([[0.0; LANES], [f64::INFINITY; LANES]], [[0.0; LANES]; 2]);
+    for k in 0..LANES - 1 {
+        if k < last_weights.len() {
+            (last[0][k], last[1][k]) = (last_weights[k], last_offsets[k]);
+        }
+    }
+    for (weights, offsets) in weights.iter().zip(offsets) {
+        add_terms(&mut sums, weights, offsets, at);
+    }
+    add_terms(&mut sums, &last[0], &last[1], at);
+    (sums[0].iter().sum(), sums[1].iter().sum())
+}
+
+#[inline(always)]
+fn add_terms<const N: usize>(
+    [values, slopes]: &mut [[f64; N]; 2],
+    weights: &[f64; N],
+    offsets: &[f64; N],
+    at: f64,
+) {
+    let mut reciprocals = [0.0; N];
+    for k in 0..N {
+        reciprocals[k] = 1.0 / (offsets[k] - at);
+    }
+    for k in 0..N {
+        values[k] += weights[k] * reciprocals[k];
+    }
+    for k in 0..N {
+        slopes[k] += weights[k] * reciprocals[k] * reciprocals[k];
+    }
+}
+
+/// The sums over the poles before `split`, and over the rest.
+#[inline(always)]
+fn sides(weights: &[f64], offsets: &[f64], split: usize, at: f64) -> [(f64, f64); 2] {
+    [sum(&weights[..split], &offsets[..split], at), sum(&weights[split..], &offsets[split..], at)]
 }
 
 /// The root after pole `i`. It leaves the `offsets` of the poles from the root's origin.
 ///
 /// Each step fits `c + s₁ / (pole₁ − λ) + s₂ / (pole₂ − λ)` to the value and the slope, with the two nearest poles.
 /// There are two ways to share the slope between those, and as in Li's method it changes over when one is slow.
+#[inline(always)]
 fn find_root(poles: Poles<'_>, weights: &[f64], i: usize, offsets: &mut [f64]) -> Root {
     poles.offsets(i, offsets);
     if weights.len() == 1 {
@@ -120,11 +162,8 @@ fn find_root(poles: Poles<'_>, weights: &[f64], i: usize, offsets: &mut [f64]) -
     }
     let is_last = i + 1 == weights.len();
     let second = if is_last { i } else { i + 1 };
-    let sides = |offsets: &[f64], at: f64| {
-        [0..second, second..weights.len()].map(|side| sum(&weights[side.clone()], &offsets[side], at))
-    };
     let (mut origin, mut at) = (i, if is_last { weights.iter().sum() } else { offsets[i + 1] / 2.0 });
-    let mut found = sides(offsets, at);
+    let mut found = sides(weights, offsets, second, at);
     if !is_last && 1.0 + found[0].0 + found[1].0 < 0.0 {
         (origin, at) = (i + 1, -at);
         poles.offsets(origin, offsets);
@@ -168,7 +207,7 @@ fn find_root(poles: Poles<'_>, weights: &[f64], i: usize, offsets: &mut [f64]) -
         if far - near <= 2.0 * f64::EPSILON * far {
             break;
         }
-        found = sides(offsets, at);
+        found = sides(weights, offsets, second, at);
     }
     Root { origin, offset: at }
 }
