@@ -31,6 +31,7 @@ mod pinv;
 mod products;
 mod qr;
 mod rates;
+mod schur;
 mod spectral;
 mod structured;
 mod svd;

@@ -79,7 +79,7 @@ fn assert_factorises(found: &[Tensor], a: &Tensor, tolerance: f64, what: &str) {
 
 #[test]
 fn large_matrices_with_clustered_graded_and_vanishing_values_multiply_back() {
-    for (n, dtype) in [(1, F64), (2, C128), (5, F64), (34, C128), (101, F64)] {
+    for (n, dtype) in [(1, F64), (2, C128), (5, F64), (16, F64), (34, C128), (101, F64)] {
         let (k, basis) = (arange(n, F64), unitary(1, &[n, n], dtype));
         let (rows, with) = (k.expand_dims(-1), |values: Tensor| composed_of(&basis, &values, &basis));
         let gap = (&rows - &k).abs();
@@ -151,7 +151,7 @@ fn a_tall_matrix_keeps_a_column_that_is_nearly_dependent() {
     assert!((value(&svdvals(&a).slice(1)) * 2.0_f64.sqrt() / 1e-12 - 1.0).abs() < 1e-2);
 }
 
-/// Every op but `eigvals`, and the ops that their derivatives are made of.
+/// Every op, and the ops that their derivatives are made of.
 fn every_op(a: &Tensor) -> Vec<Tensor> {
     let mut results = factors(a);
     results.extend([pinv(a, None), polar(a).0]);
@@ -160,10 +160,42 @@ fn every_op(a: &Tensor) -> Vec<Tensor> {
         let positive = a.matmul(&a.adjoint()) + eye(a.dim(-1), a.dtype().unwrap());
         let [lower, diagonal, upper] = [a.sum_over(-1), a.sum_over(-2), a.prod_over(-1)];
         results.extend([sqrtm(&positive), tridiagonal_solve(&lower, &diagonal, &upper, a)]);
+        results.extend(<[Tensor; 2]>::from(jvp(eigvals, a, a * a)).map(|x| x.real() + x.imag() * 0.7));
         results.extend(<[Tensor; 2]>::from(jvp(expm, a, a * a)));
         results.extend(<[Tensor; 2]>::from(jvp(logm, &(positive + a.tril(-1) * 0.25), a)));
     }
     results
+}
+
+/// What `f` gives where no library op has a kernel.
+fn looped(f: impl Fn(&Tensor) -> Vec<Tensor>, a: &Tensor) -> Result<Vec<Tensor>> {
+    let whole = trace("f", f, a)?.with_passes(Passes::new().set("small_linalg", Toggle::Off)?);
+    let abilities = Abilities { target: "the test", lacks: |op| matches!(op, wengert_ir::Op::Library(_)) };
+    replay(&legalise(&function_of(whole.optimised()?), abilities)?, vec![a.clone()])
+}
+
+#[test]
+fn the_looped_forms_converge_on_hard_matrices() -> Result<()> {
+    let k = arange(6, F64);
+    let (cycle, jordan) =
+        ((&k - k.expand_dims(-1)).remainder(6.0).equal(1.0).cast(F64), diag(&ones(5, F64), -1));
+    let a = stack(
+        [cycle, jordan, ones([6, 6], F64), zeros([6, 6], F64), eye(6, F64), unitary(1, &[6, 6], F64)],
+        0,
+    );
+    assert_factorises(&looped(factors, &a)?, &a, 1e-13, "looped");
+    // Rounding moves a defective eigenvalue far, but not the sums of the powers.
+    let found = looped(|a| vec![eigvals(a)], &a)?.remove(0);
+    for n in 1..=6 {
+        let want = wengert::linalg::trace(&matrix_power(&a, n)).cast(C128);
+        assert_within(
+            &(found.powi(n).sum_over(-1) / (want.abs() + 1.0).cast(C128)),
+            &(&want / (want.abs() + 1.0).cast(C128)),
+            1e-12,
+            n,
+        );
+    }
+    Ok(())
 }
 
 #[test]
@@ -172,10 +204,7 @@ fn each_form_of_an_op_gives_the_same_vectors() -> Result<()> {
         [([2, 1, 1], F64), ([2, 3, 3], F64), ([1, 2, 3], C128), ([2, 5, 5], C128), ([1, 7, 4], F32)]
     {
         let a = noise(shape[1] as u64, &shape, dtype);
-        let whole = trace("f", every_op, &a)?.with_passes(Passes::new().set("small_linalg", Toggle::Off)?);
-        let abilities =
-            Abilities { target: "the test", lacks: |op| matches!(op, wengert_ir::Op::Library(_)) };
-        let looped = replay(&legalise(&function_of(whole.optimised()?), abilities)?, vec![a.clone()])?;
+        let looped = looped(every_op, &a)?;
         let compiled = jit(every_op).call(&a)?;
         for (k, want) in every_op(&a).iter().enumerate() {
             let tolerance = if dtype == F32 { 1e-4 } else { 1e-11 };

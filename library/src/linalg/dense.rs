@@ -5,8 +5,9 @@
 
 use wengert_factor::Decompose;
 use wengert_ir::library::{Declaration, Signature, Slot};
-use wengert_ir::{Complex, DType, Result};
-use wengert_kernels::library::{Field, Item, Job, Kernel, copy_matrix, zeros};
+use wengert_ir::{Complex, Result};
+use wengert_kernels::kernel_for_fields;
+use wengert_kernels::library::{Field, Item, Job, copy_matrix, zeros};
 use wengert_kernels::scaled::two_to;
 use wengert_runtime::pool;
 use wengert_tape::Tensor;
@@ -20,9 +21,7 @@ macro_rules! declare {
         Declaration {
             name: $name,
             signature: Signature { results: $results, ..RECTANGULAR },
-            kernel: &Kernel(|job| {
-                if job.is_complex() { $kernel::<Complex<f64>>(job) } else { $kernel::<f64>(job) }
-            }),
+            kernel: &kernel_for_fields!($kernel),
             definition: &Definition { rule: None, decomposition: None },
         }
     };
@@ -120,7 +119,6 @@ pub(super) fn qr<T: Field + Decompose>(job: &mut Job<'_>) -> Result<()> {
 
 /// The kernel of `eig`.
 pub(super) fn eig(job: &mut Job<'_>) -> Result<()> {
-    debug_assert_eq!(job.operand_type(0).dtype, DType::C128);
     each_matrix(job, |a: &mut [Complex<f64>], _, item| {
         let (unit, mut out) = (normalise(a)?, item.outputs());
         let values = out.next::<Complex<f64>>();

@@ -5,7 +5,7 @@ use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{self as ir, Result};
 use wengert_kernels::library::Kernel;
 use wengert_tape::seam::compose::{Use, composed};
-use wengert_tape::seam::declare::{Definition, Deltas, Point, Rule, Z};
+use wengert_tape::seam::declare::{Decomposition, Definition, Deltas, Point, Rule, Z};
 use wengert_tape::seam::{apply_all, from_ir, type_of};
 use wengert_tape::{DType, Tensor};
 
@@ -14,6 +14,7 @@ use super::matrices::{
     Presence, any_entry, as_column, as_row, diagonal_of, greatest, is_diagonal, nan_or, nan_where,
     on_diagonal, order, total, values_of,
 };
+use super::schur;
 
 /// Eigenvalues count as repeated if they are this close, beside the greatest.
 const RESOLUTION: f64 = 1e-12;
@@ -31,10 +32,13 @@ pub(super) static EIG: Declaration = Declaration {
     #[cfg(feature = "faer")]
     kernel: &Kernel(super::dense::eig),
     #[cfg(not(feature = "faer"))]
-    kernel: &Kernel(|_| Err(ir::error::needs_feature("`eigvals`", "faer"))),
+    kernel: &Kernel(|job| super::composite::decomposed(job, super::spectral::LOOPED)),
     definition: &Definition {
         rule: Some(Rule { saves: Z, forward, reverse: Some(reverse) }),
-        decomposition: None,
+        decomposition: Some(Decomposition {
+            most_unrolled: 0,
+            write: |_, form, a| Ok(schur::eig(form, &a[0])?.into()),
+        }),
     },
 };
 
@@ -42,14 +46,12 @@ pub(super) static EIG: Declaration = Declaration {
 ///
 /// Those of a real matrix are real or come in exactly conjugate pairs. At a repeated value, the gradient of a program
 /// that treats its copies alike is right. Other derivatives there are NaN, as are all of a matrix that lacks a full set
-/// of eigenvectors. It needs the feature `faer`, and cannot be exported.
+/// of eigenvectors.
 ///
 /// ```
 /// # use {wengert_library::linalg::eigvals, wengert_tape::*};
-/// # #[cfg(feature = "faer")] {
 /// let quarter_turn = tensor([[0.0, -1.0], [1.0, 0.0]]);
 /// assert!((eigvals(&quarter_turn).imag() - tensor([-1.0, 1.0])).norm().item::<f64>()? < 1e-15);
-/// # }
 /// # Ok::<(), Error>(())
 /// ```
 #[track_caller]

@@ -56,7 +56,7 @@ pub(super) fn svd(form: Form, a: &Tensor) -> Result<[Tensor; 3]> {
 }
 
 /// `a` with its greatest entry near 1, so that no square overflows, and the unit of that. It is NaN unless `a` is finite.
-fn at_unit_scale(a: &Tensor) -> (Tensor, Tensor) {
+pub(super) fn at_unit_scale(a: &Tensor) -> (Tensor, Tensor) {
     let magnitude = greatest(a, 2);
     let scale = unit_scale(&magnitude);
     (scaled(a, &scale), magnitude.is_finite().select(scale.recip(), f64::NAN))

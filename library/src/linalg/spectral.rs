@@ -12,6 +12,8 @@ use super::matrices::is_single;
 /// From so many small matrices on, eager ops across all of them are quicker than faer on each.
 const LEAST_UNROLLED_BATCH: usize = 512;
 
+pub(super) const LOOPED: Form = Form::Looped(wengert_tracer::scan_lists);
+
 /// The form in which a kernel runs its op's decomposition, or `None` if it should call faer.
 pub(super) fn eager_form(job: &Job<'_>) -> Option<Form> {
     let ty = job.operand_type(0);
@@ -20,7 +22,7 @@ pub(super) fn eager_form(job: &Job<'_>) -> Option<Form> {
     let has_faer = cfg!(feature = "faer");
     match seam::is_small(&job.op, ty) && (items >= LEAST_UNROLLED_BATCH || !has_faer) {
         true => Some(Form::Unrolled),
-        false => (!has_faer).then_some(Form::Looped(wengert_tracer::scan_lists)),
+        false => (!has_faer).then_some(LOOPED),
     }
 }
 

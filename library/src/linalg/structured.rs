@@ -2,8 +2,9 @@
 
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
-use wengert_ir::{self as ir, Complex, DType, ErrorKind, Library, Reduction, Result};
-use wengert_kernels::library::{Field, Job, Kernel, copy_matrix, zeros};
+use wengert_ir::{self as ir, DType, ErrorKind, Library, Reduction, Result};
+use wengert_kernels::kernel_for_fields;
+use wengert_kernels::library::{Field, Job, copy_matrix, zeros};
 use wengert_tape::seam::compose::{
     Use, composed, iota, narrow, permute, raise, reduce_keeping, shift, with_sides,
 };
@@ -29,7 +30,7 @@ pub(super) static TRIDIAGONAL_SOLVE: Declaration = Declaration {
         linear_in: Some(1),
         ..Signature::MATRIX
     },
-    kernel: &Kernel(|job| if job.is_complex() { kernel::<Complex<f64>>(job) } else { kernel::<f64>(job) }),
+    kernel: &kernel_for_fields!(kernel),
     definition: &Definition {
         rule: Some(Rule { saves: X.and(Z), forward, reverse: Some(reverse) }),
         decomposition: Some(Decomposition { most_unrolled: 0, write }),
