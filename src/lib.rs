@@ -117,6 +117,8 @@ mod manual {
     struct Foreign;
     #[doc = include_str!("../docs/gpu.md")]
     struct Gpu;
+    #[doc = include_str!("../docs/linalg.md")]
+    struct Linalg;
     #[doc = include_str!("../docs/ops.md")]
     struct Ops;
     #[doc = include_str!("../docs/indexing.md")]

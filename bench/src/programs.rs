@@ -1,6 +1,7 @@
 //! Suites of programs with their inputs. The first has eighteen, one from each family.
 
 mod draws;
+mod linalg;
 mod losses;
 mod models;
 mod spectral;
@@ -28,6 +29,7 @@ const SUITES: &[fn(&str) -> Option<Described>] = &[
     draws::described,
     models::described,
     spectral::described,
+    linalg::described,
 ];
 
 /// The program of this name, and its inputs. Input k comes from stream k + 1.

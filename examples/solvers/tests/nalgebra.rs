@@ -163,3 +163,30 @@ fn the_curvature_of_a_squared_norm_at_zero_is_right_or_nan() {
         assert!(matrix.iter().enumerate().all(is_allowed), "{matrix:?}");
     }
 }
+
+/// nalgebra's own decompositions stop at once on a diagonal matrix, and so lose the slopes off the diagonal.
+#[test]
+fn tensor_decompositions_have_every_slope_at_a_diagonal_matrix() {
+    use wengert::linalg::{eigh, svd};
+
+    fn through_tensors(x: &[Real]) -> Real {
+        let a = Matrix3::from_row_slice(x);
+        let decompose = |a: &wengert::Tensor| {
+            let (u, s, vh) = svd(a).into_parts();
+            (eigh(&(a + a.t())).vectors().slice((.., 2)), u.matmul(&vh), s)
+        };
+        let (axis, rotation, stretches) = scalar::call_tensor_fn(decompose, &a).unwrap();
+        let turned = Matrix3::from_row_slice(&rotation) * Vector3::from([1.0, 2.0, 3.0].map(Real::new));
+        axis[0] * axis[2] + turned.x + stretches.into_iter().sum::<Real>()
+    }
+    fn plain(x: &[f64]) -> f64 {
+        let a = Matrix3::from_row_slice(x);
+        let eigen = (a + a.transpose()).symmetric_eigen();
+        let axis = eigen.eigenvectors.column(eigen.eigenvalues.imax());
+        // Newton's iteration for the rotation.
+        let rotation = (0..12).fold(a, |q, _| (q + q.try_inverse().unwrap().transpose()) / 2.0);
+        axis[0] * axis[2] + (rotation * Vector3::new(1.0, 2.0, 3.0)).x + (rotation.transpose() * a).trace()
+    }
+    let diagonal = |a, b, c| [a, 0.0, 0.0, 0.0, b, 0.0, 0.0, 0.0, c];
+    check(through_tensors, plain, &[&diagonal(1.0, 2.0, 4.0), &diagonal(1.0, 1.0, 3.0)]);
+}
