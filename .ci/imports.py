@@ -20,6 +20,7 @@ INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+\b(?!::)")
 KNOTS = {
     "ir/src": ["convolution function library op shape text verify"],
     "kernels/src": ["math simd"],
+    "library/src/linalg": ["eigh rates"],
     "runtime/src": ["array device effects executable"],
     "tape/src": ["context device diff dispatch library ops rules tape tensor transform tree variable"],
     "tape/src/diff": ["custom level link record"],

@@ -328,6 +328,16 @@ fn eigenvalues_survive_bad_scaling_and_missing_vectors() {
 }
 
 #[test]
+fn find_nan_sees_none_in_a_smooth_program_of_repeated_values() -> Result<()> {
+    let f = |a: &Tensor| {
+        let singular = a * tensor([1.0, 1.0, 0.0]);
+        svdvals(a).sum() + polar(a).0.sum() + eigvalsh(a).sum() + sqrtm(a).sum() + pinv(&singular, None).sum()
+    };
+    let identity = eye(3, F64);
+    wengert::find_nan(|| grad(f)(&identity) + jvp(f, &identity, &identity).1).check()
+}
+
+#[test]
 fn sizes_may_be_named_and_axes_empty() -> Result<()> {
     let f = |a: &Tensor| {
         let gram = a.t().matmul(a) + eye(a.dim(1), F64);

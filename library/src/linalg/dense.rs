@@ -14,7 +14,7 @@ use wengert_tape::Tensor;
 use wengert_tape::seam::apply_all;
 use wengert_tape::seam::declare::Definition;
 
-use super::svd::RECTANGULAR;
+use super::matrices::RECTANGULAR;
 
 macro_rules! declare {
     ($name:literal, $kernel:ident, $results:expr) => {

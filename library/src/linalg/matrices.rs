@@ -1,10 +1,19 @@
 //! The small pieces that the decompositions and their rules are written in. Each takes real and complex tensors.
 
+use wengert_ir::library::{Derived, Signature, Slot};
 use wengert_ir::{self as ir, Binary, Dim, ErrorKind, Op, Reduction, Result, Unary};
 use wengert_tape::seam::compose::{Use, binary, cast_like, iota, literal, primitive, reduce_keeping, unary};
 use wengert_tape::seam::declare::Delta;
 use wengert_tape::seam::{self, type_of};
 use wengert_tape::{Tensor, keep};
+
+/// That of an op on a matrix of `m` rows and `n` columns, of which `k` is the lesser.
+pub(super) const RECTANGULAR: Signature = Signature {
+    takes: ir::DType::is_wide_inexact,
+    operands: &[Slot::of("mn")],
+    derived: &[Derived { letter: 'k', length: |_, len| Ok(ir::dim::lesser(&len('m'), &len('n'))) }],
+    ..Signature::MATRIX
+};
 
 /// The rows and columns of the first operand, once it is known to hold matrices that can be decomposed.
 pub(super) fn matrix_lengths(this: &Use) -> Result<[Dim; 2]> {

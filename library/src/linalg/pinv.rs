@@ -97,9 +97,9 @@ impl Pseudoinverse {
         let drops =
             values.less_equal(rcond.map_or_else(|| noise.clone(), |rcond| greatest(&values, 1) * rcond));
 
-        let (scaled_right, fixed_left) =
-            ((right / as_row(&cast_like(&values, a))).stop_gradient(), left.stop_gradient());
-        let scaled_right = as_row(&drops).select(0.0, scaled_right);
+        let divisors = as_row(&cast_like(&drops.select(1.0, &values), a));
+        let scaled_right = as_row(&drops).select(0.0, right.stop_gradient() / divisors);
+        let fixed_left = left.stop_gradient();
         let mut matrix = apply(AT_CONSTANT_RANK.op(), [a, &scaled_right.matmul(&fixed_left.adjoint())]);
         if rcond.is_some() {
             // That rule takes the dropped values to be 0. If one is not, the derivative comes from the decomposition.

@@ -12,11 +12,10 @@ use wengert_tape::{Tensor, Triangle, concat, tree_of_fields};
 use super::composite::decomposed;
 use super::householder;
 use super::matrices::{
-    Presence, any_entry, as_row, diagonal_of, epsilon, from_lower, greatest, is_single, matrix_lengths,
-    nan_or, or_failed, positions, total, values_of,
+    Presence, RECTANGULAR, any_entry, as_row, diagonal_of, epsilon, from_lower, greatest, is_single,
+    matrix_lengths, nan_or, or_failed, positions, total, values_of,
 };
 use super::spectral::eager_form;
-use super::svd::RECTANGULAR;
 
 /// `(a) -> (q, r)`.
 pub(super) static QR: Declaration = Declaration {

@@ -1,8 +1,8 @@
 //! The singular value decomposition, and the polar decomposition that comes from it.
 
 use smallvec::smallvec;
-use wengert_ir::library::{Declaration, Derived, Signature, Slot};
-use wengert_ir::{DType, Library, Result, dim};
+use wengert_ir::library::{Declaration, Signature, Slot};
+use wengert_ir::{Library, Result};
 use wengert_kernels::library::{Job, Kernel};
 use wengert_tape::seam::compose::{Use, composed};
 use wengert_tape::seam::declare::{Decomposition, Definition, Deltas, Form, Point, Rule, X, Z};
@@ -12,20 +12,12 @@ use super::clusters::{Clusters, NULL, Spectrum, Values, are_not_zero, standard_p
 use super::composite::decomposed;
 use super::jacobi::{self, MOST_UNROLLED};
 use super::matrices::{
-    Presence, any_entry, as_column, as_row, greatest, hermitian_part, is_complex, matrix_lengths, nan_or,
-    nan_where, on_diagonal, or_failed, skew_part, total, values_of,
+    Presence, RECTANGULAR, any_entry, as_column, as_row, greatest, hermitian_part, is_complex,
+    matrix_lengths, nan_or, nan_where, on_diagonal, or_failed, skew_part, total, values_of,
 };
 use super::rates::Blocks;
 use super::spectral::{self, eager_form, forward_by, resolution, reverse_by};
 use super::sylvester::{inverse, over_gaps, over_sums};
-
-/// That of an op on a matrix of `m` rows and `n` columns, of which `k` is the lesser.
-pub(super) const RECTANGULAR: Signature = Signature {
-    takes: DType::is_wide_inexact,
-    operands: &[Slot::of("mn")],
-    derived: &[Derived { letter: 'k', length: |_, len| Ok(dim::lesser(&len('m'), &len('n'))) }],
-    ..Signature::MATRIX
-};
 
 /// `(a) -> (s, u, v, left basis, right basis, blocks, clusters)`. See [`clusters`](super::clusters).
 pub(super) static SVD: Declaration = Declaration {
