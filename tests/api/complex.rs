@@ -206,8 +206,19 @@ fn products_of_any_layout_are_four_real_ones() {
         let want = complex(p.matmul(&r) - q.matmul(&s), p.matmul(&s) + q.matmul(&r));
         let product = |(a, b): &(Tensor, Tensor)| a.adjoint().matmul(b);
         same_both_ways(product, &(a.clone(), b.clone()), &want);
-        check_grad(product, (a, b)).unwrap();
+        let (x, loss) = ((a, b), |x: &(Tensor, Tensor)| product(x).square().real().sum());
+        check_grad(loss, &x).unwrap();
+        let slopes = |x: &(Tensor, Tensor)| concat([grad(loss)(x).0.flatten(), grad(loss)(x).1.flatten()], 0);
+        same_both_ways(slopes, &x, &slopes(&x));
     }
+}
+
+#[test]
+fn a_matrix_is_not_copied_to_meet_a_vector_on_either_side() {
+    let slope = |(a, v): &(Tensor, Tensor)| grad(|v: &Tensor| a.matmul(v).norm_squared())(v);
+    let f = trace("slope", slope, (zeros([70, 90], DType::C64), zeros(90, DType::C64))).unwrap();
+    let plan = f.emit(Stage::Fused, Target::X86_64V3).unwrap();
+    assert_eq!(["[70, 90, 2]", "[90, 70, 2]"].map(|shape| plan.matches(shape).count()), [1, 0], "{plan}");
 }
 
 #[test]

@@ -72,6 +72,8 @@ impl Shared {
 struct Held {
     ty: Type,
     form: Form,
+    /// Whether a transpose has just moved its last axis.
+    is_transposed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -94,7 +96,7 @@ struct Narrower<'a> {
 
 impl Narrower<'_> {
     fn held(&self, value: Value) -> Held {
-        Held { ty: self.builder.ty(value).clone(), form: Form::Whole(value) }
+        Held { ty: self.builder.ty(value).clone(), form: Form::Whole(value), is_transposed: false }
     }
 
     fn push(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
@@ -251,11 +253,17 @@ impl Emit for Narrower<'_> {
         &x.ty
     }
 
+    fn is_by_columns(x: &Held) -> bool {
+        x.is_transposed
+    }
+
     fn emit(&mut self, op: Op, operands: &[&Held]) -> Result<Held> {
         let ty = shape::infer(&op, &operands.iter().map(|x| &x.ty).collect::<SmallVec<[_; 3]>>())?;
         if let Some(result) = self.by_formula(&op, operands)? {
             return Ok(result);
         }
+        let is_transposed =
+            matches!(&op, Op::Transpose(axes) if axes.last().is_some_and(|last| last + 1 < axes.len()));
         let form = match op {
             Op::Cast(dtype) if dtype == operands[0].ty.dtype => operands[0].form,
             Op::StopGradient | Op::Redirect => operands[0].form,
@@ -273,6 +281,6 @@ impl Emit for Narrower<'_> {
                 Form::Whole(self.push(op, &operands)?)
             }
         };
-        Ok(Held { ty, form })
+        Ok(Held { ty, form, is_transposed })
     }
 }

@@ -14,6 +14,9 @@ pub trait Emit {
     /// The type of `x`.
     fn ty(x: &Self::Value) -> &Type;
 
+    /// Whether the matrices of `x` are known to lie column by column.
+    fn is_by_columns(x: &Self::Value) -> bool;
+
     /// The result of `op`.
     fn emit(&mut self, op: Op, operands: &[&Self::Value]) -> Result<Self::Value>;
 }
@@ -74,16 +77,30 @@ pub fn rounded<E: Emit>(out: &mut E, wide: &E::Value, dtype: DType, is_marked: b
 
 /// A complex matrix product, as one real product of four times the terms. The larger operand is read as it lies.
 pub fn product<E: Emit>(out: &mut E, op: &Op, a: &E::Value, b: &E::Value) -> Result<E::Value> {
+    let (marks, rank) = (op.product_marks().expect("the op is a product"), E::ty(a).rank());
+    let [m, n] = [&E::ty(a).shape[rank - 2], &E::ty(b).shape[rank - 1]].map(dim::number);
+    if m == n || !E::is_by_columns(if m > n { a } else { b }) {
+        return product_by_rows(out, op, a, b);
+    }
+    let transpose = Op::Transpose((0..rank - 2).chain([rank - 1, rank - 2]).collect());
+    let (left, right) = (out.emit(transpose.clone(), &[b])?, out.emit(transpose.clone(), &[a])?);
+    let op = if *op == Op::MatMul { Op::MatMul } else { Op::MatMulPresent(marks.transposed()) };
+    let transposed = product_by_rows(out, &op, &left, &right)?;
+    out.emit(transpose, &[&transposed])
+}
+
+/// As [`product`], which copies the larger operand unless it lies row by row.
+fn product_by_rows<E: Emit>(out: &mut E, op: &Op, a: &E::Value, b: &E::Value) -> Result<E::Value> {
     let marks: Marks = op.product_marks().expect("the op is a product");
     let (rows, columns) = (E::ty(a).rank() - 2, E::ty(a).rank() - 1);
     let (m, n) = (E::ty(a).shape[rows].clone(), E::ty(b).shape[columns].clone());
     if dim::number(&m) >= dim::number(&n) {
         // The real part of an entry of `a` meets a row of `b`, and its imaginary part the same row times i.
         let turned = times_i(out, b, marks.operands[1])?;
-        let (left, plain, turned) = (interleaved(out, a)?, interleaved(out, b)?, interleaved(out, &turned)?);
-        let both = out.emit(Op::Concat { axis: columns }, &[&plain, &turned])?;
-        let right =
-            out.emit(Op::Reshape(E::ty(&plain).with_len(rows, &E::ty(b).shape[rows] * 2).shape), &[&both])?;
+        let both = out.emit(Op::Concat { axis: columns }, &[b, &turned])?;
+        let (left, both) = (interleaved(out, a)?, out.emit(Op::Pairs, &[&both])?);
+        let doubled = E::ty(b).with_len(rows, &E::ty(b).shape[rows] * 2).with_len(columns, &n * 2);
+        let right = out.emit(Op::Reshape(doubled.shape), &[&both])?;
         let real = out.emit(op.clone(), &[&left, &right])?;
         return paired(out, &real, n);
     }

@@ -29,6 +29,10 @@ impl Emit for Eager {
         x.ty()
     }
 
+    fn is_by_columns(x: &Array) -> bool {
+        matches!(x.strides(), [.., 1, across] if *across != 1)
+    }
+
     fn emit(&mut self, op: Op, operands: &[&Array]) -> Result<Array> {
         super::eval_borrowed(&op, operands)
     }

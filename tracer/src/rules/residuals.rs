@@ -34,6 +34,7 @@ enum When {
 /// come out otherwise when a multiply-add is fused.
 fn is_cheap(function: &Function, node: &Node) -> bool {
     match node.op {
+        Op::Unary(Unary::Conj | Unary::Real | Unary::Imag) | Op::Binary(Binary::Complex) | Op::Pairs => true,
         Op::Unary(op) => matches!(
             op,
             Unary::Neg | Unary::Abs | Unary::Square | Unary::Not | Unary::UnsignZero | Unary::Presence
