@@ -11,12 +11,15 @@ use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, Want, apply_custom};
 use wengert_tracer::derive::{self, Derived, Flow};
 use wengert_tracer::passes::first_results;
-use wengert_tracer::{Host, evaluate};
+use wengert_tracer::{Abilities, Host, evaluate, legalise};
 
 use crate::passes::Passes;
 
 /// The most derivatives that are kept of one program. They differ in which deltas are present.
 const MAX_DERIVATIVES: usize = 32;
+
+/// A device can call any kernel on the host, but is spared those that it can fuse instead.
+const DEVICE: Abilities = Abilities { target: "a device", lacks: wengert_library::fuses_on_devices };
 
 #[derive(Clone)]
 pub(crate) struct Program(Arc<Shared>);
@@ -99,7 +102,7 @@ impl Program {
         let options = Options { profile: true, polls: cancel::is_watched(), ..Options::default() };
         let optimised = self.0.passes.run(&self.0.function)?;
         match device {
-            Some(device) => device.clone().compile(&optimised, Purpose::Profile),
+            Some(device) => device.clone().compile(&legalise(&optimised, DEVICE)?, Purpose::Profile),
             None => Ok(Box::new(wengert_codegen::compile(&optimised, &options)?)),
         }
     }
@@ -134,7 +137,8 @@ impl Program {
         if let Some((_, code)) = known().iter().find(|(own, _)| Arc::ptr_eq(own, device)) {
             return Ok(code.clone());
         }
-        let code = Arc::from(device.clone().compile(&self.0.passes.run(&self.0.function)?, Purpose::Calls)?);
+        let function = legalise(&self.0.passes.run(&self.0.function)?, DEVICE)?;
+        let code = Arc::from(device.clone().compile(&function, Purpose::Calls)?);
         known().push((device.clone(), Arc::clone(&code)));
         Ok(code)
     }

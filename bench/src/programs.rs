@@ -1,6 +1,7 @@
 //! Suites of programs with their inputs. The first has eighteen, one from each family.
 
 mod draws;
+mod indexing;
 mod linalg;
 mod losses;
 mod models;
@@ -27,6 +28,7 @@ type Described = (Program, DType, Vec<Input>);
 const SUITES: &[fn(&str) -> Option<Described>] = &[
     described,
     draws::described,
+    indexing::described,
     models::described,
     spectral::described,
     linalg::described,

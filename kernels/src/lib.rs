@@ -10,6 +10,7 @@ pub mod matmul;
 pub mod order;
 mod simd;
 mod softmax;
+pub mod sparse;
 #[cfg(test)]
 mod testing;
 mod tiles;

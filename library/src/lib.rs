@@ -14,6 +14,7 @@ pub mod sparse;
 pub mod special;
 pub mod stats;
 
+use wengert_ir::Op;
 use wengert_ir::library::Declaration;
 use wengert_tape::seam;
 
@@ -34,4 +35,9 @@ static FAMILIES: &[&[&Declaration]] = &[
 /// Every library op, for the parser.
 pub fn every_op() -> Vec<&'static Declaration> {
     FAMILIES.concat()
+}
+
+/// Whether a device does better to fuse the decomposition of `op` than to call its kernel on the host.
+pub fn fuses_on_devices(op: &Op) -> bool {
+    matches!(op, Op::Library(op) if matches!(op.declaration.name, "searchsorted" | "sparse_matvec"))
 }

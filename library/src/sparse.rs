@@ -1,11 +1,14 @@
 //! Sparse matrices: a [`Pattern`] that is analysed once, with a tensor of values.
 //!
-//! A product is composed of a gather and a scatter. A solve is a library op whose operands are the values and the places
+//! A product is composed of a gather and a scatter, but for a large one with a vector.
+//!
+//! A solve is a library op whose operands are the values and the places
 //! of the entries. The size of a sparse LU is not known until its pivots are, so factors cannot be tensors. The kernel
 //! keeps its recent ones instead, and finds them by the bits of those operands.
 //!
 //! Invariant: what is kept changes no result, since a factorisation depends on the operands alone.
 
+mod by_rows;
 mod coloured;
 mod columns;
 mod elimination;
@@ -24,4 +27,4 @@ pub use self::coloured::{Products, pattern_of_columns};
 pub use self::pattern::Pattern;
 pub use self::recent::clear_cache;
 
-pub(crate) static OPS: &[&Declaration] = &[&solve::SPARSE_SOLVE];
+pub(crate) static OPS: &[&Declaration] = &[&by_rows::SPARSE_MATVEC, &solve::SPARSE_SOLVE];

@@ -83,7 +83,7 @@ fn integers_that_no_float_tells_apart_are_sorted() -> Result<()> {
 
 #[test]
 fn a_search_counts_what_sorts_before_each_value() -> Result<()> {
-    for len in [0, 1, 2, 37, 5000] {
+    for len in [0, 1, 2, 13, 37, 33_000] {
         for kind in [0, 2, 6] {
             let (sorted, wanted) = (tensor(&lines(len)[kind]).sort(0), tensor(&lines(21)[kind]));
             let table = values(&sorted);

@@ -1,5 +1,6 @@
 //! Sparse matrices, held to dense ones. The oracle has the small cases.
 
+use wengert::device::{Custom, Logging};
 use wengert::prelude::*;
 use wengert::sparse::{self, Pattern};
 use wengert::{ErrorKind, Function, Result, Target, complex, placeholder, size};
@@ -73,6 +74,30 @@ fn a_large_solve_undoes_the_product() {
         assert_close(&pattern.solve(a, &pattern.matmul(a, &x)), &values(&x));
         assert_close(&pattern.solve_transposed(a, &pattern.transposed().matmul(a, &x)), &values(&x));
     }
+}
+
+#[test]
+fn a_large_product_with_a_vector_is_that_with_a_matrix() -> Result<()> {
+    let (pattern, [.., a]) = systems(18);
+    let x = noise(2, &[2, 18 * 18, 1]);
+    let with_slopes = |product: &dyn Fn(&(Tensor, Tensor)) -> Tensor, at: &(Tensor, Tensor)| {
+        let loss = |at: &(Tensor, Tensor)| product(at).sin().sum();
+        let (slopes, curvatures) = jvp(grad(loss), at, at);
+        concat([product(at), slopes.0, slopes.1, curvatures.0, curvatures.1].map(|part| part.flatten()), 0)
+    };
+    let as_matrix = |(a, x): &(Tensor, Tensor)| pattern.matmul(a, &x.tile(2)).slice((.., .., ..1));
+    let want = values(&with_slopes(&as_matrix, &(a.clone(), x.clone())));
+    both_ways(|at| with_slopes(&|(a, x)| pattern.matmul(a, x), at), &(a.clone(), x.clone()), &want);
+
+    // The kernel hides neither the pattern, nor what is absent, from derivatives. A device is given the decomposition.
+    let (product, x) = (|x: &Tensor| pattern.matmul(&a, x), x.slice(0).flatten());
+    assert!(trace("product", product, &x)?.to_string().contains("sparse_matvec"));
+    assert_eq!(sparse::jacobian(product, &x)?.pattern().entries(), 18 * 18 + 4 * 18 * 17);
+    let corner = grad(|a: &Tensor| pattern.matmul(a, &x.index_set(-1, f64::NAN)).slice(0))(&a);
+    assert!(corner.is_finite().all().item::<bool>()?);
+    let device = Custom::new("log:0", Logging::new(Device::cpu(), |_| {}))?.device();
+    assert_close(&jit(product).call(x.to(&device))?.to(&Device::cpu()), &values(&product(&x)));
+    Ok(())
 }
 
 #[test]
@@ -173,11 +198,24 @@ fn a_saved_solve_takes_any_number_of_sides_and_survives_any_pattern() -> Result<
         assert_close(&loaded.call((&a, &b))?, &values(&pattern.to_dense(&a).solve(&b)));
     }
 
-    let op = wengert_library::every_op().into_iter().find(|op| op.name == "sparse_solve").unwrap().op();
+    let op = |name| wengert_library::every_op().into_iter().find(|op| op.name == name).unwrap().op();
     for index in [-1, 2, i64::MAX, i64::MIN] {
         let column = ones([2, 1], DType::F64);
         let operands = [column.clone(), column, tensor([0, index]), tensor([0_i64, 1])];
-        assert!(wengert_tape::seam::apply(op.into(), operands).is_nan().all().item::<bool>()?);
+        assert!(
+            wengert_tape::seam::apply(op("sparse_solve").into(), operands).is_nan().all().item::<bool>()?
+        );
+        let (vector, wild) = (
+            ones(2, DType::F64),
+            tensor([0, index.clamp(i32::MIN.into(), i32::MAX.into())]).cast(DType::I32),
+        );
+        let operands = [vector.clone(), vector, wild.clone(), wild.clone(), wild];
+        assert!(
+            wengert_tape::seam::apply(op("sparse_matvec").into(), operands)
+                .slice(1)
+                .is_nan()
+                .item::<bool>()?
+        );
     }
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::hint::select_unpredictable;
 
 use super::Ordered;
 
-/// The searches that go step by step together, so that each one's load is hidden behind the others'.
-const ABREAST: usize = 8;
+/// The longest line that stays in the nearest caches.
+const LONGEST_CACHED: usize = 1 << 15;
 
 /// For each of the `values`, counts the elements of the `sorted` line that are less, or less or equal if `counts_equals`.
 ///
@@ -27,8 +27,22 @@ pub fn search<T: Ordered>(sorted: &[T], values: &[T], counts_equals: bool, count
     }
 }
 
+/// Searches go step by step together, so that each one's load is hidden behind the others'. Slower loads take more of them.
 fn search_by<T: Ordered>(sorted: &[T], values: &[T], counts: &mut [i64], precedes: impl Fn(T, T) -> bool) {
-    let ((groups, rest), (of_groups, of_rest)) = (values.as_chunks::<ABREAST>(), counts.as_chunks_mut());
+    if sorted.len() <= LONGEST_CACHED {
+        in_groups::<T, 8>(sorted, values, counts, precedes);
+    } else {
+        in_groups::<T, 16>(sorted, values, counts, precedes);
+    }
+}
+
+fn in_groups<T: Ordered, const N: usize>(
+    sorted: &[T],
+    values: &[T],
+    counts: &mut [i64],
+    precedes: impl Fn(T, T) -> bool,
+) {
+    let ((groups, rest), (of_groups, of_rest)) = (values.as_chunks::<N>(), counts.as_chunks_mut());
     of_groups
         .iter_mut()
         .zip(groups)
@@ -46,8 +60,13 @@ fn together<T: Copy, const N: usize>(
     let (mut lows, mut len) = ([0; N], sorted.len());
     while len > 0 {
         let (half, step) = (len / 2, len - len / 2);
-        for (low, value) in lows.iter_mut().zip(values) {
-            *low = select_unpredictable(precedes(sorted[*low + half], value), *low + step, *low);
+        let middles = &sorted[half..];
+        #[allow(
+            clippy::needless_range_loop,
+            reason = "a loop over an array's iterator is not always unrolled"
+        )]
+        for k in 0..N {
+            lows[k] += select_unpredictable(precedes(middles[lows[k]], values[k]), step, 0);
         }
         len = half;
     }

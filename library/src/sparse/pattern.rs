@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 use wengert_ir::error::{locate, report};
 use wengert_ir::{Dim, ErrorKind, Result, Shape, shape};
 use wengert_tape::seam::compose::{Use, composed, narrow, primitive, raise, reshape, widened};
-use wengert_tape::seam::{self, type_of};
+use wengert_tape::seam::{self, Content, type_of};
 use wengert_tape::{Tensor, complex, concat, tensor};
 
+use super::by_rows::ByRows;
 use super::product::{add_rows, rows_at};
 use super::recent::structure_of;
 use super::solve::SPARSE_SOLVE;
@@ -46,6 +47,7 @@ struct Places {
     structure: OnceLock<Option<Arc<Structure>>>,
     /// See [`Pattern::of_parts`].
     of_parts: OnceLock<Pattern>,
+    by_rows: OnceLock<ByRows>,
 }
 
 impl Pattern {
@@ -73,6 +75,7 @@ impl Pattern {
             indices,
             structure: OnceLock::new(),
             of_parts: OnceLock::new(),
+            by_rows: OnceLock::new(),
         }))
     }
 
@@ -151,9 +154,9 @@ impl Pattern {
             let this = Use("matmul", &[values, x]);
             this.arithmetic()?;
             self.on_matrices(&this, |[values, x, rows, columns]| {
-                let height = self.shape()[0].into();
-                widened([&values, &x], |[values, x]| {
-                    add_rows(values * rows_at(x, &columns)?, &rows, height, 0.0)
+                widened([&values, &x], |[values, x]| match self.by_rows(&values, &x) {
+                    Some(by_rows) => by_rows.times(values, &x),
+                    None => add_rows(values * rows_at(x, &columns)?, &rows, self.shape()[0].into(), 0.0),
                 })
             })
         })
@@ -183,6 +186,19 @@ impl Pattern {
     pub fn factorisations(&self) -> usize {
         let own = self.0.structure.get().and_then(Option::as_deref).map_or(0, Structure::factorisations);
         own + self.0.of_parts.get().map_or(0, Self::factorisations)
+    }
+
+    /// The entries row by row, if that is the quicker way to multiply these operands.
+    fn by_rows(&self, values: &Tensor, x: &Tensor) -> Option<&ByRows> {
+        let is_elsewhere =
+            |x: &Tensor| matches!(seam::content(x), Content::Array(array) if array.device().is_some());
+        let is_vector = type_of(x).is_ok_and(|ty| ty.dtype.is_wide_float()) && x.dim(-1) == 1;
+        let suits = is_vector
+            && ByRows::suits(self.entries(), self.shape())
+            && !is_elsewhere(values)
+            && !is_elsewhere(x);
+        let sort = || seam::outside_traces(|| ByRows::new(self.rows(), self.columns(), self.shape()[0]));
+        suits.then(|| self.0.by_rows.get_or_init(sort))
     }
 
     fn solving(&self, this: &Use, is_transposed: bool) -> Result<Tensor> {

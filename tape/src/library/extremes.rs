@@ -64,9 +64,13 @@ pub(crate) static SCATTER_MAX: Declaration = Declaration {
 /// The lesser of the two if `LEAST`, and else the greater. NaN wins.
 #[inline(always)]
 fn extreme<T: Ordered, const LEAST: bool>(so_far: T, x: T) -> T {
+    if x.number().is_nan() {
+        // As a branch, this leaves one instruction between a result and the next.
+        std::hint::cold_path();
+        return x;
+    }
     let beats = if LEAST { x < so_far } else { x > so_far };
-    let best = std::hint::select_unpredictable(beats, x, so_far);
-    if x.number().is_nan() { x } else { best }
+    if beats { x } else { so_far }
 }
 
 fn run_along<T: Ordered>(job: &mut Job<'_>) -> Result<()> {

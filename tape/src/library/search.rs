@@ -8,6 +8,7 @@ use wengert_kernels::order::{self, Ordered};
 use super::select::POSITIONS;
 use super::sort::{gather, with_ordered};
 use super::{Decomposition, Definition, Form};
+use crate::context::{self, open_trace};
 use crate::dispatch::{assert, composed, primitive};
 use crate::ops::args::{Use, list_types};
 use crate::ops::create::{filled, iota};
@@ -19,10 +20,9 @@ pub(super) static SEARCHSORTED: Declaration = Declaration {
     name: "searchsorted",
     signature: Signature { flags: &["right"], operands: &[Slot::of("n"), Slot::of("k")], ..POSITIONS },
     kernel: &Kernel(|job| with_ordered!(search, job)),
-    // Unrolled, it is a gather for each halving, which fuses with what uses it and stays on its device.
     definition: &Definition {
         rule: None,
-        decomposition: Some(Decomposition { most_unrolled: 1 << 12, write: halve }),
+        decomposition: Some(Decomposition { most_unrolled: 16, write: halve }),
     },
 };
 
@@ -64,7 +64,7 @@ fn search<T: Ordered>(job: &mut Job<'_>) -> Result<()> {
     })
 }
 
-/// The kernel's steps, for all the values at once.
+/// The kernel's steps, for all the values at once: a gather for each halving.
 fn halve(op: Library, _: Form, operands: &[Tensor]) -> Result<Vec<Tensor>> {
     let (sorted, values, last) = (&operands[0], &operands[1], operands[0].rank()? - 1);
     let mut len = sorted.dim(-1).get()?;
@@ -139,7 +139,14 @@ impl Tensor {
             this.numbers()?;
             this.need(self.rank()? == 1, ErrorKind::Shape, || "a vector to search")?;
             let op = SEARCHSORTED.op().with("right", side == Side::Right);
-            Ok(reshape(primitive(op.into(), [self.clone(), values.flatten()]), values.ty()?.shape.clone()))
+            let operands = [self.clone(), values.flatten()];
+            // Compiled, a few searches take less time than a call of the kernel does.
+            let are_few = values.count().get().is_ok_and(|count| count <= 16) && self.count().get().is_ok();
+            let counts = match are_few && open_trace().is_some() {
+                true => halve(op, Form::Unrolled, &operands)?.remove(0).cast(DType::I64),
+                false => primitive(op.into(), operands),
+            };
+            Ok(reshape(counts, values.ty()?.shape.clone()))
         })
     }
 
@@ -179,8 +186,8 @@ impl Tensor {
                 _ => line,
             })
         };
-        let site = crate::context::site();
-        let indices = crate::context::at(site, || std::array::from_fn(|axis| composed(|| along(axis))));
+        let site = context::site();
+        let indices = context::at(site, || std::array::from_fn(|axis| composed(|| along(axis))));
         (indices, listed.greater_equal(0))
     }
 }

@@ -366,7 +366,9 @@ impl Tensor {
         let classes = classes.into();
         composed(|| {
             check_ids(&Use("one_hot", &[self]), self, &classes)?;
-            let ids = comparable(self, &classes);
+            // They are in range, so the narrower dtype holds them if it holds their count. A vector has twice as many of those.
+            let is_short = classes.get().is_ok_and(|count| i32::try_from(count).is_ok());
+            let ids = self.cast(if is_short { DType::I32 } else { DType::I64 });
             Ok(ids.expand_dims(-1).equal(iota(ids.element_type(), classes)).cast(dtype))
         })
     }

@@ -7,7 +7,7 @@ use super::args::Use;
 use super::half::{widen, widened};
 use super::shape::reshape;
 use crate::dispatch::{composed, primitive};
-use crate::{DType, IndexTensors, Side, Tensor, context};
+use crate::{DType, IndexTensors, Side, Tensor};
 
 /// Each point of a grid reads 2 to this many samples.
 const MOST_AXES: usize = 8;
@@ -24,10 +24,10 @@ fn look_up(table: &Tensor, positions: &Tensor) -> Result<Tensor> {
     Ok(reshape(elements, positions.ty()?.shape.clone()))
 }
 
-/// The dtype for positions below `len`. Compiled code has twice the lanes in `i32`, and an eager gather would widen them.
+/// The dtype for positions below `len`. A vector has twice as many `i32`s.
 fn position_dtype(len: &Dim) -> DType {
     let is_short = number(len).is_some_and(|len| len < i64::from(i32::MAX / 2));
-    if is_short && context::open_trace().is_some() { DType::I32 } else { DType::I64 }
+    if is_short { DType::I32 } else { DType::I64 }
 }
 
 impl Tensor {

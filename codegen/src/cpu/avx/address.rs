@@ -55,6 +55,24 @@ impl Emitter<'_> {
 
     pub(super) fn address(&mut self, access: &Access, lane: usize) -> MemoryOperand {
         let (stream, scale, displacement) = self.split(access, lane);
+        let code = self.code;
+        let terms = || access.index.terms.iter().filter(|term| code[term.0].inst != Inst::Counter);
+        let bytes = |scale: i64| scale.wrapping_mul(access.dtype.size() as i64);
+        // Most gathers have one position for each lane, which the instruction can scale by itself.
+        if access.gathers
+            && let (Some(&(x, scale)), None) = (terms().next(), terms().nth(1))
+            && [1, 2, 4, 8].contains(&bytes(scale))
+        {
+            self.load_position(R11, x, lane);
+            let base = self.pointer(stream);
+            return MemoryOperand::with_base_index_scale_displ_size(
+                base,
+                R11,
+                bytes(scale) as u32,
+                displacement,
+                1,
+            );
+        }
         let base = self.pointer(stream);
         if !access.gathers {
             let indexed = |scale| {
@@ -63,17 +81,17 @@ impl Emitter<'_> {
             return scale.map_or(at(base, displacement), indexed);
         }
         emit!(self.a, X::Mov_r64_rm64, R11, base);
-        for &(x, scale) in access.index.terms.iter().filter(|term| self.code[term.0].inst != Inst::Counter) {
-            let positions = self.memory(x);
-            emit!(
-                self.a,
-                X::Mov_r64_rm64,
-                RAX,
-                MemoryOperand { displacement: positions.displacement + 8 * lane as i64, ..positions }
-            );
-            self.add_scaled(R11, scale.wrapping_mul(access.dtype.size() as i64));
+        for &(x, scale) in terms() {
+            self.load_position(RAX, x, lane);
+            self.add_scaled(R11, bytes(scale));
         }
         at(R11, displacement)
+    }
+
+    fn load_position(&mut self, register: Register, positions: Val, lane: usize) {
+        let first = self.memory(positions);
+        let place = MemoryOperand { displacement: first.displacement + 8 * lane as i64, ..first };
+        emit!(self.a, X::Mov_r64_rm64, register, place);
     }
 
     fn pointer(&mut self, stream: Stream) -> Register {
