@@ -133,6 +133,8 @@ mod manual {
     struct Snapshots;
     #[doc = include_str!("../docs/solvers.md")]
     struct Solvers;
+    #[doc = include_str!("../docs/special.md")]
+    struct Special;
     #[doc = include_str!("../docs/tape.md")]
     struct Tape;
     #[doc = include_str!("../docs/files.md")]

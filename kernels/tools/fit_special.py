@@ -43,17 +43,19 @@ def erfinv_at(w: Real) -> Real:
 
 def normal_fits() -> Iterator[Fit]:
     yield relative("erfcx", "(x + 1 / 2) erfcx(x), for q = (x − 4) / (x + 4) and x ≥ 0.", scaled_erfcx, -1, 1)
-    yield relative("ndtr_gap", "(y + 5 / 4) (φ(y) / Φ(−y) − y), for q = (y − 5) / (y + 5) and y ≥ 0.", scaled_gap, -1, 1)
+    yield relative(
+        "ndtr_gap", "(y + 5 / 4) (φ(y) / Φ(−y) − y), for q = (y − 5) / (y + 5) and y ≥ 0.", scaled_gap, -1, 1
+    )
     yield relative(
         "erfinv_near", "erfinv(x) / x, for v = w − 3 and w = −ln(1 − x²) up to 6.25.",
         lambda v: erfinv_at(v + 3) / mp.sqrt(-mp.expm1(-v - 3)), -3, 3.25,
     )  # fmt: skip
-    yield relative(
-        "erfinv_middle", "erfinv(x) / √w, for v = 1 / √w − 9 / 32 and w from 6.25 to 36.1.",
-        lambda v: erfinv_at((v + 9 / 32) ** -2) * (v + 9 / 32), 1 / 6.01 - 9 / 32, 0.4 - 9 / 32,
+    yield Fit(
+        "erfinv_middle", "erfinv(x) − √w, for v = √w − 4.25 and w from 6.25 to 36.1.",
+        lambda v: erfinv_at((v + 4.25) ** 2) - v - 4.25, lambda v: 1 / (v + 4), -1.75, 1.76, 0.4,
     )  # fmt: skip
     yield relative(
-        "erfinv_far", "The same, for v = 1 / √w − 3 / 32 and w from 36 until 1 − x underflows.",
+        "erfinv_far", "erfinv(x) / √w, for v = 1 / √w − 3 / 32 and w from 36 until 1 − x underflows.",
         lambda v: erfinv_at((v + 3 / 32) ** -2) * (v + 3 / 32), 1 / 27.3 - 3 / 32, 1 / 6 - 3 / 32,
     )  # fmt: skip
 
@@ -73,7 +75,9 @@ def bessel_fits(n: int) -> Iterator[Fit]:
 
     lead = ["", " / (x / 2)"][n]
     first_kind, known = over_lead(lambda x: mp.besselj(n, x)), cache(hankel)
-    yield of_square(f"i{n}_near", f"(I{n}(x){lead} − 1) / z, for z = x² ≤ 64.", over_lead(lambda x: mp.besseli(n, x)), 8)
+    yield of_square(
+        f"i{n}_near", f"(I{n}(x){lead} − 1) / z, for z = x² ≤ 64.", over_lead(lambda x: mp.besseli(n, x)), 8
+    )
     yield relative(f"i{n}_far", f"√x I{n}(x) / eˣ, for v = 8 / x − 1 / 2 and x ≥ 8.", scaled_i, -0.5, 0.5)
     yield Fit(
         f"j{n}_near", f"(J{n}(x){lead} − 1) / z, for v = z − 8 and z = x² ≤ 16.",

@@ -178,8 +178,12 @@ impl Writer {
             Binary::Atan2 => "atan2",
             Binary::Hypot => return self.hypot(a, b),
             Binary::Ldexp => return self.ldexp(a, b),
-            Binary::Polygamma => "chlo.polygamma",
-            Binary::Copysign | Binary::XLogY | Binary::XLog1pY | Binary::BetaLn | Binary::DigammaGap => {
+            Binary::Polygamma
+            | Binary::Copysign
+            | Binary::XLogY
+            | Binary::XLog1pY
+            | Binary::BetaLn
+            | Binary::DigammaGap => {
                 return self.over_lanes(&a.ty, |l| math::binary(l, op, a.number(), b.number()));
             }
             Binary::Max => "maximum",

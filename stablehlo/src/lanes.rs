@@ -40,6 +40,25 @@ impl Elements<'_> {
         self.writer.borrow_mut().compare(direction, &a, &b).number()
     }
 
+    /// ψ⁽ⁿ⁾(x). CHLO's is wrong for some negative `x`, which are reflected here as in wengert's own routine.
+    fn polygamma(&self, n: usize, x: usize) -> usize {
+        let positive = |x| self.op("chlo.polygamma", &[n, x], &self.floats, &self.floats);
+        let (one, half) = (self.float(1.0), self.mul(n, self.float(0.5)));
+        let parity = self.select(self.eq(self.floor(half), half), self.float(-1.0), one);
+        let (is_reflected, floor) = (self.le(x, self.float(0.0)), self.floor(x));
+        let first = positive(self.select(is_reflected, self.sub(x, floor), x));
+        let rest = self.sub(positive(self.sub(self.add(floor, one), x)), positive(self.sub(one, x)));
+        self.select(is_reflected, self.at_poles(parity, x, self.mul_add(parity, rest, first)), first)
+    }
+
+    /// `usual`, but at a whole `x` ≤ 0 the value of a pole that is even if `parity` is 1, and odd if it is −1.
+    fn at_poles(&self, parity: usize, x: usize, usual: usize) -> usize {
+        let zero = self.float(0.0);
+        let odd = self.select(self.eq(x, zero), self.div(parity, x), self.float(f64::NAN));
+        let pole = self.select(self.lt(parity, zero), odd, self.float(f64::INFINITY));
+        self.select(self.eq(self.floor(x), x), pole, usual)
+    }
+
     fn constant(&self, value: Scalar) -> usize {
         *self.constants.borrow_mut().entry((value.dtype(), value.to_bits())).or_insert_with(|| {
             let mut writer = self.writer.borrow_mut();
@@ -131,7 +150,10 @@ impl Lanes for Elements<'_> {
         let rare = match routine {
             Routine::Fmod => of("remainder", &[a, b]),
             Routine::Sine => self.select(self.eq(b, self.float(0.0)), of("sine", &[a]), of("cosine", &[a])),
-            Routine::Polygamma => of("chlo.polygamma", &[a, b]),
+            Routine::Polygamma if a == self.float(0.0) => {
+                self.at_poles(self.float(-1.0), b, of("chlo.digamma", &[b]))
+            }
+            Routine::Polygamma => self.polygamma(a, b),
         };
         self.select(mask, rare, usual)
     }

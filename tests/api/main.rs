@@ -59,6 +59,7 @@ mod sizes;
 mod solve;
 mod sparse;
 mod sparse_matrices;
+mod special;
 #[cfg(target_os = "linux")]
 mod stats;
 mod stress;

@@ -6,6 +6,7 @@ mod runners;
 use std::process::Command;
 
 use wengert::prelude::*;
+use wengert::special::{betainc, log_gammaincc};
 use wengert::{ErrorKind, Result, Target, ensure};
 
 use self::runners::{Runner, gcc, output, run_program};
@@ -96,6 +97,52 @@ fn whole_programs(runner: Runner) {
     assert_eq!(runner.run(&endless, &vec![tensor(0.0)]).unwrap_err().kind(), ErrorKind::Assertion);
 }
 
+/// The special functions, and each expansion of the incomplete ones with a derivative.
+fn special_functions(runner: Runner) {
+    let unary = |x: &Vec<Tensor>| {
+        let functions: [fn(&Tensor) -> Tensor; 27] = [
+            |x: &Tensor| x.polygamma(2),
+            |x: &Tensor| x.polygamma(9).atan(),
+            Tensor::trunc,
+            Tensor::cbrt,
+            Tensor::exp2,
+            Tensor::log2,
+            Tensor::log10,
+            Tensor::asinh,
+            Tensor::acosh,
+            Tensor::atanh,
+            Tensor::logit,
+            Tensor::log_sigmoid,
+            Tensor::log1mexp,
+            Tensor::sinc,
+            Tensor::digamma,
+            Tensor::erfcx,
+            Tensor::erfinv,
+            Tensor::ndtr,
+            Tensor::log_ndtr,
+            Tensor::ndtri,
+            Tensor::i0e,
+            Tensor::i1e,
+            Tensor::j0,
+            Tensor::j1,
+            |x: &Tensor| x.polygamma(1),
+            |x: &Tensor| x.betaln(2.5),
+            |x: &Tensor| x.xlogy(x),
+        ];
+        Ok(functions.iter().map(|f| f(&x[0])).collect())
+    };
+    let x = tensor([-9.3, -2.0, -0.6, 0.0, 1e-9, 0.3, 0.999, 1.0, 5.5, 31.0, 1e13, f64::INFINITY, f64::NAN]);
+    agrees(runner, &unary, vec![x.clone()], 1e-13);
+    agrees(runner, &unary, vec![x.cast(DType::F32)], 2e-5);
+
+    let incomplete = |x: &Vec<Tensor>| {
+        let tails = |a: &Tensor| log_gammaincc(a, &x[1]) + betainc(a, a * 2.0, &x[1] / (a * 2.0 + &x[1]));
+        Ok(<[_; 2]>::from(jvp(tails, &x[0], x[0].ones_like())).into())
+    };
+    let (a, x) = ([0.01, 0.01, 3.0, 3.0, 50.0, 1e8, 2.0], [0.5, 9.0, 1.0, 900.0, 45.0, 1.0001e8, 0.0]);
+    agrees(runner, &incomplete, vec![tensor(a), tensor(x)], 1e-11);
+}
+
 /// The paths that the JIT leaves to the library, which an object holds.
 fn rare_paths(target: Target) {
     let far = (0..60).map(|k| 1.7_f64.powi(22 * k + 20) * [1.0, -1.0][k as usize % 2]);
@@ -159,6 +206,7 @@ fn objects_for_x86_64() {
         needs_nothing(target);
         imports(target);
     }
+    special_functions(Runner::C(Target::X86_64V2));
 }
 
 #[test]
@@ -178,4 +226,5 @@ fn stablehlo_on_xla() {
     run_sample("on XLA", 23, 2, |job, x| Ok(vec![Runner::Xla.run(job, x)?]));
     control_flow(Runner::Xla, 12);
     whole_programs(Runner::Xla);
+    special_functions(Runner::Xla);
 }

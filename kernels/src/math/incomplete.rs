@@ -3,7 +3,7 @@
 //! They iterate until they converge, so they are written over [`Base`], which can loop, instead of over lanes. The
 //! eager kernel implements it by computing, and the decomposition by tensor ops. A family finds the logarithm of
 //! whichever tail is the smaller, roughly, and the other tail follows from that. Derivatives come from running the
-//! same code on [`Dual`] numbers.
+//! same code on dual numbers.
 //!
 //! Invariant: an element's result does not depend on the elements that are computed beside it.
 

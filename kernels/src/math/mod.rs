@@ -21,7 +21,7 @@ mod threefry;
 pub use coefficients::TWO_OVER_PI_BITS;
 pub use lanes::{Lanes, Routine};
 use real::Real;
-pub use routine::BERNOULLI;
+pub use special::BERNOULLI;
 use special::{bessel, elementary, gamma, normal};
 pub use threefry::{THREEFRY_PARITY, THREEFRY_ROTATIONS, threefry};
 use wengert_ir::{Binary, Unary};

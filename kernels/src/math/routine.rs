@@ -5,20 +5,8 @@
 use super::Routine;
 use super::coefficients::{self as fitted, HALF_PI_BITS, TWO_OVER_PI_BITS};
 use super::real::{Real, two_to};
-use super::special::{positive_digamma, positive_ln_gamma};
+use super::special::{BERNOULLI, positive_digamma, positive_ln_gamma};
 use crate::simd::Single;
-
-/// The Bernoulli numbers B₂, B₄, … B₁₆.
-pub const BERNOULLI: [f64; 8] = [
-    1.0 / 6.0,
-    -1.0 / 30.0,
-    1.0 / 42.0,
-    -1.0 / 30.0,
-    5.0 / 66.0,
-    -691.0 / 2730.0,
-    7.0 / 6.0,
-    -3617.0 / 510.0,
-];
 
 impl Routine {
     /// Its value in one lane of `f64`.

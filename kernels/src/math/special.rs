@@ -14,6 +14,18 @@ use super::logarithm::{Logarithm, ln_at_edges};
 use super::real::{ByWidth, Real, two_to};
 use super::{Lanes, Routine};
 
+/// The Bernoulli numbers B₂, B₄, … B₁₆.
+pub const BERNOULLI: [f64; 8] = [
+    1.0 / 6.0,
+    -1.0 / 30.0,
+    1.0 / 42.0,
+    -1.0 / 30.0,
+    5.0 / 66.0,
+    -691.0 / 2730.0,
+    7.0 / 6.0,
+    -3617.0 / 510.0,
+];
+
 #[inline(always)]
 pub fn erf<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
     let a = x.abs().at_most(ByWidth(4.0, 6.0));

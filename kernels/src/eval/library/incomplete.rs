@@ -89,7 +89,10 @@ impl<L: Native> Number for Vector<L> {
         mul_add(self, factor: Self, addend: Self) -> Self = Self(lanes::<L>().mul_add(self.0, factor.0, addend.0));
         select(mask: Truths<L>, yes: Self, no: Self) -> Self = Self(lanes::<L>().select(mask.0, yes.0, no.0));
         exceeds(self, bound: Self) -> Truths<L> = Self(lanes::<L>().abs(bound.0)).less(Self(lanes::<L>().abs(self.0)));
-        each_part(&mut self, visit: &mut dyn FnMut(&mut Self)) -> () = visit(self);
+    }
+
+    fn each_part(&mut self, visit: &mut dyn FnMut(&mut Self)) {
+        visit(self);
     }
 
     /// It calls the op's own kernel. A copy of each function at each use would take long to build.

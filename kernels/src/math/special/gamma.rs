@@ -26,6 +26,14 @@ fn small_power<'l, L: Lanes>(x: Real<'l, L>, n: Real<'l, L>) -> Real<'l, L> {
     is_odd.select(x, 1.0) * below_four.ge(2.0).select(square, 1.0) * n.ge(4.0).select(square * square, 1.0)
 }
 
+/// The relative error of `inverse` as `1 / (x + k)`, which a power would magnify. It is finite even if they are not.
+#[inline(always)]
+fn shortfall<'l, L: Lanes>(inverse: Real<'l, L>, x: Real<'l, L>, k: f64) -> Real<'l, L> {
+    let sum = x + k;
+    let residual = (sum - x - k).mul_add(inverse, (-sum).cancelling_mul_add(inverse, x.constant(1.0)));
+    residual.abs().lt(1e-6).select(residual, 0.0)
+}
+
 /// ψ⁽ⁿ⁾(x) = ±n! Σ 1 / (x + k)ⁿ⁺¹, for `n` from 1 to 7 and x > 0: the first terms, and Euler–Maclaurin for the rest.
 #[inline(always)]
 fn low_polygamma<'l, L: Lanes>(n: Real<'l, L>, x: Real<'l, L>) -> Real<'l, L> {
@@ -37,10 +45,13 @@ fn low_polygamma<'l, L: Lanes>(n: Real<'l, L>, x: Real<'l, L>) -> Real<'l, L> {
         let growth = (n + twice) * (n + (twice + 1.0)) * (1.0 / ((twice + 1.0) * (twice + 2.0)));
         series = (series + BERNOULLI[k]) * (growth * (far * far));
     }
-    let mut sum = small_power(far, n) * ((n * 0.5).mul_add(far, series) + 1.0);
+    let rest = n.mul_add(far.mul_add(0.5, shortfall(far, x, TERMS.into())), series);
+    let mut sum = small_power(far, n) * (rest + 1.0);
     for k in (0..TERMS).rev() {
         let inverse = 1.0 / (x + f64::from(k));
-        sum = small_power(inverse, n).mul_add(inverse * n, sum);
+        // Only the first term, or the rest, can be most of the sum.
+        let weight = if k == 0 { n.mul_add(n, n).mul_add(shortfall(inverse, x, 0.0), n) } else { n };
+        sum = small_power(inverse, n).mul_add(inverse * weight, sum);
     }
     // −(−1)ⁿ (n − 1)!.
     let mut factor = x.constant(1.0);

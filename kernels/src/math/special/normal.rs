@@ -87,23 +87,27 @@ pub fn ndtr_gap<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
 }
 
 /// erfinv(`x`), given `1 − x²` without its cancellation. It is nearly √w, for `w = −ln(1 − x²)`.
+///
+/// `goes_far` says whether that complement can be less than any `x` that is a float would leave.
 #[inline(always)]
-fn inverse<'l, L: Lanes>(x: Real<'l, L>, complement: Real<'l, L>) -> Real<'l, L> {
+fn inverse<'l, L: Lanes>(x: Real<'l, L>, complement: Real<'l, L>, goes_far: bool) -> Real<'l, L> {
     let ln = Logarithm::of(complement);
     let (w, near) = (-ln.value(), x * fitted::erfinv_near(-ln.plus(3.0)));
     let root = w.sqrt();
-    let v = 1.0 / root;
-    let ratio = w.lt(36.0).select(fitted::erfinv_middle(v - 9.0 / 32.0), fitted::erfinv_far(v - 3.0 / 32.0));
-    let edge = complement.eq(0.0).select(f64::INFINITY, f64::NAN).signed_by(x);
-    complement.gt(0.0).select(w.lt(6.25).select(near, (root * ratio).signed_by(x)), edge)
+    let mut tail = root + fitted::erfinv_middle(root - 4.25);
+    if goes_far {
+        tail = w.lt(36.0).select(tail, root * fitted::erfinv_far(1.0 / root - 3.0 / 32.0));
+    }
+    let edge = complement.eq(0.0).select(f64::INFINITY, f64::NAN);
+    (complement.gt(0.0) & w.lt(6.25)).select(near, complement.gt(0.0).select(tail, edge).signed_by(x))
 }
 
 #[inline(always)]
 pub fn erfinv<L: Lanes>(x: Real<'_, L>) -> Real<'_, L> {
-    inverse(x, (1.0 - x) * (1.0 + x))
+    inverse(x, (1.0 - x) * (1.0 + x), false)
 }
 
 #[inline(always)]
 pub fn ndtri<L: Lanes>(p: Real<'_, L>) -> Real<'_, L> {
-    inverse(p.mul_add(2.0, -1.0), p * 4.0 * (1.0 - p)) * SQRT_2
+    inverse(p.mul_add(2.0, -1.0), p * 4.0 * (1.0 - p), true) * SQRT_2
 }
