@@ -97,7 +97,7 @@ fn main() -> wengert::Result<()> {
     let mut adam = Adam::new(Network::new(&weights));
     for step in 0..=STEPS {
         let loss;
-        (adam, loss) = train.call(&adam)?;
+        (adam, loss) = train.call(adam)?;
         if step % 100 == 0 {
             println!("step {step:4}  loss {loss:.4}");
         }

@@ -12,12 +12,13 @@ use smallvec::SmallVec;
 use wengert_ir::error::locate;
 use wengert_ir::{Result, Site};
 use wengert_runtime::Array;
-use wengert_tape::seam::{self, Content, Structure, apply_custom, flatten};
+use wengert_tape::seam::{self, Structure, apply_custom, flatten};
 use wengert_tape::{Arg, Tensor, Tree};
 use wengert_tracer::{Closure, Hidden, Host};
 
+use crate::in_place::Donor;
 use crate::passes::Passes;
-use crate::program::Program;
+use crate::program::{Program, is_on_host, plain};
 use crate::{Bound, Profile};
 
 /// The signatures that a cache holds unless it is told otherwise.
@@ -35,6 +36,7 @@ pub(crate) struct Entry {
     finding_nans: bool,
     closure: Closure,
     program: Program,
+    donor: Option<Donor>,
     /// Whether it has been called since eviction last passed over it.
     recent: AtomicBool,
 }
@@ -45,15 +47,6 @@ pub(crate) struct Cache {
     misses: AtomicUsize,
     pub capacity: usize,
     pub passes: Passes,
-}
-
-/// A tensor's data, unless a derivative must hear of what is done with it.
-#[inline]
-fn plain(tensor: &Tensor) -> Option<&Array> {
-    match seam::content(tensor) {
-        Content::Array(array) if !seam::is_tracked(tensor) => Some(array),
-        _ => None,
-    }
 }
 
 impl Entry {
@@ -83,15 +76,49 @@ impl Entry {
     }
 
     #[inline]
-    fn call<I, O: Tree>(&self, x: &impl Arg<I>, site: Site) -> Result<O> {
+    fn call<I, O: Tree, A: Arg<I>>(&self, x: A, site: Site) -> Result<O> {
+        // An argument that has nothing to drop is all borrowed.
+        if let Some(donor) =
+            self.donor.as_ref().filter(|donor| std::mem::needs_drop::<A>() || donor.assigns())
+        {
+            let arguments = flatten(&x).0;
+            drop(x);
+            return self.call_in_place(donor, arguments, site).map(|results| self.outputs.build(results));
+        }
         let mut inputs = Arrays::new();
-        if !self.gather(x, &mut inputs) {
-            return self.dispatch(flatten(x).0, site).map(|results| self.outputs.build(results));
+        if !self.gather(&x, &mut inputs) {
+            return self.dispatch(flatten(&x).0, site).map(|results| self.outputs.build(results));
         }
         let mut outputs = SmallVec::new();
         self.program.run(&inputs, &mut outputs, &mut Host)?;
         outputs.reverse();
         Ok(self.outputs.build(std::iter::from_fn(|| outputs.pop().map(seam::from_array))))
+    }
+
+    /// A call that may hold the only handles to some of its `arguments`, or that assigns large variables.
+    fn call_in_place(&self, donor: &Donor, mut arguments: Vec<Tensor>, site: Site) -> Result<Vec<Tensor>> {
+        if seam::open_trace().is_some() {
+            return self.dispatch(arguments, site);
+        }
+        let (environment, count) = (&self.closure.environment, arguments.len());
+        seam::at(site, || {
+            environment.hidden.iter().try_for_each(|hidden| hidden.argument().map(|x| arguments.push(x)))
+        })?;
+        if !arguments.iter().all(is_on_host) {
+            arguments.truncate(count);
+            return self.dispatch(arguments, site);
+        }
+        let mut inputs = arguments.into_iter().map(seam::into_array).collect::<Result<Vec<_>>>()?;
+        let results = match donor.code(&mut inputs)? {
+            Some(code) => donor.run(&self.closure, &code, inputs)?,
+            None => {
+                let mut outputs = SmallVec::new();
+                environment
+                    .assigning(|| self.program.run(&Vec::from_iter(&inputs), &mut outputs, &mut Host))?;
+                outputs.into_vec()
+            }
+        };
+        Ok(results.into_iter().map(seam::from_array).collect())
     }
 
     /// A call that traces, derivatives and variables take part in.
@@ -108,9 +135,9 @@ impl Cache {
     }
 
     #[inline]
-    pub fn call<I, O: Tree>(&self, x: &impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<O> {
+    pub fn call<I, O: Tree>(&self, x: impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<O> {
         let entries = self.entries.load();
-        let result = match entries.iter().find(|entry| entry.takes(x)) {
+        let result = match entries.iter().find(|entry| entry.takes(&x)) {
             Some(entry) => entry.call(x, site),
             None => {
                 drop(entries);
@@ -121,8 +148,8 @@ impl Cache {
     }
 
     #[cold]
-    fn first_call<I, O: Tree>(&self, x: &impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<O> {
-        self.entry(x, specialise)?.call(x, site)
+    fn first_call<I, O: Tree>(&self, x: impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<O> {
+        self.entry(&x, specialise)?.call(x, site)
     }
 
     pub fn bind<I>(&self, example: &impl Arg<I>, site: Site, specialise: Specialise<'_>) -> Result<Bound> {
@@ -140,7 +167,8 @@ impl Cache {
         specialise: Specialise<'_>,
     ) -> Result<Profile> {
         let measure = |entry: Arc<Entry>| {
-            Profile::measure(&entry.closure, &entry.program, &flatten(x).0, calls, self.misses() - 1)
+            let donor = entry.donor.as_ref().filter(|donor| donor.assigns());
+            Profile::measure((&entry.closure, &entry.program, donor), &flatten(x).0, calls, self.misses() - 1)
         };
         seam::at(site, || self.entry(x, specialise).and_then(measure)).map_err(|error| locate(error, site))
     }
@@ -161,7 +189,9 @@ impl Cache {
         let (closure, outputs) = specialise(&leaves, &inputs).inspect_err(|_| count_miss())?;
         let (program, finding_nans) =
             (Program::new(closure.function.clone(), self.passes.clone()), seam::finding_nans());
-        let entry = Arc::new(Entry { inputs, outputs, finding_nans, closure, program, recent: false.into() });
+        let donor = Donor::of(&closure, &self.passes)?;
+        let entry =
+            Arc::new(Entry { inputs, outputs, finding_nans, closure, program, donor, recent: false.into() });
         let mut earlier = None;
         self.entries.rcu(|old| {
             earlier = old.iter().find(|entry| entry.takes(x)).cloned();

@@ -247,7 +247,7 @@ impl<I: Tree, O: Tree> Function<I, O> {
     /// Inside a trace it records a call, and under a derivative it is differentiated.
     #[track_caller]
     pub fn call(&self, x: impl Arg<I>) -> Result<O> {
-        self.cache.call(&x, Location::caller(), &|leaves, inputs| self.definition.specialise(leaves, inputs))
+        self.cache.call(x, Location::caller(), &|leaves, inputs| self.definition.specialise(leaves, inputs))
     }
 
     /// An argument that it takes, made of [placeholders](crate::placeholder): the example for tracing a
@@ -276,7 +276,7 @@ impl<I: Tree, O: Tree> Function<I, O> {
     #[track_caller]
     pub fn as_fn(&self) -> impl Fn(&I) -> Result<O> + Copy {
         let site = seam::site();
-        move |x| self.cache.call(&x, site, &|leaves, inputs| self.definition.specialise(leaves, inputs))
+        move |x| self.cache.call(x, site, &|leaves, inputs| self.definition.specialise(leaves, inputs))
     }
 }
 

@@ -60,17 +60,31 @@ impl<I: Tree, O: Tree> Jit<'_, I, O> {
     /// The closure's result for `x`.
     ///
     /// Inside a trace it records a call, and under a derivative it is differentiated, in machine code.
+    ///
+    /// A large leaf that is passed by value, and that nothing else holds, gives its memory to a result of its size.
+    ///
+    /// ```
+    /// use wengert::prelude::*;
+    ///
+    /// let step = jit(|x: &Tensor| 0.5 * x + 1.0);
+    /// let mut state = zeros(100_000, DType::F64);
+    /// for _ in 0..3 {
+    ///     state = step.call(state)?; // in place
+    /// }
+    /// assert_eq!(state.max().item::<f64>()?, 1.75);
+    /// # Ok::<(), wengert::Error>(())
+    /// ```
     #[inline]
     #[track_caller]
     pub fn call(&self, x: impl Arg<I>) -> Result<O> {
-        self.cache.call(&x, Location::caller(), &|leaves, inputs| self.trace(leaves, inputs))
+        self.cache.call(x, Location::caller(), &|leaves, inputs| self.trace(leaves, inputs))
     }
 
     /// A closure that calls it, for transforms to take: `grad(fast.as_fn())`.
     #[track_caller]
     pub fn as_fn(&self) -> impl Fn(&I) -> Result<O> + Copy {
         let site = seam::site();
-        move |x| self.cache.call(&x, site, &|leaves, inputs| self.trace(leaves, inputs))
+        move |x| self.cache.call(x, site, &|leaves, inputs| self.trace(leaves, inputs))
     }
 
     /// Compiles it for the signature of `example`, whose data are not read, to be run on slices.

@@ -37,6 +37,7 @@ mod files;
 pub mod foreign;
 mod function;
 mod gpus;
+mod in_place;
 mod jit;
 mod parallel;
 pub mod passes;

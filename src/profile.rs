@@ -1,18 +1,24 @@
 //! Where a compiled function's time and memory go.
 
-use std::fmt;
+mod table;
+
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
+use wengert_codegen::Options;
 use wengert_ir::Result;
-use wengert_runtime::Executable;
+use wengert_runtime::{Array, Executable, cancel};
 use wengert_tape::{Tensor, seam};
 use wengert_tracer::{Closure, Hidden, Host};
 
+use crate::in_place::Donor;
 use crate::program::Program;
 
-/// The kernels of a compiled function, timed. It prints as a table.
+/// The kernels of a compiled function, timed.
+///
+/// It prints as two tables, largest first: the totals of kernels that do the same work, and those of each source line.
+/// With `{:#}` it lists every kernel, in program order.
 ///
 /// ```
 /// use wengert::prelude::*;
@@ -41,29 +47,49 @@ pub struct KernelProfile {
 
 impl Profile {
     pub(crate) fn measure(
-        closure: &Closure,
-        program: &Program,
+        (closure, program, donor): (&Closure, &Program, Option<&Donor>),
         arguments: &[Tensor],
         calls: u32,
         retraces: usize,
     ) -> Result<Self> {
-        let hidden = closure.environment.hidden.iter().map(Hidden::argument);
-        let inputs = arguments.iter().cloned().map(Ok).chain(hidden).map(|input| seam::into_array(input?));
-        let (inputs, start) = (inputs.collect::<Result<Vec<_>>>()?, Instant::now());
-        let device = program.device(&inputs.iter().collect::<Vec<_>>())?;
-        let compiled = program.timed(device)?;
-        let compile_time = start.elapsed();
+        let inputs = || -> Result<Vec<Array>> {
+            let hidden = closure.environment.hidden.iter().map(Hidden::argument);
+            arguments.iter().cloned().map(Ok).chain(hidden).map(|input| seam::into_array(input?)).collect()
+        };
+        let (device, start) = (program.device(&Vec::from_iter(&inputs()?))?.cloned(), Instant::now());
+        if let Some(donor) = donor.filter(|_| device.is_none()) {
+            let options = Options { profile: true, polls: cancel::is_watched(), ..Options::default() };
+            let code = donor.compile(&donor.least_donations(), &options)?;
+            let call = || {
+                let inputs = inputs()?.into_iter().map(|input| input.contiguous()).collect::<Result<_>>()?;
+                donor.run(closure, &code, inputs).map(drop)
+            };
+            return Self::of_calls(&call, &|| Ok(code.take_profile()), calls, start.elapsed(), retraces);
+        }
+        let compiled = program.timed(device.as_ref())?;
         let call =
             || closure.environment.call(arguments.to_vec(), |operands| run(&*compiled, operands)).map(drop);
+        let finish =
+            || device.iter().try_for_each(|device| device.synchronize()).map(|()| compiled.take_profile());
+        Self::of_calls(&call, &finish, calls, start.elapsed(), retraces)
+    }
+
+    /// Times `call`. `finish` waits for the calls so far, and gives their totals.
+    fn of_calls(
+        call: &dyn Fn() -> Result<()>,
+        finish: &dyn Fn() -> Result<wengert_runtime::Profile>,
+        calls: u32,
+        compile_time: Duration,
+        retraces: usize,
+    ) -> Result<Self> {
         // The first call faults its memory in and wakes the threads.
         if calls > 1 {
             call()?;
-            compiled.take_profile();
+            finish()?;
         }
         let (calls, start) = (calls.saturating_sub(1).max(1), Instant::now());
         (0..calls).try_for_each(|_| call())?;
-        device.map_or(Ok(()), |device| device.synchronize())?;
-        let (call_time, totals) = (start.elapsed() / calls, compiled.take_profile());
+        let (totals, call_time) = (finish()?, start.elapsed() / calls);
         let kernels = totals.kernels.into_iter().map(|totals| KernelProfile { totals, calls }).collect();
         Ok(Self { kernels, call_time, compile_time, arena_bytes: totals.arena_bytes, retraces })
     }
@@ -76,6 +102,11 @@ impl Profile {
     /// The mean time of a whole call.
     pub fn call_time(&self) -> Duration {
         self.call_time
+    }
+
+    /// The part of that which is in no kernel: arithmetic on small tensors, control flow, and allocating the results.
+    pub fn time_outside_kernels(&self) -> Duration {
+        self.call_time.saturating_sub(self.kernels.iter().map(KernelProfile::time).sum())
     }
 
     /// The time from the traced function to machine code.
@@ -117,35 +148,23 @@ impl KernelProfile {
         self.totals.runs / u64::from(self.calls)
     }
 
-    /// The size of the tensors that one run reads and writes.
+    /// The size of what one run reads and writes.
     pub fn bytes(&self) -> usize {
         self.totals.bytes
+    }
+
+    /// The multiplications and additions in the matrix products and convolutions of one run. Other arithmetic is not counted.
+    pub fn flops(&self) -> usize {
+        self.totals.flops
+    }
+
+    /// The number of pieces that threads share a run in.
+    pub fn tasks(&self) -> usize {
+        self.totals.tasks
     }
 
     /// The lines of your program that it does the work of.
     pub fn locations(&self) -> &[&'static Location<'static>] {
         &self.totals.sites
-    }
-}
-
-impl fmt::Display for Profile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { call_time, compile_time, arena_bytes, retraces, .. } = self;
-        writeln!(
-            f,
-            "call {call_time:.1?}, compile {compile_time:.1?}, arena {arena_bytes} bytes, {retraces} retraces"
-        )?;
-        write!(f, "{:>10} {:>6} {:>8} {:>12} {:>6}  kernel", "time", "share", "runs", "bytes", "tasks")?;
-        for kernel in &self.kernels {
-            let (time, runs, bytes, tasks) =
-                (kernel.time(), kernel.runs(), kernel.bytes(), kernel.totals.tasks);
-            let share = 100.0 * time.div_duration_f64(*call_time);
-            write!(f, "\n{time:>10.1?} {share:>5.0}% {runs:>8} {bytes:>12} {tasks:>6}  {}", kernel.name())?;
-            for lines in kernel.locations().chunk_by(|a, b| a.file() == b.file()) {
-                let numbers: Vec<String> = lines.iter().map(|site| site.line().to_string()).collect();
-                write!(f, "  {}:{}", lines[0].file(), numbers.join(","))?;
-            }
-        }
-        Ok(())
     }
 }

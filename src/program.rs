@@ -8,8 +8,10 @@ use wengert_codegen::{Compiled, Options};
 use wengert_ir::{Function, Op, Result};
 use wengert_runtime::{Array, Device, Effects, Executable, Purpose, cancel, placement};
 use wengert_tape::Tensor;
-use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, Want, apply_custom};
-use wengert_tracer::derive::{self, Derived, Flow};
+use wengert_tape::seam::{
+    self, Content, Delta, Differentiable, Linearized, Sums, Transpose, Want, apply_custom,
+};
+use wengert_tracer::derive::{self, Derived, Flow, Saving};
 use wengert_tracer::passes::first_results;
 use wengert_tracer::{Abilities, Host, evaluate, legalise};
 
@@ -34,12 +36,36 @@ struct Shared {
     /// Its code for each device that it has run on.
     elsewhere: Mutex<Vec<Placed>>,
     derivatives: Mutex<HashMap<(Request, bool), Derivative>>,
+    /// For each set of wanted operands, the program that also returns residuals, if any are worth it.
+    savers: Mutex<HashMap<Vec<bool>, Option<Saver>>>,
+}
+
+#[derive(Clone)]
+struct Saver {
+    program: Program,
+    saving: Arc<Saving>,
+    /// The operands that it saves for.
+    wanted: Arc<[bool]>,
+}
+
+/// A tensor's data, unless a derivative must hear of what is done with it.
+#[inline]
+pub(crate) fn plain(tensor: &Tensor) -> Option<&Array> {
+    match seam::content(tensor) {
+        Content::Array(array) if !seam::is_tracked(tensor) => Some(array),
+        _ => None,
+    }
+}
+
+/// Whether a tensor is [`plain`] data in the host's memory.
+pub(crate) fn is_on_host(tensor: &Tensor) -> bool {
+    plain(tensor).is_some_and(|array| array.device().is_none())
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Request {
     Forward { tangents: Vec<Flow> },
-    Backward { wants: Vec<Want>, cotangents: Vec<Flow> },
+    Backward { wants: Vec<Want>, cotangents: Vec<Flow>, saved_for: Option<Arc<[bool]>> },
 }
 
 #[derive(Clone)]
@@ -57,6 +83,7 @@ impl Program {
             cancellable: OnceLock::new(),
             elsewhere: Mutex::default(),
             derivatives: Mutex::default(),
+            savers: Mutex::default(),
         }))
     }
 
@@ -143,7 +170,7 @@ impl Program {
         Ok(code)
     }
 
-    fn derivative(&self, request: Request) -> Result<Derivative> {
+    fn derivative(&self, request: Request, saving: Option<&Saving>) -> Result<Derivative> {
         let known = || self.0.derivatives.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (request, seam::finding_nans());
         if let Some(derivative) = known().get(&key) {
@@ -151,16 +178,36 @@ impl Program {
         }
         let derived: Derived = match &key.0 {
             Request::Forward { tangents } => derive::forward(&self.0.function, tangents)?,
-            Request::Backward { wants, cotangents } => {
+            Request::Backward { wants, cotangents, .. } => {
                 derive::backward(&self.0.function, wants, cotangents, &[])?
             }
         };
-        let program = Self::new(derived.returning(&derived.flows)?, self.0.passes.clone());
+        let function = derived.returning(&derived.flows)?;
+        let function = saving.map_or(Ok(function.clone()), |saving| saving.resumed(&function))?;
+        let program = Self::new(function, self.0.passes.clone());
         let mut known = known();
         if known.len() == MAX_DERIVATIVES {
             known.clear();
         }
         Ok(known.entry(key).or_insert(Derivative { program, flows: derived.flows.into() }).clone())
+    }
+
+    fn saver(&self, wanted: &[bool]) -> Option<Saver> {
+        let known = || self.0.savers.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(saver) = known().get(wanted) {
+            return saver.clone();
+        }
+        // If the derivative cannot be made, that is an error only once it is asked for.
+        let saver = Saving::of(&self.0.function, wanted).ok().flatten().map(|saving| Saver {
+            program: Self::new(saving.forward.clone(), self.0.passes.clone()),
+            saving: saving.into(),
+            wanted: wanted.into(),
+        });
+        let mut known = known();
+        if known.len() == MAX_DERIVATIVES {
+            known.clear();
+        }
+        known.entry(wanted.into()).or_insert(saver).clone()
     }
 }
 
@@ -185,15 +232,24 @@ impl Differentiable for Program {
         tangents: Vec<Option<Delta>>,
     ) -> Result<(Vec<Tensor>, Vec<Option<Delta>>)> {
         let Derivative { program, flows } =
-            self.derivative(Request::Forward { tangents: Flow::of(&tangents) })?;
+            self.derivative(Request::Forward { tangents: Flow::of(&tangents) }, None)?;
         operands.extend(derive::values(tangents));
         apply_custom(&program, operands).map(|results| derive::split_tangents(results, &flows))
     }
 
     fn linearize(&self, operands: Vec<Tensor>, wanted: &[bool]) -> Result<Linearized> {
-        let results = apply_custom(self, operands.clone())?;
+        // A trace's passes share the work anyway, and an outer derivative would have to follow the residuals.
+        let may_save =
+            seam::open_trace().is_none() && !seam::finding_nans() && operands.iter().all(is_on_host);
+        let saver = may_save.then(|| self.saver(wanted)).flatten();
+        let mut results =
+            apply_custom(saver.as_ref().map_or(self, |saver| &saver.program), operands.clone())?;
+        let positions = saver.iter().flat_map(|saver| &saver.saving.residuals);
+        let residuals = positions.map(|&position| results[position].clone()).collect();
+        results.truncate(self.0.function.results().len());
         let connected = derive::connected(&self.0.function, wanted);
-        Ok(Linearized { results, connected, transpose: Box::new(Called { program: self.clone(), operands }) })
+        let transpose = Box::new(Called { program: self.clone(), operands, saver, residuals });
+        Ok(Linearized { results, connected, transpose })
     }
 }
 
@@ -201,13 +257,18 @@ impl Differentiable for Program {
 struct Called {
     program: Program,
     operands: Vec<Tensor>,
+    saver: Option<Saver>,
+    residuals: Vec<Tensor>,
 }
 
 impl Transpose for Called {
     fn transpose(&self, cotangents: Vec<Option<Delta>>, sums: &mut Sums<'_>) -> Result<Vec<Option<Delta>>> {
-        let request = Request::Backward { wants: sums.wants(), cotangents: Flow::of(&cotangents) };
-        let Derivative { program, flows } = self.program.derivative(request)?;
-        let operands = self.operands.iter().cloned().chain(derive::values(cotangents)).collect();
+        let (saved_for, saving) =
+            self.saver.as_ref().map(|saver| (saver.wanted.clone(), &*saver.saving)).unzip();
+        let request = Request::Backward { wants: sums.wants(), cotangents: Flow::of(&cotangents), saved_for };
+        let Derivative { program, flows } = self.program.derivative(request, saving)?;
+        let operands = self.operands.iter().cloned().chain(derive::values(cotangents));
+        let operands = operands.chain(self.residuals.iter().cloned()).collect();
         Ok(derive::deltas(&flows, &mut apply_custom(&program, operands)?.into_iter()))
     }
 }

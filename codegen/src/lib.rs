@@ -22,11 +22,12 @@ use wengert_ir::{Function, Result};
 
 #[cfg(feature = "object")]
 pub use self::cpu::object::{Import, Object, object};
-pub use self::cpu::runtime::{Compiled, Exposed, Input, Output};
+pub use self::cpu::runtime::{Compiled, Exposed, InPlace, Input, Output};
 pub use self::cpu::target::{Options, Target};
 use self::cpu::{link, lower, target};
 #[cfg(feature = "cuda")]
 pub use self::cuda::driver::{gpu, gpu_count};
+pub use self::plan::buffers::Donation;
 pub use self::plan::dot::draw;
 use self::plan::graph;
 pub use self::stage::{Stage, describe, describe_buffers, describe_graph};
@@ -39,6 +40,17 @@ pub fn compile(function: &Function, options: &Options) -> Result<Compiled> {
 /// As [`compile`], for a test that wants to choose where each temporary lies.
 pub fn compile_exposed(function: &Function, options: &Options) -> Result<Exposed> {
     compile_with(function, options, true).map(Exposed)
+}
+
+/// As [`compile`], for a caller that gives up the memory of some inputs. There is a donation for each parameter.
+pub fn compile_in_place(function: &Function, donations: &[Donation], options: &Options) -> Result<InPlace> {
+    assert_eq!(donations.len(), function.params().len());
+    let (machine, settings) =
+        (target::Machine::host(options)?, lower::Settings { polls: options.polls, is_exposed: false });
+    let (program, homes) =
+        lower::lower_donated(&graph::translate(function)?, donations, machine.fuses, settings)?;
+    let compiled = link::with_cranelift(|| Compiled::new(function, program, &machine, options.profile))?;
+    Ok(InPlace { compiled, donations: donations.into(), homes })
 }
 
 fn compile_with(function: &Function, options: &Options, is_exposed: bool) -> Result<Compiled> {

@@ -73,6 +73,13 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
         }
 
         #[automatically_derived]
+        impl #parameters ::wengert::Arg<Self> for #name #arguments #conditions {
+            fn visit_arg<'tree>(&'tree self, visitor: &mut impl ::wengert::__derive::Visitor<'tree>) {
+                ::wengert::Tree::visit(self, visitor);
+            }
+        }
+
+        #[automatically_derived]
         impl #parameters ::wengert::Nested for #name #arguments #conditions {
             type Of<Block: ::wengert::Tree> = ::std::vec::Vec<Block>;
 

@@ -118,6 +118,16 @@ pub fn explain(error: Error, context: &str) -> Error {
     Report { message: format!("{context}: {}", report.message), ..report }.into()
 }
 
+/// Puts `note` after the message of `error`, unless it is there already.
+#[cold]
+pub fn noting(error: Error, note: &str) -> Error {
+    let mut report = Arc::unwrap_or_clone(error.0);
+    if !report.message.contains(note) {
+        report.message += &format!(" ({note})");
+    }
+    report.into()
+}
+
 impl Report {
     /// Names the user's line.
     pub fn at(self, site: impl Into<Option<Site>>) -> Self {

@@ -43,6 +43,8 @@ pub struct KernelProfile {
     pub time: Duration,
     /// The size of what one run reads and writes.
     pub bytes: usize,
+    /// The multiplications and additions in the products of one run.
+    pub flops: usize,
     /// The pieces that threads share it in.
     pub tasks: usize,
     /// The user's lines that it does the work of.

@@ -2,6 +2,7 @@
 
 mod team;
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::thread;
@@ -22,6 +23,15 @@ static POOL: LazyLock<Team> = LazyLock::new(|| {
     }
     Team::new(threads())
 });
+
+thread_local! {
+    static MOST_TASKS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The most tasks in a job that this thread has started since it last asked.
+pub fn take_most_tasks() -> usize {
+    MOST_TASKS.take()
+}
 
 /// The number of threads that share a job: `WENGERT_THREADS`, or else the number of cores.
 ///
@@ -45,6 +55,7 @@ pub fn threads() -> usize {
 ///
 /// If a task panics, so does this call, once no task is running.
 pub fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+    MOST_TASKS.set(MOST_TASKS.get().max(tasks));
     let can_share = tasks > 1 && u32::try_from(tasks).is_ok() && threads() > 1;
     if can_share { POOL.run(tasks, task) } else { (0..tasks).for_each(task) }
 }

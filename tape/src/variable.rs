@@ -2,7 +2,7 @@
 //!
 //! Invariant: a variable holds an array of one fixed type, with no link to any level. So a read is a
 //! snapshot, and no derivative crosses an assignment.
-//! Invariant: nothing is computed, moved or freed under its lock, since a user's device or deleter may do that.
+//! Invariant: no code of a user's runs under its lock, so nothing is moved or freed there: a device or a deleter may do that.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -19,7 +19,7 @@ use crate::{Operand, Tensor, context, tape};
 /// A tensor that can be assigned to. Clones share it, and compare equal.
 ///
 /// A traced function captures it by reference: each call reads its value afresh, and carries out the
-/// function's assignments in order. It stays on the device of its first value.
+/// function's assignments in order. Compiled code updates a large one in place. It stays on the device of its first value.
 #[derive(Clone)]
 pub struct Variable(Arc<Place>);
 
@@ -45,6 +45,18 @@ pub fn variable_id(variable: &Variable) -> u64 {
 /// The type of every value that `variable` holds.
 pub fn variable_type(variable: &Variable) -> &Type {
     &variable.0.ty
+}
+
+/// Lets `update` change the values of distinct `variables`, each to one of its type, while no other thread can use them.
+pub fn with_values<R>(variables: &[Variable], update: impl FnOnce(&mut [&mut Array]) -> R) -> R {
+    // Threads that lock in one order cannot wait for each other.
+    let mut order: Vec<usize> = (0..variables.len()).collect();
+    order.sort_unstable_by_key(|&position| variables[position].0.id);
+    let mut guards: Vec<_> =
+        order.into_iter().map(|position| (position, lock(&variables[position].0.held))).collect();
+    guards.sort_unstable_by_key(|(position, _)| *position);
+    guards.iter_mut().for_each(|(_, held)| held.version += 1);
+    update(&mut guards.iter_mut().map(|(_, held)| &mut held.value).collect::<Vec<_>>())
 }
 
 impl Variable {

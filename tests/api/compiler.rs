@@ -143,9 +143,9 @@ fn a_product_takes_a_matrix_that_is_one_literal() {
 fn tasks_of(op: &str, f: impl Fn(&Tensor) -> Tensor + Sync, shape: [usize; 2]) -> usize {
     let x = arange(shape[0] * shape[1], DType::F64).sin().reshape(shape);
     crate::common::both_ways(&f, &x, &crate::common::values(&f(&x)));
-    let table = jit(&f).profile(&x, 1).unwrap().to_string();
-    let rows = table.lines().skip(2).map(|row| row.split_whitespace().collect::<Vec<_>>());
-    rows.filter(|row| row[5].contains(op)).map(|row| row[4].parse().unwrap()).min().expect(&table)
+    let profile = jit(&f).profile(&x, 1).unwrap();
+    let named = profile.kernels().iter().filter(|kernel| kernel.name().contains(op));
+    named.map(|kernel| kernel.tasks()).min().unwrap_or_else(|| panic!("{profile}"))
 }
 
 #[test]

@@ -28,9 +28,11 @@ mod generator;
 #[path = "../../codegen/tests/backends/guarded.rs"]
 mod guarded;
 mod halves;
+mod in_place;
 mod indexing;
 mod jacobian;
 mod jit;
+mod kernels;
 mod library;
 mod linalg;
 mod memory;

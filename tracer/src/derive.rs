@@ -3,10 +3,13 @@
 //! Invariant: a derivative is specialised to the deltas that are present, so a symbolic zero is never
 //! multiplied by a slope, and an absent element stays absent across a call.
 
+mod saving;
+
 use wengert_ir::{Function, Op, Result, Type, Unary};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Want};
 
+pub use self::saving::Saving;
 use crate::flow::{dependents, of_results};
 use crate::graph::{Emit, build, chosen};
 use crate::passes::{Effects, prune};

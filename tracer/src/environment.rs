@@ -3,7 +3,9 @@
 //! Each becomes a hidden parameter, so a function holds no data and no identity of this process.
 //! The last value of each assigned variable is a hidden result, for the trace that makes the call.
 
-use wengert_ir::error::report;
+use std::cell::Cell;
+
+use wengert_ir::error::{noting, report};
 use wengert_ir::{Combine, DType, ErrorKind, Function, Result, Type};
 use wengert_runtime::locals::ScopeStack;
 use wengert_runtime::{Array, Effects};
@@ -54,12 +56,23 @@ pub struct Environment {
 thread_local! {
     /// The variables that the calls under way on this thread may assign.
     static ASSIGNABLE: ScopeStack<Variable> = const { ScopeStack::empty() };
+    /// Whether the innermost of those calls has assigned one.
+    static MADE: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Environment {
-    /// Lets `run` assign this environment's variables through [`Host`].
-    pub fn assigning<R>(&self, run: impl FnOnce() -> R) -> R {
-        ASSIGNABLE.with(|variables| variables.with_more(self.assigned.iter().cloned(), run))
+    /// Lets `run` assign this environment's variables through [`Host`]. If it fails after it has, the error says so.
+    pub fn assigning<R>(&self, run: impl FnOnce() -> Result<R>) -> Result<R> {
+        if self.assigned.is_empty() {
+            return run();
+        }
+        let before = MADE.replace(false);
+        let outcome = ASSIGNABLE.with(|variables| variables.with_more(self.assigned.iter().cloned(), run));
+        let has_assigned = MADE.get();
+        MADE.set(before || has_assigned);
+        outcome.map_err(|error| {
+            if has_assigned { noting(error, "the assignments before it have been made") } else { error }
+        })
     }
 }
 
@@ -96,9 +109,11 @@ impl Effects for Host {
 
     fn assign(&mut self, number: i64, value: Array, combine: Combine) -> Result<()> {
         match combine {
-            Combine::Replace => assignable(number)?.assign(from_array(value)),
-            Combine::Add => assignable(number)?.assign_add(from_array(value)),
+            Combine::Replace => assignable(number)?.assign(from_array(value))?,
+            Combine::Add => assignable(number)?.assign_add(from_array(value))?,
         }
+        MADE.set(true);
+        Ok(())
     }
 
     fn value_of(&mut self, number: i64) -> Result<Array> {

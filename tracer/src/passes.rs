@@ -15,7 +15,7 @@ mod sizes;
 
 use wengert_ir::{Function, Op, Result};
 
-pub use self::optional::{apply_real_identities, narrow_products, strip_debugging};
+pub use self::optional::{apply_real_identities, narrow_products, strip_debugging, without_assignments};
 pub(crate) use self::prune::{Effects, prune};
 pub use self::prune::{first_results, without_effects};
 pub use self::rounding::round_products;

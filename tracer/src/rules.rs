@@ -12,7 +12,7 @@ mod levels;
 mod linearity;
 mod reads;
 mod repeat;
-mod residuals;
+pub(crate) mod residuals;
 mod scan;
 mod system;
 

@@ -2,7 +2,7 @@
 //! where every buffer lies. It is what the CPU's emitters translate and its runtime runs.
 //!
 //! All of a call's state is in its *frame*: the address of the runtime's context, then a slot with the
-//! address of each input, result, constant and growing stack, then the arena, then the entry's spills.
+//! address of each input, result, constant, growing stack and pointer, then the arena, then the entry's spills.
 
 use std::sync::Arc;
 

@@ -35,6 +35,12 @@ pub(crate) struct Strided {
 }
 
 impl Gemm {
+    /// Its multiplications and additions.
+    pub fn flops(&self) -> usize {
+        let Sizes { m, k, n } = self.sizes;
+        self.batch.iter().map(|axis| axis.len).chain([2, m, k, n]).fold(1, usize::saturating_mul)
+    }
+
     /// That of the node `id`, which has its buffer, as do those that it reads.
     pub fn of(scope: &Scope<'_>, id: Id) -> Self {
         let node = &scope.region[id];

@@ -10,6 +10,7 @@ mod random;
 mod seeded;
 
 use smallvec::SmallVec;
+use wengert_codegen::{Donation, Options, compile_in_place};
 use wengert_ir::{Combine, Function, Result};
 use wengert_runtime::{Array, Effects, Executable};
 use wengert_tracer::Interpreted;
@@ -35,26 +36,42 @@ fn run(executable: &dyn Executable, inputs: &[Array]) -> SmallVec<[Array; 4]> {
     outputs
 }
 
+/// The results of code that may overwrite copies of `inputs`, if those are large enough for that.
+fn in_place(function: &Function, inputs: &[Array]) -> Option<Vec<Array>> {
+    inputs.iter().find(|input| input.count() >= 2048)?;
+    let copy =
+        |x: &Array| Array::from_bytes(x.ty().clone(), x.contiguous().unwrap().bytes().unwrap()).unwrap();
+    let mut copies: Vec<Array> = inputs.iter().map(copy).collect();
+    let kinds = [Donation::Always, Donation::OnSuccess, Donation::Always, Donation::Never];
+    let donations = Vec::from_iter(kinds.into_iter().cycle().skip(function.nodes().len()).take(inputs.len()));
+    let code = compile_in_place(function, &donations, &Options::default()).unwrap();
+    Some(code.run(&mut Vec::from_iter(&mut copies), &mut NoEffects).unwrap())
+}
+
 /// The first element that an emitter gets wrong. Any NaN equals any other, as do the two zeros.
 fn disagreement(function: &Function, inputs: &[Array]) -> Option<String> {
     let expected = run(&Interpreted(function.clone()), inputs);
-    for vector_bits in WIDTHS {
+    let lent = |vector_bits| {
         #[cfg(unix)]
-        let results = guarded::run(function, vector_bits, inputs).unwrap();
+        return guarded::run(function, vector_bits, inputs).unwrap();
         #[cfg(not(unix))]
-        let results = {
-            let options = wengert_codegen::Options { vector_bits, ..Default::default() };
-            run(&wengert_codegen::compile(function, &options).unwrap(), inputs)
-        };
+        run(
+            &wengert_codegen::compile(function, &Options { vector_bits, ..Options::default() }).unwrap(),
+            inputs,
+        )
+        .into_vec()
+    };
+    let ways = WIDTHS.into_iter().map(|bits| (format!("in {bits} bits"), lent(bits)));
+    for (way, results) in
+        ways.chain(in_place(function, inputs).map(|results| ("in place".to_owned(), results)))
+    {
         for (result, (got, expected)) in results.iter().zip(&expected).enumerate() {
             assert_eq!(got.ty(), expected.ty());
             for position in 0..got.count() {
                 let (a, b) = (got.element(position), expected.element(position));
                 let (x, y) = (a.to_f64(), b.to_f64());
                 if a != b && !(a.dtype().is_float() && (x == y || (x.is_nan() && y.is_nan()))) {
-                    return Some(format!(
-                        "in {vector_bits} bits, result {result} has {a} at {position}, not {b}"
-                    ));
+                    return Some(format!("{way}, result {result} has {a} at {position}, not {b}"));
                 }
             }
         }

@@ -3,7 +3,7 @@
 use wengert_ir::error::report;
 use wengert_ir::{Constant, DType, Dim, ErrorKind, Result, Type};
 
-use super::{Array, checked_count};
+use super::{Array, Owner, checked_count};
 use crate::Element;
 
 /// A vector of this many bytes is adopted. A smaller one is copied, which aligns it to a cache line.
@@ -22,15 +22,16 @@ impl Array {
 
     /// Takes row-major `elements`, which must fill `shape` exactly.
     pub fn from_vec<T: Element>(
-        elements: Vec<T>,
+        mut elements: Vec<T>,
         shape: impl IntoIterator<Item = impl Into<Dim>>,
     ) -> Result<Self> {
         if size_of_val(elements.as_slice()) < ADOPTED_BYTES {
             return Self::from_slice(&elements, shape);
         }
         let ty = filled_by(Type::new(T::DTYPE, shape), elements.len())?;
+        let data = elements.as_mut_ptr().cast();
         // SAFETY: the elements fill the type, and do not move with their vector.
-        unsafe { Self::foreign(&ty, elements.as_ptr().cast(), Box::new(elements)) }
+        unsafe { Self::outside(&ty, data, Owner::Adopted { _vector: Box::new(elements) }) }
     }
 
     /// Shares a constant's elements.

@@ -52,6 +52,8 @@ enum Owner {
     Base(Array),
     /// Something that is only ever dropped. Its memory is never written.
     Foreign { _keeper: Box<dyn Send + Sync> },
+    /// A vector that was given to the array.
+    Adopted { _vector: Box<dyn Send + Sync> },
     /// Whoever made the array keeps them, for a while only.
     Borrowed,
     /// They are on a device.
@@ -385,9 +387,10 @@ impl Array {
         header.contiguous
             && header.handles.is_alone()
             && match &header.owner {
-                Owner::Block => true,
+                Owner::Block | Owner::Adopted { .. } => true,
                 Owner::Base(base) => {
-                    base.header().handles.is_alone() && matches!(base.header().owner, Owner::Block)
+                    let Header { handles, owner, .. } = base.header();
+                    handles.is_alone() && matches!(owner, Owner::Block | Owner::Adopted { .. })
                 }
                 Owner::Foreign { .. } | Owner::Borrowed | Owner::Device(_) => false,
             }
@@ -396,7 +399,9 @@ impl Array {
     /// The bytes that a clone keeps alive, if it may be kept: its elements then stay as they are, on the host.
     pub fn retained_bytes(&self) -> Option<usize> {
         match &self.header().owner {
-            Owner::Block | Owner::Foreign { .. } => Some(self.count() * self.dtype().size()),
+            Owner::Block | Owner::Foreign { .. } | Owner::Adopted { .. } => {
+                Some(self.count() * self.dtype().size())
+            }
             Owner::Base(base) => base.retained_bytes(),
             Owner::Borrowed | Owner::Device(_) => None,
         }

@@ -140,10 +140,12 @@ impl<T: Tree> Output for Result<T> {
     }
 }
 
-/// A way to pass the tree `T`: as `&T`, as an owned tensor, or as a tuple of such ways.
+/// A way to pass the tree `T`: as `&T`, by value, or as a tuple of such ways.
+///
+/// A compiled function may leave a result in the memory of a leaf that is passed by value, if nothing else holds it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed as the tree `{T}`",
-    note = "pass `&tree`, a tensor, or a tuple of those; a number needs `tensor(x)`"
+    note = "pass `&tree`, the tree itself, or a tuple of those; a number needs `tensor(x)`"
 )]
 pub trait Arg<T> {
     /// Shows `visitor` what `T`'s own `visit` would.
@@ -164,6 +166,19 @@ impl Arg<Tensor> for Tensor {
         visitor.leaf(self);
     }
 }
+
+macro_rules! by_value {
+    ($([$($generics:tt)*] $tree:ty),*) => {$(
+        impl<$($generics)*> Arg<Self> for $tree where Self: Tree {
+            #[inline]
+            fn visit_arg<'a>(&'a self, visitor: &mut impl Visitor<'a>) {
+                self.visit(visitor);
+            }
+        }
+    )*};
+}
+
+by_value!([T, const N: usize] [T; N], [T] Vec<T>, [T] Option<T>, [K, T, S] IndexMap<K, T, S>, [T] Static<T>);
 
 impl Tree for Tensor {
     #[inline]

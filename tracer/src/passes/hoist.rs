@@ -3,12 +3,17 @@
 //! An op without effects is total, so it may run although the loop makes no step. A `while` may
 //! never end, and stays where it is. A foreign function may fail, and moves only if the loop surely makes a step.
 //! Of what a branch in the loop computes, only library ops move, since they are dear.
+//!
+//! A check stays, so that it fails only if it is reached, and in its turn. But if it looks at the same tensor in every
+//! step, such as a table of indices, that is reduced to a scalar beforehand.
 
-use wengert_ir::{Function, Node, Op, Operands, Result, Value, dim};
+use wengert_ir::{
+    AxisSet, Binary, DType, Function, Node, Op, Operands, Reduction, Result, Scalar, Value, dim,
+};
 
 use super::Rewritten;
 use crate::flow;
-use crate::graph::{Few, Graph, is_view, rebuild, walk};
+use crate::graph::{Emit, Few, Graph, is_view, rebuild, walk};
 
 pub(super) fn hoist(function: &Function) -> Result<Function> {
     hoist_within(function, &mut Rewritten::default())
@@ -29,6 +34,8 @@ struct Place {
     /// The same value before the loop, if it does not change.
     outside: Option<Value>,
     layout: Layout,
+    /// Whether it is a number, or integer arithmetic on numbers and positions, such as the counters of a random draw.
+    is_counted: bool,
 }
 
 /// How a value that does not change can be read inside the loop.
@@ -65,7 +72,7 @@ impl Loop {
         self.operands.push(value);
         let params: Few<_> =
             self.graphs.iter_mut().map(|graph| graph.add_param(outer.ty(value).clone())).collect();
-        Place { inside: params[which], outside: Some(value), layout: Layout::RowMajor }
+        Place { inside: params[which], outside: Some(value), layout: Layout::RowMajor, is_counted: false }
     }
 
     fn step(
@@ -79,9 +86,26 @@ impl Loop {
         let may_not_end = flow::runs(&node.op, |op| matches!(op, Op::While(_)));
         let movable = !(node.op.has_effects() || may_fail || may_not_end);
         let outside = operands.iter().map(|place| place.outside).collect::<Option<Operands>>();
+        if let (Op::Assert(_), Some(checked)) = (&node.op, &outside)
+            && dim::number(&outer.ty(checked[0]).count()).is_some_and(|count| count > 1)
+        {
+            outer.site = node.site;
+            let scalars = verdict(outer, checked)?;
+            let inside: Operands =
+                scalars.into_iter().map(|value| self.capture(outer, value, which).inside).collect();
+            return self.graphs[which].copy(node, &inside).map(|_| Few::new());
+        }
         let outside = outside.filter(|_| movable).map(|operands| outer.copy(node, &operands)).transpose()?;
         // A literal or a view costs nothing where it is used, and would be stored if it were captured.
-        let is_free = node.operands.is_empty() || is_view(&node.op);
+        let is_counted = operands.iter().all(|place| place.is_counted)
+            && match node.op {
+                Op::Scalar(_) | Op::Iota { .. } => true,
+                Op::Binary(Binary::Add | Binary::Mul) => {
+                    self.graphs[which].ty(operands[0].inside).dtype == DType::I64
+                }
+                ref op => is_view(op),
+            };
+        let is_free = node.operands.is_empty() || is_view(&node.op) || is_counted;
         if let Some(outside) = outside.as_ref().filter(|_| !is_free) {
             return Ok(outside.iter().map(|&value| self.capture(outer, value, which)).collect());
         }
@@ -99,13 +123,35 @@ impl Loop {
                 inside[k] = self.capture(outer, table, which).inside;
             }
         }
-        let layout = Layout::after(&node.op, operands.first().map(|place| place.layout));
+        // A read by position would write computed values out in every step.
+        let layout = match node.op {
+            Op::Binary(_) if is_counted => Layout::Copied,
+            _ => Layout::after(&node.op, operands.first().map(|place| place.layout)),
+        };
         self.graphs[which].site = node.site;
         let inside = self.graphs[which].push(op, &inside)?.into_iter().enumerate();
         Ok(inside
-            .map(|(k, inside)| Place { inside, outside: outside.as_ref().map(|values| values[k]), layout })
+            .map(|(k, inside)| Place {
+                inside,
+                outside: outside.as_ref().map(|values| values[k]),
+                layout,
+                is_counted,
+            })
             .collect())
     }
+}
+
+/// For the operands of a check: whether all of it holds, and the greatest witness of those elements that do not.
+fn verdict(graph: &mut Graph, checked: &[Value]) -> Result<Operands> {
+    let axes: AxisSet = (0..graph.ty(checked[0]).rank()).collect();
+    let mut scalars = graph.push(Op::Reduce { kind: Reduction::All, axes }, &checked[..1])?;
+    if let [ok, witness] = *checked {
+        let least = graph.emit(Op::Scalar(Scalar::I64(i64::MIN)), &[])?;
+        let witness = graph.emit(Op::Cast(DType::I64), &[witness])?;
+        let offending = graph.emit(Op::Select, &[ok, least, witness])?;
+        scalars.push(graph.emit(Op::Reduce { kind: Reduction::Max, axes }, &[offending])?);
+    }
+    Ok(scalars)
 }
 
 /// If `op` is a switch, computes in `outer` the library ops of its branches that are the same in every step. Returns
@@ -162,6 +208,7 @@ fn hoist_from(outer: &mut Graph, op: &Op, operands: Operands, carries: usize, xs
                 inside,
                 outside: (k >= carries + xs).then_some(operands[k]),
                 layout: Layout::RowMajor,
+                is_counted: false,
             },
         };
         let arguments: Vec<_> = params.iter().enumerate().map(place).collect();

@@ -6,6 +6,7 @@ use wengert_ir::{
 };
 
 use super::Rewritten;
+use crate::flow::runs;
 use crate::graph::{Emit, Few, Graph, rebuild};
 
 type Rule = fn(&mut Graph, &Node, &[Value]) -> Result<Option<Operands>>;
@@ -30,6 +31,17 @@ pub fn strip_debugging(function: &Function) -> Result<Function> {
         })
     };
     everywhere(function, rule, &mut Rewritten::default())
+}
+
+/// Removes the assignments, for a caller that stores the variables' last values itself. It gives nothing if something
+/// else in the function could look at a variable meanwhile, or wait for a thread that does.
+pub fn without_assignments(function: &Function) -> Result<Option<Function>> {
+    let may_look = |op: &Op| matches!(op, Op::Print(_) | Op::Foreign(_) | Op::Collective(_));
+    if function.nodes().iter().any(|node| runs(&node.op, may_look)) {
+        return Ok(None);
+    }
+    let rule: Rule = |_, node, _| Ok(matches!(node.op, Op::Assign(_)).then(Operands::new));
+    everywhere(function, rule, &mut Rewritten::default()).map(Some)
 }
 
 /// Computes each matrix product and convolution of `f64`s in `f32`.

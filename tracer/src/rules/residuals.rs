@@ -107,9 +107,15 @@ fn choose(step: &Function, cotangents: &[Value], mut times: Vec<When>) -> Vec<Va
     stacked
 }
 
+/// The values that the reverse `derivative` of a call should be given. Its first parameters are the call's `operands`.
+pub(crate) fn of_call(derivative: &Function, operands: usize) -> Vec<Value> {
+    let time = |k: usize| if k < operands { When::Derivable } else { When::Backward };
+    choose(derivative, derivative.results(), (0..derivative.params().len()).map(time).collect())
+}
+
 /// Copies every node of `function` whose operands can be had, and returns all the values. `known` has the
 /// parameters, and any other value that need not be computed.
-fn copy_possible(
+pub(crate) fn copy_possible(
     graph: &mut Graph,
     function: &Function,
     mut known: Vec<Option<Value>>,

@@ -20,6 +20,7 @@ impl Emitter<'_> {
                 Stmt::While(repeat) => self.conditional(repeat),
                 Stmt::Switch(switch) => self.switch(switch),
                 &Stmt::Call { call, argument, unless } => self.call(call, argument, unless),
+                Stmt::Point(points) => self.point(points),
                 &Stmt::Part(part) => {
                     let part = self.import(self.links.parts[part], Role::Entry);
                     let call = self.b.ins().call(part, &[self.frame]);
@@ -58,6 +59,9 @@ impl Emitter<'_> {
             let next = self.b.ins().iadd_imm_s(own, share.block);
             (first, end) = (self.b.ins().smax(first, own), self.b.ins().smin(end, next));
         }
+        if repeat.is_innermost() {
+            self.start_rows(repeat);
+        }
         let branch = |this: &mut Self, position: Value, carried: fn(&Carry) -> Val| {
             let carried = this.arguments(carries().map(carried));
             let goes_on = this.b.ins().icmp(IntCC::SignedLessThan, position, end);
@@ -77,6 +81,7 @@ impl Emitter<'_> {
         self.body(&repeat.body);
         let next = self.b.ins().iadd_imm_s(position, repeat.step);
         branch(self, next, |carry| carry.next);
+        self.row_starts.clear();
         self.enter_with(done, carries().map(|carry| carry.result));
     }
 

@@ -5,8 +5,9 @@ use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value, types};
 use super::values::{scalar_type, vector_type};
 use super::{Emitter, VECTOR};
 use crate::cpu::program::Layout;
+use crate::plan::affine::Terms;
 use crate::plan::buffers::Place;
-use crate::plan::loops::{Access, Stmt, Ty, Val, walk};
+use crate::plan::loops::{Access, Buffer, For, Inst, Stmt, Ty, Val, walk};
 
 /// A vector is aligned only as its elements are.
 fn flags() -> MemFlagsData {
@@ -26,6 +27,7 @@ impl Emitter<'_> {
             if let Some(Place::Slot(slot)) =
                 stmt.access(&code.values).map(|access| layout.place(access.buffer))
                 && layout.stacks.binary_search(&slot).is_err()
+                && layout.memory.pointers.binary_search(&slot).is_err()
             {
                 let address = self.slot(slot);
                 self.slots.insert(slot, address);
@@ -38,6 +40,20 @@ impl Emitter<'_> {
             let (base, offset) = self.displaced(self.frame, Layout::slot_offset(slot) as i64);
             self.b.ins().load(types::I64, MemFlagsData::trusted(), base, offset)
         })
+    }
+
+    /// Makes each pointer start at its element.
+    pub(super) fn point(&mut self, points: &[(Buffer, Access)]) {
+        let firsts: Vec<(Value, i32)> = points.iter().map(|(_, first)| self.address(first, 0)).collect();
+        for (&(pointer, _), (base, offset)) in points.iter().zip(firsts) {
+            let Place::Slot(slot) = self.links.layout.place(pointer) else {
+                unreachable!("a pointer has a slot")
+            };
+            let address = self.b.ins().iadd_imm_s(base, i64::from(offset));
+            let (frame, offset) = self.displaced(self.frame, Layout::slot_offset(slot) as i64);
+            self.b.ins().store(MemFlagsData::trusted(), address, frame, offset);
+        }
+        self.addresses.clear();
     }
 
     /// `base + distance`, in the form that a load takes.
@@ -58,19 +74,49 @@ impl Emitter<'_> {
         })
     }
 
+    fn origin(&mut self, place: Place) -> Value {
+        match place {
+            Place::Arena(_) => self.frame,
+            Place::Slot(slot) => self.slot(slot),
+            Place::Scratch(_) => {
+                self.b.ins().stack_addr(types::I64, self.scratch.expect("there is scratch"), 0)
+            }
+        }
+    }
+
+    /// Parts the terms of an address into the counters of the loops around the innermost, and the rest.
+    fn outer_and_inner(&self, terms: &Terms<Val>) -> (Terms<Val>, Terms<Val>) {
+        terms
+            .iter()
+            .copied()
+            .partition(|term| self.code[term.0].inst == Inst::Counter && Some(term.0) != self.innermost)
+    }
+
+    /// Forms the part of each address that stays the same through an innermost loop.
+    pub(super) fn start_rows(&mut self, repeat: &For) {
+        self.innermost = Some(repeat.counter);
+        for access in repeat.body.iter().filter_map(|stmt| stmt.access(&self.code.values)) {
+            let (origin, bytes) = self.links.layout.address(access, 0);
+            let key = (origin, self.outer_and_inner(&bytes.terms).0);
+            if !key.1.is_empty() && !self.row_starts.contains_key(&key) {
+                let origin = self.origin(origin);
+                let start = self.add_terms(origin, &key.1, 0);
+                self.row_starts.insert(key, start);
+            }
+        }
+    }
+
     fn address(&mut self, access: &Access, lane: usize) -> (Value, i32) {
         let (origin, bytes) = self.links.layout.address(access, lane);
         let key = (origin, bytes.terms);
         let known = self.addresses.get(&key).copied().filter(|_| !access.gathers);
         let base = known.unwrap_or_else(|| {
-            let start = match origin {
-                Place::Arena(_) => self.frame,
-                Place::Slot(slot) => self.slot(slot),
-                Place::Scratch(_) => {
-                    self.b.ins().stack_addr(types::I64, self.scratch.expect("there is scratch"), 0)
-                }
+            let (outer, inner) = self.outer_and_inner(&key.1);
+            let (start, terms) = match self.row_starts.get(&(origin, outer)) {
+                Some(&start) => (start, &inner),
+                None => (self.origin(origin), &key.1),
             };
-            self.add_terms(start, &key.1, if access.gathers { lane } else { 0 })
+            self.add_terms(start, terms, if access.gathers { lane } else { 0 })
         });
         if !access.gathers {
             self.addresses.insert(key, base);

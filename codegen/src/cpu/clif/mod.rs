@@ -82,6 +82,10 @@ struct Emitter<'a> {
     slots: HashMap<usize, Value>,
     /// The addresses formed since the last branch.
     addresses: HashMap<(Place, Terms<Val>), Value>,
+    /// Those formed ahead of the open innermost loop, from the counters of the loops around it.
+    row_starts: HashMap<(Place, Terms<Val>), Value>,
+    /// The counter of that loop.
+    innermost: Option<Val>,
     scratch: Option<StackSlot>,
     slow_path_block: Option<StackSlot>,
     /// Where a failed call goes.
@@ -161,6 +165,8 @@ impl<'a> Shared<'a> {
             values: HashMap::new(),
             slots: HashMap::new(),
             addresses: HashMap::new(),
+            row_starts: HashMap::new(),
+            innermost: None,
             scratch: None,
             slow_path_block: None,
             failure: None,

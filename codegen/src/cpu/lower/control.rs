@@ -5,7 +5,7 @@ use wengert_ir::Result;
 use super::Lowerer;
 use crate::cpu::program::Action;
 use crate::plan::buffers::{Control, Planner, Scope};
-use crate::plan::graph::{Id, Loop, Node, Region, keeps_packed};
+use crate::plan::graph::{Id, Loop, Node, Region, keeps_packed, trips};
 use crate::plan::loops::{Bin, Carry, Inst, Stmt, Switch, Ty, Val, While};
 
 /// How many turns of scalar arithmetic pass between two looks for a cancellation. It is a power of two.
@@ -17,6 +17,7 @@ impl Lowerer {
         if keeps_packed(&repeat.body) {
             self.call(Action::Unpack, Vec::new(), 0, None, None);
         }
+        let mut rings = self.has_pointers.then(|| control.with_rings(self));
         // A loop that polls counts its turns, in one more carry.
         let (first_call, no_turns) = (self.calls.len(), self.polls.then(|| self.b.integer(Ty::I64, 0)));
 
@@ -27,11 +28,19 @@ impl Lowerer {
         let mut inner = control.test(self, &repeat.test)?;
         let goes_on = self.registers(&mut inner, repeat.test.results[0])[0];
         self.b.open();
-        let next = control.body(self, &repeat.body)?;
+        self.depth += 1;
+        let next = match &mut rings {
+            Some(rings) => control.body_with_pointers(self, &repeat.body, rings)?,
+            None => control.body(self, &repeat.body)?,
+        };
+        self.depth -= 1;
         let turns = turns
             .map(|(initial, current)| (initial, current, self.poll(&scope.region[id], current, first_call)));
         let (body, test) = (self.b.close(), self.b.close());
 
+        if let Some(rings) = &mut rings {
+            control.enter(self, rings, trips(scope.region, &scope.region[id], repeat));
+        }
         let results = control.finish(self, scope);
         let carry =
             |k: usize| Carry { initial: initial[k], current: current[k], next: next[k], result: results[k] };
@@ -40,6 +49,7 @@ impl Lowerer {
             carries.push(Carry { initial, current, next, result: self.b.fresh(Ty::I64, Inst::Bound) });
         }
         self.b.push(Stmt::While(Box::new(While { carries, test, goes_on, body })));
+        rings.into_iter().for_each(|rings| rings.leave(self));
         Ok(())
     }
 

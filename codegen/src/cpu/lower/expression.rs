@@ -79,7 +79,7 @@ impl<'a, S: Sources> Evaluate<'a> for Evaluator<'a, S> {
             return self.b.scalar(Scalar::I64(known).cast(dtype));
         }
         // Narrow lanes are faster, and convert to floats in one instruction.
-        let ty = if dtype != DType::I64 && i32::try_from(len).is_ok() { Ty::I32 } else { Ty::I64 };
+        let ty = if i32::try_from(len).is_ok() { Ty::I32 } else { Ty::I64 };
         let mut counted = position.clone();
         counted.terms.retain(|term| self.b[term.0].inst == Inst::Counter);
         let mut sum = self.b.pure(ty, Inst::Position(Box::new(counted), 0));
@@ -90,6 +90,9 @@ impl<'a, S: Sources> Evaluate<'a> for Evaluator<'a, S> {
                 sum = self.b.bin(Bin::Add, sum, term);
             }
         }
-        self.b.convert(sum, Ty::of(dtype))
+        match (ty, dtype) {
+            (Ty::I32, DType::I64) => self.b.widened(sum, 0, len as i64 - 1),
+            _ => self.b.convert(sum, Ty::of(dtype)),
+        }
     }
 }

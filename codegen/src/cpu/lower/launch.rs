@@ -20,7 +20,7 @@ impl Lowerer {
 
     /// Copies something of the size of `like`.
     pub(super) fn launch_copy(&mut self, like: &Node, from: Buffer, to: Buffer) {
-        let partition = Partition::of_copy(like);
+        let partition = Partition::of_copy(like, self.common_tasks);
         let kernel =
             self.add_kernel("copy", kernel::copy(from, to, like.dtype, like.count(), partition), 0, true);
         let action = Action::Run { phases: vec![Phase::Kernel(kernel)], partition, finish: Vec::new() };
@@ -35,7 +35,7 @@ impl Lowerer {
         // A kernel cannot see the entry's registers.
         step.reads.iter().for_each(|&source| _ = self.buffer(scope, source));
         let partition = match &step.work {
-            Work::Kernel(kernel) => Partition::of_kernel(region, kernel),
+            Work::Kernel(kernel) => Partition::of_kernel(region, kernel, self.common_tasks),
             Work::Single(_) | Work::Pipeline(_) => {
                 let gemms =
                     written.iter().map(|&id| &region[id]).filter(|node| matches!(node.kind, Kind::Gemm(_)));
@@ -58,7 +58,7 @@ impl Lowerer {
                 self.phases(scope, steps, &in_place, partition, thread_arenas)
             }
         };
-        let bytes = region.bytes_of(step.reads.iter().chain(&kept));
+        let bytes = step.bytes(region, &kept);
         let computed = members().map(|member| member.node).chain(written).collect();
         self.call(action, scope.sites(computed), bytes, None, None);
     }

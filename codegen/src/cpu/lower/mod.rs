@@ -20,7 +20,7 @@ mod thread_arenas;
 use wengert_ir::{Result, Site};
 
 use crate::cpu::program::{Action, Call, Kernel, Layout, Program};
-use crate::plan::buffers::{Boundary, Memory, Planner, Scope};
+use crate::plan::buffers::{Boundary, Donation, Location, Memory, Planner, Scope};
 use crate::plan::fusion::{Plan, Step, Work, plan_for_cpu};
 use crate::plan::graph::{Node, Region};
 use crate::plan::loops::{Buffer, Builder, Dialect, Stmt, Val, prune, verify};
@@ -35,27 +35,55 @@ pub(crate) struct Settings {
     pub is_exposed: bool,
 }
 
+/// A program, and for each result, the parameter in whose memory it is left, if any.
+type Lowered = (Program, Vec<Option<usize>>);
+
 /// Lowers the graph of a function with `inputs` parameters, for a target that `fuses` multiply-adds or not.
 pub(crate) fn lower(region: &Region, inputs: usize, fuses: bool, settings: Settings) -> Result<Program> {
-    Ok(lower_within(region, &Boundary::of_call(inputs, region.results.len()), fuses, settings)?.0)
+    let boundary = Boundary::of_call(inputs, region.results.len());
+    Ok(lower_by(&boundary, fuses, settings, |lowerer, params| boundary.lower(lowerer, region, params))?.0)
 }
 
-/// As [`lower`]. It also gives, for each result, the parameter in whose memory it is left, if any.
-pub(crate) fn lower_within(
+/// As [`lower`], for a caller that gives up the memory of some inputs.
+pub(crate) fn lower_donated(
     region: &Region,
+    donations: &[Donation],
+    fuses: bool,
+    settings: Settings,
+) -> Result<Lowered> {
+    let is_owned = donations.iter().map(|&donation| donation != Donation::Never).collect();
+    let boundary = Boundary { is_owned, ..Boundary::of_call(0, region.results.len()) };
+    lower_by(&boundary, fuses, settings, |lowerer, params| {
+        boundary.lower_donated(lowerer, region, params, (donations, settings.polls))
+    })
+}
+
+/// As [`lower`], for one thread of a GPU.
+pub(crate) fn lower_for_thread(region: &Region, boundary: &Boundary) -> Result<Lowered> {
+    lower_by(boundary, true, Settings::default(), |lowerer, params| {
+        lowerer.has_pointers = false;
+        boundary.lower(lowerer, region, params)
+    })
+}
+
+fn lower_by(
     boundary: &Boundary,
     fuses: bool,
     settings: Settings,
-) -> Result<(Program, Vec<Option<usize>>)> {
+    emit: impl FnOnce(&mut Lowerer, &[Location]) -> Result<Vec<Option<usize>>>,
+) -> Result<Lowered> {
     let mut lowerer = Lowerer {
         b: Builder::new(false, fuses),
         memory: Memory::new(boundary.slots()),
         kernels: Vec::new(),
         calls: Vec::new(),
         polls: settings.polls,
+        has_pointers: true,
+        depth: 0,
+        common_tasks: 1,
     };
     let params = boundary.params(&mut lowerer.memory);
-    let in_place = boundary.lower(&mut lowerer, region, &params)?;
+    let in_place = emit(&mut lowerer, &params)?;
     let Lowerer { b, mut memory, kernels, mut calls, .. } = lowerer;
 
     let exposed = if settings.is_exposed { memory.expose(boundary.slots()) } else { Vec::new() };
@@ -81,6 +109,12 @@ struct Lowerer {
     kernels: Vec<Kernel>,
     calls: Vec<Call>,
     polls: bool,
+    /// Whether a buffer's address can change as the entry runs.
+    has_pointers: bool,
+    /// How many loops are open.
+    depth: usize,
+    /// The most tasks that a kernel of the open loop's body has by itself, or 1 outside loops.
+    common_tasks: usize,
 }
 
 impl Planner for Lowerer {
@@ -97,6 +131,10 @@ impl Planner for Lowerer {
     }
 
     fn emit_steps(&mut self, scope: &mut Scope<'_>, steps: &[Step]) -> Result<()> {
+        let outer = self.common_tasks;
+        if self.depth > 0 && self.has_pointers {
+            self.common_tasks = tasks::most_among(scope.region, steps);
+        }
         for step in steps {
             scope.begin_step(&mut self.memory, &step.reads);
             match step.work {
@@ -105,6 +143,7 @@ impl Planner for Lowerer {
             }
             scope.end_step(&mut self.memory, &step.reads);
         }
+        self.common_tasks = outer;
         Ok(())
     }
 }

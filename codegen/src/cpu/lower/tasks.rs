@@ -2,14 +2,19 @@
 //!
 //! Invariant: the cut depends on shapes alone, so sums are added in the same order on any number of
 //! threads.
+//!
+//! The pool deals each thread the same share of every job. So where one kernel of a loop's body is cut, the others
+//! are too, even if they are small: the rows that a thread has written are then in its own cache when it reads them.
 
 use crate::cpu::program::Partition;
-use crate::plan::fusion::{BLOCK_ROWS, Item, Kernel, MOST_TASKS, Member};
+use crate::plan::fusion::{BLOCK_ROWS, Item, Kernel, MOST_TASKS, Member, Step, Work};
 use crate::plan::graph::{Kind, Node, Region, count};
-use crate::plan::loops::BLOCK_MULTIPLE;
+use crate::plan::loops::{BLOCK_MULTIPLE, TILE};
 
 /// The work of the smallest task that repays waking a thread, in additions times bytes: about 4 µs.
 const GRAIN: usize = 600_000;
+/// The work of the smallest task that repays leaving its data with the thread that has them.
+const COMMON_GRAIN: usize = GRAIN / 8;
 /// The bytes of products that a block of a pipeline can expect to keep in a core's own cache.
 const CACHED_BLOCK: usize = 128 << 10;
 /// A task that sums columns has a row of totals to clear and to combine, so it takes many rows.
@@ -26,13 +31,13 @@ impl Partition {
         Self { tasks: len.div_ceil(block), block }
     }
 
-    pub(super) fn of_copy(node: &Node) -> Self {
-        Self::new(node.count(), MOST_TASKS.min(node.bytes().saturating_mul(3) / GRAIN), BLOCK_MULTIPLE)
+    pub(super) fn of_copy(node: &Node, common: usize) -> Self {
+        Self::new(node.count(), tasks_for(node.bytes().saturating_mul(3), common), BLOCK_MULTIPLE)
     }
 
-    pub(super) fn of_kernel(region: &Region, kernel: &Kernel) -> Self {
+    pub(super) fn of_kernel(region: &Region, kernel: &Kernel, common: usize) -> Self {
         let (len, work) = (kernel.members[0].extent(0), work_of(region, &kernel.members));
-        let mut most = MOST_TASKS.min(work / GRAIN);
+        let mut most = tasks_for(work, common);
         if kernel.members.iter().any(|member| may_collide(region, member)) {
             most = 1;
         } else {
@@ -44,7 +49,18 @@ impl Partition {
             let repaid = work / bytes.saturating_mul(WORK_FOR_TOTALS);
             most = most.min((len / ROWS_FOR_TOTALS).max(repaid.min(FEW_TASKS)));
         }
-        Self::new(len, most, if is_vectorised(kernel) { BLOCK_MULTIPLE } else { 1 })
+        let is_tiled = kernel.members.iter().any(Member::reads_across) && len >= TILE * most;
+        Self::new(
+            len,
+            most,
+            if is_vectorised(kernel) {
+                BLOCK_MULTIPLE
+            } else if is_tiled {
+                TILE
+            } else {
+                1
+            },
+        )
     }
 
     /// The blocks of a pipeline of these products and members. Unless it has totals to combine, they may be
@@ -75,6 +91,20 @@ impl Partition {
     }
 }
 
+/// How many tasks this much `work` repays, beside other kernels that have a `common` number of them.
+fn tasks_for(work: usize, common: usize) -> usize {
+    MOST_TASKS.min(work / GRAIN).max(common.min(work / COMMON_GRAIN))
+}
+
+/// The most tasks that any kernel among `steps` has by itself.
+pub(super) fn most_among(region: &Region, steps: &[Step]) -> usize {
+    let tasks = |step: &Step| match &step.work {
+        Work::Kernel(kernel) => Partition::of_kernel(region, kernel, 1).tasks,
+        Work::Single(_) | Work::Pipeline(_) => 1,
+    };
+    steps.iter().map(tasks).max().unwrap_or(1)
+}
+
 /// In additions times bytes.
 fn work_of<'a>(region: &Region, members: impl IntoIterator<Item = &'a Member>) -> usize {
     let work = |member: &Member| {
@@ -89,10 +119,7 @@ fn least_tasks<'a>(members: impl IntoIterator<Item = &'a Member>) -> usize {
 
 /// Whether two turns of the outermost loop of `member` might update one element.
 fn may_collide(region: &Region, member: &Member) -> bool {
-    let Kind::Update(update) = &region[member.node].kind else { return false };
-    let mut fixed = update.window.view.iter().enumerate().filter(|&(axis, _)| axis != update.window.axis);
-    !update.disjoint
-        && !fixed.any(|(_, position)| matches!(position.terms[..], [(own, _)] if own == member.loops[0]))
+    matches!(&region[member.node].kind, Kind::Update(update) if !update.keeps_apart(&member.domain, member.loops[0]))
 }
 
 /// Whether the outermost loop is also the innermost.

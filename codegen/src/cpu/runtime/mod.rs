@@ -5,6 +5,7 @@
 
 mod calls;
 mod code;
+mod donated;
 mod profile;
 mod slices;
 mod thread_arenas;
@@ -19,6 +20,7 @@ use wengert_runtime::{Array, Effects, Executable, Profile};
 
 use self::calls::Context;
 use self::code::Native;
+pub use self::donated::InPlace;
 use self::profile::Timer;
 pub use self::slices::{Input, Output};
 use crate::cpu::program::{Call, Layout, Program};

@@ -85,7 +85,11 @@ impl Loaded {
                 }
                 Action::Host { host, .. } => (format!("host_{}", host.op.name()), 1),
             };
-            KernelProfile { name, runs, time, bytes: job.bytes, tasks, sites: job.sites.clone() }
+            let flops = match &job.action {
+                Action::Blas(kernels::BlasCall { product, .. }) => product.flops(),
+                Action::Launch(_) | Action::Copy { .. } | Action::Host { .. } => 0,
+            };
+            KernelProfile { name, runs, time, bytes: job.bytes, flops, tasks, sites: job.sites.clone() }
         };
         let kernels = self.program.jobs.iter().zip::<Vec<_>>(timers.unwrap_or_default()).map(one).collect();
         Profile { kernels, arena_bytes: self.program.memory.arena }

@@ -1,34 +1,11 @@
 //! Loops and branches on large tensors, which the host drives.
 
-use wengert_ir::{Binary, Result, Scalar};
+use wengert_ir::Result;
 
 use super::Command;
 use super::lower::Lowerer;
 use crate::plan::buffers::{Control, Planner, Scope};
-use crate::plan::graph::{Id, Kind, Loop, Map, Node, Region};
-
-/// The turns of a loop whose test is that a counter has not reached a constant, as a scan's is.
-fn trips(region: &Region, node: &Node, Loop { test, body }: &Loop) -> Option<u64> {
-    let constant =
-        |node: &Node| if let Kind::Scalar(Scalar::I64(value)) = node.kind { Some(value) } else { None };
-    let on_counter = |region: &Region, id: Id| match (&region[id].kind, &region[id].operands[..]) {
-        (&Kind::Map(Map::Binary(op)), &[counter, other]) => match region[counter].kind {
-            Kind::Param(position) => Some((op, position, constant(&region[other])?)),
-            _ => None,
-        },
-        _ => None,
-    };
-    let (Binary::Ne, counter, end) = on_counter(test, test.results[0])? else { return None };
-    let (step, start) =
-        (on_counter(body, *body.results.get(counter)?)?, constant(&region[node.operands[counter]])?);
-    let distance = match step {
-        _ if test.has_effects() || step.1 != counter => None,
-        (Binary::Add, _, 1) => end.checked_sub(start),
-        (Binary::Sub, _, 1) => start.checked_sub(end),
-        _ => None,
-    };
-    distance?.try_into().ok()
-}
+use crate::plan::graph::{Id, Kind, Loop, Region, trips};
 
 impl Lowerer {
     /// Lowers a loop or a switch.

@@ -6,7 +6,7 @@ use wengert_ir::{Result, Site};
 
 use super::lower::{Account, Lowerer};
 use super::thread::{self, Distribution};
-use crate::cpu::lower::{Settings, lower_within};
+use crate::cpu::lower::lower_for_thread;
 use crate::plan::buffers::{Boundary, Location, Place, Planner, Scope};
 use crate::plan::graph::{Extents, Id, Kind, Need, Node, Region, one_lane, own, subregion};
 use crate::plan::loops::Buffer;
@@ -186,7 +186,7 @@ impl Lowerer {
             is_owned: params.iter().zip(&lanes.params).map(is_owned).chain([false]).collect(),
             is_private: lanes.results.iter().map(is_private).collect(),
         };
-        let (program, in_place) = lower_within(&lanes.lane, &boundary, true, Settings::default())?;
+        let (program, in_place) = lower_for_thread(&lanes.lane, &boundary)?;
 
         let buffer_of = |param: usize| params[param].buffer().expect("a GPU has every node in memory");
         let mut counts = vec![Some(0); params.len() + 1];

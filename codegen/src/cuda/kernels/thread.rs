@@ -172,6 +172,7 @@ impl<'a> Thread<'a> {
                     let [argument, unless] = [argument, unless].map(|x| x.map(|value| self.value(value)));
                     self.call(call, argument, unless);
                 }
+                Stmt::Point(_) => unreachable!("a thread's program is lowered without pointers"),
                 Stmt::Part(_) => unreachable!("parts are cut out when linking"),
             }
         }

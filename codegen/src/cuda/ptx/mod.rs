@@ -210,7 +210,7 @@ impl<'a> Printer<'a> {
                         if call == Act::Barrier as usize { "bar.sync 0" } else { "ret" }
                     );
                 }
-                Stmt::Store(..) | Stmt::For(_) | Stmt::Part(_) => {
+                Stmt::Store(..) | Stmt::For(_) | Stmt::Point(_) | Stmt::Part(_) => {
                     unreachable!("a thread has no such statement")
                 }
             }

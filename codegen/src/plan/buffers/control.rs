@@ -7,14 +7,18 @@
 //! |---|---|
 //! | updates the target in place | nothing |
 //! | computes a temporary after its last read of the target | nothing: the temporary is merged into the target |
+//! | does neither, in a loop with pointers | nothing: the temporary and the target [trade places](super::rings) |
 //! | does neither | a copy at its end, or two if another result is copied over its source |
 
 use hashbrown::{HashMap, HashSet};
 use wengert_ir::Result;
 
+use super::rings::{Move, Rings};
+use super::rows::{ByRows, Row, by_rows};
 use super::{Held, Location, Planner, Registers, Scope};
+use crate::plan::affine::Affine;
 use crate::plan::graph::{Id, Kind, Loop, Node, Region};
-use crate::plan::loops::{Buffer, Inst, Ty, Val};
+use crate::plan::loops::{Access, Buffer, Inst, Stmt, Ty, Val};
 
 /// A loop or a switch being lowered.
 pub(crate) struct Control<'a> {
@@ -25,13 +29,6 @@ pub(crate) struct Control<'a> {
     likes: Vec<&'a Node>,
     /// For each of them, its buffer, unless it is in registers.
     targets: Vec<Option<Buffer>>,
-}
-
-/// A copy that is due at the end of a body.
-struct Move<'a> {
-    like: &'a Node,
-    source: Held,
-    target: Buffer,
 }
 
 impl<'a> Control<'a> {
@@ -91,6 +88,16 @@ impl<'a> Control<'a> {
         Self { id, params, likes, targets }
     }
 
+    /// Lets the carries of a loop trade buffers. Its body is then lowered by [`Self::body_with_pointers`].
+    pub fn with_rings(&mut self, planner: &mut impl Planner) -> Rings<'a> {
+        Rings::new(planner.memory(), &self.likes, &mut self.targets)
+    }
+
+    /// Writes the code that goes ahead of a loop with `rings`, once its body has been lowered.
+    pub fn enter(&mut self, planner: &mut impl Planner, rings: &mut Rings<'a>, turns: Option<u64>) {
+        rings.enter(planner, &mut self.targets, turns);
+    }
+
     /// Starts a turn of a loop, and returns the values that stand for the carries in registers.
     pub fn begin_turn(&mut self, planner: &mut impl Planner) -> Vec<Val> {
         let carries = self.fresh_values(planner);
@@ -110,28 +117,34 @@ impl<'a> Control<'a> {
 
     /// Lowers a loop's body or a branch so that each result ends up in its target. Returns those that have none.
     pub fn body(&self, planner: &mut impl Planner, region: &Region) -> Result<Vec<Val>> {
-        // Only one branch runs, so each finds the operands as they were before any.
-        let owned = self.params.iter().filter(|param| param.is_owned).filter_map(|param| param.held);
-        owned.for_each(|held| _ = planner.memory().put(held));
+        lower_body(planner, region, &self.params, &self.targets, None)
+    }
 
-        let start = planner.memory().tick();
-        let mut scope = planner.region(region, &self.params, &self.targets)?;
-        let (mut values, mut moves) = (Vec::new(), Vec::new());
-        for (&result, &target) in region.results.iter().zip(&self.targets) {
-            let like = &region[result];
-            match target {
-                Some(target) => moves.push(Move { like, source: planner.held(&mut scope, result), target }),
-                None => {
-                    let registers = planner.registers(&mut scope, result);
-                    values.extend(normalised(planner, like, &registers));
-                }
+    /// As [`Self::body`], for a loop whose code can reach its carries and its rows through pointers.
+    pub fn body_with_pointers(
+        &self,
+        planner: &mut impl Planner,
+        region: &Region,
+        rings: &mut Rings<'a>,
+    ) -> Result<Vec<Val>> {
+        let Some(ByRows { body, read, written }) = by_rows(region, self.params.len()) else {
+            return lower_body(planner, region, &self.params, &self.targets, Some(rings));
+        };
+        let (mut params, mut targets, mut points) = (self.params.clone(), self.targets.clone(), Vec::new());
+        let (memory, b) = planner.state();
+        for (k, &(id, Row { table, counter, offset, pitch })) in read.iter().chain(&written).enumerate() {
+            let position = params[counter].registers.as_ref().expect("a scalar is in a register")[0];
+            let first = Affine::constant(offset).plus_term(position, pitch);
+            let table_buffer = params[table].buffer().expect("what has large rows is in memory");
+            let pointer = memory.pointer();
+            points.push((pointer, Access::new(table_buffer, region[id].dtype, first)));
+            match k < read.len() {
+                true => params.push(Location::lent(memory.write(pointer))),
+                false => targets[table] = Some(pointer),
             }
         }
-        let settled: Vec<Held> =
-            moves.iter().map(|each| Held { buffer: each.target, ..each.source }).collect();
-        move_all(planner, moves, start);
-        settled.into_iter().for_each(|held| planner.memory().expect(held));
-        Ok(values)
+        b.expect("only an entry has pointers").push(Stmt::Point(points.into()));
+        lower_body(planner, &body, &params, &targets, Some(rings))
     }
 
     /// Gives the results their locations, and returns the values that stand for those in registers.
@@ -172,14 +185,54 @@ fn lend_operands(planner: &mut impl Planner, scope: &mut Scope<'_>, id: Id) -> V
     region[id].operands.iter().map(lend).collect()
 }
 
-/// Does all the `moves` as if at once. `start` is the step at which their body began.
-fn move_all(planner: &mut impl Planner, mut moves: Vec<Move<'_>>, start: usize) {
+/// Lowers `region` so that each result ends up in its target. Returns those that have none.
+fn lower_body(
+    planner: &mut impl Planner,
+    region: &Region,
+    params: &[Location],
+    targets: &[Option<Buffer>],
+    rings: Option<&mut Rings<'_>>,
+) -> Result<Vec<Val>> {
+    // Only one branch runs, so each finds the operands as they were before any.
+    let owned = params.iter().filter(|param| param.is_owned).filter_map(|param| param.held);
+    owned.for_each(|held| _ = planner.memory().put(held));
+
+    let start = planner.memory().tick();
+    let mut scope = planner.region(region, params, targets)?;
+    let (mut values, mut moves) = (Vec::new(), Vec::new());
+    for (&result, &target) in region.results.iter().zip(targets) {
+        let like = &region[result];
+        match target {
+            Some(target) => moves.push(Move { like, source: planner.held(&mut scope, result), target }),
+            None => {
+                let registers = planner.registers(&mut scope, result);
+                values.extend(normalised(planner, like, &registers));
+            }
+        }
+    }
+    let settled: Vec<Held> = moves.iter().map(|each| Held { buffer: each.target, ..each.source }).collect();
     let memory = planner.memory();
     // A target that is itself a source has just been touched, so nothing merges into it.
     moves.retain(|&Move { source, target, .. }| {
         let is_there = memory.resolve(source.buffer) == memory.resolve(target);
         !is_there && !memory.try_merge(source.buffer, target, start)
     });
+    match rings {
+        Some(rings) => {
+            let arrivals = rings.take(memory, &mut moves, start);
+            copy_all(planner, moves);
+            rings.rotate(planner);
+            arrivals.into_iter().for_each(|held| _ = planner.memory().put(held));
+        }
+        None => copy_all(planner, moves),
+    }
+    settled.into_iter().for_each(|held| planner.memory().expect(held));
+    Ok(values)
+}
+
+/// Does all the `moves` as if at once.
+fn copy_all(planner: &mut impl Planner, mut moves: Vec<Move<'_>>) {
+    let memory = planner.memory();
     // Where carries trade places, each source is saved before any target is written.
     let overwritten: HashSet<Buffer> = moves.iter().map(|each| memory.resolve(each.target)).collect();
     for Move { like, source, .. } in &mut moves {

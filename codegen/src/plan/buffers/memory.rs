@@ -42,6 +42,7 @@ pub(crate) struct Memory {
     now: usize,
     slots: usize,
     constants: Vec<(usize, Constant)>,
+    pointers: Vec<Buffer>,
     /// The size of the largest thread arena.
     thread_arena: usize,
     /// How many contents have been numbered.
@@ -64,6 +65,10 @@ impl Memory {
         self.now
     }
 
+    pub(super) fn now(&self) -> usize {
+        self.now
+    }
+
     fn add(&mut self, state: State, bytes: usize) -> Buffer {
         self.entries.push(Entry { state, bytes, born: self.now, last: self.now });
         Buffer(self.entries.len() as u32 - 1)
@@ -73,6 +78,32 @@ impl Memory {
     pub fn temporary(&mut self, bytes: usize) -> Buffer {
         let buffer = self.add(State::Unplaced, bytes);
         self.write(buffer).buffer
+    }
+
+    /// A buffer in the arena that has lived since the step `born`, and is reached only through pointers.
+    pub(super) fn temporary_since(&mut self, bytes: usize, born: usize) -> Buffer {
+        let buffer = self.add(State::Unplaced, bytes);
+        self.entries[buffer.index()].born = born;
+        buffer
+    }
+
+    /// Another name for `buffer`.
+    pub(super) fn alias(&mut self, buffer: Buffer) -> Buffer {
+        self.add(State::Merged(buffer), 0)
+    }
+
+    /// A buffer that lies wherever the entry has last pointed it.
+    pub(super) fn pointer(&mut self) -> Buffer {
+        let buffer = self.add(State::Unplaced, 0);
+        self.make_pointer(buffer);
+        buffer
+    }
+
+    /// Makes an alias or a temporary have been a pointer all along.
+    pub(super) fn make_pointer(&mut self, buffer: Buffer) {
+        self.entries[buffer.index()].state = State::Placed(Place::Slot(self.slots));
+        self.slots += 1;
+        self.pointers.push(buffer);
     }
 
     pub fn at(&mut self, place: Place) -> Buffer {
@@ -145,6 +176,22 @@ impl Memory {
         self.entry(buffer).last = self.now;
     }
 
+    /// The last step so far that has used `buffer`.
+    pub(super) fn last_use(&self, buffer: Buffer) -> usize {
+        self.entries[self.resolve(buffer).index()].last
+    }
+
+    /// Whether `buffer` was born after the step `since`, and has no place yet.
+    pub(super) fn is_temporary_since(&self, buffer: Buffer, since: usize) -> bool {
+        let entry = &self.entries[self.resolve(buffer).index()];
+        matches!(entry.state, State::Unplaced) && entry.born > since
+    }
+
+    /// Whether `buffer` lies outside the arena.
+    pub(super) fn is_in_slot(&self, buffer: Buffer) -> bool {
+        matches!(self.entries[self.resolve(buffer).index()].state, State::Placed(Place::Slot(_)))
+    }
+
     /// Puts a temporary at `place` for its whole life. Fails if it has a place already.
     pub fn try_place(&mut self, buffer: Buffer, place: Place) -> bool {
         let entry = self.entry(buffer);
@@ -158,11 +205,10 @@ impl Memory {
     /// Makes `source` have been in `target` all along. Fails unless it is a temporary that was born
     /// after the step `since` and after the last use of `target`.
     pub(super) fn try_merge(&mut self, source: Buffer, target: Buffer, since: usize) -> bool {
-        let (target, vacated) = (self.resolve(target), self.entry(target).last);
-        let entry = self.entry(source);
-        let can = matches!(entry.state, State::Unplaced) && entry.born > since.max(vacated);
+        let can = self.is_temporary_since(source, since.max(self.last_use(target)));
         if can {
-            entry.state = State::Merged(target);
+            // The target is not resolved, since an alias may yet become a pointer.
+            self.entry(source).state = State::Merged(target);
             self.touch(target);
         }
         can
@@ -211,8 +257,14 @@ impl Memory {
             };
             Footprint { place, bytes, born, last, owner }
         };
+        let footprints: Vec<Footprint> = (0..self.entries.len()).map(footprint).collect();
+        let slot = |pointer: &Buffer| match footprints[pointer.index()].place {
+            Place::Slot(slot) => slot,
+            Place::Arena(_) | Place::Scratch(_) => unreachable!("a pointer has a slot"),
+        };
         Placement {
-            footprints: (0..self.entries.len()).map(footprint).collect(),
+            pointers: self.pointers.iter().map(slot).collect(),
+            footprints,
             slots: self.slots,
             constants: std::mem::take(&mut self.constants),
             arena: shared.saturating_add(self.thread_arena),

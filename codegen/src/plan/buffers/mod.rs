@@ -8,7 +8,8 @@
 //! | `planner` | What a back end supplies, and the buffers of operands, updates and host ops |
 //! | `reuse` | Lets a kernel write over what it reads for the last time |
 //! | `control` | The carries of a loop and the results of a switch |
-//! | `boundary` | A function's inputs and results |
+//! | `rings`, `rows` | Pointers, by which a loop on the CPU copies neither its carries nor its rows |
+//! | `boundary`, `donation` | A function's inputs and results, and the order that lets a result take an input's memory |
 //! | `memory`, `arena` | Lifetimes, and the packing of temporaries |
 //! | `verify` | Replays every write and read on the final addresses |
 //!
@@ -17,9 +18,12 @@
 mod arena;
 mod boundary;
 mod control;
+mod donation;
 mod memory;
 mod planner;
 mod reuse;
+mod rings;
+mod rows;
 mod scope;
 mod verify;
 
@@ -29,6 +33,7 @@ use wengert_ir::Constant;
 
 pub(crate) use self::boundary::Boundary;
 pub(crate) use self::control::Control;
+pub use self::donation::Donation;
 pub(crate) use self::memory::Memory;
 pub(crate) use self::planner::{HostBuffers, Planner};
 pub(crate) use self::reuse::place_written;
@@ -43,7 +48,7 @@ pub(crate) const LINE: usize = 64;
 pub(crate) enum Place {
     /// At this offset in the arena.
     Arena(usize),
-    /// At the address in this slot of the frame: an input, a result, a constant or a growing stack.
+    /// At the address in this slot of the frame: an input, a result, a constant, a growing stack or a pointer.
     Slot(usize),
     /// At this offset on the stack of the thread that runs a kernel.
     Scratch(usize),
@@ -78,6 +83,8 @@ pub(crate) struct Placement {
     /// One for each buffer.
     pub footprints: Vec<Footprint>,
     pub slots: usize,
+    /// The slots that the entry points at other buffers as it runs, in order.
+    pub pointers: Vec<usize>,
     /// The constants, each with its slot.
     pub constants: Vec<(usize, Constant)>,
     /// The size of the arena, which ends with the arena of the first thread.

@@ -51,9 +51,7 @@ pub(crate) trait Planner {
             .targets
             .extend(region.results.iter().zip(targets).filter_map(|(&id, &target)| Some((id, target?))));
         self.emit_steps(&mut scope, &steps)?;
-        // The results outlive the last step.
-        scope.begin_step(self.memory(), []);
-        scope.end_step(self.memory(), &region.results);
+        scope.end(self.memory());
         Ok(scope)
     }
 

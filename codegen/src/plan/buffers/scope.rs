@@ -122,6 +122,12 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Ends the region, whose results outlive its last step.
+    pub(super) fn end(&mut self, memory: &mut Memory) {
+        self.begin_step(memory, []);
+        self.end_step(memory, &self.region.results);
+    }
+
     /// Whether a later step reads `id`, or it is a result.
     pub fn is_read_later(&self, id: Id) -> bool {
         self.readers[id] > 0

@@ -12,7 +12,7 @@ use wengert_ir::{AxisSet, DType, Reduction};
 use super::reads::{COMPUTED, Read, Reads};
 use super::storage::{MOST_UNROLLED, SplitPoints, Storage, in_registers, is_ragged};
 use crate::plan::affine::{Affine, Index};
-use crate::plan::graph::{Extents, Id, Kind, Region, SHORT_AXIS, count, flat, identity};
+use crate::plan::graph::{Extents, Id, Kind, Region, SHORT_AXIS, VALUES_FOR_TASK, count, flat, identity};
 
 /// A running `f32` total of more terms than this drifts, so it is cut among tasks or kept as an `f64`.
 const LONGEST_RUN: usize = 2048;
@@ -48,7 +48,7 @@ pub(crate) struct Member {
     pub(super) size: usize,
     pub(super) split_points: SplitPoints,
     pub(super) reads: Vec<Read>,
-    uses_positions: bool,
+    pub(super) uses_positions: bool,
 }
 
 impl Member {
@@ -78,7 +78,10 @@ impl Member {
             split_points.iter_mut().zip(&expression.split_points).for_each(|(all, more)| all.extend(more));
         }
 
-        let (mut loops, unrolled) = split_axes(domain, &split_points);
+        // Tasks can share a scatter only along an axis that its positions leave alone, however short that is.
+        let is_shared = matches!(&node.kind, Kind::Update(update) if !update.disjoint && update.keeps_apart(domain, 0))
+            && count(domain) >= 2 * VALUES_FOR_TASK;
+        let (mut loops, unrolled) = split_axes(domain, &split_points, usize::from(is_shared));
         if !reduced.is_empty() {
             follow_memory(&mut loops, &reads.found);
         }
@@ -125,6 +128,14 @@ impl Member {
             && !self.reduced.contains(0)
             && !self.widened
             && !matches!(region[self.node].kind, Kind::Update(_))
+    }
+
+    /// Whether it has two loops, and reads something that is contiguous along the outer one, as a transpose is.
+    pub fn reads_across(&self) -> bool {
+        let &[outer, inner] = &self.loops[..] else { return false };
+        let is_across =
+            |read: &Read| read.address.coefficient(outer) == 1 && read.address.coefficient(inner) > 1;
+        self.reads.iter().any(is_across)
     }
 
     /// The depth of the outermost loop that it reduces over.
@@ -211,15 +222,15 @@ pub(super) fn is_expression(kind: &Kind) -> bool {
     matches!(kind, Scalar(_) | Iota | Map(_) | View(_) | Reshape | Join(_) | Lookup(_) | Reduce(..))
 }
 
-/// The axes that become loops, and those that are unrolled.
-fn split_axes(domain: &[usize], split_points: &SplitPoints) -> (Axes, Axes) {
+/// The axes that become loops, and those that are unrolled. So many of the first are `kept` as loops.
+fn split_axes(domain: &[usize], split_points: &SplitPoints, kept: usize) -> (Axes, Axes) {
     let mut loops: Axes = (0..domain.len()).filter(|&axis| domain[axis] > 1).collect();
     let (mut unrolled, mut copies) = (Axes::new(), 1);
     for position in (0..loops.len()).rev() {
         let (axis, extent) = (loops[position], domain[loops[position]]);
         let is_short = extent <= SHORT_AXIS && copies * extent <= MOST_UNROLLED;
         let is_ragged = is_ragged(extent, split_points[axis].len()) && copies * extent <= 4 * MOST_UNROLLED;
-        if loops.len() > 1 && (is_short || is_ragged) {
+        if loops.len() > 1 && axis >= kept && (is_short || is_ragged) {
             unrolled.insert(0, loops.remove(position));
             copies *= extent;
         }

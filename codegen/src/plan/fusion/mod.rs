@@ -11,11 +11,13 @@
 
 mod aligned;
 mod member;
+mod merge;
 mod nest;
 mod print;
 mod reads;
 mod schedule;
 mod storage;
+mod traffic;
 mod verify;
 
 pub(crate) use self::aligned::InnerRead;

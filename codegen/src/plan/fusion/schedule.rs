@@ -12,6 +12,7 @@
 use hashbrown::{HashMap, HashSet};
 
 use super::member::is_expression;
+use super::merge::merge_inner_loops;
 use super::nest::{Edge, Unit, arrange, group};
 use super::reads::{Read, Reads};
 use super::storage::Storage;
@@ -43,16 +44,17 @@ impl Value {
 
 struct Scheduler<'a> {
     region: &'a Region,
-    fuses_updates: bool,
+    /// There, an update may share a loop, and inner loops are merged.
+    is_for_cpu: bool,
     values: Vec<Value>,
     /// For each node, how many values and results need it.
     readers: PerNode<u32>,
 }
 
-pub(super) fn schedule(region: &Region, storage: &Storage, fuses_updates: bool) -> Vec<Step> {
+pub(super) fn schedule(region: &Region, storage: &Storage, is_for_cpu: bool) -> Vec<Step> {
     let stored = region.ids().filter(|id| storage.stored[id]);
     let values: Vec<Value> = stored.map(|id| value(region, storage, id)).collect();
-    let mut scheduler = Scheduler { region, fuses_updates, values, readers: PerNode::filled(region, 0) };
+    let mut scheduler = Scheduler { region, is_for_cpu, values, readers: PerNode::filled(region, 0) };
     let all: Vec<usize> = (0..scheduler.values.len()).collect();
     let sources: Vec<Id> = all.iter().flat_map(|&value| scheduler.sources(value)).collect();
     sources.iter().chain(&region.results).for_each(|source| scheduler.readers[source] += 1);
@@ -176,7 +178,7 @@ impl Scheduler<'_> {
         let is_alone = |member: &&Member| {
             self.readers[target] == 1 && member.reads.iter().all(|read| read.source != target)
         };
-        member.as_ref().filter(|_| self.fuses_updates && update.disjoint).filter(is_alone)
+        member.as_ref().filter(|_| self.is_for_cpu && update.disjoint).filter(is_alone)
     }
 
     /// Whether `read` lets two values share their outermost loop.
@@ -284,6 +286,9 @@ impl Scheduler<'_> {
                 member.private = member.private.map(|_| 1);
             }
             return Kernel { members, nest: all.into_iter().map(Item::Member).collect() };
+        }
+        if self.is_for_cpu {
+            merge_inner_loops(self.region, &mut members);
         }
         let nest = arrange(&mut members, &all, 1);
         Kernel { members, nest }

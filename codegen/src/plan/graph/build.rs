@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use wengert_ir::{AxisSet, Binary, Combine, DType, Reduction, Scalar, Site};
 
-use super::{Extents, Id, Kind, Map, Node, Region, Rows, Update, View, Window, count, flat, identity};
+use super::{Extents, Id, Kind, Map, Node, Region, Rows, Update, View, Window, count, identity};
 use crate::plan::affine::{Affine, origin};
 
 /// A join is compiled by cutting loops at its split points, so one with more pieces is written piece by piece.
@@ -16,6 +16,10 @@ pub(super) struct Graph {
     pub site: Option<Site>,
     /// The packed copy of each view that has one, and with no extents, the copy of each table in an order of axes.
     pub copies: hashbrown::HashMap<(Id, View, Extents), Id>,
+    /// The positions that each tensor of indices has been given, by the length and the bound that they were for.
+    positions: hashbrown::HashMap<(Id, usize, usize), Id>,
+    /// For an axis and its length, the split points that updates at its ends have been given.
+    pub edges: hashbrown::HashMap<(usize, usize), Vec<usize>>,
 }
 
 impl std::ops::Index<Id> for Graph {
@@ -114,24 +118,8 @@ impl Graph {
         }
     }
 
-    /// The earliest node with the same row-major bytes as `x`.
-    pub fn whole(&self, mut x: Id) -> Id {
-        loop {
-            let node = &self[x];
-            let keeps_order = match &node.kind {
-                Kind::Reshape => true,
-                Kind::View(view) => {
-                    let operand = &self[node.operands[0]];
-                    operand.count() == node.count()
-                        && flat(view, &operand.shape) == flat(&identity(&node.shape), &node.shape)
-                }
-                _ => false,
-            };
-            if !keeps_order {
-                return x;
-            }
-            x = node.operands[0];
-        }
+    pub fn whole(&self, x: Id) -> Id {
+        self.region.whole(x)
     }
 
     pub fn map(&mut self, map: Map, operands: &[Id], dtype: DType, shape: &[usize]) -> Id {
@@ -173,16 +161,28 @@ impl Graph {
             let index = if index < 0 { index + len as i64 } else { index };
             return self.integer(index.clamp(0, most as i64) as usize);
         }
+        let key = (indices, len, most);
+        if let Some(&known) = self.positions.get(&key) {
+            return known;
+        }
         let (wide, zero, len) = (self.cast(indices, DType::I64), self.integer(0), self.integer(len));
         let negative = self.binary(Binary::Lt, wide, zero);
         let from_end = self.binary(Binary::Add, wide, len);
         let counted = self.select(negative, from_end, wide);
-        self.clamp(counted, most)
+        let clamped = self.clamp(counted, most);
+        *self.positions.entry(key).or_insert(clamped)
     }
 
     pub fn reduce(&mut self, kind: Reduction, x: Id, axes: AxisSet) -> Id {
-        if let Some(turned) = self.turned_terms(x, axes) {
-            return self.folded(kind, turned, [self[x].shape.len() - 2].into_iter().collect());
+        let fold = |this: &mut Self, terms: Id| {
+            this.folded(kind, terms, [this[x].shape.len() - 2].into_iter().collect())
+        };
+        if let Some((&first, rest)) = self.turned_terms(x, axes).split_first() {
+            let first = fold(self, first);
+            return rest.iter().fold(first, |total, &terms| {
+                let part = fold(self, terms);
+                self.binary(kind.combiner(), total, part)
+            });
         }
         self.folded(kind, x, axes)
     }

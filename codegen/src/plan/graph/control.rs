@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use wengert_ir::{Binary, Combine, DType, Function, Result, Scan, Type, While, WithSize, dim};
+use wengert_ir::{Binary, Combine, DType, Function, Result, Scalar, Scan, Type, While, WithSize, dim};
 
 use super::build::Graph;
 use super::translate::Translator;
-use super::{Id, Kind, Loop, Region, Rows, Update, View, Window, extents, identity};
+use super::{Id, Kind, Loop, Map, Node, Region, Rows, Update, View, Window, extents, identity};
 use crate::plan::affine::Affine;
 
 /// A region being built inside another.
@@ -79,6 +79,29 @@ impl Nested<'_> {
 fn row_window(row: &[usize]) -> Window {
     let view: View = [Affine::constant(0)].into_iter().chain(identity(row)).collect();
     Window { view, axis: 0 }
+}
+
+/// The turns of a loop whose test is that a counter has not reached a constant, as a scan's is.
+pub(crate) fn trips(region: &Region, node: &Node, Loop { test, body }: &Loop) -> Option<u64> {
+    let constant =
+        |node: &Node| if let Kind::Scalar(Scalar::I64(value)) = node.kind { Some(value) } else { None };
+    let on_counter = |region: &Region, id: Id| match (&region[id].kind, &region[id].operands[..]) {
+        (&Kind::Map(Map::Binary(op)), &[counter, other]) => match region[counter].kind {
+            Kind::Param(position) => Some((op, position, constant(&region[other])?)),
+            _ => None,
+        },
+        _ => None,
+    };
+    let (Binary::Ne, counter, end) = on_counter(test, test.results[0])? else { return None };
+    let (step, start) =
+        (on_counter(body, *body.results.get(counter)?)?, constant(&region[node.operands[counter]])?);
+    let distance = match step {
+        _ if test.has_effects() || step.1 != counter => None,
+        (Binary::Add, _, 1) => end.checked_sub(start),
+        (Binary::Sub, _, 1) => start.checked_sub(end),
+        _ => None,
+    };
+    distance?.try_into().ok()
 }
 
 impl Translator {

@@ -11,6 +11,7 @@
 mod build;
 mod contract;
 mod control;
+mod edges;
 mod gathers;
 mod lanes;
 mod pack;
@@ -22,6 +23,7 @@ mod prune;
 mod rows;
 mod scatter;
 mod seeds;
+mod slices;
 mod subregion;
 mod table;
 mod translate;
@@ -36,9 +38,12 @@ use wengert_ir::{
     Site, Type, Unary,
 };
 
+pub(crate) use self::control::trips;
 pub(crate) use self::lanes::{Need, one_lane, own};
 pub(crate) use self::print::{describe, view_text};
 pub(crate) use self::product::{Product, keeps_packed};
+pub(crate) use self::prune::prune;
+pub(crate) use self::scatter::VALUES_FOR_TASK;
 pub(crate) use self::subregion::subregion;
 pub(crate) use self::table::PerNode;
 pub(crate) use self::translate::{translate, translate_for_gpu};
@@ -162,6 +167,21 @@ pub(crate) struct Update {
     pub disjoint: bool,
 }
 
+impl Update {
+    /// Whether values at different positions on `axis` of their `domain` surely land on different elements.
+    pub fn keeps_apart(&self, domain: &[usize], axis: usize) -> bool {
+        let Window { view, axis: moving } = &self.window;
+        let mut fixed =
+            view.iter().enumerate().filter(|(own, _)| own != moving).map(|(_, position)| position);
+        self.disjoint
+            || fixed.any(|position| match position.terms[..] {
+                [(own, _)] => own == axis,
+                [(own, step), (within, 1)] => own == axis && step >= domain[within] as i64,
+                _ => false,
+            })
+    }
+}
+
 pub(crate) struct Host {
     pub op: Op,
     pub operands: Vec<Type>,
@@ -205,6 +225,26 @@ impl Region {
             id = self[id].operands[0];
         }
         id
+    }
+
+    /// The earliest node with the same row-major bytes as `x`.
+    pub fn whole(&self, mut x: Id) -> Id {
+        loop {
+            let node = &self[x];
+            let keeps_order = match &node.kind {
+                Kind::Reshape => true,
+                Kind::View(view) => {
+                    let operand = &self[node.operands[0]];
+                    operand.fixed_count() == node.fixed_count()
+                        && flat(view, &operand.shape) == flat(&identity(&node.shape), &node.shape)
+                }
+                _ => false,
+            };
+            if !keeps_order {
+                return x;
+            }
+            x = node.operands[0];
+        }
     }
 
     pub fn has_effects(&self) -> bool {

@@ -8,18 +8,22 @@
 //!                                        n3: f32[m, k, n] = n2[i1, i2]
 //! ```
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 use wengert_ir::AxisSet;
 
 use super::build::Graph;
-use super::{Extents, Id, Kind, SHORT_AXIS, View, flat};
+use super::{Extents, Id, Kind, SHORT_AXIS, View, flat, identity};
 use crate::plan::affine::{Affine, origin};
 
 /// A copy is repaid by this many readings.
 const READINGS: usize = 8;
 /// The most terms, and the most ops in each, of a sum that is turned to run across vectors.
-const MOST_TERMS: usize = 16;
+const MOST_TERMS: usize = 64;
 const MOST_OPS: usize = 6;
+/// The most terms that fusion writes out as one expression.
+const RUN: usize = 16;
 
 impl Graph {
     /// How often each element that the view `x` reaches is read.
@@ -58,11 +62,14 @@ impl Graph {
 
     /// For a short sum along the last axis of a table of pairs, as of squared distances: the same terms
     /// with the last two axes swapped. Then each lane has a sum of its own, and none are added across.
-    pub(super) fn turned_terms(&mut self, x: Id, axes: AxisSet) -> Option<Id> {
-        let [.., rows, terms] = self[x].shape[..] else { return None };
+    ///
+    /// They come in runs that are short enough to be written out. There is none for any other sum.
+    pub(super) fn turned_terms(&mut self, x: Id, axes: AxisSet) -> Vec<Id> {
+        let [.., rows, terms] = self[x].shape[..] else { return Vec::new() };
         let is_last = axes.iter().eq([self[x].shape.len() - 1]);
         let suits = is_last && (SHORT_AXIS + 1..=MOST_TERMS).contains(&terms) && rows > SHORT_AXIS;
-        (suits && self.is_table(x, &mut { MOST_OPS })).then(|| self.turn_operands(x))
+        let runs = if suits && self.is_table(x, &mut { MOST_OPS }) { terms.div_ceil(RUN) } else { 0 };
+        (0..runs).map(|run| self.turn_operands(x, &(run * terms / runs..(run + 1) * terms / runs))).collect()
     }
 
     /// Whether `x` is a little arithmetic on operands that are each much smaller than it.
@@ -76,12 +83,19 @@ impl Graph {
         }
     }
 
-    fn turn_operands(&mut self, x: Id) -> Id {
-        let Kind::Map(map) = self[x].kind else { return self.turn(x) };
+    fn turn_operands(&mut self, x: Id, terms: &Range<usize>) -> Id {
+        let Kind::Map(map) = self[x].kind else {
+            let (mut shape, mut view) = (self.shape(x), identity(&self[x].shape));
+            let last = shape.len() - 1;
+            (shape[last], view[last].offset) = (terms.len(), terms.start as i64);
+            let run = self.view(x, &view, &shape);
+            return self.turn(run);
+        };
         let mut turned = SmallVec::<[Id; 3]>::new();
         for (position, operand) in self[x].operands.clone().into_iter().enumerate() {
             let earlier = self[x].operands[..position].iter().position(|&other| other == operand);
-            turned.push(earlier.map_or_else(|| self.turn_operands(operand), |earlier| turned[earlier]));
+            turned
+                .push(earlier.map_or_else(|| self.turn_operands(operand, terms), |earlier| turned[earlier]));
         }
         self.map(map, &turned, self[x].dtype, &self.shape(turned[0]))
     }

@@ -2,7 +2,7 @@
 
 use super::{Kind, Node, PerNode, Region};
 
-pub(super) fn prune(mut region: Region) -> Region {
+pub(crate) fn prune(mut region: Region) -> Region {
     let mut is_used = PerNode::filled(&region, false);
     region.results.iter().for_each(|result| is_used[result] = true);
     for id in region.ids().rev() {

@@ -175,7 +175,7 @@ impl Translator {
             Op::Reshape(_) => graph.reshape(x, shape),
             Op::Broadcast(_) => graph.broadcast(x, shape),
             Op::Transpose(axes) => graph.transposed(x, axes),
-            Op::Slice(span) => graph.view(x, &spanning(span, shape.len())?, shape),
+            Op::Slice(span) => graph.sliced(x, &spanning(span, shape.len())?, shape),
             Op::Pad { span, fill } => self.pad(x, span, *fill, shape)?,
             Op::Concat { axis } => graph.join(operands, *axis, shape),
             Op::Unfold { window, .. } => graph.view(x, &windows(window, shape.len()), shape),
@@ -202,6 +202,11 @@ impl Translator {
             &Op::DynamicUpdate { axis, combine } => {
                 let (len, values) = (shape[axis], operands[2]);
                 let start = graph.positions(operands[1], len, len - graph[values].shape[axis]);
+                if !self.is_for_gpu
+                    && let Some(joined) = graph.edge_update([x, start, values], axis, combine)
+                {
+                    return Ok(joined);
+                }
                 let window = Window { view: identity(shape), axis };
                 graph.update(x, values, Some(start), Update { window, combine, disjoint: true })
             }
@@ -281,6 +286,15 @@ impl Translator {
         let (axis, mut each, zero) =
             (window.axis, self.graph.shape(x), Reduction::Sum.identity(self.graph[x].dtype));
         let taps = each.remove(axis + 1);
+        // Windows that lie side by side, as in pooling, hold each element once.
+        if window.step == taps && window.dilation == 1 && each[axis] > 0 {
+            each[axis] *= taps;
+            let (joined, span) = (
+                self.graph.reshape(x, &each),
+                Span { axis, start: 0.into(), step: 1, len: shape[axis].into() },
+            );
+            return self.pad(joined, &span, zero, shape);
+        }
         if window.step > 1 || !(1..=FEW_TAPS).contains(&taps) {
             let disjoint = taps.saturating_sub(1) * window.dilation < window.step;
             let (zeros, window) =

@@ -2,11 +2,19 @@
 
 use std::hash::BuildHasher;
 
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 use wengert_ir::Scalar;
 
 use super::{Access, Bin, Code, Definition, Inst, Stmt, Ty, Un, Val};
 use crate::plan::affine::Affine;
+
+/// An `I32`, with the least and the greatest value that it can have.
+#[derive(Clone, Copy)]
+pub(super) struct Small {
+    pub narrow: Val,
+    pub least: i64,
+    pub most: i64,
+}
 
 pub(crate) struct Builder {
     values: Vec<Definition>,
@@ -18,6 +26,10 @@ pub(crate) struct Builder {
     known: HashTable<Val>,
     hasher: DefaultHashBuilder,
     hoists: bool,
+    /// The `I64`s that are known to fit in 32 bits.
+    pub(super) small: HashMap<Val, Small>,
+    /// The high half of each `I64` that was put together from two.
+    pub(super) high_halves: HashMap<Val, Val>,
     /// Whether the target has a multiply-add that rounds once.
     pub fuses: bool,
 }
@@ -35,7 +47,8 @@ impl Builder {
     pub fn new(hoists: bool, fuses: bool) -> Self {
         let (known, hasher) = (HashTable::new(), DefaultHashBuilder::default());
         let (depths, open) = (vec![Some(0)], vec![(0, Vec::new())]);
-        Self { values: Vec::new(), scopes: Vec::new(), depths, open, known, hasher, hoists, fuses }
+        let (values, scopes, small, high_halves) = Default::default();
+        Self { values, scopes, depths, open, known, hasher, hoists, small, high_halves, fuses }
     }
 
     pub fn finish(mut self, lanes: usize) -> Code {
@@ -137,6 +150,11 @@ impl Builder {
     }
 
     pub fn un(&mut self, op: Un, a: Val) -> Val {
+        if let Un::ShiftRight(count) = op
+            && let Some(shifted) = self.narrow_shift(a, count)
+        {
+            return shifted;
+        }
         match (op, &self[a].inst) {
             (Un::Neg, &Inst::Un(Un::Neg, original)) => original,
             (Un::Neg, &Inst::Const(bits)) => self.bits(self[a].ty, bits ^ self[a].ty.sign_bit()),
@@ -149,6 +167,7 @@ impl Builder {
         match self.known(a) {
             _ if self[a].ty == ty => a,
             Some(known) if !ty.is_float() => self.integer(ty, known),
+            _ if let Some(narrow) = self.narrowed(a) => self.convert(narrow, ty),
             _ => self.pure(ty, Inst::Un(Un::Convert, a)),
         }
     }
@@ -162,6 +181,15 @@ impl Builder {
     }
 
     pub fn bin(&mut self, op: Bin, a: Val, b: Val) -> Val {
+        if let Some(result) = self.narrow_bin(op, a, b) {
+            return result;
+        }
+        // Adding −0 changes nothing. Pads and the gradients of slices are full of it.
+        let adds_nothing =
+            |x: Val| self[x].ty.is_float() && self[x].inst == Inst::Const(self[x].ty.sign_bit());
+        if op == Bin::Add && (adds_nothing(a) || adds_nothing(b)) {
+            return if adds_nothing(a) { b } else { a };
+        }
         let (ty, is_comparison) = (self[a].ty, matches!(op, Bin::Eq | Bin::Ne | Bin::Lt | Bin::Le));
         let b = if ty.is_mask() { self.convert(b, ty) } else { b };
         let ty = if is_comparison { ty.mask() } else { ty };
@@ -198,6 +226,9 @@ impl Builder {
     }
 
     pub fn select(&mut self, mask: Val, yes: Val, no: Val) -> Val {
+        if let Some(chosen) = self.narrow_select(mask, yes, no) {
+            return chosen;
+        }
         let ty = self[yes].ty;
         let (mask, no) = (self.convert(mask, ty.mask()), self.convert(no, ty));
         match self.known(mask) {

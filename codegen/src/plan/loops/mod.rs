@@ -11,6 +11,8 @@ mod alternate;
 mod builder;
 mod emulate;
 mod flow;
+mod marks;
+mod narrow;
 pub(crate) mod ops;
 mod outline;
 mod print;
@@ -28,7 +30,7 @@ pub(crate) use self::builder::Builder;
 pub(crate) use self::flow::Flow;
 pub(crate) use self::outline::outline;
 pub(crate) use self::prune::prune;
-pub(crate) use self::vectorise::{BLOCK_MULTIPLE, Vectors, vectorise};
+pub(crate) use self::vectorise::{BLOCK_MULTIPLE, TILE, Vectors, vectorise};
 pub(crate) use self::verify::{Dialect, verify};
 use crate::plan::affine::Affine;
 
@@ -186,6 +188,8 @@ pub(crate) enum Stmt {
         /// A mask that skips the call. Only a call that always fails may have one.
         unless: Option<Val>,
     },
+    /// Makes each buffer, which is a pointer, start at an element of another. All are found before any moves.
+    Point(Box<[(Buffer, Access)]>),
     /// Runs statements that [`outline`] has moved away, and leaves the function if they fail.
     Part(usize),
 }
@@ -376,13 +380,29 @@ impl Inst {
             Self::SlowPath(_, operands) => (*operands).into(),
         }
     }
+
+    /// Its operands, but for the terms of a position or an index.
+    fn values_mut(&mut self) -> SmallVec<[&mut Val; 4]> {
+        match self {
+            Self::Const(_) | Self::Bound | Self::Counter | Self::Position(..) | Self::Load(_) => {
+                SmallVec::new()
+            }
+            Self::Un(_, a) => [a].into_iter().collect(),
+            Self::Bin(_, a, b) => [a, b].into_iter().collect(),
+            Self::MulAdd { factors: [a, b], addend, .. } => [a, b, addend].into_iter().collect(),
+            Self::Select(mask, yes, no) => [mask, yes, no].into_iter().collect(),
+            Self::SlowPath(_, operands) => operands.each_mut().into(),
+        }
+    }
 }
 
 impl Stmt {
     /// The lists of statements directly inside it.
     pub fn bodies(&self) -> SmallVec<[&[Stmt]; 2]> {
         match self {
-            Self::Let(_) | Self::Store(..) | Self::Call { .. } | Self::Part(_) => SmallVec::new(),
+            Self::Let(_) | Self::Store(..) | Self::Call { .. } | Self::Point(_) | Self::Part(_) => {
+                SmallVec::new()
+            }
             Self::For(repeat) => SmallVec::from_slice(&[&repeat.body[..]]),
             Self::While(repeat) => SmallVec::from_slice(&[&repeat.test[..], &repeat.body]),
             Self::Switch(switch) => switch.branches.iter().map(|branch| branch.0.as_slice()).collect(),
@@ -391,7 +411,9 @@ impl Stmt {
 
     pub fn bodies_mut(&mut self) -> SmallVec<[&mut Vec<Stmt>; 2]> {
         match self {
-            Self::Let(_) | Self::Store(..) | Self::Call { .. } | Self::Part(_) => SmallVec::new(),
+            Self::Let(_) | Self::Store(..) | Self::Call { .. } | Self::Point(_) | Self::Part(_) => {
+                SmallVec::new()
+            }
             Self::For(repeat) => [&mut repeat.body].into_iter().collect(),
             Self::While(repeat) => [&mut repeat.test, &mut repeat.body].into(),
             Self::Switch(switch) => switch.branches.iter_mut().map(|branch| &mut branch.0).collect(),
@@ -406,7 +428,7 @@ impl Stmt {
             Self::For(repeat) => repeat.carries.iter().flat_map(|(_, carry)| bound(carry)).collect(),
             Self::While(repeat) => repeat.carries.iter().flat_map(bound).collect(),
             Self::Switch(switch) => switch.results.as_slice().into(),
-            Self::Store(..) | Self::Call { .. } | Self::Part(_) => SmallVec::new(),
+            Self::Store(..) | Self::Call { .. } | Self::Point(_) | Self::Part(_) => SmallVec::new(),
         }
     }
 
@@ -422,6 +444,7 @@ impl Stmt {
                 switch.branches.iter().flat_map(|branch| &branch.1).copied().chain([switch.choice]).collect()
             }
             Self::Call { argument, unless, .. } => argument.iter().chain(unless).copied().collect(),
+            Self::Point(points) => points.iter().flat_map(|(_, first)| first.operands()).collect(),
             Self::Part(_) => SmallVec::new(),
         }
     }

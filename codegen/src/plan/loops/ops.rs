@@ -10,6 +10,11 @@ use super::{Bin, Builder, Inst, Ty, Un, Val};
 
 pub(crate) fn unary(b: &mut Builder, op: Unary, x: Val) -> Val {
     let ty = b[x].ty;
+    if op == Unary::UnsignZero
+        && let Some(plain) = b.without_marks(x)
+    {
+        return plain;
+    }
     if ty.is_float() {
         return math::unary(&Floats { builder: RefCell::new(b), ty }, op, x);
     }
@@ -48,6 +53,9 @@ pub(crate) fn binary(b: &mut Builder, op: Binary, x: Val, y: Val) -> Val {
         Binary::Ne if ty.is_float() => b.bin(Bin::Ne, x, y),
         Binary::Ne if ty.is_mask() => b.bin(Bin::Xor, x, y),
         Binary::Ne => negated(b, Binary::Eq, x, y),
+        Binary::MulPresent => b.scale_present(Bin::Mul, x, y),
+        Binary::DivPresent => b.scale_present(Bin::Div, x, y),
+        Binary::Add if ty.is_float() => b.add_alike(x, y).unwrap_or_else(|| b.bin(Bin::Add, x, y)),
         _ if ty.is_float() => math::binary(&Floats { builder: RefCell::new(b), ty }, op, x, y),
         Binary::Add => b.bin(Bin::Add, x, y),
         Binary::Sub => b.bin(Bin::Sub, x, y),
@@ -70,8 +78,6 @@ pub(crate) fn binary(b: &mut Builder, op: Binary, x: Val, y: Val) -> Val {
         Binary::Threefry => threefry(b, x, y),
         Binary::Complex => unreachable!("`{}` is narrowed first", op.name()),
         Binary::MulMasked
-        | Binary::MulPresent
-        | Binary::DivPresent
         | Binary::Div
         | Binary::Pow
         | Binary::Atan2
@@ -169,9 +175,7 @@ fn threefry(b: &mut Builder, key: Val, counter: Val) -> Val {
             (x0, x1) = (b.bin(Bin::Add, x0, keys[round / 4 % 3]), b.bin(Bin::Add, x1, second));
         }
     }
-    let (low, high, half) = (b.convert(x0, Ty::I64), b.convert(x1, Ty::I64), b.bits(Ty::I64, 0xffff_ffff));
-    let (low, high) = (b.bin(Bin::And, low, half), b.un(Un::ShiftLeft(32), high));
-    b.bin(Bin::Or, low, high)
+    b.joined(x0, x1)
 }
 
 /// The lane arithmetic of the maths functions, as code.

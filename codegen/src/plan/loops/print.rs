@@ -110,6 +110,11 @@ impl Code {
                         self.write(branch, depth + 1, f)?;
                     }
                 }
+                Stmt::Point(points) => {
+                    let each =
+                        points.iter().map(|(own, first)| format!("b{} at {}", own.0, self.place(first)));
+                    writeln!(f, "{indent}point {}", each.collect::<Vec<_>>().join(", "))?
+                }
                 Stmt::Part(part) => writeln!(f, "{indent}part {part}")?,
                 Stmt::Call { call, argument, unless } => {
                     let unless = unless.map_or(String::new(), |mask| format!(" unless {}", self.name(mask)));

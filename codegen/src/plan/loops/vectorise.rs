@@ -12,18 +12,28 @@
 //!
 //! Invariant: a lane computes exactly what the scalar code did. Only reductions change their order.
 
-use hashbrown::HashSet;
+mod pairs;
+mod tiles;
+
+use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 use wengert_ir::DType;
 
+pub(crate) use self::tiles::TILE;
+use self::tiles::Tiling;
 use super::{Access, Bin, Builder, Carry, Code, For, Inst, Share, Stmt, Ty, Un, Val, emulate, ops, walk};
 use crate::plan::affine::Affine;
 
 /// The step of every vectorised loop divides this.
 pub(crate) const BLOCK_MULTIPLE: usize = 64;
 
-/// Interleaving more instructions than this gains nothing that the processor does not find by itself.
+/// The most instructions that interleaving makes of a step.
 const LONGEST_STEP: usize = 400;
+/// The same in a loop that has enough positions to repay more code.
+const LONGEST_STALLING_STEP: usize = 2000;
+const LONG_LOOP: i64 = 256;
+/// The instructions of a body whose steps the processor overlaps by itself.
+const SHORT_BODY: usize = 50;
 
 /// A few values in memory cost less than a stall does.
 const SPILLS: usize = 4;
@@ -56,6 +66,8 @@ pub(crate) fn vectorise(scalar: &Code, vectors: Vectors, fuses: bool) -> Option<
             registers: vectors.registers,
             copies,
             is_wide,
+            paired: HashSet::new(),
+            pairs: HashMap::new(),
         };
         scalar.body.iter().for_each(|stmt| vectoriser.outer(stmt));
         let mut code = vectoriser.b.finish(lanes);
@@ -95,6 +107,27 @@ fn most_live(code: &Code, repeat: &For) -> usize {
     repeat.body.iter().rev().map(step).max().unwrap_or(0)
 }
 
+/// How many vectors a step of a loop takes.
+fn interleaving(code: &Code, repeat: &For, registers: usize) -> usize {
+    let (len, live) = (repeat.body.len(), most_live(code, repeat) + repeat.carries.len());
+    // The processor cannot see from one step of a long body to the next, so it waits for each chain of instructions.
+    // The longer the body, the more values in memory that is worth.
+    let (longest, room) = match repeat.end - repeat.start >= LONG_LOOP {
+        true => (LONGEST_STALLING_STEP, (registers * len / SHORT_BODY).clamp(registers, 3 * registers)),
+        false => (LONGEST_STEP, registers),
+    };
+    [4, 2].into_iter().find(|copies| copies * len <= longest && copies * live <= room + SPILLS).unwrap_or(1)
+}
+
+/// Whether computing a position twice gives the same, so that a last vector may overlap the one before.
+fn may_repeat(code: &Code, repeat: &For) -> bool {
+    let (mut loaded, mut stored) = (HashSet::new(), HashSet::new());
+    for (stmt, access) in repeat.body.iter().filter_map(|stmt| Some((stmt, stmt.access(&code.values)?))) {
+        if matches!(stmt, Stmt::Store(..)) { &mut stored } else { &mut loaded }.insert(access.buffer);
+    }
+    repeat.shared.is_none() && repeat.carries.is_empty() && loaded.is_disjoint(&stored)
+}
+
 fn needs_wide_lanes(code: &Code, repeat: &For) -> bool {
     let is_wide = |value: &Val| code[*value].ty.is_wide();
     repeat.body.iter().any(|stmt| match stmt {
@@ -119,6 +152,9 @@ struct Vectoriser<'a> {
     is_wide: bool,
     /// What each scalar value has become: one vector, or one for each that is being interleaved.
     copies: Vec<SmallVec<[Val; 4]>>,
+    /// The values of the open loop that are computed for two vectors at once, and what they have become.
+    paired: HashSet<Val>,
+    pairs: HashMap<Val, SmallVec<[Val; 2]>>,
 }
 
 /// One of the vectors in a step of an innermost loop.
@@ -127,12 +163,17 @@ struct Vector<'a> {
     number: usize,
     /// The loop, the position of lane 0, and how many lanes are inside the loop's range.
     within: Option<(&'a For, Affine<Val>, usize)>,
+    /// In a tile, the counter of the other loop and its position.
+    beside: Option<(Val, Affine<Val>)>,
 }
 
-const UNIFORM: Vector<'static> = Vector { number: 0, within: None };
+const UNIFORM: Vector<'static> = Vector { number: 0, within: None, beside: None };
 
 impl Vectoriser<'_> {
     fn value(&mut self, old: Val, vector: &Vector<'_>) -> Val {
+        if let Some(half) = self.half_of_pair(old, vector) {
+            return half;
+        }
         if self.copies[old.index()].is_empty() {
             let definition = self.scalar[old].clone();
             let new = match definition.inst {
@@ -153,6 +194,9 @@ impl Vectoriser<'_> {
                 Some((repeat, first, _)) if repeat.counter == symbol => {
                     (new, stride) = (new.plus(first, coefficient), coefficient)
                 }
+                _ if let Some((_, position)) = vector.beside.as_ref().filter(|other| other.0 == symbol) => {
+                    new = new.plus(position, coefficient)
+                }
                 _ => new = new.plus_term(self.value(symbol, vector), coefficient),
             }
         }
@@ -168,16 +212,33 @@ impl Vectoriser<'_> {
         Access { index, stride, lanes, gathers, ..*old }
     }
 
+    /// If `access` is to a whole vector of neighbours in reverse order, makes it go forwards, and says so.
+    fn turn_around(&self, access: &mut Access) -> bool {
+        let is_reversed = access.stride == -1 && !access.gathers && access.lanes == self.lanes;
+        if is_reversed {
+            (access.stride, access.index.offset) = (1, access.index.offset + 1 - self.lanes as i64);
+        }
+        is_reversed
+    }
+
+    /// The lanes of `x` in reverse order.
+    fn reversed(&mut self, x: Val) -> Val {
+        (0..self.lanes.ilog2()).fold(x, |x, bit| self.b.un(Un::Swap(1 << bit), x))
+    }
+
     /// Copies a statement that is no loop, for each of `vectors`.
     fn copy(&mut self, stmt: &Stmt, vectors: &[Vector<'_>]) {
         match stmt {
+            Stmt::Let(old) if self.paired.contains(old) => self.copy_in_pairs(*old, vectors),
             Stmt::Let(old) => {
                 self.copies[old.index()] = vectors.iter().map(|vector| self.inst(*old, vector)).collect()
             }
             Stmt::Store(access, old) => {
                 for vector in vectors {
-                    let store = Stmt::Store(Box::new(self.access(access, vector)), self.value(*old, vector));
-                    self.b.push(store);
+                    let (mut access, value) =
+                        (Box::new(self.access(access, vector)), self.value(*old, vector));
+                    let value = if self.turn_around(&mut access) { self.reversed(value) } else { value };
+                    self.b.push(Stmt::Store(access, value));
                 }
             }
             _ => unreachable!("a kernel holds only values, stores and counted loops"),
@@ -186,20 +247,16 @@ impl Vectoriser<'_> {
 
     fn inst(&mut self, old: Val, vector: &Vector<'_>) -> Val {
         let (ty, mut inst) = (self.scalar[old].ty, self.scalar[old].inst.clone());
-        let mut renew =
-            |operands: &mut [&mut Val]| operands.iter_mut().for_each(|x| **x = self.value(**x, vector));
         match &mut inst {
-            Inst::Un(_, a) => renew(&mut [a]),
-            Inst::Bin(_, a, b) => renew(&mut [a, b]),
-            Inst::MulAdd { factors: [a, b], addend, .. } => renew(&mut [a, b, addend]),
-            Inst::Select(mask, yes, no) => renew(&mut [mask, yes, no]),
-            Inst::SlowPath(_, operands) => renew(&mut operands.each_mut()),
             Inst::Position(position, stride) => (**position, *stride) = self.position(position, vector),
             Inst::Load(access) => {
                 **access = self.access(access, vector);
-                return self.b.fresh(ty, inst);
+                let is_reversed = self.turn_around(access);
+                let loaded = self.b.fresh(ty, inst);
+                return if is_reversed { self.reversed(loaded) } else { loaded };
             }
             Inst::Const(_) | Inst::Bound | Inst::Counter => unreachable!("these have no statement"),
+            _ => inst.values_mut().into_iter().for_each(|x| *x = self.value(*x, vector)),
         }
         let (result, was_wide) = match inst {
             Inst::Un(Un::Convert, from) => {
@@ -220,31 +277,32 @@ impl Vectoriser<'_> {
     fn outer(&mut self, stmt: &Stmt) {
         match stmt {
             Stmt::For(repeat) if repeat.is_innermost() => self.innermost(repeat),
-            Stmt::For(repeat) => {
-                let shared = self.share(repeat);
-                self.b.open();
-                let counter = self.value(repeat.counter, &UNIFORM);
-                repeat.body.iter().for_each(|inner| self.outer(inner));
-                let body = self.b.close();
-                self.b.push(Stmt::For(Box::new(For {
-                    counter,
-                    shared,
-                    body,
-                    carries: Vec::new(),
-                    ..**repeat
-                })));
-            }
+            Stmt::For(repeat) => match Tiling::of(self.scalar, repeat) {
+                Some(tiling) => self.tiled(&tiling),
+                None => self.around(repeat),
+            },
             _ => self.copy(stmt, &[UNIFORM]),
         }
     }
 
+    /// Copies a loop that has others inside it.
+    fn around(&mut self, repeat: &For) {
+        let shared = self.share(repeat);
+        self.b.open();
+        let counter = self.b.fresh(Ty::I64, Inst::Counter);
+        self.copies[repeat.counter.index()] = [counter].into_iter().collect();
+        repeat.body.iter().for_each(|inner| self.outer(inner));
+        let body = self.b.close();
+        self.b.push(Stmt::For(Box::new(For { counter, shared, body, carries: Vec::new(), ..*repeat })));
+    }
+
     fn innermost(&mut self, repeat: &For) {
         let len = (repeat.end - repeat.start) as usize;
-        let live = most_live(self.scalar, repeat) + repeat.carries.len();
-        let fits = |&copies: &usize| {
-            copies * repeat.body.len() <= LONGEST_STEP && copies * live <= self.registers + SPILLS
-        };
-        let interleaved = [4, 2].into_iter().find(fits).unwrap_or(1);
+        if self.is_wide {
+            self.paired = pairs::paired(self.scalar, repeat);
+        }
+        let interleaved =
+            interleaving(self.scalar, repeat, self.registers).max(1 + usize::from(!self.paired.is_empty()));
         let (width, step) = (interleaved.min(len.div_ceil(self.lanes)), interleaved * self.lanes);
 
         // One running total for each reduction and each interleaved vector.
@@ -264,6 +322,8 @@ impl Vectoriser<'_> {
                 self.stepping(repeat, start, end, step, &mut totals);
             }
         }
+        self.paired.clear();
+        self.pairs.clear();
 
         for ((kind, carry), totals) in repeat.carries.iter().zip(totals.chunks(width)) {
             let initial = self.value(carry.initial, &UNIFORM);
@@ -317,9 +377,16 @@ impl Vectoriser<'_> {
     /// The body of `repeat` for `len` positions from `first`.
     fn vectors(&mut self, repeat: &For, first: Affine<Val>, len: usize, totals: &mut [Val]) {
         let lanes = self.lanes;
+        // A whole vector that ends with the loop takes fewer instructions than a part of one.
+        let overlaps = !len.is_multiple_of(lanes)
+            && repeat.end - repeat.start >= lanes as i64
+            && self.paired.is_empty()
+            && may_repeat(self.scalar, repeat);
         let vector = |number: usize| {
-            let position = first.clone().shifted((number * lanes) as i64);
-            Vector { number, within: Some((repeat, position, lanes.min(len - number * lanes))) }
+            let active = lanes.min(len - number * lanes);
+            let back = if overlaps { lanes - active } else { 0 };
+            let position = first.clone().shifted((number * lanes) as i64 - back as i64);
+            Vector { number, within: Some((repeat, position, active + back)), beside: None }
         };
         let vectors: Vec<Vector<'_>> = (0..len.div_ceil(lanes)).map(vector).collect();
         let width = (totals.len() / repeat.carries.len().max(1)).max(1);

@@ -147,6 +147,7 @@ impl Verifier<'_> {
                 require!(fits, "a call takes an i64 and a mask");
                 Ok(())
             }
+            Stmt::Point(points) => points.iter().try_for_each(|(_, first)| self.affine(&first.index)),
             Stmt::Part(_) => Err("parts are cut out only when linking".into()),
         })
     }
