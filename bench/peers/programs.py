@@ -358,6 +358,14 @@ def jax_ops() -> Ops:
         layer_norm=lambda x, gain, bias: normalise(x, (-1,)) * gain + bias,
         batch_norm=lambda x, gain, bias: normalise(x, (0, 2, 3)) * gain[:, None, None] + bias[:, None, None],
         causal_attention=causal_attention, gru=gru_states,
+        strided_conv=lambda x, kernels, stride, groups: lax.conv_general_dilated(
+            x, kernels, (stride, stride), [(kernels.shape[-1] // 2,) * 2] * 2, feature_group_count=groups
+        ),
+        overlapping_max_pool=lambda x: lax.reduce_window(
+            x, -jnp.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)]
+        ),
+        standardise=partial(normalise, axes=(0, 2, 3)),
+        lower_cholesky=partial(lax.linalg.cholesky, symmetrize_input=False),
     )  # fmt: skip
 
 
@@ -388,6 +396,9 @@ def torch_ops() -> Ops:
         conv=partial(nn.conv2d, padding=1), max_pool=partial(nn.max_pool2d, kernel_size=2),
         layer_norm=lambda x, gain, bias: nn.layer_norm(x, gain.shape, gain, bias),
         batch_norm=lambda x, gain, bias: nn.batch_norm(x, None, None, gain, bias, training=True),
+        strided_conv=lambda x, w, stride, groups: nn.conv2d(x, w, None, stride, w.shape[-1] // 2, groups=groups),
+        overlapping_max_pool=partial(nn.max_pool2d, kernel_size=3, stride=2, padding=1),
+        standardise=lambda x: nn.batch_norm(x, None, None, training=True), lower_cholesky=torch.linalg.cholesky,
         causal_attention=partial(nn.scaled_dot_product_attention, is_causal=True),
         gru=lambda xs, start, weights: torch.gru(xs, start[None], weights, True, 1, 0.0, True, False, False)[0],
     )  # fmt: skip

@@ -5,6 +5,7 @@ mod indexing;
 mod linalg;
 mod losses;
 mod models;
+mod products;
 mod spectral;
 
 use wengert::DType::{F32, F64};
@@ -30,6 +31,7 @@ const SUITES: &[fn(&str) -> Option<Described>] = &[
     draws::described,
     indexing::described,
     models::described,
+    products::described,
     spectral::described,
     linalg::described,
 ];

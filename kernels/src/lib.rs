@@ -4,6 +4,7 @@
 //! Invariant: nothing here knows of derivatives or traces.
 
 mod convolution;
+mod dense;
 mod eval;
 pub mod math;
 pub mod matmul;

@@ -24,7 +24,7 @@ pub(crate) mod triangular;
 use wengert_ir::error::locate;
 use wengert_ir::library::Declaration;
 use wengert_ir::{Library, Result, shape};
-use wengert_kernels::library::factors;
+use wengert_kernels::library::{factors, suits_lanes};
 
 use self::decompose::Decomposition;
 pub use self::decompose::{Form, Scanner, decompose, is_small};
@@ -103,7 +103,10 @@ pub fn apply_all(op: Library, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
 #[track_caller]
 pub fn with_factors<const N: usize>(op: Library, operands: [Tensor; N]) -> Tensor {
     let is_saved = open_trace().is_none() && operands.iter().any(is_tracked);
-    let matrix = operands[0].array().ok().filter(|matrix| is_saved && matrix.device().is_none());
+    let matrix = operands[0]
+        .array()
+        .ok()
+        .filter(|matrix| is_saved && matrix.device().is_none() && !suits_lanes(matrix.ty()));
     // A matrix that cannot be factorised is refused by the op itself, in its own name.
     let factors =
         matrix.zip(op.missing_factors(N)).and_then(|(matrix, factorise)| factors(factorise, matrix).ok());

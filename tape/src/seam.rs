@@ -24,6 +24,8 @@
 //! build a tree again. A [`Visitor`] walks one without allocating. [`describe`] and [`fit`] take a
 //! structure to and from a file.
 
+pub use wengert_kernels::library::suits_lanes;
+
 pub use crate::context::{
     Trace, TraceId, at, finding_nans, ignoring_nans, in_trace, open_trace, outside_traces, site,
 };

@@ -1,7 +1,7 @@
-//! Products in loops, and convolutions under the transforms. The kernels have tests of their own.
+//! Products in loops, convolutions under the transforms, and the quick ways to factorise. The kernels have tests of their own.
 
 use wengert::prelude::*;
-use wengert::{ConvNd, ErrorKind, Function, Stage, Target};
+use wengert::{ConvNd, ErrorKind, Function, Stage, Target, Triangle};
 
 use crate::common::{assert_close, both_ways, failure, values};
 
@@ -192,4 +192,70 @@ fn halves_are_multiplied_as_their_singles_are() {
         both_ways(|[a, b, _]| a.matmul(&b.t()), &halves, &values(&want.cast(half)));
         both_ways(|[_, _, turned]| a.matmul(&turned.cast(DType::F32)), &halves, &values(&want));
     }
+}
+
+/// Each op that runs across lanes, with the results for a matrix in one row.
+fn small_problems([a, b]: &[Tensor; 2]) -> Tensor {
+    let (sign, ln_abs) = a.slogdet();
+    let triangles = [Triangle::Lower, Triangle::UnitUpper]
+        .map(|triangle| (a.t() * 0.1 + a.ones_like()).solve_triangular(b, triangle));
+    let through_solve = grad(|b: &Tensor| a.solve(b).sum())(b);
+    let cofactors = grad(|a: &Tensor| a.det().sum())(a);
+    let factor = (a.matmul(&a.t()) + eye(a.dim(-1), a.dtype().unwrap())).cholesky();
+    let parts =
+        [[a.solve(b), through_solve], triangles, [a.inv(), cofactors], [a.det(), sign], [ln_abs, factor]];
+    concat(parts.as_flattened().iter().map(|x| x.reshape((a.dim(0), -1))).collect::<Vec<_>>(), 1)
+}
+
+#[test]
+fn a_batch_of_small_matrices_gives_what_each_does_alone() {
+    for (n, dtype, tolerance) in
+        [(1, DType::F32, 1e-5), (5, DType::F32, 2e-3), (6, DType::F64, 1e-10), (16, DType::F64, 1e-9)]
+    {
+        // Among ordinary ones: twin rows, twin columns, a NaN, zeros, and scales that only the general kernel takes.
+        let (all, twins) = (noise(1, &[13, n, n]), arange(n, DType::I64).minimum(n as i64 - 2).maximum(0));
+        let scale = if dtype == DType::F32 { 1e-13 } else { 1e-100 };
+        let matrix = |k: i64| match (k, all.take(tensor([k]), 0)) {
+            (2, a) => a.take(&twins, 1),
+            (3, a) => a.take(&twins, 2),
+            (5, a) => a.equal(a.max()).select(f64::NAN, &a),
+            (8, a) => a * 0.0,
+            (12, a) => a * scale,
+            (_, a) => a,
+        };
+        let at = [
+            concat((0..13).map(matrix).collect::<Vec<_>>(), 0).cast(dtype),
+            noise(2, &[13, n, 3]).cast(dtype),
+        ];
+        let mut found = vec![values(&small_problems(&at))];
+        found.extend((n == 5).then(|| values(&jit(small_problems).call(&at).unwrap())));
+        for k in 0..13 {
+            let want = values(&small_problems(&at.each_ref().map(|x| x.take(tensor([k as i64]), 0))));
+            for (got, want) in found.iter().flat_map(|all| all[k * want.len()..].iter().zip(&want)) {
+                let agree = got == want
+                    || (got.is_nan() && want.is_nan())
+                    || (got - want).abs() <= tolerance * (1.0 + want.abs());
+                assert!(agree, "{got} for {want}, in matrix {k} of order {n}");
+            }
+        }
+    }
+}
+
+#[test]
+fn large_factorisations_keep_their_promises() {
+    let n = 192;
+    let (a, twins) = (noise(1, &[n, n]).cast(DType::F32), arange(n, DType::I64).minimum(n as i64 - 2));
+    let (b, identity) = (noise(2, &[n, 2]).cast(DType::F32), eye(n, DType::F32));
+    assert!(values(&(a.matmul(&a.solve(&b)) - &b)).iter().all(|residual| residual.abs() < 1e-2));
+    for axis in [0, 1] {
+        assert_eq!(values(&a.take(&twins, axis).slogdet().0), [0.0]);
+    }
+    // Of a batch, only the matrix that is at fault gives NaN.
+    let factors = stack([&a + &identity * 100.0, a.clone()], 0).cholesky();
+    assert_eq!(values(&factors.is_nan().cast(DType::F32).mean_over([1, 2])), [0.0, 1.0]);
+    let triangles = stack([factors.take(tensor(0), 0), identity.tril(-1)], 0);
+    let solved = triangles.solve_triangular(&b.expand_dims(0), Triangle::Lower);
+    let residuals = (triangles.matmul(&solved) - &b).abs();
+    assert_eq!(values(&residuals.less(1e-4).all_over([1, 2])), [1.0, 0.0]);
+    assert_eq!(values(&solved.is_nan().all_over([1, 2])), [0.0, 1.0]);
 }

@@ -9,6 +9,7 @@ mod faer_buffer;
 mod incomplete;
 mod items;
 mod lines;
+mod ordinary;
 mod remembered;
 mod slices;
 #[cfg(not(feature = "faer"))]
@@ -29,17 +30,20 @@ use wengert_runtime::pool::Shared;
 pub use self::items::each_band;
 pub use self::items::{Item, Outputs, copy_matrix};
 pub use self::lines::zeros;
+pub use self::ordinary::suits_lanes;
 pub use self::remembered::factors;
 pub use self::slices::{Slices, each_part};
 #[cfg(not(feature = "faer"))]
 pub use self::view::MatRef;
 use super::elementwise::cast;
 pub use super::field::Field;
+pub use crate::dense::Problem;
+pub use crate::dense::lu::factorise_large;
 
 /// The results of one op.
 pub type Results = SmallVec<[Array; 4]>;
 
-/// The kernel of a library op. It calls one of the job's drivers. An op that takes factors is always given them.
+/// The kernel of a library op. It calls one of the job's drivers. If the op takes factors, [`Job::each_item`] always gives them.
 pub struct Kernel(pub fn(&mut Job<'_>) -> Result<()>);
 
 /// The [`Kernel`] that calls a function that is generic over a [`Field`], with that of the first operand.
@@ -49,6 +53,17 @@ macro_rules! kernel_for_fields {
         $crate::library::Kernel(|job| match job.is_complex() {
             true => $kernel::<::wengert_ir::Complex<f64>>(job $(, $argument)*),
             false => $kernel::<f64>(job $(, $argument)*),
+        })
+    };
+}
+
+/// As [`kernel_for_fields!`], for an op that is a [`Problem`], which may depend on the op: see [`Job::ordinarily`].
+#[macro_export]
+macro_rules! kernel_for_problem {
+    ($problem:expr, $general:ident) => {
+        $crate::library::Kernel(|job| {
+            let problem: fn(::wengert_ir::Library) -> $crate::library::Problem = $problem;
+            job.ordinarily(problem(job.op), $crate::kernel_for_fields!($general).0)
         })
     };
 }
@@ -111,11 +126,8 @@ pub(super) unsafe fn run(
         // SAFETY: the caller's promise.
         return unsafe { run_widened(op, operands, results, outs) };
     }
-    let factors = op.missing_factors(operands.len()).map(|op| factors(op, operands[0]));
-    let factors = factors.transpose()?.unwrap_or_default();
-    let operands: SmallVec<[&Array; 5]> = operands.iter().copied().chain(&factors).collect();
     let outs = outs.iter().map(|&out| Shared::new(out)).collect();
-    let mut job = Job { op: *op, operands: &operands, results, outs, prepared, is_written: false };
+    let mut job = Job { op: *op, operands, results, outs, prepared, is_written: false };
     let Kernel(kernel) = op.declaration.kernel.downcast_ref().expect("a declaration has a `Kernel`");
     kernel(&mut job)?;
     assert!(job.is_written, "the kernel of `{}` calls no driver", op.declaration.name);

@@ -350,6 +350,8 @@ fn kernels_work_with_fewer_instructions() {
             "reductions_fold",
             "products_take",
             "every_method",
+            "multiply_back",
+            "triangles_are",
             "matches_its_windows",
             "drift",
             "extreme_is_nan",

@@ -41,7 +41,7 @@ pub(super) unsafe fn packed<T: Number>(tile: &Tile<'_, T>) -> Result<Option<Pane
 ///
 /// # Safety
 /// As for [`Plan::multiply`], for each of them. They have some results.
-pub(super) unsafe fn multiply<T: Number>(
+pub(crate) unsafe fn multiply<T: Number>(
     first: Tile<'_, T>,
     batch: &Nest<2>,
     marks: Marks,

@@ -14,7 +14,7 @@
 
 pub(crate) mod blocked;
 mod deep;
-mod floats;
+pub(crate) mod floats;
 mod halves;
 pub(crate) mod panels;
 mod present;
@@ -78,7 +78,7 @@ impl Matrix {
 
     /// # Safety
     /// It is a matrix of `T`s, which has this element.
-    unsafe fn element<T>(self, row: usize, column: usize) -> T {
+    pub(crate) unsafe fn element<T>(self, row: usize, column: usize) -> T {
         // SAFETY: the caller's promise.
         unsafe { self.starting_at::<T>(row, column).data.cast::<T>().read() }
     }

@@ -4,7 +4,7 @@ use wengert_ir::Result;
 use wengert_runtime::pool;
 
 use super::Matrix;
-use crate::tiles::{Number, Plane, STRIP_ROWS, Scratch};
+use crate::tiles::{Number, Plane, STRIP_ROWS, Scratch, Segment, Segments};
 
 /// A right operand, packed whole so that many tiles and threads can share it.
 ///
@@ -103,13 +103,34 @@ pub(super) unsafe fn pack_left<T: Number>(to: *mut T, a: Matrix, rows: usize, te
 /// Both sides have so many rows and columns, and are apart.
 pub(crate) unsafe fn copy<T: Number>(to: *mut T, pitch: usize, x: Matrix, rows: usize, columns: usize) {
     // SAFETY: the caller's promise.
+    unsafe { copy_between::<T>(Matrix::dense(to, pitch), x, rows, columns) }
+}
+
+/// Copies a matrix of any strides to one whose rows or columns are contiguous.
+///
+/// # Safety
+/// As for [`copy`], and the target is writable.
+pub(crate) unsafe fn copy_between<T: Number>(to: Matrix, x: Matrix, rows: usize, columns: usize) {
+    let (start, from) = (to.data.cast::<T>().cast_mut(), x.data.cast());
+    // SAFETY: the caller's promise.
     unsafe {
-        if x.row_stride == 1 {
-            let (to, from) = ((to, pitch as isize), (x.data.cast(), x.column_stride));
-            return (T::kernels().transpose)(&Plane { to, from, rows: columns, columns: rows });
-        }
-        for i in 0..rows {
-            (0..columns).for_each(|j| to.add(i * pitch + j).write(x.element(i, j)));
+        if to.column_stride != 1 {
+            assert!(to.row_stride == 1);
+            copy_between::<T>(to.transposed(), x.transposed(), columns, rows);
+        } else if x.row_stride == 1 {
+            let (to, from) = ((start, to.row_stride), (from, x.column_stride));
+            (T::kernels().transpose)(&Plane { to, from, rows: columns, columns: rows });
+        } else if columns > 0 {
+            let (segments, pitches) =
+                (&[Segment { to: 0, from: 0, len: columns }], [to.row_stride, x.row_stride]);
+            (T::kernels().copy_segments)(&Segments {
+                to: start,
+                from,
+                segments,
+                steps: [1, x.column_stride],
+                planes: rows,
+                pitches,
+            });
         }
     }
 }

@@ -12,13 +12,13 @@ mod scratch;
 mod strip;
 mod vector;
 
-use std::ops::{Add, Mul, Neg, Sub};
+use std::ops::{Add, Div, Mul, Neg, Sub};
 
 pub(crate) use self::dots::{DOT_LINES, Dots};
 pub(crate) use self::filters::{Correlation, Filter, Span};
 pub(crate) use self::moves::{Plane, Segment, Segments};
 pub(crate) use self::scratch::Scratch;
-pub(crate) use self::strip::{STRIP_ROWS, Strip};
+pub(crate) use self::strip::{STRIP_ROWS, Strip, Triangle};
 use self::vector::{Baseline, Vector};
 use crate::simd;
 
@@ -32,6 +32,7 @@ pub(crate) trait Number:
     + Add<Output = Self>
     + Sub<Output = Self>
     + Mul<Output = Self>
+    + Div<Output = Self>
     + Neg<Output = Self>
     + Into<f64>
 {
@@ -53,7 +54,6 @@ pub(crate) trait Number:
 pub(crate) enum Landing {
     Replace,
     Add,
-    #[expect(dead_code, reason = "it is for factorisations")]
     Subtract,
 }
 
@@ -85,6 +85,7 @@ pub(crate) struct Kernels<T> {
     /// The columns of a tile, and so of a panel of a packed operand.
     pub panel: usize,
     pub strip: unsafe fn(&Strip<'_, T>),
+    pub substitute: unsafe fn(&Triangle<T>),
     pub dots: unsafe fn(&Dots<T>),
     pub filter: unsafe fn(&Filter<'_, T>),
     pub correlate: unsafe fn(&Correlation<'_, T>),
@@ -112,6 +113,7 @@ macro_rules! kernels {
             width: <$vector as Vector>::WIDTH,
             panel: <$vector as Vector>::WIDTH * <$vector as Vector>::ACROSS,
             strip: built!(strip::multiply, Strip<'_, $number>),
+            substitute: built!(strip::substitute, Triangle<$number>),
             dots: built!(dots::multiply, Dots<$number>),
             filter: built!(filters::filter, Filter<'_, $number>),
             correlate: built!(filters::correlate, Correlation<'_, $number>),

@@ -11,6 +11,9 @@ use super::vector::Vector;
 /// The rows of a tile. With 2 vectors across, its sums and operands fill 16 registers.
 pub(crate) const STRIP_ROWS: usize = 6;
 
+/// The terms of a tile that takes longer than a read from memory does.
+const LONG: usize = 64;
+
 /// `out[i][j] = Σ rows[i][terms[p]] · right[p][j]`.
 pub(crate) struct Strip<'a, T> {
     /// Only the first `height` count.
@@ -89,6 +92,14 @@ unsafe fn tile<V: Vector, const ROWS: usize, const ACROSS: usize, const IS_LAST:
     let (mut sums, mut factors) = ([[v.zero(); ACROSS]; ROWS], [v.zero(); ACROSS]);
     let mut right =
         strip.right.wrapping_offset((column / (V::ACROSS * V::WIDTH)) as isize * strip.panel_pitch);
+    if strip.terms.len() >= LONG {
+        // The results' lines arrive while their sums are computed.
+        for i in 0..ROWS {
+            let row = strip.out.wrapping_offset(i as isize * strip.out_pitch).wrapping_add(column);
+            v.prefetch(row);
+            v.prefetch(row.wrapping_add(ACROSS * V::WIDTH - 1));
+        }
+    }
     // SAFETY: every position is inside its operand, or outside the prefix.
     unsafe {
         for &term in strip.terms {
@@ -125,6 +136,47 @@ unsafe fn tile<V: Vector, const ROWS: usize, const ACROSS: usize, const IS_LAST:
             for j in 0..ACROSS {
                 let lanes = if j == ACROSS - 1 { last_lanes } else { V::WIDTH };
                 v.store(out.offset(i as isize * pitch).add(j * V::WIDTH), lanes, sums[i][j]);
+            }
+        }
+    }
+}
+
+/// The lower triangle on the diagonal of a strip, and the same rows of one panel of right-hand sides.
+pub(crate) struct Triangle<T> {
+    /// Each starts at the triangle's first column.
+    pub rows: [*const T; STRIP_ROWS],
+    pub height: usize,
+    /// The distance between its columns.
+    pub stride: isize,
+    /// If not, the diagonal is ones.
+    pub has_diagonal: bool,
+    pub sides: *mut T,
+}
+
+/// Solves the sides in place.
+#[inline(always)]
+pub(super) unsafe fn substitute<V: Vector>(v: &V, job: &Triangle<V::Number>) {
+    let panel = V::ACROSS * V::WIDTH;
+    // SAFETY: the caller vouches for the job.
+    unsafe {
+        for i in 0..job.height {
+            let (row, own) = (job.rows[i], job.sides.add(i * panel));
+            for lane in (0..panel).step_by(V::WIDTH) {
+                let mut known = v.zero();
+                for k in 0..i {
+                    known = v.mul_add(
+                        v.splat(row.offset(k as isize * job.stride)),
+                        v.load(job.sides.add(k * panel + lane)),
+                        known,
+                    );
+                }
+                let rest = v.sub(v.load(own.add(lane)), known);
+                let solved = if job.has_diagonal {
+                    v.div(rest, v.splat(row.offset(i as isize * job.stride)))
+                } else {
+                    rest
+                };
+                v.store(own.add(lane), V::WIDTH, solved);
             }
         }
     }

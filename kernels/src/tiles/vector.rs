@@ -24,10 +24,14 @@ pub(super) trait Vector {
     fn zero(&self) -> Self::Register;
     fn add(&self, a: Self::Register, b: Self::Register) -> Self::Register;
     fn sub(&self, a: Self::Register, b: Self::Register) -> Self::Register;
+    fn div(&self, a: Self::Register, b: Self::Register) -> Self::Register;
     fn mul_add(&self, a: Self::Register, b: Self::Register, c: Self::Register) -> Self::Register;
     /// The sum of the lanes.
     fn total(&self, a: Self::Register) -> Self::Number;
     fn prefix(&self, count: usize) -> Self::Prefix;
+
+    /// Asks for the cache line of any address.
+    fn prefetch(&self, _: *const Self::Number) {}
 
     /// One element, in every lane.
     unsafe fn splat(&self, from: *const Self::Number) -> Self::Register;
@@ -53,7 +57,7 @@ pub(super) trait Vector {
 pub(super) struct Baseline<T>(std::marker::PhantomData<T>);
 
 macro_rules! baseline {
-    ($number:ty, $width:literal, $neon:ident $add:ident $sub:ident $fma:ident) => {
+    ($number:ty, $width:literal, $neon:ident $add:ident $sub:ident $div:ident $fma:ident) => {
         impl Vector for Baseline<$number> {
             type Number = $number;
             #[cfg(target_arch = "aarch64")]
@@ -73,6 +77,7 @@ macro_rules! baseline {
             lanewise! {
                 add(a, b) = a + b, $add(a, b);
                 sub(a, b) = a - b, $sub(a, b);
+                div(a, b) = a / b, $div(a, b);
                 mul_add(a, b, c) = a * b + c, $fma(c, a, b);
             }
 
@@ -156,8 +161,8 @@ macro_rules! lanewise {
     )*};
 }
 
-baseline!(f32, 4, float32x4_t vaddq_f32 vsubq_f32 vfmaq_f32);
-baseline!(f64, 2, float64x2_t vaddq_f64 vsubq_f64 vfmaq_f64);
+baseline!(f32, 4, float32x4_t vaddq_f32 vsubq_f32 vdivq_f32 vfmaq_f32);
+baseline!(f64, 2, float64x2_t vaddq_f64 vsubq_f64 vdivq_f64 vfmaq_f64);
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
@@ -201,6 +206,11 @@ mod x86 {
                 }
 
                 #[inline(always)]
+                fn div(&self, a: Self::Register, b: Self::Register) -> Self::Register {
+                    Lanes::div(self, a, b)
+                }
+
+                #[inline(always)]
                 fn mul_add(&self, a: Self::Register, b: Self::Register, c: Self::Register) -> Self::Register {
                     Lanes::mul_add(self, a, b, c)
                 }
@@ -216,6 +226,12 @@ mod x86 {
                 #[inline(always)]
                 fn prefix(&self, count: usize) -> Self::Prefix {
                     Native::prefix(self, count)
+                }
+
+                #[inline(always)]
+                fn prefetch(&self, line: *const $number) {
+                    // SAFETY: a prefetch never faults.
+                    unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
                 }
 
                 #[inline(always)]

@@ -9,10 +9,10 @@ use faer::{MatMut, MatRef, Par};
 use smallvec::smallvec;
 use wengert_ir::library::Declaration;
 use wengert_ir::{Library, Reduction, Result};
-use wengert_kernels::kernel_for_fields;
+use wengert_kernels::kernel_for_problem;
 #[cfg(feature = "faer")]
 use wengert_kernels::library::zeros;
-use wengert_kernels::library::{Field, Job, copy_matrix};
+use wengert_kernels::library::{Field, Job, Problem, copy_matrix};
 
 use super::derivative::{Deltas, Point, Rule, only};
 use super::grid::At;
@@ -28,7 +28,7 @@ use crate::{DType, Tensor, Triangle, eye};
 pub(super) static CHOLESKY: Declaration = Declaration {
     name: "cholesky",
     signature: SQUARE,
-    kernel: &kernel_for_fields!(factorise),
+    kernel: &kernel_for_problem!(|_| Problem::Cholesky, factorise),
     definition: &Definition {
         rule: Some(Rule { saves: Z, forward, reverse: Some(reverse) }),
         decomposition: Some(Decomposition { most_unrolled: 4, write: decompose }),

@@ -7,9 +7,9 @@
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{Library, Result};
-use wengert_kernels::kernel_for_fields;
-use wengert_kernels::library::{Field, Job, MatRef, zeros};
+use wengert_kernels::library::{Field, Job, MatRef, Problem, zeros};
 use wengert_kernels::scaled::{Scaled, two_to};
+use wengert_kernels::{kernel_for_fields, kernel_for_problem};
 
 use super::derivative::{Point, Rule, each_wanted, only, sum_of};
 use super::grid::{At, Grid};
@@ -45,7 +45,7 @@ const SYMMETRIC: Option<Rule> = Some(Rule {
 pub(super) static COFACTOR: Declaration = Declaration {
     name: "cofactor",
     signature: Signature { factorisation: Some(&LU), ..SQUARE },
-    kernel: &kernel_for_fields!(cofactors),
+    kernel: &kernel_for_problem!(|_| Problem::Cofactor, cofactors),
     definition: &Definition {
         rule: SYMMETRIC,
         decomposition: Some(Decomposition {

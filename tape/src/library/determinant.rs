@@ -3,8 +3,8 @@
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{Complex, DType, Reduction, Result};
-use wengert_kernels::kernel_for_fields;
-use wengert_kernels::library::{Field, Job, Kernel, zeros};
+use wengert_kernels::kernel_for_problem;
+use wengert_kernels::library::{Field, Job, Kernel, Problem, zeros};
 use wengert_kernels::scaled::Scaled;
 use wengert_runtime::Element;
 
@@ -30,7 +30,7 @@ const OF_MATRIX: Signature = Signature { results: &[Slot::of("")], factorisation
 pub(super) static DET: Declaration = Declaration {
     name: "det",
     signature: OF_MATRIX,
-    kernel: &kernel_for_fields!(value),
+    kernel: &kernel_for_problem!(|_| Problem::Det, value),
     definition: &Definition {
         rule: Some(Rule {
             saves: X,
@@ -48,9 +48,7 @@ pub(super) static DET: Declaration = Declaration {
 pub(super) static SIGN_DET: Declaration = Declaration {
     name: "sign_det",
     signature: Signature { takes: DType::is_wide_float, ..OF_MATRIX },
-    kernel: &Kernel(|job| {
-        of_determinant(job, |det: Scaled| if det.fraction == 0.0 { 0.0 } else { det.fraction.signum() })
-    }),
+    kernel: &Kernel(|job| job.ordinarily(Problem::SignDet, sign)),
     definition: &Definition {
         rule: None,
         decomposition: Some(Decomposition {
@@ -86,7 +84,7 @@ pub(super) static PHASE_DET: Declaration = Declaration {
 pub(super) static LN_ABS_DET: Declaration = Declaration {
     name: "ln_abs_det",
     signature: Signature { results: &[Slot::real("")], ..OF_MATRIX },
-    kernel: &kernel_for_fields!(ln_abs),
+    kernel: &kernel_for_problem!(|_| Problem::LnAbsDet, ln_abs),
     definition: &Definition {
         rule: Some(Rule {
             saves: X,
@@ -145,6 +143,10 @@ fn sign_op(matrix: &Tensor) -> &'static Declaration {
 
 fn value<T: Field>(job: &mut Job<'_>) -> Result<()> {
     of_determinant(job, Scaled::<T>::value)
+}
+
+fn sign(job: &mut Job<'_>) -> Result<()> {
+    of_determinant(job, |det: Scaled| if det.fraction == 0.0 { 0.0 } else { det.fraction.signum() })
 }
 
 fn ln_abs<T: Field>(job: &mut Job<'_>) -> Result<()> {

@@ -15,9 +15,9 @@ use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{self as ir, Binary, Library, Op, Result, Unary};
 use wengert_kernels::kernel_for_fields;
-#[cfg(feature = "faer")]
-use wengert_kernels::library::zeros;
 use wengert_kernels::library::{Field, Job, MatRef, copy_matrix};
+#[cfg(feature = "faer")]
+use wengert_kernels::library::{factorise_large, zeros};
 use wengert_kernels::scaled::{Scaled, two_to};
 
 use super::derivative::{Deltas, Point, Rule, only};
@@ -39,6 +39,11 @@ const LARGEST_PLAIN: usize = 16;
 /// A pivot that is this small beside the terms that were taken from it may be their rounding errors alone.
 #[cfg(feature = "faer")]
 const CANCELLED: f64 = two_to(-36);
+#[cfg(feature = "faer")]
+const CANCELLED_IN_SINGLES: f64 = two_to(-20);
+/// From this order on, a real matrix is factorised by our own products, which threads share.
+#[cfg(feature = "faer")]
+const LEAST_SHARED: usize = 192;
 /// A row or column whose greatest entry is beyond this factor of 1 can take a multiplier or a pivot out of range.
 const EXTREME: f64 = two_to(400);
 
@@ -183,11 +188,18 @@ fn factorise<T: Field>(job: &mut Job<'_>) -> Result<()> {
 fn factorise<T: Field>(job: &mut Job<'_>) -> Result<()> {
     let n = job.last_len(0);
     let workspace = || Blocked::new::<T>(if n > LARGEST_PLAIN { n } else { 0 });
+    let is_single = job.operand_type(0).dtype == ir::DType::F32;
     job.each_item(n.saturating_pow(3), workspace, |blocked, item| {
         let (a, mut out) = (item.matrix_of::<T>(0), item.outputs());
         let (columns, rows, powers) = (out.next(), out.next(), out.next());
         let mut matrix = Elimination { n, columns, rows };
         matrix.load(a, powers);
+        if n >= LEAST_SHARED && !T::IS_COMPLEX {
+            if matrix.factorises_on_threads(is_single) {
+                return Some(());
+            }
+            matrix.load(a, powers);
+        }
         if n > LARGEST_PLAIN {
             if blocked.factorises_surely(&mut matrix) {
                 return Some(());
@@ -221,7 +233,7 @@ impl Blocked {
         let columns = MatMut::from_column_major_slice_mut(matrix.columns, n, n);
         lu_in_place(columns, &mut self.rows, &mut self.inverse, Par::Seq, stack, Default::default());
         matrix.rows.iter_mut().zip(&self.rows).for_each(|(row, &own)| *row = own as i64);
-        (0..n).all(|k| matrix.is_sure_of_pivot(k))
+        (0..n).all(|k| matrix.is_sure_of_pivot(k, CANCELLED))
     }
 }
 
@@ -266,15 +278,23 @@ impl<T: Field> Elimination<'_, T> {
         self.rows.iter_mut().zip(0..).for_each(|(row, own)| *row = own);
     }
 
+    /// As [`Blocked::factorises_surely`], for a real matrix, and in `f32` if it `is_single`.
     #[cfg(feature = "faer")]
-    fn is_sure_of_pivot(&self, k: usize) -> bool {
+    fn factorises_on_threads(&mut self, is_single: bool) -> bool {
+        let cancelled = if is_single { CANCELLED_IN_SINGLES } else { CANCELLED };
+        factorise_large(self.columns, self.rows, is_single)
+            && (0..self.n).all(|k| self.is_sure_of_pivot(k, cancelled))
+    }
+
+    #[cfg(feature = "faer")]
+    fn is_sure_of_pivot(&self, k: usize, cancelled: f64) -> bool {
         let (above, pivot) = (&self.columns[k * self.n..][..k], self.columns[k * self.n + k].greatest_part());
         let taken =
             above.iter().enumerate().map(|(j, u)| (self.columns[j * self.n + k] * *u).greatest_part());
         // No multiplier passes 1, so the column alone, which is contiguous, most often settles it.
         let is_clear =
-            above.iter().fold(true, |all, u| all & (u.greatest_part() * k as f64 * CANCELLED < pivot));
-        pivot.is_normal() && (is_clear || taken.sum::<f64>() * CANCELLED < pivot)
+            above.iter().fold(true, |all, u| all & (u.greatest_part() * k as f64 * cancelled < pivot));
+        pivot.is_normal() && (is_clear || taken.sum::<f64>() * cancelled < pivot)
     }
 
     fn pivot_and_eliminate(&mut self, k: usize) {

@@ -3,8 +3,8 @@
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature};
 use wengert_ir::{Combine, Library, Op, Result};
-use wengert_kernels::kernel_for_fields;
-use wengert_kernels::library::{Field, Item, Job, MatRef, copy_matrix, zeros};
+use wengert_kernels::kernel_for_problem;
+use wengert_kernels::library::{Field, Item, Job, MatRef, Problem, copy_matrix, zeros};
 use wengert_kernels::scaled::Scaled;
 
 use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
@@ -36,7 +36,7 @@ const fn declare(name: &'static str) -> Declaration {
     Declaration {
         name,
         signature: Signature { factorisation: Some(&LU), ..SYSTEM },
-        kernel: const { &kernel_for_fields!(solve) },
+        kernel: const { &kernel_for_problem!(|op| Problem::Solve { is_transposed: is_transposed(op) }, solve) },
         definition: const {
             &Definition {
                 rule: Some(Rule { saves: X.and(Z), forward, reverse: Some(reverse) }),

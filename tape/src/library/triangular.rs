@@ -10,10 +10,10 @@ use faer::{MatMut, Par};
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
 use wengert_ir::{DType, Library, Reduction, Result};
-use wengert_kernels::kernel_for_fields;
+use wengert_kernels::kernel_for_problem;
 #[cfg(feature = "faer")]
 use wengert_kernels::library::each_band;
-use wengert_kernels::library::{Field, Job, MatRef, copy_matrix};
+use wengert_kernels::library::{Field, Job, MatRef, Problem, copy_matrix};
 
 use super::derivative::{Deltas, Point, Rule, each_wanted, only, sum_of};
 use super::grid::{At, Grid};
@@ -50,7 +50,7 @@ pub(super) const SYSTEM: Signature = Signature {
 pub(super) static SOLVE_TRIANGULAR: Declaration = Declaration {
     name: "solve_triangular",
     signature: Signature { flags: &["lower", "unit_diagonal"], ..SYSTEM },
-    kernel: &kernel_for_fields!(solve),
+    kernel: &kernel_for_problem!(|op| Triangle::of(op).problem(), solve),
     definition: &Definition {
         rule: Some(Rule { saves: X.and(Z), forward, reverse: Some(reverse) }),
         decomposition: Some(Decomposition {
@@ -85,6 +85,10 @@ impl Triangle {
             (true, true) => Self::UnitLower,
             (false, true) => Self::UnitUpper,
         }
+    }
+
+    fn problem(self) -> Problem {
+        Problem::Triangular { is_lower: self.is_lower(), has_diagonal: self.has_diagonal() }
     }
 
     fn is_lower(self) -> bool {

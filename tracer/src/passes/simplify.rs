@@ -86,7 +86,8 @@ impl Simplifier<'_> {
             return self.inline(&unrolled.expect("a small op has a decomposition")?, operands);
         }
         // A named length may yet turn out to be small.
-        let is_large = !is_small && types[0].shape.last().and_then(dim::number).is_some();
+        let is_known = types[0].shape.last().and_then(dim::number).is_some();
+        let is_large = !is_small && is_known && !seam::suits_lanes(&types[0]);
         let mut operands = Operands::from(operands);
         if let Some(factorise) =
             op.missing_factors(operands.len()).filter(|_| is_large && self.passes.has(Pass::Share))

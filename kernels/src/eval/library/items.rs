@@ -12,7 +12,7 @@ use wengert_runtime::pool::{self, Shared};
 use wengert_runtime::{Array, Element, copy, out_of_memory};
 
 use super::faer_buffer::with_faer;
-use super::{Job, MatRef, cast};
+use super::{Job, MatRef, cast, factors};
 
 /// The work of starting on an item, in multiply-adds.
 const ITEM_WORK: usize = 2048;
@@ -161,8 +161,15 @@ impl Job<'_> {
         assert!(signature.core == Core::Last, "`{}` works along an axis", self.op.declaration.name);
         let batch_rank = self.results[0].rank() - signature.results[0].axes.len();
         let lengths: SmallVec<[usize; 4]> = self.results[0].shape[..batch_rank].iter().map(length).collect();
-        let operands =
-            self.operands.iter().map(|x| operand(x, &lengths)).collect::<Result<SmallVec<[_; 5]>>>()?;
+        let factors = self.op.missing_factors(self.operands.len()).map(|op| factors(op, self.operands[0]));
+        let factors = factors.transpose()?.unwrap_or_default();
+        let operands = self
+            .operands
+            .iter()
+            .copied()
+            .chain(&factors)
+            .map(|x| operand(x, &lengths))
+            .collect::<Result<SmallVec<[_; 5]>>>()?;
         let outs = self.results.iter().zip(&self.outs).map(|(ty, start)| out(ty, start, batch_rank));
         let (outs, refused) = (outs.collect::<Result<SmallVec<[_; 4]>>>()?, AtomicBool::new(false));
 
