@@ -5,7 +5,6 @@
 //! To add one, write such a file, and add its module and its declarations here. `docs/architecture.md` has the steps.
 
 mod cholesky;
-pub(crate) mod cholesky_inverse;
 mod cofactor;
 pub(crate) mod decompose;
 pub(crate) mod derivative;
@@ -50,7 +49,6 @@ pub static LIBRARY: &[&Declaration] = &[
     &select::ARG_TOP_K,
     // On matrices.
     &cholesky::CHOLESKY,
-    &cholesky_inverse::CHOLESKY_INVERSE,
     &cofactor::COFACTOR,
     &cofactor::COFACTOR_SLOPE,
     &determinant::DET,

@@ -53,7 +53,6 @@ pub use crate::variable::{variable_id, variable_type, with_values};
 /// What tensor code is composed of, beside the public ops. Each primitive names the line that [`at`] has set.
 pub mod compose {
     pub use crate::dispatch::{assert, composed, primitive};
-    pub use crate::library::cholesky_inverse::cholesky_inverse;
     pub use crate::ops::args::{Use, axis_list, axis_of};
     pub use crate::ops::complex::{by_parts, cast_like, pairs};
     pub use crate::ops::create::iota;

@@ -155,8 +155,6 @@ fn every_matrix_op((a, b): &(Tensor, Tensor)) -> Vec<Tensor> {
     );
     results.push(jvp(cofactors, a, a.cos()).1);
     results
-        .extend(a.dtype().unwrap().is_float().then(|| seam::compose::cholesky_inverse(&positive.cholesky())));
-    results
 }
 
 /// What `f` gives where no library op has a kernel.

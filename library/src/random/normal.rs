@@ -3,12 +3,12 @@
 use std::f64::consts::TAU;
 
 use wengert_ir::dim;
-use wengert_tape::seam::compose::{Use, composed, narrow};
+use wengert_tape::seam::compose::{Use, composed};
 use wengert_tape::{DType, IntoShape, Operand, Tensor};
 use wengert_tracer::cond;
 
 use super::draws::{Draws, rounded, sample};
-use crate::probability::{Argument, only_if, with_core_axes};
+use crate::probability::{Argument, entry, only_if, with_core_axes};
 
 /// An interval that lies further than this from 0 is sampled by the tail's series, since its probability may underflow.
 const FAR: f64 = 20.0;
@@ -97,15 +97,10 @@ pub fn multivariate_normal(key: &Tensor, shape: impl IntoShape, mean: &Tensor, f
         let (noise, lower) = (Draws::new(NAME, key, shape)?.normal(), factor.cast(DType::F64).tril(0));
         let offset = match dim::number(&mean.dim(-1)) {
             Some(len @ 1..=MOST_WRITTEN_OUT) => {
-                (0..len).map(|k| rounded(column(&lower, k) * column(&noise, k).expand_dims(-1))).sum()
+                (0..len).map(|k| rounded(entry(&lower, k, -1) * entry(&noise, k, -1).expand_dims(-1))).sum()
             }
             _ => noise.expand_dims(-2).matmul(&lower.t()).squeeze(-2),
         };
         Ok((offset + mean.cast(DType::F64)).cast(mean.dtype()?))
     })
-}
-
-/// Entry `k` of the last axis, as a view.
-fn column(x: &Tensor, k: i64) -> Tensor {
-    composed(|| Ok(narrow(x.clone(), x.rank()? - 1, k.into(), 1.into()).squeeze(-1)))
 }

@@ -2,15 +2,19 @@
 
 use std::f64::consts::TAU;
 
-use wengert_ir::{Dim, Result, Shape};
-use wengert_tape::seam::compose::{cholesky_inverse, composed, literal, reshape};
-use wengert_tape::seam::{is_tracked, type_of};
-use wengert_tape::{IntoShape, Operand, Tensor, Triangle};
+use wengert_ir::{Dim, Result, Shape, dim};
+use wengert_tape::seam::compose::{composed, literal, reshape};
+use wengert_tape::seam::{is_tracked, open_trace, type_of};
+use wengert_tape::{IntoShape, Operand, Tensor, Triangle, eye};
 use wengert_tracer::custom_jvp;
 
 use super::vectors::{diagonal, in_working_dtype};
-use crate::probability::{Argument, common_dtype, only_if, positive, with_core_axes};
+use crate::linalg::cholesky_solve;
+use crate::probability::{Argument, common_dtype, entry, only_if, positive, with_core_axes};
 use crate::random::multivariate_normal;
+
+/// Up to this length, a call of the triangular solve costs more than its arithmetic.
+const MOST_WRITTEN_OUT: i64 = 8;
 
 /// The normal distribution of vectors.
 ///
@@ -91,6 +95,11 @@ impl MultivariateNormal {
 fn by_factor(factor: &Tensor, offsets: &Tensor) -> Result<Tensor> {
     let ln_determinant = positive(&diagonal(factor)).ln().sum_over(-1);
     let squares = match factor.rank()? {
+        _ if let Some(order @ 1..=MOST_WRITTEN_OUT) = dim::number(&factor.dim(-1))
+            && open_trace().is_some() =>
+        {
+            by_substitution(factor, offsets, order)
+        }
         // With one factor, all the vectors are the columns of one solve.
         2 => for_each_vector(
             factor.solve_triangular(&as_columns(offsets)?, Triangle::Lower).norm_squared_over(0),
@@ -102,19 +111,31 @@ fn by_factor(factor: &Tensor, offsets: &Tensor) -> Result<Tensor> {
     Ok(only_if(&!ln_determinant.is_nan(), &squares) * -0.5 - ln_determinant)
 }
 
-/// As [`by_factor`], for one covariance K, with a rule that takes a sixth of the work of the factorisation's.
+/// |L⁻¹ v|², with an op for each entry of L. Compiled, that is one loop over the vectors, and its gradient is another.
+fn by_substitution(factor: &Tensor, offsets: &Tensor, order: i64) -> Tensor {
+    let mut solved: Vec<Tensor> = Vec::new();
+    for i in 0..order {
+        let row = entry(factor, i, -2);
+        let rest =
+            solved.iter().zip(0..).fold(entry(offsets, i, -1), |rest, (z, j)| rest - z * entry(&row, j, -1));
+        solved.push(rest * entry(&row, i, -1).recip());
+    }
+    solved.iter().map(Tensor::square).sum()
+}
+
+/// As [`by_factor`], for one covariance K, with a rule that takes half the work of the factorisation's.
 ///
 /// With a = K⁻¹ v, the tangent is `aᵀ (½ dK a − dv) − ½ tr(K⁻¹ dK)`.
 fn by_covariance(covariance: &Tensor, offsets: &Tensor) -> Tensor {
     type Pair = (Tensor, Tensor);
     let rule = |(covariance, offsets): &Pair, _: &Tensor, (of_covariance, of_offsets): &Pair| {
         let factor = covariance.cholesky();
-        let whitened = factor.solve_triangular(&as_columns(offsets)?, Triangle::Lower);
-        let pulls = factor.t().solve_triangular(&whitened, Triangle::Upper);
+        let pulls = cholesky_solve(&factor, &as_columns(offsets)?);
+        let inverse = cholesky_solve(&factor, &eye(factor.dim(0), factor.dtype()?));
         // An entry below the diagonal stands for its mirror image too.
         let half = (of_covariance.tril(0) + of_covariance.tril(-1)) * 0.5;
         let of_squares = ((half.matmul(&pulls) - as_columns(of_offsets)?) * pulls).sum_over(0);
-        for_each_vector(of_squares - (cholesky_inverse(&factor) * half).sum(), offsets)
+        for_each_vector(of_squares - (inverse * half).sum(), offsets)
     };
     let value = |(covariance, offsets): &Pair| composed(|| by_factor(&covariance.cholesky(), offsets));
     custom_jvp(value, rule)(&(covariance.clone(), offsets.clone()))

@@ -89,6 +89,14 @@ fn multivariate_normal_has_its_density_for_any_batch() {
         |x: &Tensor| grad(|c: &Tensor| MultivariateNormal::new(&mean, c).ln_pdf(x).slice(0))(&covariance());
     both_ways(of_first, &with_missing, &values(&of_first(&x)));
 
+    // Compiled, short vectors and long ones take different ways.
+    for order in [6, 9] {
+        let (x, factor) =
+            (linspace(-2.0, 3.0, 5 * order, DType::F64).reshape([5, order]), eye(order, DType::F64) + 0.25);
+        let slope = grad(|l: &Tensor| MultivariateNormal::from_cholesky(l.slice(0), l).ln_pdf(&x).sum());
+        both_ways(&slope, &factor, &values(&slope(&factor)));
+    }
+
     let indefinite = covariance() - eye(3, DType::F64);
     for invalid in
         [MultivariateNormal::new(0.0, &indefinite), MultivariateNormal::from_cholesky(0.0, &-covariance())]
