@@ -1,7 +1,7 @@
 //! The two convolutions that take the kernels, and go from one stack of maps to another.
 //!
 //! The outputs are one pass over the images. The images are a pass over the outputs for each phase of the stride, with
-//! just the taps that reach that phase, so no zeros are put between the outputs.
+//! just the taps that reach that phase, so no zeros are put between the outputs unless the sums are very short.
 
 use std::ops::Range;
 
@@ -40,6 +40,10 @@ pub(super) unsafe fn write_outputs<T: Number>(job: Job<'_, T>, out: *mut T) -> R
 pub(super) unsafe fn write_images<T: Number>(job: Job<'_, T>, out: *mut T) -> Result<()> {
     let Job { lengths, operands: [kernels, source], .. } = job;
     let pass = Pass { lengths, source, kernels, fill: T::ZERO, is_backward: true, target: Shared::new(out) };
+    if is_direct::<T>(lengths.inputs) && is_cheap_to_spread(lengths) {
+        // SAFETY: the caller's promise.
+        return unsafe { pass.run(std::array::from_fn(|axis| Sweep::spread_backward(lengths, axis))) };
+    }
     let [depths, heights, widths]: [Vec<Sweep>; AXES] =
         std::array::from_fn(|axis| phases(lengths, axis).filter(|sweep| !sweep.taps.is_empty()).collect());
     // SAFETY: the caller's promise. Each element is in one phase.
@@ -50,6 +54,13 @@ pub(super) unsafe fn write_images<T: Number>(job: Job<'_, T>, out: *mut T) -> Re
         }
     }
     Ok(())
+}
+
+/// Whether multiplying zeros between the outputs costs less than interleaving the phases, as for a depthwise 3 × 3.
+fn is_cheap_to_spread(lengths: &Lengths) -> bool {
+    const MOST_TERMS: usize = 32;
+    let has_every_phase = |axis: usize| lengths.slides[axis].step <= lengths.taps[axis].min(2);
+    lengths.outputs * product(lengths.taps) <= MOST_TERMS && (0..AXES).all(has_every_phase)
 }
 
 fn phases(lengths: &Lengths, axis: usize) -> impl Iterator<Item = Sweep> {

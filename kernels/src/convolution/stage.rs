@@ -24,6 +24,8 @@ use crate::tiles::{Number, Scratch, Segment, Segments, Span};
 pub(super) struct Sweep {
     pub len: usize,
     pub step: usize,
+    /// The source counts as having its elements so far apart, with zeros between. If that is above 1, the step is 1.
+    pub spread: usize,
     pub source_len: usize,
     pub taps: Vec<Tap>,
     pub first: usize,
@@ -45,7 +47,7 @@ impl Sweep {
         let tap =
             |index: usize| Tap { index, shift: (index * slide.dilation) as isize - slide.before as isize };
         let (taps, source_len) = ((0..lengths.taps[axis]).map(tap).collect(), lengths.images[axis]);
-        Self { len, step: slide.step, source_len, taps, first: 0, spacing: 1, target_len: len }
+        Self { len, step: slide.step, spread: 1, source_len, taps, first: 0, spacing: 1, target_len: len }
     }
 
     /// From the outputs to the elements of the images that are `phase` past a multiple of the step. It may have no tap.
@@ -60,12 +62,21 @@ impl Sweep {
         Self {
             len,
             step: 1,
+            spread: 1,
             source_len: lengths.positions[axis],
             taps,
             first: phase,
             spacing: slide.step,
             target_len,
         }
+    }
+
+    /// From the outputs to all of the images, as if there were zeros between the outputs.
+    pub fn spread_backward(lengths: &Lengths, axis: usize) -> Self {
+        let forward = Self::forward(lengths, axis);
+        let taps = forward.taps.iter().map(|&Tap { index, shift }| Tap { index, shift: -shift }).collect();
+        let (len, source_len) = (forward.source_len, forward.len);
+        Self { len, step: 1, spread: forward.step, source_len, taps, first: 0, spacing: 1, target_len: len }
     }
 
     /// The runs that `extent` positions read, and the offset of each tap.
@@ -187,13 +198,18 @@ impl Layout {
 
     /// The stretches of a run that lie inside the source, for a block that starts at `origin`.
     fn inside(&self, axis: usize, origin: usize) -> impl Iterator<Item = Segment> + Clone {
-        let (step, source_len) = (self.sweeps[axis].step, self.sweeps[axis].source_len as isize);
+        let Sweep { step, spread, source_len, .. } = self.sweeps[axis];
         self.runs[axis].iter().filter_map(move |run| {
             let first = (origin * step) as isize + run.shift;
-            let [start, end] =
-                [0, source_len].map(|bound| ((bound - first).max(0) as usize).div_ceil(step).min(run.len));
-            let (to, from) = ((run.start + start) as isize, first + (start * step) as isize);
-            (start < end).then_some(Segment { to, from, len: end - start })
+            let [start, end] = [0, (source_len * spread) as isize]
+                .map(|bound| ((bound - first).max(0) as usize).div_ceil(step).min(run.len));
+            let at = usize::try_from(first + (start * step) as isize).ok()?;
+            let (start, from) = (start + at.next_multiple_of(spread) - at, at.div_ceil(spread) as isize);
+            (start < end).then(|| Segment {
+                to: (run.start + start) as isize,
+                from,
+                len: (end - start).div_ceil(spread),
+            })
         })
     }
 }
@@ -260,9 +276,10 @@ impl<'a, T: Number> Stage<'a, T> {
         let (layout, sweeps) = (self.layout, &self.layout.sweeps);
         let inside = |axis: usize| layout.inside(axis, self.positions[axis].start);
         let each = |axis: usize| {
-            let step = sweeps[axis].step as isize;
-            inside(axis)
-                .flat_map(move |run| (0..run.len as isize).map(move |k| (run.to + k, run.from + k * step)))
+            let (step, spread) = (sweeps[axis].step as isize, sweeps[axis].spread as isize);
+            inside(axis).flat_map(move |run| {
+                (0..run.len as isize).map(move |k| (run.to + k * spread, run.from + k * step))
+            })
         };
         let (along_row, rows): (Vec<Segment>, Vec<_>) = (inside(2).collect(), each(1).collect());
         let mut segments = std::mem::take(&mut self.segments);
@@ -307,7 +324,7 @@ impl<'a, T: Number> Stage<'a, T> {
                 to: self.room.start().wrapping_add(k * layout.image_pitch),
                 from: source[(image * in_all + channels.start) * plane..].as_ptr(),
                 segments: &self.segments,
-                steps: [1, layout.sweeps[2].step as isize],
+                steps: [layout.sweeps[2].spread as isize, layout.sweeps[2].step as isize],
                 planes: channels.len(),
                 pitches: [layout.channel_pitch as isize, plane as isize],
             };
