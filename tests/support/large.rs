@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use wengert::linalg;
 use wengert::prelude::*;
 use wengert::{Conv, Span, Triangle, complex};
 
@@ -183,6 +184,7 @@ impl Maker<'_> {
                 7..10 => self.moved(&x),
                 10 => self.indexed(&x),
                 11 | 12 => self.product(&x),
+                13 if self.random.one_in(3) => self.decomposed(&x),
                 13 if self.random.one_in(2) => self.factorised(&x),
                 13 => self.windowed(&x),
                 _ => self.nested(&x),
@@ -344,6 +346,39 @@ impl Maker<'_> {
             3 => skewed.inv(),
             4 => skewed.flip(1).det(),
             _ => skewed.slogdet().1,
+        }
+    }
+
+    fn decomposed(&mut self, x: &Tensor) -> Tensor {
+        let x = with_rank(x, 3).tanh();
+        let most = self.random.pick(&[2, 3, 3, 4, if self.dtype == DType::F64 { 40 } else { 7 }]);
+        let (m, k) = (shape(&x)[1].min(most), shape(&x)[2]);
+        let x = x.slice((..shape(&x)[0].min(1 + self.room / (8 * m * m)) as isize, ..m as isize));
+        let small = (x.matmul(&x.t()) / k as f64 + self.operand(&[m, m]).tanh()) / (8 * m) as f64;
+        // Its values are about 1 apart, so each vector is smooth.
+        let spread = &small + linalg::diag(&(arange(m, self.dtype) + 1.0), 0);
+        let (near_one, scale) = (&small + eye(m, self.dtype), 1.0 / m as f64);
+        match self.random.below(14) {
+            0 => linalg::eigh(&spread).vectors() + linalg::eigvalsh(&spread).expand_dims(-1) * scale,
+            1 => {
+                let (u, s, vh) = linalg::svd(&spread.flip(1)).into_parts();
+                (u * s.sqrt().expand_dims(-2)).matmul(&vh) * scale.sqrt()
+            }
+            2 => linalg::svdvals(&concat([&spread, &small], 1)) * scale,
+            3 => concat(<[Tensor; 2]>::from(linalg::qr(&concat([&near_one, &small], 1)).into_parts()), 1),
+            4 => linalg::polar(&near_one).0,
+            5 => linalg::eigvals(&spread).real() * scale,
+            6 => linalg::lstsq(&concat([&near_one, &small], 2), &x, None),
+            7 => linalg::expm(&(small * 8.0)),
+            8 => linalg::sqrtm(&near_one),
+            9 => linalg::logm(&(&near_one + near_one.t())),
+            10 => linalg::matrix_power(&near_one, self.random.pick(&[-2, 3])),
+            11 => {
+                let [lower, diagonal, upper] = [0, 1, 2].map(|band| x.slice((.., .., band % k as isize)));
+                linalg::tridiagonal_solve(&lower, &(diagonal + 4.0), &upper, &x)
+            }
+            12 => linalg::cholesky_solve(&near_one, &x) * linalg::trace(&near_one).mean() * scale,
+            _ => einsum("...ij,...jk,...kl", [&near_one, &small, &x]),
         }
     }
 
