@@ -23,9 +23,18 @@ LOSSES: dict[str, Loss] = {
 }
 
 
+class Sensitive(Workload):
+    """A few matrices with nearly equal values dominate the norm, and in `f32` those lose digits in every tool."""
+
+    @property
+    def tolerance(self) -> float:
+        """The relative error that a norm may have."""
+        return 5e-3 if self.dtype is F32 else 1e-8
+
+
 def workload(op: str, shape: Shape, dtype: type) -> Workload:
     """The gradient of an op's loss."""
-    return Workload(LOSSES[op], dtype, None, 1, [floats(shape, 1)] * 2)
+    return Sensitive(LOSSES[op], dtype, None, 1, [floats(shape, 1)] * 2)
 
 
 WORKLOADS = {
