@@ -27,7 +27,9 @@ def read(path: Path, type_text: str) -> jax.Array:
 def run(folder: Path) -> int:
     types = (folder / "types.txt").read_text().splitlines()
     client = jax.extend.backend.get_backend("cpu")
-    executable = client.compile_and_load((folder / "f.mlir").read_text(), client.devices()[:1])
+    # Without JAX's options, XLA's maximum and minimum drop NaN, which StableHLO's do not.
+    options = jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1)
+    executable = client.compile_and_load((folder / "f.mlir").read_text(), client.devices()[:1], options)
     results = executable.execute([read(folder / f"{k}.bin", text) for k, text in enumerate(types)])
     for k, result in enumerate(results, len(types)):
         (folder / f"{k}.bin").write_bytes(np.asarray(result).tobytes())
