@@ -133,7 +133,8 @@ pub(crate) trait Evaluate<'a> {
     }
 }
 
-fn apply(b: &mut Builder, map: Map, operands: &[Val], [from, to]: [DType; 2]) -> Val {
+/// The code of `map` for one element.
+pub(crate) fn apply(b: &mut Builder, map: Map, operands: &[Val], [from, to]: [DType; 2]) -> Val {
     match map {
         Map::Unary(op) => ops::unary(b, op, operands[0]),
         Map::Binary(op) => ops::binary(b, op, operands[0], operands[1]),

@@ -17,7 +17,7 @@ impl Lowerer {
         if keeps_packed(&repeat.body) {
             self.call(Action::Unpack, Vec::new(), 0, None, None);
         }
-        let mut rings = self.has_pointers.then(|| control.with_rings(self));
+        let mut rings = self.is_for_cpu.then(|| control.with_rings(self));
         // A loop that polls counts its turns, in one more carry.
         let (first_call, no_turns) = (self.calls.len(), self.polls.then(|| self.b.integer(Ty::I64, 0)));
 

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 use wengert_ir::{Result, Scalar};
 
 use super::expression::{Evaluator, Sources};
+use super::packed::worth_packing;
 use super::{Lowerer, kernel};
 use crate::cpu::program::Action;
 use crate::plan::affine::{Affine, Index, each_position, origin};
@@ -14,7 +15,7 @@ use crate::plan::graph::{Id, Kind, PerNode, Region};
 use crate::plan::loops::{Access, Builder, Val};
 
 /// The stored nodes, as the entry's scalar code sees them.
-struct Locations<'a> {
+pub(super) struct Locations<'a> {
     region: &'a Region,
     locations: &'a mut PerNode<Location>,
     memory: &'a mut Memory,
@@ -73,6 +74,9 @@ impl Lowerer {
                 let (target, values) = (self.place_update(scope, id), &region[node.operands[1]]);
                 self.each_element(scope, &values.shape, |e, index| kernel::update(e, id, target, index));
             }
+            Kind::Map(_) if let Some(map) = worth_packing(node).filter(|_| self.is_for_cpu) => {
+                scope.locations[id] = Location::in_registers(self.packed(scope, id, map));
+            }
             Kind::Scalar(_)
             | Kind::Iota
             | Kind::Map(_)
@@ -91,7 +95,7 @@ impl Lowerer {
     }
 
     /// Writes out the code of `visit` for each position of a small shape.
-    fn each_element(
+    pub(super) fn each_element(
         &mut self,
         scope: &mut Scope<'_>,
         shape: &[usize],

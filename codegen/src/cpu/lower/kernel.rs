@@ -427,12 +427,26 @@ pub(super) fn update<S: Sources>(e: &mut Evaluator<'_, S>, id: Id, target: Buffe
 
 /// A kernel that copies `count` elements.
 pub(super) fn copy(from: Buffer, to: Buffer, dtype: DType, count: usize, partition: Partition) -> Code {
-    let mut b = Builder::new(true, false);
+    elementwise(&[from], to, (dtype, count), partition, false, |_, elements| elements[0])
+}
+
+/// A kernel that writes `count` elements, each a `function` of those at its position in the buffers `from`.
+pub(super) fn elementwise(
+    from: &[Buffer],
+    to: Buffer,
+    (dtype, count): (DType, usize),
+    partition: Partition,
+    fuses: bool,
+    function: impl FnOnce(&mut Builder, &[Val]) -> Val,
+) -> Code {
+    let mut b = Builder::new(true, fuses);
     let task = b.fresh(Ty::I64, Inst::Counter);
     let shared = (partition.tasks > 1).then_some(Share { task, block: partition.block as i64 });
     b.open();
     let counter = b.fresh(Ty::I64, Inst::Counter);
-    let element = b.load(Access::new(from, dtype, Affine::symbol(counter)), None);
+    let load = |&buffer: &Buffer| b.load(Access::new(buffer, dtype, Affine::symbol(counter)), None);
+    let operands: SmallVec<[Val; 2]> = from.iter().map(load).collect();
+    let element = function(&mut b, &operands);
     b.store(Access::new(to, dtype, Affine::symbol(counter)), element);
     let body = b.close();
     b.push(Stmt::For(Box::new(For {

@@ -12,7 +12,13 @@ use crate::plan::loops::{Buffer, Code};
 
 impl Lowerer {
     /// Adds a kernel to the program.
-    fn add_kernel(&mut self, what: &str, code: Code, scratch: usize, has_vectors: bool) -> KernelId {
+    pub(super) fn add_kernel(
+        &mut self,
+        what: &str,
+        code: Code,
+        scratch: usize,
+        has_vectors: bool,
+    ) -> KernelId {
         let number = self.kernels.len();
         self.kernels.push(Kernel { name: format!("k{number}_{what}"), code, scratch, has_vectors });
         KernelId(number as u32)

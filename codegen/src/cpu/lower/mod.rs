@@ -14,6 +14,7 @@ mod entry;
 mod expression;
 mod kernel;
 mod launch;
+mod packed;
 mod tasks;
 mod thread_arenas;
 
@@ -61,7 +62,7 @@ pub(crate) fn lower_donated(
 /// As [`lower`], for one thread of a GPU.
 pub(crate) fn lower_for_thread(region: &Region, boundary: &Boundary) -> Result<Lowered> {
     lower_by(boundary, true, Settings::default(), |lowerer, params| {
-        lowerer.has_pointers = false;
+        lowerer.is_for_cpu = false;
         boundary.lower(lowerer, region, params)
     })
 }
@@ -78,7 +79,7 @@ fn lower_by(
         kernels: Vec::new(),
         calls: Vec::new(),
         polls: settings.polls,
-        has_pointers: true,
+        is_for_cpu: true,
         depth: 0,
         common_tasks: 1,
     };
@@ -109,8 +110,8 @@ struct Lowerer {
     kernels: Vec<Kernel>,
     calls: Vec<Call>,
     polls: bool,
-    /// Whether a buffer's address can change as the entry runs.
-    has_pointers: bool,
+    /// Whether it is for the CPU, where a buffer's address can change as the entry runs, and kernels have vectors.
+    is_for_cpu: bool,
     /// How many loops are open.
     depth: usize,
     /// The most tasks that a kernel of the open loop's body has by itself, or 1 outside loops.
@@ -132,7 +133,7 @@ impl Planner for Lowerer {
 
     fn emit_steps(&mut self, scope: &mut Scope<'_>, steps: &[Step]) -> Result<()> {
         let outer = self.common_tasks;
-        if self.depth > 0 && self.has_pointers {
+        if self.depth > 0 && self.is_for_cpu {
             self.common_tasks = tasks::most_among(scope.region, steps);
         }
         for step in steps {

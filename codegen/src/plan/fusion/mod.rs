@@ -25,6 +25,7 @@ pub(crate) use self::member::{MOST_TASKS, Member};
 pub(crate) use self::print::describe;
 pub(crate) use self::reads::reads_from;
 pub(crate) use self::schedule::BLOCK_ROWS;
+pub(crate) use self::storage::is_dear;
 use crate::plan::graph::{Id, PerNode, Region, flat, identity};
 use crate::plan::verifier::debug_verify;
 

@@ -328,6 +328,11 @@ fn repetition(view: &View, node: &Node, operand: &Node) -> Demand {
     }
 }
 
+/// Whether `map` repays a trip through memory, if that lets it be vectorised.
+pub(crate) fn is_dear(map: Map) -> bool {
+    map_cost(map) >= DEAR
+}
+
 /// Roughly, in additions.
 fn map_cost(map: Map) -> usize {
     use {Binary as B, Unary as U};
