@@ -96,7 +96,6 @@ impl Fit<Tensor> {
         precision: Precision,
         reporter: &Reporter,
     ) -> Result<Self> {
-        let x = reporter.spoil(&status, x);
         let (misfits, unscaled_covariance) =
             (residuals(&x)?, inverse_gram(&jacobian_forward(residuals)(&x)?, precision));
         let sum_of_squares = misfits.square().sum();
@@ -104,10 +103,10 @@ impl Fit<Tensor> {
         let covariance =
             &unscaled_covariance * (&sum_of_squares / freedom.greater(0.0).select(&freedom, f64::NAN));
         let deviations = covariance.diagonal(0, [0, 1]).sqrt();
-        let [deviations, covariance, unscaled_covariance, sum_of_squares] =
-            [deviations, covariance, unscaled_covariance, sum_of_squares]
+        let [value, deviations, covariance, unscaled_covariance, sum_of_squares] =
+            [x, deviations, covariance, unscaled_covariance, sum_of_squares]
                 .map(|value| reporter.spoil(&status, value));
-        Ok(Self { value: x, deviations, covariance, unscaled_covariance, sum_of_squares, status, steps })
+        Ok(Self { value, deviations, covariance, unscaled_covariance, sum_of_squares, status, steps })
     }
 
     pub(super) fn unpacked<X: Tree>(self, layout: &Layout) -> Fit<X> {

@@ -46,7 +46,7 @@ tree! {
         /// The Gauss–Newton step, and how much it promises to lower the cost.
         newton: Tensor,
         promise: Tensor,
-        /// Whether no parameter has any effect, although the cost is not 0.
+        /// Whether there are parameters and none has any effect, although the cost is not 0.
         is_flat: Tensor,
     }
 }
@@ -153,7 +153,7 @@ impl Levenberg<'_> {
         let ridge = identity * (cost.full_like(x.dim(0)) * (4.0 * self.limits.precision.epsilon()));
         let (slope, curvature) = (slope * &weights, gram * &weights * weights.expand_dims(1) + ridge);
         let (newton, _) = descend(&curvature, &slope);
-        let is_flat = squares.equal(0.0).all() & cost.greater(0.0) & x.full_like(1.0).sum().greater(0.0);
+        let is_flat = squares.equal(0.0).all() & cost.greater(0.0) & cost.full_like(x.dim(0)).greater(0.0);
         Ok(Model {
             promise: -dot(&slope, &newton),
             x,

@@ -17,7 +17,7 @@ use wengert_tracer::{scan, while_loop};
 
 use super::control::{Control, Memory};
 use super::events::{Events, Outcome, Watch};
-use super::step::{Interpolant, Stepper, Trial};
+use super::step::{Interpolant, Step, Stepper, Trial};
 use super::trajectory::Trajectory;
 use crate::settings::Limits;
 use crate::status::{Reporter, Status};
@@ -78,6 +78,31 @@ struct Span {
     end: Tensor,
     /// The length, or 1 if that is 0.
     length: Tensor,
+}
+
+/// Where a step is to go.
+struct Aim {
+    end: Tensor,
+    size: Tensor,
+    /// Whether its end is a discontinuity or the last time.
+    lands: Tensor,
+    /// Whether it settles the state on its algebraic equations.
+    settles: Tensor,
+    /// The least size of any step from here.
+    least: Tensor,
+}
+
+/// What becomes of a step that has been tried.
+struct Verdict {
+    accepted: Tensor,
+    /// Whether it is known to meet the tolerances.
+    is_accurate: Tensor,
+    is_finite: Tensor,
+    /// Whether no further step can be tried.
+    is_stuck: Tensor,
+    /// That of the next step.
+    size: Tensor,
+    memory: Option<Memory>,
 }
 
 impl Driver<'_> {
@@ -192,99 +217,121 @@ impl Driver<'_> {
         ((inside - &time).stop_gradient() + time) * &self.direction
     }
 
-    fn attempt(&self, state: &State, span: &Span) -> Result<State> {
-        let State { time, y, .. } = state;
-        let least = self.least_size(time, span);
-        let settles = state.settling.as_ref().map(|left| left.greater(0));
-        let short = || (&state.size * self.limits.precision.epsilon().sqrt()).maximum(&least * 4.0);
-        let wanted = settles
-            .as_ref()
-            .map_or_else(|| state.size.clone(), |settles| settles.select(short(), &state.size));
-        let stop = self.next_stop(time, span);
-        let lands = (time + &wanted * STRETCH).greater_equal(&stop);
-        let reached = lands.select(&stop, time + &wanted);
-        // The difference of the rounded times, so that rounding does not add up.
-        let size = lands.select(&stop - time, (&reached - time).stop_gradient());
-
-        let control = match &self.sizes {
+    fn control(&self) -> Option<&Control> {
+        match &self.sizes {
             Sizes::Fixed(_) => None,
             Sizes::Adaptive(control) => Some(control),
+        }
+    }
+
+    fn aim(&self, state: &State, span: &Span) -> Aim {
+        let (time, least) = (&state.time, self.least_size(&state.time, span));
+        let settles = state.settling.as_ref().map_or_else(|| tensor(false), |left| left.greater(0));
+        let short = (&state.size * self.limits.precision.epsilon().sqrt()).maximum(&least * 4.0);
+        let (wanted, stop) = (settles.select(short, &state.size), self.next_stop(time, span));
+        let lands = (time + &wanted * STRETCH).greater_equal(&stop);
+        let end = lands.select(&stop, time + wanted);
+        // The difference of the rounded times, so that rounding does not add up.
+        let size = lands.select(stop - time, (&end - time).stop_gradient());
+        Aim { end, size, lands, settles, least }
+    }
+
+    fn judge(&self, state: &State, aim: &Aim, step: &Step) -> Verdict {
+        let (Some(control), Some(memory), Some(error)) = (self.control(), &state.memory, &step.error) else {
+            let is_finite = (&state.y + &step.terms[0]).is_finite().all();
+            return Verdict {
+                accepted: is_finite.clone(),
+                // Fixed steps have no estimate to tell them when the state has settled.
+                is_accurate: tensor(false),
+                is_stuck: !&is_finite | state.size.less(&aim.least),
+                is_finite,
+                size: state.size.clone(),
+                memory: None,
+            };
         };
+        let (is_finite, is_accurate) = (!error.is_nan(), error.less_equal(1.0));
+        let accepted = &is_accurate | (&aim.settles & &is_finite);
+        let (proposed, memory) = control.next(memory, &aim.size.stop_gradient(), error);
+        // A step that was cut short says little about the next.
+        let size = (&accepted & &aim.lands).select(proposed.maximum(&state.size), &proposed);
+        let size = (&accepted & &aim.settles).select(&state.size, size);
+        Verdict {
+            accepted,
+            is_accurate,
+            is_finite,
+            is_stuck: size.less(&aim.least),
+            size,
+            memory: Some(memory),
+        }
+    }
+
+    fn attempt(&self, state: &State, span: &Span) -> Result<State> {
+        let (State { time, y, .. }, aim) = (state, self.aim(state, span));
         let step = self.stepper.step(&Trial {
             y,
-            h: &(&size * &self.direction),
-            time: &|fraction| self.stage_time(time, &size, fraction, span),
+            h: &(&aim.size * &self.direction),
+            time: &|fraction| self.stage_time(time, &aim.size, fraction, span),
             slope: state.slope.as_ref(),
-            tolerances: control.map(|control| &control.tolerances),
+            tolerances: self.control().map(|control| &control.tolerances),
         })?;
-        let new = y + &step.terms[0];
-        let is_finite = step.error.as_ref().map_or_else(|| new.is_finite().all(), |error| !error.is_nan());
-        let is_accurate =
-            step.error.as_ref().map_or_else(|| is_finite.clone(), |error| error.less_equal(1.0));
-        let accepted =
-            settles.iter().fold(is_accurate.clone(), |accepted, settles| accepted | (settles & &is_finite));
-
-        let (mut next_size, mut memory) = (state.size.clone(), None);
-        if let (Some(control), Some(before), Some(error)) = (control, &state.memory, &step.error) {
-            let (proposed, after) = control.next(before, &size.stop_gradient(), error);
-            // A step that was cut short says little about the next.
-            next_size = (&accepted & &lands).select(proposed.maximum(&state.size), &proposed);
-            next_size = settles
-                .iter()
-                .fold(next_size, |size, settles| (settles & &accepted).select(&state.size, size));
-            memory = Some(after);
-        }
-        let is_stuck = match control {
-            Some(_) => next_size.less(&least),
-            None => !&accepted | next_size.less(&least),
-        };
+        let Verdict { accepted, is_accurate, is_finite, is_stuck, size, memory } =
+            self.judge(state, &aim, &step);
         let attempts = &state.attempts + 1_i64;
-        let is_singular = step.is_singular.unwrap_or_else(|| tensor(false));
-        // A step that fails the solve is kept, so that the derivatives of the NaNs reach all that the rate depends on.
         let is_spent = attempts.greater_equal(self.limits.max_steps);
-        let kept = &accepted | &is_stuck | &is_spent;
-
-        let curve = Interpolant { start: time.clone(), size, y: y.clone(), terms: step.terms };
-        let (mut time, mut y) = (accepted.select(reached, time), kept.select(new, y));
-        let (mut watch, mut restarts, mut accumulates) = (None, &accepted & lands, tensor(false));
-        let mut is_done = tensor(false);
-        if let (Some(events), Some(before)) = (&self.events, &state.watch) {
-            let (after, gap);
-            Outcome { time, y, watch: after, gap, accumulates } =
-                events.look(before, &curve, &accepted, &time, &y)?;
-            if control.is_some() {
-                next_size = next_size.minimum((&gap * SHARE_OF_GAP).maximum(&least * 16.0));
-            }
-            (restarts, is_done) = (restarts | gap.is_finite(), after.has_stopped.clone());
-            watch = Some(after);
-        }
-        let is_done = is_done | (&accepted & time.greater_equal(&span.end));
-        let failures = [
-            (is_done, Status::Solved),
-            (accumulates, Status::EventsAccumulate),
-            (&is_stuck & is_singular, Status::Singular),
+        let cases = [
+            (&accepted & aim.end.greater_equal(&span.end), Status::Solved),
+            (&is_stuck & step.is_singular.unwrap_or_else(|| tensor(false)), Status::Singular),
             (&is_stuck & !is_finite, Status::NotFinite),
-            (is_stuck, Status::StepTooSmall),
-            (is_spent, Status::TooManySteps),
+            (is_stuck.clone(), Status::StepTooSmall),
+            (is_spent.clone(), Status::TooManySteps),
         ];
-        let settling = state.settling.as_ref().map(|left| {
-            // Fixed steps have no estimate to tell them when the state has settled.
-            let is_settled = if control.is_some() { is_accurate } else { tensor(false) };
-            restarts.select(MOST_SETTLING, is_settled.select(0, (left - 1).maximum(0)))
-        });
-        Ok(State {
-            time,
-            y,
+        let settle = |left: &Tensor| {
+            (&accepted & &aim.lands).select(MOST_SETTLING, is_accurate.select(0, (left - 1).maximum(0)))
+        };
+        // A step that fails the solve is kept, so that the derivatives of the NaNs reach all that the rate depends on.
+        let new = (&accepted | is_stuck | &is_spent).select(y + &step.terms[0], y);
+        let curve =
+            Interpolant { start: time.clone(), size: aim.size.clone(), y: y.clone(), terms: step.terms };
+        let next = State {
+            time: accepted.select(&aim.end, time),
+            y: new,
             slope: state.slope.as_ref().zip(step.slope).map(|(before, after)| accepted.select(after, before)),
-            size: next_size,
+            size,
             memory,
             attempts,
             accepted: accepted.select(&state.accepted + 1_i64, &state.accepted),
-            status: Status::first(failures, Status::Solved),
-            curve: state.curve.as_ref().map(|_| curve),
-            settling,
-            watch,
-        })
+            status: Status::first(cases, Status::Solved),
+            curve: state.curve.as_ref().map(|_| curve.clone()),
+            settling: state.settling.as_ref().map(settle),
+            watch: None,
+        };
+        let (Some(events), Some(watch)) = (&self.events, &state.watch) else { return Ok(next) };
+        let outcome = events.look(watch, &curve, &accepted, &next.time, &next.y)?;
+        Ok(self.after_events(next, outcome, &aim, is_spent))
+    }
+
+    /// `state`, cut short at the event that its last step has met, if any.
+    fn after_events(&self, state: State, outcome: Outcome, aim: &Aim, is_spent: Tensor) -> State {
+        let Outcome { time, y, watch, gap, accumulates } = outcome;
+        let has_happened = gap.is_finite();
+        let cases = [
+            (watch.has_stopped.clone(), Status::Solved),
+            (accumulates, Status::EventsAccumulate),
+            (is_spent, Status::TooManySteps),
+        ];
+        let size = match self.sizes {
+            Sizes::Fixed(_) => state.size,
+            Sizes::Adaptive(_) => state.size.minimum((gap * SHARE_OF_GAP).maximum(&aim.least * 16.0)),
+        };
+        State {
+            time,
+            y,
+            size,
+            status: has_happened.select(Status::first(cases, Status::Solved), state.status),
+            settling: state.settling.map(|left| has_happened.select(MOST_SETTLING, left)),
+            watch: Some(watch),
+            ..state
+        }
     }
 
     fn finish(&self, states: Tensor, state: &State, end: &Tensor) -> Result<Trajectory<Tensor>> {
@@ -331,7 +378,8 @@ impl Driver<'_> {
             event_times: self.reporter.spoil(&status, event_times),
             steps: state.accepted.clone(),
             rejected: &state.attempts - &state.accepted,
-            time,
+            reached: time.stop_gradient(),
+            time: self.reporter.spoil(&status, time),
             status,
             events,
         })

@@ -13,6 +13,7 @@ tree! {
     pub struct Trajectory<Y> {
         pub(super) states: Y,
         pub(super) time: Tensor,
+        pub(super) reached: Tensor,
         pub(super) status: Tensor,
         pub(super) steps: Tensor,
         pub(super) rejected: Tensor,
@@ -41,9 +42,14 @@ impl<Y: Tree> Trajectory<Y> {
         seam::at(seam::site(), || self.states.map_leaves(|leaf| leaf.take(leaf.dim(axis) - 1, axis)))
     }
 
-    /// The time at which the solve has ended: the last one, that of an event that stops it, or that of a failure.
+    /// The time at which the solve has ended: the last one, or that of the event that has stopped it.
     pub fn time(&self) -> &Tensor {
         &self.time
+    }
+
+    /// How far the solve has got, even if it has failed. It is a constant to derivatives.
+    pub fn reached(&self) -> &Tensor {
+        &self.reached
     }
 
     /// The [`Status`], as an `i32`. A solve that an event has stopped counts as solved.
@@ -81,16 +87,34 @@ impl<Y: Tree> Trajectory<Y> {
     /// What a solver returns for states like `like`, if its closure returns an `O`.
     pub(super) fn deliver<O: Output>(site: Site, like: &Y, found: Result<Self>) -> O::With<Self> {
         deliver::<O, _>(site, found, |error| {
-            let [time, status, steps, rejected, events, event_times] =
+            let [time, reached, status, steps, rejected, events, event_times] =
                 std::array::from_fn(|_| seam::failed(error.clone()));
-            Self { states: failed_like(like, &error), time, status, steps, rejected, events, event_times }
+            Self {
+                states: failed_like(like, &error),
+                time,
+                reached,
+                status,
+                steps,
+                rejected,
+                events,
+                event_times,
+            }
         })
     }
 }
 
 impl Trajectory<Tensor> {
     pub(super) fn unpacked<Y: Tree>(self, layout: &Layout) -> Trajectory<Y> {
-        let Self { states, time, status, steps, rejected, events, event_times } = self;
-        Trajectory { states: layout.tree(&states), time, status, steps, rejected, events, event_times }
+        let Self { states, time, reached, status, steps, rejected, events, event_times } = self;
+        Trajectory {
+            states: layout.tree(&states),
+            time,
+            reached,
+            status,
+            steps,
+            rejected,
+            events,
+            event_times,
+        }
     }
 }

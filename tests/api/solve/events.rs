@@ -78,6 +78,8 @@ fn bounces_that_accumulate_are_an_error_and_no_fall_through_the_floor() {
         );
         let path = dropped(solver().nan_on_failure(), &tensor(floor + 1.0), &[0.0, 4.0]);
         assert_eq!(Status::read(path.status()).unwrap(), [Status::EventsAccumulate]);
+        assert!(value(path.time()).is_nan());
+        assert_within(path.reached(), &[3.0], 1e-6);
     }
 }
 
