@@ -9,9 +9,11 @@ use argmin::solver::linesearch::MoreThuenteLineSearch;
 use argmin::solver::quasinewton::LBFGS;
 use wengert::Function;
 use wengert::prelude::*;
-use wengert::solve::Ode;
+use wengert::solve::{Method, Ode};
 
 const FIRST_YEAR: usize = 1900;
+/// In years.
+const STEP: f64 = 0.1;
 /// How finely the model is drawn.
 const POINTS_A_YEAR: usize = 10;
 
@@ -44,7 +46,7 @@ fn simulate(logs: &Tensor, points_a_year: usize) -> Counts {
         [(&alpha - &beta * lynxes) * hares, (&delta * hares - &gamma) * lynxes]
     };
     let years = arange((HARES.len() - 1) * points_a_year + 1, DType::F64) / points_a_year;
-    Ode::new().rtol(1e-9).solve(rate, &[hares, lynxes], &years).into_states()
+    Ode::new().method(Method::Rk4).step(STEP).solve(rate, &[hares, lynxes], &years).into_states()
 }
 
 fn loss(logs: &Tensor) -> Tensor {
@@ -55,7 +57,7 @@ fn loss(logs: &Tensor) -> Tensor {
 struct Problem<'a>(&'a Function<Tensor, (Tensor, Tensor)>);
 
 impl Problem<'_> {
-    /// L-BFGS first tries a step of the whole gradient, where the equations are too stiff to solve.
+    /// L-BFGS first tries a step of the whole gradient, which would make the integration blow up.
     const SCALE: f64 = 1e-3;
 
     fn evaluate(&self, logs: &[f64]) -> Result<(f64, Vec<f64>), Error> {
