@@ -71,7 +71,8 @@ fn leaves(start: &Dim, step: i64, count: &Dim, len: &Dim) -> bool {
 /// The dtypes for which `takes` holds, with one word for each family that is whole.
 #[cold]
 fn in_words(takes: &dyn Fn(DType) -> bool) -> String {
-    let families: [(&str, fn(DType) -> bool); 4] = [
+    type Test = fn(DType) -> bool;
+    let families: [(&str, Test); 4] = [
         ("floats", DType::is_float),
         ("complex numbers", DType::is_complex),
         ("integers", DType::is_integer),

@@ -1,5 +1,7 @@
 //! The driver of the elementwise loops: it broadcasts, packs strided tiles and shares them among threads.
 
+mod staged;
+
 use std::mem::MaybeUninit;
 use std::sync::LazyLock;
 
@@ -10,8 +12,8 @@ use wengert_runtime::pool::{self, Shared};
 use wengert_runtime::with_word;
 use wengert_runtime::{Array, copy};
 
+use self::staged::Staged;
 use super::loops::{self, CHUNK, Loop, Stream};
-use super::narrowed::Staged;
 use super::{Spent, broadcast_stride, views};
 
 /// The elements in a tile that has to be packed.

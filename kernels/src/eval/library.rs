@@ -140,7 +140,7 @@ pub(super) unsafe fn run(
 /// As for [`run`].
 unsafe fn run_widened(op: &Library, operands: &[&Array], results: &[Type], outs: &[*mut u8]) -> Result<()> {
     let wide = operands.iter().map(|x| cast(x, x.dtype().widened())).collect::<Result<Vec<_>>>()?;
-    let found = super::eval_all(&(*op).into(), &wide.iter().collect::<Vec<_>>())?;
+    let found = evaluate(*op, &wide.iter().collect::<Vec<_>>())?;
     for ((wide, ty), &out) in found.iter().zip(results).zip(outs) {
         // SAFETY: the place has room for the result.
         cast(wide, ty.dtype).map(|narrow| unsafe { narrow.write_to(out) })?;
@@ -161,7 +161,13 @@ pub(super) unsafe fn fresh(types: &[Type], write: impl FnOnce(&[*mut u8]) -> Res
 /// The results of `op` on a `matrix` of the host's.
 fn factorise(op: Library, matrix: &Array) -> Result<Results> {
     assert!(matrix.device().is_none(), "a device factorises its own matrices");
-    let types = shape::infer_all(&op.into(), &[matrix.ty()])?;
+    evaluate(op, &[matrix])
+}
+
+/// The results of `op` on operands of the host's.
+fn evaluate(op: Library, operands: &[&Array]) -> Result<Results> {
+    let types: SmallVec<[&Type; 5]> = operands.iter().map(|x| x.ty()).collect();
+    let types = shape::infer_all(&op.into(), &types)?;
     // SAFETY: the types are those of the shape rule, and `run` fills every result, or fails.
-    unsafe { fresh(&types, |outs| run(&op, &[matrix], &types, outs, &Prepared::default())) }
+    unsafe { fresh(&types, |outs| run(&op, operands, &types, outs, &Prepared::default())) }
 }

@@ -141,7 +141,10 @@ impl Tensor {
     pub fn cast(&self, dtype: DType) -> Tensor {
         match self.element_type() {
             own if own == to_ir(dtype) => self.clone(),
-            own if dtype.is_complex() && !own.is_complex() => crate::complex(self.cast(dtype.real()), 0.0),
+            own if dtype.is_complex() && !own.is_complex() => {
+                let [re, im] = pair(self.cast(dtype.real()), 0.0);
+                binary(Binary::Complex, re, im)
+            }
             _ => primitive(Op::Cast(to_ir(dtype)), [self.clone()]),
         }
     }
