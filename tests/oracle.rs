@@ -12,7 +12,7 @@ use std::env;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use support::{Job, run_eager_oracle, run_oracle};
+use support::{Job, run_eager_oracle, run_oracle, run_sample, share};
 use wengert::device::{Custom, Logging};
 use wengert::prelude::*;
 use wengert::{Parallel, Result};
@@ -46,7 +46,9 @@ fn compiled() {
     let is_off = |switch: &&str| env::var_os(switch).is_some_and(|setting| setting == "0");
     let off = ["WENGERT_AVX2", "WENGERT_AVX512"].into_iter().find(is_off);
     let name = off.map_or("compiled".to_owned(), |switch| format!("compiled with {switch}=0"));
-    run_oracle(&name, |job, args| Ok(vec![jit(job).call(args)?]));
+    run_sample(&name, if off.is_some() { share(5) } else { 1 }, 12, |job, args| {
+        Ok(vec![jit(job).call(args)?])
+    });
 }
 
 /// A switch is read once in a process, so this runs another.
@@ -76,7 +78,7 @@ fn between_guard_pages() {
     use wengert_tape::seam::{from_array, into_array};
     use wengert_tracer::{Params, passes::Passes, trace_list};
 
-    support::run_sample("between guard pages", 5, 12, |job, args| {
+    run_sample("between guard pages", 9, 12, |job, args| {
         let closure = trace_list("job", Params::like(args), &mut |args| job(&args))?;
         let function = Passes::ALL.run(&closure.function)?;
         let run = |vector_bits| {
@@ -92,7 +94,7 @@ fn between_guard_pages() {
 /// Each format is written from what the other gave, and the result of both is run.
 #[test]
 fn saved_and_loaded() {
-    run_oracle("saved and loaded", |job, args| {
+    run_sample("saved and loaded", share(4), 12, |job, args| {
         // Each save waits for its disk, unless the folder is in memory.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let traced = trace("job", job, args)?;
@@ -127,7 +129,7 @@ fn mapped() {
 /// The batching rules also have to place an axis, and to mix operands that have it with those that do not.
 #[test]
 fn partly_mapped_and_compiled() {
-    run_oracle("partly under vmap, compiled", |job, args| {
+    run_sample("partly under vmap, compiled", share(3), 12, |job, args| {
         let size: usize = args.iter().map(|arg| arg.count().get().unwrap()).sum();
         in_lanes(args, -1, |k| (k + size).is_multiple_of(2), |axes, args| jit(map(job, axes)).call(args))
     });

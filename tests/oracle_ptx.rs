@@ -24,14 +24,14 @@ mod simulated;
 mod support;
 
 use harness::{CHECKED, moved, on_gpu};
-use support::run_sample;
+use support::{run_sample, share};
 use wengert::prelude::*;
 
 /// Products take our own kernel, and every allocation is fresh and exact.
 #[test]
 fn compiled() {
     on_gpu(CHECKED, |_| {
-        run_sample("compiled for a GPU", 1, 3, |job, args| {
+        run_sample("compiled for a GPU", share(5), 3, |job, args| {
             // One more argument takes even a case without inputs to the GPU.
             let device = wengert::gpu(0)?;
             let results = jit(|(args, _): &(Vec<Tensor>, Tensor)| job(args))
@@ -46,6 +46,6 @@ fn compiled() {
 #[test]
 fn eager() {
     on_gpu(&[], |_| {
-        run_sample("eager on a GPU", 1, 3, |job, args| Ok(vec![job(&moved(args, &wengert::gpu(0)?))?]))
+        run_sample("eager on a GPU", share(7), 3, |job, args| Ok(vec![job(&moved(args, &wengert::gpu(0)?))?]))
     });
 }

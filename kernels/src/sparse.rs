@@ -35,11 +35,12 @@ fn multiply<T: Copy + Into<f64>>(
     for (sum, &end) in sums.iter_mut().zip(ends) {
         let mut total = 0.0;
         for entry in std::mem::replace(&mut start, end) as usize..end as usize {
-            let Some(&factor) = columns.get(entry).and_then(|&column| x.get(column as usize)) else {
+            let factor = columns.get(entry).and_then(|&column| x.get(column as usize));
+            let Some((&value, &factor)) = values.get(entry).zip(factor) else {
                 total = f64::NAN;
                 break;
             };
-            total += values[entry].into() * factor.into();
+            total += value.into() * factor.into();
         }
         *sum = rounded(total);
     }

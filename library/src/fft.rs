@@ -17,10 +17,12 @@
 //! Running a transform needs the feature `fft`, which is on by default.
 
 mod decomposition;
+mod fit;
 mod fourier;
 mod frequencies;
 #[cfg(feature = "fft")]
 mod kernel;
+mod meaning;
 mod ops;
 #[cfg(feature = "fft")]
 mod plans;

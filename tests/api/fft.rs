@@ -65,7 +65,8 @@ fn each_gradient_is_the_adjoint() {
     for (norm, n) in [(Norm::Backward, 10), (Norm::Forward, 11), (Norm::Ortho, 12)] {
         let fourier = Fourier::along([1, 0]).lengths([5, n]).norm(norm);
         let (z, x) = (numbers(4, &[9, 7]), reals(5, &[9, 7]));
-        let maps: [(fn(&Fourier, &Tensor) -> Tensor, _); 4] =
+        type Map = fn(&Fourier, &Tensor) -> Tensor;
+        let maps: [(Map, _); 4] =
             [(Fourier::fft, &z), (Fourier::ifft, &z), (Fourier::rfft, &x), (Fourier::irfft, &z)];
         for (map, at) in maps {
             let weights = map(&fourier, at).sin();

@@ -46,6 +46,7 @@ mod printing;
 #[cfg(unix)]
 mod processes;
 mod products;
+#[allow(clippy::needless_borrows_for_generic_args, reason = "these programs are never edited")]
 #[path = "../programs/mod.rs"]
 mod programs;
 mod properties;

@@ -196,7 +196,7 @@ fn imports(target: Target) {
 #[test]
 #[ignore = "needs gcc for x86-64 Linux, and AVX2"]
 fn objects_for_x86_64() {
-    run_sample("as an object for x86-64-v3", 29, 2, |job, x| {
+    run_sample("as an object for x86-64-v3", 53, 2, |job, x| {
         Ok(vec![Runner::C(Target::X86_64V3).run(job, x)?])
     });
     for target in [Target::X86_64V2, Target::X86_64V3] {
@@ -212,7 +212,7 @@ fn objects_for_x86_64() {
 #[test]
 #[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
 fn objects_for_aarch64() {
-    run_sample("as an object for AArch64", 53, 2, |job, x| Ok(vec![Runner::C(Target::Aarch64).run(job, x)?]));
+    run_sample("as an object for AArch64", 97, 2, |job, x| Ok(vec![Runner::C(Target::Aarch64).run(job, x)?]));
     control_flow(Runner::C(Target::Aarch64), 8);
     whole_programs(Runner::C(Target::Aarch64));
     rare_paths(Target::Aarch64);
@@ -223,7 +223,7 @@ fn objects_for_aarch64() {
 #[test]
 #[ignore = "needs jax, in python3 or in the Python that WENGERT_PYTHON names"]
 fn stablehlo_on_xla() {
-    run_sample("on XLA", 23, 2, |job, x| Ok(vec![Runner::Xla.run(job, x)?]));
+    run_sample("on XLA", 43, 2, |job, x| Ok(vec![Runner::Xla.run(job, x)?]));
     control_flow(Runner::Xla, 12);
     whole_programs(Runner::Xla);
     special_functions(Runner::Xla);

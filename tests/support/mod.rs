@@ -40,6 +40,13 @@ pub fn run_eager_oracle(name: &str, mode: Mode) {
     run_cases(name, 1, 12, mode, |job, args| jit(job).call(args));
 }
 
+/// One in how many cases a slow mode runs: `every`, unless a folder is named or `WENGERT_CASES` is `all`.
+pub fn share(every: usize) -> usize {
+    let wants_all =
+        env::var_os("WENGERT_ORACLE").is_some() || env::var("WENGERT_CASES").is_ok_and(|x| x == "all");
+    if wants_all { 1 } else { every }
+}
+
 /// As [`run_oracle`], on one in `every` of the cases and on so many `large` programs, unless some are asked for.
 pub fn run_sample(name: &str, every: usize, large: u64, mode: Mode) {
     run_cases(name, every, large, mode, |job, args| job(args));

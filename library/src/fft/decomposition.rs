@@ -7,8 +7,8 @@ use wengert_ir::{Library, Result};
 use wengert_tape::seam::declare::Form;
 use wengert_tape::{DType, Tensor, complex, concat};
 
-use super::fourier::fitted;
-use super::ops::{Kind, is_real_term, scale};
+use super::fit::fitted;
+use super::meaning::{Kind, is_real_term, scale};
 
 /// The longest transform that is one product with a dense matrix.
 const MOST_DENSE: usize = 32;

@@ -1,12 +1,12 @@
 //! Transforms along any axes, as a sequence of transforms of one.
 
 use smallvec::SmallVec;
-use wengert_ir::error::report;
-use wengert_ir::{DType, ErrorKind, Library, Op, Result, Scalar, Span};
-use wengert_tape::seam::compose::{Use, axis_list, composed, narrow, primitive};
+use wengert_ir::{DType, ErrorKind, Library, Op, Result};
+use wengert_tape::seam::compose::{Use, axis_list, composed, primitive};
 use wengert_tape::seam::type_of;
 use wengert_tape::{Axes, Tensor};
 
+use super::fit::fitted;
 use super::ops::{FFT, IRFFT, RFFT};
 
 /// Which direction of a transform of length n is scaled.
@@ -44,9 +44,9 @@ pub struct Fourier {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Lengths {
-    OfOperand,
-    OfEach(SmallVec<[usize; 4]>),
-    OfLast(usize),
+    Unchanged,
+    Each(SmallVec<[usize; 4]>),
+    Last(usize),
 }
 
 /// An axis to transform, and the length that the user has asked for.
@@ -55,16 +55,16 @@ type Pass = (usize, Option<usize>);
 impl Fourier {
     /// A transform along one axis, several, or `..` for all. A real transform halves the last that is listed.
     pub fn along(axes: impl Axes) -> Self {
-        Self { axes: axes.list(), lengths: Lengths::OfOperand, norm: Norm::Backward }
+        Self { axes: axes.list(), lengths: Lengths::Unchanged, norm: Norm::Backward }
     }
 
     /// Sets a length for each axis. The operand is cut, or padded with zeros, at its end to fit.
     pub fn lengths(self, lengths: impl AsRef<[usize]>) -> Self {
-        Self { lengths: Lengths::OfEach(lengths.as_ref().into()), ..self }
+        Self { lengths: Lengths::Each(lengths.as_ref().into()), ..self }
     }
 
     pub(super) fn last_length(self, len: usize) -> Self {
-        Self { lengths: Lengths::OfLast(len), ..self }
+        Self { lengths: Lengths::Last(len), ..self }
     }
 
     /// Sets which direction is scaled.
@@ -121,14 +121,16 @@ impl Fourier {
             None => axis_list(name, type_of(x)?, ..)?,
         };
         let lengths: Vec<Option<usize>> = match &self.lengths {
-            Lengths::OfOperand => vec![None; axes.len()],
-            Lengths::OfEach(lengths) => lengths.iter().copied().map(Some).collect(),
-            Lengths::OfLast(len) => (0..axes.len()).map(|k| (k + 1 == axes.len()).then_some(*len)).collect(),
+            Lengths::Unchanged => vec![None; axes.len()],
+            Lengths::Each(lengths) => lengths.iter().copied().map(Some).collect(),
+            Lengths::Last(len) => (0..axes.len()).map(|k| (k + 1 == axes.len()).then_some(*len)).collect(),
         };
         let need = || format!("a length for each of its {} axes, not {}", axes.len(), lengths.len());
         op.need(lengths.len() == axes.len(), ErrorKind::Axis, need)?;
         let are_lengths = lengths.iter().flatten().all(|&len| i64::try_from(len).is_ok_and(|len| len > 0));
-        op.need(are_lengths, ErrorKind::Attribute, || "lengths from 1 to 2⁶³ − 1")?;
+        let need =
+            || format!("lengths from 1 to 2⁶³ − 1, not {:?}", lengths.iter().flatten().collect::<Vec<_>>());
+        op.need(are_lengths, ErrorKind::Attribute, need)?;
         Ok(axes.into_iter().zip(lengths).collect())
     }
 
@@ -168,20 +170,4 @@ fn fixed_length(name: &'static str, x: &Tensor, axis: usize) -> Result<usize> {
             Err(refusal("an axis of a fixed length").help("only its other axes may have named sizes").into())
         }
     }
-}
-
-/// `x`, cut or padded with zeros at the end of `axis` to the length `len`.
-pub(super) fn fitted(x: Tensor, axis: usize, len: usize) -> Result<Tensor> {
-    let ty = type_of(&x)?.clone();
-    let named = |_| {
-        report(ErrorKind::Shape, format!("a transform cannot fit the named axis {axis} of {ty} to a length"))
-    };
-    Ok(match ty.shape[axis].get().map_err(named)? {
-        own if own == len => x,
-        own if own > len => narrow(x, axis, 0.into(), len.into()),
-        _ => {
-            let span = Span { axis, start: 0.into(), step: 1, len: len.into() };
-            primitive(Op::Pad { span, fill: Scalar::F64(0.0).cast(ty.dtype) }, [x])
-        }
-    })
 }

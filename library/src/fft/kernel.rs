@@ -7,7 +7,7 @@ use wengert_ir::{Float, Result};
 use wengert_kernels::library::{Job, zeros};
 use wengert_runtime::Element;
 
-use super::ops::{Kind, is_real_term, scale};
+use super::meaning::{Kind, is_real_term, scale};
 use super::plans::plan;
 
 pub(super) fn run(job: &mut Job<'_>) -> Result<()> {

@@ -18,6 +18,7 @@ use wengert_tape::seam::declare::{Decomposition, Definition, Deltas, NOTHING, Ru
 use super::decomposition;
 #[cfg(feature = "fft")]
 use super::kernel::run;
+use super::meaning::Kind;
 
 pub(crate) static OPS: &[&Declaration] = &[&FFT, &RFFT, &IRFFT];
 
@@ -80,37 +81,8 @@ static TRANSFORM: Definition = Definition {
     decomposition: Some(Decomposition { most_unrolled: 0, write: decomposition::write }),
 };
 
-/// Which of the three an op is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Complex,
-    FromReals,
-    ToReals,
-}
-
-impl Kind {
-    pub fn of(op: &Library) -> Self {
-        match op.declaration.name {
-            name if name == RFFT.name => Self::FromReals,
-            name if name == IRFFT.name => Self::ToReals,
-            _ => Self::Complex,
-        }
-    }
-}
-
 fn length(op: &Library) -> std::result::Result<i64, &'static str> {
     Some(op.integer("length")).filter(|&length| length > 0).ok_or("a length of 1 or more")
-}
-
-/// What a transform of length `n` multiplies its results by.
-pub(super) fn scale(op: &Library, n: usize) -> f64 {
-    let divisor = |flag, value| if op.has(flag) { value } else { 1.0 };
-    1.0 / (divisor("divided", n as f64) * divisor("unitary", (n as f64).sqrt()))
-}
-
-/// Whether term `k` of the transform of `n` reals is its own conjugate. Each other term stands for two.
-pub(super) fn is_real_term(k: usize, n: usize) -> bool {
-    k == 0 || 2 * k == n
 }
 
 fn adjoint(op: Library) -> Library {

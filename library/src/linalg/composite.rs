@@ -26,10 +26,7 @@ pub(super) fn decomposed(job: &mut Job<'_>, form: Form) -> Result<()> {
 }
 
 /// Runs tensor code that gives the job's results.
-pub(super) fn eagerly(
-    job: &mut Job<'_>,
-    write: &dyn Fn(&[Tensor], &[Type]) -> Result<Vec<Tensor>>,
-) -> Result<()> {
+pub(super) fn eagerly(job: &mut Job<'_>, write: &Formula<'_>) -> Result<()> {
     job.at_once(&|operands: &[&Array], types| {
         let operands: Vec<Tensor> = operands.iter().map(|&array| from_array(array.clone())).collect();
         seam::outside_traces(|| {
@@ -78,3 +75,6 @@ pub(super) fn iterate<const N: usize>(
     }
     state
 }
+
+/// From the operands and the types of the results, to the results.
+type Formula<'a> = dyn Fn(&[Tensor], &[Type]) -> Result<Vec<Tensor>> + 'a;

@@ -110,7 +110,7 @@ pub(super) fn qr<T: Field + Decompose>(job: &mut Job<'_>) -> Result<()> {
             row[..i].fill(T::ZERO);
             row[i..].iter_mut().zip(&units[i..]).for_each(|(x, &unit)| *x = *x * phase.conjugate() * unit);
             row[i] = T::of_real(length * units[i]);
-            column.iter_mut().for_each(|x| *x = *x * phase);
+            column.iter_mut().for_each(|x| *x *= phase);
         }
         copy_matrix(q, faer::MatRef::from_column_major_slice(&columns, m, k));
         Some(())

@@ -113,7 +113,7 @@ fn kernel<T: Field>(job: &mut Job<'_>) -> Result<()> {
                     above.swap_with_slice(below);
                 }
                 let factor = other[0].over(pivot[0]);
-                below.iter_mut().zip(above).for_each(|(x, above)| *x = *x - factor * *above);
+                below.iter_mut().zip(above).for_each(|(x, above)| *x -= factor * *above);
                 upper[i - 1] = pivot;
                 pivot = [other[1] - factor * pivot[1], other[2] - factor * pivot[2], T::ZERO];
             }

@@ -250,7 +250,7 @@ impl Pattern {
     /// The leading axes of `values`, once its last is known to have an element for each entry.
     fn batch_of<'a>(&self, this: &Use, values: &'a Tensor) -> Result<&'a [Dim]> {
         match type_of(values)?.shape.split_last() {
-            Some((len, batch)) if *len == Dim::from(self.entries()) => Ok(batch),
+            Some((len, batch)) if len.get().is_ok_and(|len| len == self.entries()) => Ok(batch),
             _ => {
                 let need = format!("a value for each of the pattern's {} entries", self.entries());
                 Err(this.refusal(ErrorKind::Shape, &need).into())
@@ -265,7 +265,9 @@ impl Pattern {
         let (own, is_vector) = (self.batch_of(this, values)?, x.rank()? == 1);
         let x = if is_vector { x.expand_dims(1) } else { x.clone() };
         let batch: Option<Shape> = match type_of(&x)?.shape.as_slice() {
-            [batch @ .., rows, _] if *rows == Dim::from(width) => shape::broadcast(own, batch),
+            [batch @ .., rows, _] if rows.get().is_ok_and(|rows| rows == width) => {
+                shape::broadcast(own, batch)
+            }
             _ => {
                 let need = format!("a vector or matrices with {width} rows on the right");
                 return Err(this.refusal(ErrorKind::Shape, &need).into());

@@ -279,11 +279,11 @@ impl Tensor {
     /// There are one to three lengths. On the CPU neither it nor its derivatives store the windows.
     ///
     /// ```
-    /// # use wengert::{ConvNd, prelude::*};
+    /// # use wengert_tape::*;
     /// let (signal, difference) = (tensor([[[1.0, 4.0, 9.0, 16.0]]]), tensor([[[-1.0, 1.0]]]));
     /// let steps = signal.conv(&difference, ConvNd::default().padding([[1, 0]]));
     /// assert_eq!(steps.to_vec::<f64>()?, [1.0, 3.0, 5.0, 7.0]);
-    /// # Ok::<(), wengert::Error>(())
+    /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias = "conv1d", alias = "conv3d", alias = "conv_general_dilated")]
     #[track_caller]
@@ -296,11 +296,11 @@ impl Tensor {
     /// A length `l` becomes `(l − 1) stride + dilation (taps − 1) + 1 − before − after + output_padding`.
     ///
     /// ```
-    /// # use wengert::{ConvNd, prelude::*};
+    /// # use wengert_tape::*;
     /// let (coarse, hat) = (tensor([[[2.0, 4.0]]]), tensor([[[0.5, 1.0, 0.5]]]));
     /// let fine = coarse.conv_transpose(&hat, ConvNd::default().stride([2]));
     /// assert_eq!(fine.to_vec::<f64>()?, [1.0, 2.0, 3.0, 4.0, 2.0]);
-    /// # Ok::<(), wengert::Error>(())
+    /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias = "conv_transpose1d", alias = "conv_transpose2d", alias = "conv_transpose3d")]
     #[track_caller]
@@ -311,10 +311,10 @@ impl Tensor {
     /// The greatest element of each window of images `[n, c, lengths…]`, which get −∞ `[before, after]` each length.
     ///
     /// ```
-    /// # use wengert::prelude::*;
+    /// # use wengert_tape::*;
     /// let peaks = tensor([[[1.0, 5.0, 2.0, 3.0, -4.0]]]).max_pool([2], [2], [[0, 1]]);
     /// assert_eq!(peaks.to_vec::<f64>()?, [5.0, 3.0, -4.0]);
-    /// # Ok::<(), wengert::Error>(())
+    /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias = "max_pool1d", alias = "max_pool3d")]
     #[track_caller]
@@ -331,10 +331,10 @@ impl Tensor {
     /// The mean of each window of images `[n, c, lengths…]`, which get zeros `[before, after]` each length. Those count.
     ///
     /// ```
-    /// # use wengert::prelude::*;
+    /// # use wengert_tape::*;
     /// let means = tensor([[[1.0, 5.0, 2.0, 3.0, -4.0]]]).avg_pool([2], [2], [[0, 1]]);
     /// assert_eq!(means.to_vec::<f64>()?, [3.0, 2.5, -2.0]);
-    /// # Ok::<(), wengert::Error>(())
+    /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias = "avg_pool1d", alias = "avg_pool3d")]
     #[track_caller]

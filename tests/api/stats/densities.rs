@@ -259,7 +259,8 @@ fn the_ends_of_supports_and_parameters_have_their_limits() {
 
 #[test]
 fn second_derivatives_are_right_where_formulas_change() {
-    let cases: [(fn(&Tensor) -> Tensor, f64, f64); 6] = [
+    type Formula = fn(&Tensor) -> Tensor;
+    let cases: [(Formula, f64, f64); 6] = [
         (|x| Logistic::new(0.0, 1.0).ln_pdf(x), 0.0, -0.5),
         (|x| Bernoulli::from_logits(x).ln_pmf(1), 0.0, -0.25),
         (|x| Cauchy::new(0.0, 1.0).ln_cdf(x), 0.0, -16.0 / (TAU * TAU)),

@@ -172,7 +172,7 @@ fn vectors_and_matrices_fit() {
 fn derivatives_are_unbiased() {
     type Draw = fn(&Tensor, &Tensor) -> Tensor;
     // The slope of the mean of a normal that is cut off below at 1 is h (h − 1), where h is the hazard there.
-    let hazard = 1.525_135_276_160_981_2;
+    let hazard = 1.525_135_276_160_981;
     let cases: [(&str, Draw, f64, f64); 12] = [
         ("ln gamma", |key, a| random::gamma(key, (), a).ln(), 1.0, PI * PI / 6.0),
         ("small gamma", |key, a| random::log_gamma(key, (), a), 0.5, PI * PI / 2.0),

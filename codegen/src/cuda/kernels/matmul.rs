@@ -17,7 +17,7 @@ const DEPTH: usize = 16;
 const PADDING: usize = 4;
 
 /// The product as cuBLAS takes it, if it can: each operand lies by rows or by columns, and the batch is evenly spaced.
-pub(super) fn for_blas(product: Gemm, has_blas: bool) -> Result<BlasCall, Gemm> {
+pub(super) fn for_blas(product: Gemm, has_blas: bool) -> Result<BlasCall, Box<Gemm>> {
     let (sizes, batch) = (product.sizes, || product.batch.iter().filter(|axis| axis.len > 1));
     let side = |side: usize, rows: usize, columns: usize| {
         let (operand, strides) =
@@ -40,7 +40,7 @@ pub(super) fn for_blas(product: Gemm, has_blas: bool) -> Result<BlasCall, Gemm> 
     };
     match gemm() {
         Some((batch, sides)) => Ok(BlasCall { product, batch, sides }),
-        None => Err(product),
+        None => Err(Box::new(product)),
     }
 }
 

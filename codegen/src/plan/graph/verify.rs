@@ -270,7 +270,8 @@ mod tests {
             broken(|region| {
                 let mut branch = Graph::default();
                 let results = vec![branch.add(Kind::Param(1), &[], DType::F32, &[len])];
-                let mut graph = Graph { region: std::mem::take(region), ..Graph::default() };
+                let mut graph = Graph::default();
+                std::mem::swap(&mut graph.region, region);
                 let (choice, branches) = (graph.integer(0), Arc::new([Region { results, ..branch.region }]));
                 graph.add(Kind::Switch(branches), &[choice, Id(0)], DType::Bool, &[0]);
                 *region = graph.region;

@@ -5,12 +5,15 @@ use wengert_runtime::Array;
 
 use super::Job;
 
+/// From the operands and the types of the results, to the results.
+type Whole<'a> = dyn Fn(&[&Array], &[Type]) -> Result<Vec<Array>> + 'a;
+
 impl Job<'_> {
     /// Takes the results from `run`, which is given the operands and the types of the results.
     ///
     /// # Panics
     /// If it gives arrays of other types, or on a device.
-    pub fn at_once(&mut self, run: &dyn Fn(&[&Array], &[Type]) -> Result<Vec<Array>>) -> Result<()> {
+    pub fn at_once(&mut self, run: &Whole<'_>) -> Result<()> {
         let arrays = run(self.operands, self.results)?;
         let name = self.op.declaration.name;
         assert!(arrays.iter().map(Array::ty).eq(self.results), "the kernel of `{name}` gives other types");

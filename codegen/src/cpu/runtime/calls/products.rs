@@ -11,6 +11,9 @@ use crate::cpu::program::{Partition, Phase, ThreadArenas};
 use crate::plan::gemm::{Gemm, Strided};
 use crate::plan::loops::Buffer;
 
+/// The packed operand of each phase of a pipeline that has one, with the position of the phase.
+type PackedPhases = SmallVec<[(usize, Arc<Packed>); 4]>;
+
 /// The most bytes of packed operands that a call keeps for its loops.
 const MOST_KEPT: usize = 64 << 20;
 
@@ -102,7 +105,7 @@ impl Frame<'_> {
         phases: &[Phase],
         partition: Partition,
         packs: &mut Packs,
-    ) -> Result<SmallVec<[(usize, Arc<Packed>); 4]>> {
+    ) -> Result<PackedPhases> {
         let mut found = SmallVec::new();
         for (position, phase) in phases.iter().enumerate() {
             let Phase::Gemm(gemm) = phase else { continue };
