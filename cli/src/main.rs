@@ -145,7 +145,7 @@ fn run(
 ) -> Result {
     let names = function.result_names();
     let call = || -> Result<_> {
-        Ok(function.call(&inputs.complete(function)?.iter().map(|x| x.to(device)).collect::<Vec<_>>())?)
+        Ok(function.call(inputs.complete(function)?.iter().map(|x| x.to(device)).collect::<Vec<_>>())?)
     };
     let Some(path) = output else { return json::write(&call()?, out) };
     match (&*extension(path), names.len()) {

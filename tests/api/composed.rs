@@ -146,7 +146,7 @@ fn a_late_size_that_would_need_its_number_is_refused_in_any_scope() {
         match refusal {
             Some(cause) => assert!(loaded.as_ref().unwrap_err().to_string().contains(cause), "{loaded:?}"),
             None => assert_eq!(
-                value(&loaded.unwrap().call(&vec![tensor([0.0]), tensor(3_i64), tensor(1.0)]).unwrap()[0]),
+                value(&loaded.unwrap().call(vec![tensor([0.0]), tensor(3_i64), tensor(1.0)]).unwrap()[0]),
                 16.0
             ),
         }
@@ -160,7 +160,7 @@ fn a_callers_size_is_not_captured_by_a_late_one_of_the_same_name() {
          fn main(%v: f64[n], %i: i64, %x: f64) -> f64 { %0 = with_size %i, %x name=t body=@inner : f64 return %0 }",
     )
     .unwrap();
-    let call = |v: &Tensor| Ok(loaded.call(&vec![v.clone(), tensor(10_i64), tensor(1.0)])?.remove(0));
+    let call = |v: &Tensor| Ok(loaded.call(vec![v.clone(), tensor(10_i64), tensor(1.0)])?.remove(0));
     let caller = trace("caller", call, placeholder(size("t"), DType::F64)).unwrap();
     assert_eq!(value(&caller.call(zeros(2, DType::F64)).unwrap()), 3.0);
 }

@@ -50,7 +50,7 @@ const ZEROS: [Formula; 23] = [
 fn equal_products_cancel_exactly() {
     for (len, dtype) in [(1, DType::F64), (7, DType::F32), (100, DType::F64), (1000, DType::F32)] {
         let all = jit(|x: &[Tensor; 5]| ZEROS.map(|formula| formula(x)));
-        for (k, result) in all.call(&operands(len, dtype)).unwrap().iter().enumerate() {
+        for (k, result) in all.call(operands(len, dtype)).unwrap().iter().enumerate() {
             assert!(
                 values(result).iter().all(|&x| x == 0.0),
                 "formula {k} of {len} {dtype:?}s, beside the others"
@@ -116,7 +116,7 @@ fn unfused() -> Passes {
 #[test]
 fn harmless_multiply_adds_are_fused_unless_that_is_turned_off() {
     for (k, formula) in FUSED.into_iter().enumerate() {
-        let function = trace("f", formula, &operands(100, DType::F64)).unwrap();
+        let function = trace("f", formula, operands(100, DType::F64)).unwrap();
         for (stage, word) in [(Stage::Assembly, "vfm"), (Stage::Ptx, "fma.")] {
             let fuses = |passes| {
                 let code = function.with_passes(passes).emit(stage, Target::X86_64V3).unwrap();

@@ -101,24 +101,24 @@ fn a_split_step_loop_has_the_gradient_of_its_steps() {
     let potentials = reals(7, &[2, 48]);
     let slopes = jit(vmap(grad(looped))).call(&potentials).unwrap();
     assert_near(&slopes.slice(1), &grad(written_out)(&potentials.slice(1)), 1e-12);
-    wengert::check_grad(written_out, &potentials.slice(0)).unwrap();
+    wengert::check_grad(written_out, potentials.slice(0)).unwrap();
 }
 
 #[test]
 fn a_named_length_serves_a_complex_transform_and_is_refused_by_a_real_one() {
-    let function = trace("f", fft::ifft, &placeholder((2, size("n")), DType::C128)).unwrap();
+    let function = trace("f", fft::ifft, placeholder((2, size("n")), DType::C128)).unwrap();
     let function: Function<Tensor, Tensor> = Function::from_bytes(&function.to_bytes().unwrap()).unwrap();
     for n in [1, 6, 7] {
         assert_near(&function.call(numbers(8, &[2, n])).unwrap(), &fft::ifft(&numbers(8, &[2, n])), 0.0);
     }
     assert_eq!(function.call(numbers(8, &[2, 0])).unwrap().shape().unwrap(), [2, 0]);
-    let error = trace("f", fft::rfft, &placeholder(size("n"), DType::F32)).unwrap_err();
+    let error = trace("f", fft::rfft, placeholder(size("n"), DType::F32)).unwrap_err();
     assert!(error.to_string().contains("an axis of a fixed length"), "{error}");
 }
 
 #[test]
 fn a_file_cannot_give_a_real_transform_a_wrong_length() {
-    let text = trace("f", |z: &Tensor| fft::irfft(z, 4), &numbers(9, &[3])).unwrap().to_string();
+    let text = trace("f", |z: &Tensor| fft::irfft(z, 4), numbers(9, &[3])).unwrap().to_string();
     assert!(text.contains("length=4"), "{text}");
     for length in ["0", "-4", "6", "9223372036854775807"] {
         let edited = text.replace("length=4", &format!("length={length}"));

@@ -45,7 +45,7 @@ fn traced() -> Function<Model, Report> {
         let rows = clip_slope(&rows) * scale.read() * tensor([1.0, -1.0]) + &offset;
         Ok(IndexMap::from([("total", rows.sum()), ("rows", rows)]))
     };
-    let function = trace("model", f, &model(placeholder((size("n"), 2), DType::F64))).unwrap();
+    let function = trace("model", f, model(placeholder((size("n"), 2), DType::F64))).unwrap();
     function.with_argument_names(["w", "x"]).unwrap().with_result_names(["total", "rows"]).unwrap()
 }
 
@@ -58,7 +58,7 @@ fn assert_is_the_model(function: &Function<Model, Report>) {
     // The rule clips the cotangent [2, −2] of each row to [1, −1].
     let slope = grad(|m: &Model| Ok(function.call(m)?["total"].clone()))(&x).unwrap();
     assert_close(&slope.x, &[2.0, -2.0, 2.0, -2.0]);
-    let refusal = function.call(&model(tensor([[f64::NAN, 0.0]]))).unwrap_err();
+    let refusal = function.call(model(tensor([[f64::NAN, 0.0]]))).unwrap_err();
     assert!(refusal.to_string().starts_with("x must be \"finite\""), "{refusal}");
 }
 
@@ -126,7 +126,7 @@ fn the_types_of_a_load_must_fit_the_saved_trees() {
     let layer = Layer { weight: tensor(1.0), bias: Some(tensor(2.0)) };
     let bytes = bytes_of(&trace("f", |x: &Layer| &x.weight * 3.0, &layer).unwrap(), "f.wgt");
     let flat = <Function>::from_bytes(&bytes).unwrap();
-    assert_eq!(value(&flat.call(&vec![tensor(2.0), tensor(0.0)]).unwrap()[0]), 6.0);
+    assert_eq!(value(&flat.call(vec![tensor(2.0), tensor(0.0)]).unwrap()[0]), 6.0);
     let errors = [
         Function::<Swapped, Tensor>::from_bytes(&bytes).unwrap_err(),
         Function::<(Tensor, Tensor), Tensor>::from_bytes(&bytes).unwrap_err(),

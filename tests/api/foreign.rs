@@ -374,7 +374,7 @@ fn a_file_names_its_routines_and_loading_binds_them() -> Result<()> {
     let _alive = Routine::new("g", |_, _| Ok(()));
     let forged = "fn f() -> f64 { %0 = scalar 1 : i64 %1 = foreign %0 name=\"g\" : f64 return %1 }";
     let forged: Function = Function::from_bytes(forged.as_bytes())?;
-    assert_eq!(forged.call(&Vec::<Tensor>::new()).unwrap_err().kind(), ErrorKind::Malformed);
+    assert_eq!(forged.call(Vec::<Tensor>::new()).unwrap_err().kind(), ErrorKind::Malformed);
     Ok(())
 }
 

@@ -54,6 +54,6 @@ fn a_constant_has_no_tangent_to_multiply() {
 fn a_tangent_of_the_wrong_type_fails_both_results() {
     let (y, tangent) = jvp(Tensor::exp, tensor([1.0, 2.0]), tensor(1.0));
     assert_eq!([failure(&y), failure(&tangent)], [ErrorKind::Shape; 2]);
-    let (lengths, _) = jvp(|x: &Vec<Tensor>| x[0].exp(), &vec![tensor(1.0)], &vec![]);
+    let (lengths, _) = jvp(|x: &Vec<Tensor>| x[0].exp(), vec![tensor(1.0)], vec![]);
     assert_eq!(failure(&lengths), ErrorKind::Tree);
 }

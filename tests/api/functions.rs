@@ -79,13 +79,13 @@ fn a_function_may_lack_inputs_outputs_or_a_body() {
         trace("swap", |(a, b): &(Tensor, Tensor)| (b.clone(), a.clone()), (tensor(0), tensor(0))).unwrap();
     let (a, b) = swap.call((tensor(2), tensor(3))).unwrap();
     assert_eq!((value(&a), value(&b)), (3.0, 2.0));
-    let list = swap.flattened().call(&vec![tensor(2), tensor(3)]).unwrap();
+    let list = swap.flattened().call(vec![tensor(2), tensor(3)]).unwrap();
     assert_eq!(list.iter().map(value).collect::<Vec<_>>(), [3.0, 2.0]);
 }
 
 #[test]
 fn a_call_must_fit_the_signature() {
-    let f = trace("f", |x: &Vec<Tensor>| x[0].clone(), &vec![tensor([1.0, 2.0])]).unwrap();
+    let f = trace("f", |x: &Vec<Tensor>| x[0].clone(), vec![tensor([1.0, 2.0])]).unwrap();
     let kind = |x: Vec<Tensor>| f.call(&x).unwrap_err().kind();
     assert_eq!(kind(vec![tensor([1.0])]), ErrorKind::Shape);
     assert_eq!(kind(vec![tensor([1, 2])]), ErrorKind::DType);

@@ -116,7 +116,7 @@ fn exercise(bytes: &[u8], random: &mut Random) -> bool {
     }
     let n = random.pick(&[0, 1, 2, 3, 7, 40]);
     let function = ["n", "trips"].iter().fold(function, |f, name| f.with_sizes([(*name, n)]).unwrap_or(f));
-    if function.bind(&function.example()).is_err() {
+    if function.bind(function.example()).is_err() {
         return false;
     }
     let _ = function.to_dot();

@@ -179,8 +179,8 @@ fn a_differentiated_call_has_its_effects_once() -> Result<()> {
 fn aliases_among_variables_are_honoured() -> Result<()> {
     let (v, w) = (Variable::new(&tensor(1.0))?, Variable::new(&tensor(1.0))?);
     let f = jit(|Static((a, b)): &Static<(Variable, Variable)>| a.assign(5.0).map(|()| b.read()));
-    assert_eq!(value(&f.call(&Static((v, w.clone())))?), 1.0);
-    assert_eq!(value(&f.call(&Static((w.clone(), w)))?), 5.0);
+    assert_eq!(value(&f.call(Static((v, w.clone())))?), 1.0);
+    assert_eq!(value(&f.call(Static((w.clone(), w)))?), 5.0);
     Ok(())
 }
 

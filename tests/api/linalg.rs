@@ -14,7 +14,7 @@ use crate::common::{assert_close, failure, slopes, value, values};
 
 fn noise(seed: u64, shape: &[usize], dtype: DType) -> Tensor {
     let part = |seed| random::normal(&random::key(seed), shape, F64);
-    if dtype.is_complex() { complex(&part(seed), &part(seed + 1000)) } else { part(seed) }.cast(dtype)
+    if dtype.is_complex() { complex(part(seed), part(seed + 1000)) } else { part(seed) }.cast(dtype)
 }
 
 fn hermitian(a: &Tensor) -> Tensor {

@@ -21,8 +21,8 @@ fn images_and_kernels() -> [Tensor; 2] {
 fn by_slices([x, w]: &[Tensor; 2]) -> Tensor {
     let (padded, w) = (x.pad([[0, 0], [0, 0], [1, 0], [2, 1]], 0.0), w.reshape([2, 5, 3, 3, 2]));
     let tap = |(i, j): (i64, i64)| {
-        let rows = padded.take(&tensor([i, i + 2, i + 4]), 2).take(&(arange(7, DType::I64) + 2 * j), 3);
-        let weights = w.take(&tensor(j), 4).take(&tensor(i), 3);
+        let rows = padded.take(tensor([i, i + 2, i + 4]), 2).take(&(arange(7, DType::I64) + 2 * j), 3);
+        let weights = w.take(tensor(j), 4).take(tensor(i), 3);
         weights.matmul(&rows.reshape([2, 2, 3, 21])).reshape([2, 10, 3, 7])
     };
     (0..3).flat_map(|i| [(i, 0), (i, 1)]).map(tap).reduce(|a, b| a + b).unwrap()
@@ -37,7 +37,7 @@ fn a_convolution_has_the_derivatives_of_its_sum() {
     type Layer = fn(&[Tensor; 2]) -> Tensor;
     let derivatives = |layer: Layer, at: &[Tensor; 2]| {
         let slopes = grad(|at: &[Tensor; 2]| layer(at).relu().sin().sum());
-        let (first, along) = jvp(&slopes, at, &at.each_ref().map(Tensor::cos));
+        let (first, along) = jvp(&slopes, at, at.each_ref().map(Tensor::cos));
         let second = grad(|at: &[Tensor; 2]| joined(&slopes(at)).square().sum())(at);
         joined(&[first, along, second].concat())
     };
@@ -56,7 +56,7 @@ fn the_transpose_is_the_pullback() {
 #[test]
 fn a_convolution_maps_over_either_operand_or_both() {
     let [xs, ws] = [noise(1, &[3, 2, 6, 7, 6]), noise(2, &[3, 10, 3, 3, 2])];
-    let example = |all: &Tensor, k: i64| all.take(&tensor(k), 0);
+    let example = |all: &Tensor, k: i64| all.take(tensor(k), 0);
     let slopes = |x: &Tensor, w: &Tensor| {
         joined(&grad(|[x, w]: &[Tensor; 2]| x.conv(w, settings()).sin().sum())(&[x.clone(), w.clone()]))
     };
@@ -74,10 +74,10 @@ fn a_convolution_maps_over_either_operand_or_both() {
 #[test]
 fn an_image_that_is_left_out_spoils_no_gradient() {
     let [x, w] = images_and_kernels();
-    let spoilt = concat([x.take(&tensor([0]), 0), x.take(&tensor([1]), 0) * f64::NAN], 0);
+    let spoilt = concat([x.take(tensor([0]), 0), x.take(tensor([1]), 0) * f64::NAN], 0);
     let slopes = |x: &Tensor| {
         let first =
-            |[x, w]: &[Tensor; 2]| x.sin().conv(&w.sin(), settings()).take(&tensor(0), 0).square().sum();
+            |[x, w]: &[Tensor; 2]| x.sin().conv(&w.sin(), settings()).take(tensor(0), 0).square().sum();
         joined(&grad(first)(&[x.clone(), w.clone()]))
     };
     both_ways(slopes, &spoilt, &values(&slopes(&x)));
@@ -121,7 +121,7 @@ fn settings_that_do_not_fit_are_refused() {
 /// A recurrent layer, whose weights the loop packs once and whose gradient it adds up in place.
 fn recurrent(w: &Tensor, xs: &Tensor) -> Tensor {
     let step = |h: &Tensor, x: &Tensor| ((h.matmul(&w.t()) * 0.1 + x.matmul(w) * 0.1).relu().tanh(), ());
-    scan(xs.take(&tensor(0), 0), xs, step).0.sum()
+    scan(xs.take(tensor(0), 0), xs, step).0.sum()
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn a_sum_of_products_in_a_loop_leaves_out_what_is_absent() {
 fn a_total_that_the_loop_also_multiplies_is_not_overwritten() {
     let (start, xs) = (noise(1, &[20, 20]), noise(2, &[3, 20, 20]) * 0.1);
     let step = |total: &Tensor, x: &Tensor| total + total.matmul(x);
-    let want = (0..3).fold(start.clone(), |total, k: i64| step(&total, &xs.take(&tensor(k), 0)));
+    let want = (0..3).fold(start.clone(), |total, k: i64| step(&total, &xs.take(tensor(k), 0)));
     both_ways(
         |start| scan(start, &xs, |total: &Tensor, x: &Tensor| (step(total, x), ())).0,
         &start,

@@ -85,8 +85,8 @@ pub type Job<'a> = &'a (dyn Fn(&Vec<Tensor>) -> Vec<Tensor> + Sync);
 pub fn agrees(device: &Device, job: Job, args: &[Tensor]) -> Vec<String> {
     // The test runner shows this for a failure.
     println!("{:?}", args.iter().map(|x| (x.dtype().unwrap(), x.shape().unwrap())).collect::<Vec<_>>());
-    let (function, want) = (trace("job", job, &args.to_vec()).unwrap(), job(&args.to_vec()));
-    let got = function.call(&moved(args, device)).unwrap();
+    let (function, want) = (trace("job", job, args.to_vec()).unwrap(), job(&args.to_vec()));
+    let got = function.call(moved(args, device)).unwrap();
     assert_eq!(got.len(), want.len());
     got.iter().zip(&want).for_each(|(got, want)| assert_close(got, want));
     let ptx = function.emit(Stage::Ptx, Target::X86_64V3).unwrap();

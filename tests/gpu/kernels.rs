@@ -9,7 +9,7 @@ use crate::harness::{CHECKED, Job, agrees, assert_close, data, on_gpu, values};
 const FLOATS: [DType; 2] = [DType::F32, DType::F64];
 
 pub fn ptx(job: Job, args: &[Tensor]) -> String {
-    trace("job", job, &args.to_vec()).unwrap().emit(Stage::Ptx, Target::X86_64V3).unwrap()
+    trace("job", job, args.to_vec()).unwrap().emit(Stage::Ptx, Target::X86_64V3).unwrap()
 }
 
 fn snapshot(name: &str, job: Job, args: &[Tensor]) {

@@ -188,7 +188,7 @@ fn varied_programs_and_their_gradients() {
             let is_close = |(got, want): (&Tensor, Tensor)| {
                 (got.to(&Device::cpu()) - &want).abs().max().less(1e-8 * (want.abs().max() + 1.0))
             };
-            let got = jit(all).call(&moved(&arguments, gpu)).unwrap();
+            let got = jit(all).call(moved(&arguments, gpu)).unwrap();
             assert!(
                 got.iter().zip(all(&arguments)).all(|pair| is_close(pair).item().unwrap()),
                 "seed {seed}"

@@ -113,11 +113,11 @@ fn check(case: &Case, mode: Mode, peer: Peer) -> Result<(), String> {
     let inputs = |args: &[Tensor]| args[..n].to_vec();
     let tangents = |args: &[Tensor]| args[n..2 * n].to_vec();
     let gradient = |inputs: &Vec<Tensor>, cotangent: &Tensor| vjp(f, inputs).1.call(cotangent);
-    let forward: &Job = &|args| Ok(vec![jvp(f, &inputs(args), &tangents(args)).1]);
+    let forward: &Job = &|args| Ok(vec![jvp(f, inputs(args), tangents(args)).1]);
     let reverse: &Job = &|args| Ok(gradient(&inputs(args), &args[n]));
-    let second: &Job = &|args| Ok(jvp(|x| gradient(x, &args[2 * n]), &inputs(args), &tangents(args)).1);
+    let second: &Job = &|args| Ok(jvp(|x| gradient(x, &args[2 * n]), inputs(args), tangents(args)).1);
     let twice_reverse: &Job =
-        &|args| Ok(vjp(|x| gradient(x, &args[2 * n]), &inputs(args)).1.call(&tangents(args)));
+        &|args| Ok(vjp(|x| gradient(x, &args[2 * n]), inputs(args)).1.call(tangents(args)));
 
     let (x, v, u) = (&case.inputs[..], &answers.tangents[..], answers.cotangent.as_slice());
     let known = answers.known.as_ref();

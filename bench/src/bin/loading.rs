@@ -54,7 +54,7 @@ fn measure(path: &Path, name: &str) -> Result<()> {
     print!("{name:>16}  load {load:>8.1?}  peak {peak:>10}");
     if name.starts_with("mlp") {
         let start = Instant::now();
-        function.bind(&function.example())?;
+        function.bind(function.example())?;
         print!("  load and compile {:.1?}", load + start.elapsed());
     }
     println!();

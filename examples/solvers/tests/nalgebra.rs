@@ -175,7 +175,7 @@ fn tensor_decompositions_have_every_slope_at_a_diagonal_matrix() {
             let (u, s, vh) = svd(a).into_parts();
             (eigh(&(a + a.t())).vectors().slice((.., 2)), u.matmul(&vh), s)
         };
-        let (axis, rotation, stretches) = scalar::call_tensor_fn(decompose, &a).unwrap();
+        let (axis, rotation, stretches) = scalar::call_tensor_fn(decompose, a).unwrap();
         let turned = Matrix3::from_row_slice(&rotation) * Vector3::from([1.0, 2.0, 3.0].map(Real::new));
         axis[0] * axis[2] + turned.x + stretches.into_iter().sum::<Real>()
     }

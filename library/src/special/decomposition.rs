@@ -160,7 +160,7 @@ impl<'s> Base for Handle<'s> {
             progress
         };
         let end: Vec<Tensor> = while_loop(
-            &carries(start),
+            carries(start),
             |last: &Vec<Tensor>| last[1].any(),
             |last| carries(step(progress(last))),
         );

@@ -178,7 +178,7 @@ fn a_program_that_tells_equal_values_apart_has_no_gradient() -> wengert::Result<
         assert!(value(&jit(grad(f)).call(eye(2, F64))?.sum()).is_nan(), "{k}");
         // At this point the cotangent is 0 and passes any test, but its tangent does not.
         let slope = |t: &Tensor| grad(|a: &Tensor| f(a) * t)(&eye(3, F64)).sum();
-        assert!(value(&jvp(slope, &tensor(0.0), &tensor(1.0)).1).is_nan(), "{k}");
+        assert!(value(&jvp(slope, tensor(0.0), tensor(1.0)).1).is_nan(), "{k}");
         // Reversing that is forward mode, in which the first two have one-sided rates.
         assert!(value(&grad(slope)(&tensor(0.0))).is_nan() || k < 2, "{k}");
     }

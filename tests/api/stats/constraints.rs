@@ -36,7 +36,7 @@ fn the_log_jacobian_is_that_of_the_map() {
                 &free(),
             );
         both_ways(|x: &Tensor| constraint.constrain(x).1, &free(), &[value(&matrix.det().abs().ln())]);
-        check_grad(|x: &Tensor| constraint.constrain(x).1 + constraint.constrain(x).0.sin().sum(), &free())
+        check_grad(|x: &Tensor| constraint.constrain(x).1 + constraint.constrain(x).0.sin().sum(), free())
             .unwrap();
     }
 }
@@ -91,7 +91,7 @@ fn parameters_are_read_in_order() {
     let want = [5.0, 1.0, 1_f64.exp(), half, half, 1.0 + 2.0 * half.ln()];
     both_ways(model, &x, &want);
     assert_close(
-        &trace("model", model, &placeholder(size("n"), DType::F64)).unwrap().call(&x).unwrap(),
+        &trace("model", model, placeholder(size("n"), DType::F64)).unwrap().call(&x).unwrap(),
         &want,
     );
 }

@@ -288,7 +288,7 @@ fn the_probability_between_two_points_is_accurate_in_both_tails() {
     (1..3).for_each(|order| slopes(&half, order, &mut |slope| assert_eq!(value(&slope(&tensor(2.0))), 0.0)));
     let interval =
         |p: &Tensor| Gamma::new(p.slice(0), p.slice(1)).ln_between(tensor([0.0, 1.0, 9.0]), 10.0).sum();
-    wengert::check_grad(interval, &tensor([2.5, 1.5])).unwrap();
+    wengert::check_grad(interval, tensor([2.5, 1.5])).unwrap();
 }
 
 #[test]

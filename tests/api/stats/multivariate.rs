@@ -127,9 +127,9 @@ fn lkj_is_normalised() {
     };
     let total = value(&vmap(ln_density)(&stack(&axes, 1)).exp().sum()) * 0.3_f64.powi(3);
     assert!((total - 1.0).abs() < 1e-6, "{total}");
-    check_grad(ln_density, &tensor([0.3, -0.5, 0.0, 1.0, 2.0, -0.1])).unwrap();
+    check_grad(ln_density, tensor([0.3, -0.5, 0.0, 1.0, 2.0, -0.1])).unwrap();
     let factor = Constraint::cholesky_correlation().constrain(&tensor([0.3, -0.5, 1.0])).0;
-    check_grad(|eta: &Tensor| LkjCholesky::new(eta).ln_pdf(&factor).sum(), &tensor([0.4, 3.0])).unwrap();
+    check_grad(|eta: &Tensor| LkjCholesky::new(eta).ln_pdf(&factor).sum(), tensor([0.4, 3.0])).unwrap();
 }
 
 #[test]
