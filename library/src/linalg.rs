@@ -11,6 +11,7 @@
 //! - A gradient is right if the program gives those values one slope, and does not change as their vectors turn among
 //!   themselves. A sum of a function of the values, the nuclear norm, a projector and `u vh` are such. Otherwise it is NaN.
 //! - In forward mode the values move at their one-sided rates, so a smooth function of them has the right derivative.
+//!   It cannot see whether the function is smooth, so a Jacobian or Hessian at a kink holds one-sided rates, not NaN.
 //!   The tangents of their vectors are NaN.
 //! - Values and vectors that are not themselves repeated have derivatives of every order.
 //!
@@ -28,6 +29,7 @@ mod iterations;
 mod jacobi;
 mod matrices;
 mod pinv;
+mod polar;
 mod products;
 mod qr;
 mod rates;
@@ -43,10 +45,11 @@ pub use self::eigh::{Eigh, eigh, eigvalsh};
 pub use self::eigvals::eigvals;
 pub use self::functions::{expm, logm, matrix_power, sqrtm};
 pub use self::pinv::{lstsq, pinv};
+pub use self::polar::polar;
 pub use self::products::{cross, diag, dot, kron, outer, trace, trace_over};
 pub use self::qr::{Qr, qr};
 pub use self::structured::{cholesky_solve, tridiagonal_solve};
-pub use self::svd::{Svd, polar, svd, svdvals};
+pub use self::svd::{Svd, svd, svdvals};
 
 pub(crate) static OPS: &[&Declaration] = &[
     &eigh::EIGH,
@@ -59,6 +62,7 @@ pub(crate) static OPS: &[&Declaration] = &[
     &functions::SQRTM,
     &functions::SQRTM_SLOPE,
     &pinv::AT_CONSTANT_RANK,
+    &polar::BLOCK_SVD,
     &qr::QR,
     &rates::SPLIT_SLOPES,
     &rates::SPREAD_SLOPES,

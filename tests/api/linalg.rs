@@ -1,5 +1,6 @@
 //! Decompositions and functions of matrices: on hard matrices, in every form, and to higher orders.
 
+mod extremes;
 mod repeated;
 
 use wengert::DType::{C128, F32, F64};

@@ -37,6 +37,11 @@ fn leeway(like: &Tensor) -> f64 {
     epsilon(is_single(like)).powf(0.6)
 }
 
+/// The error that rounding the values leaves in any of their `slopes`, even in one that should be 0.
+fn noise_in(slopes: &Tensor) -> Tensor {
+    greatest(slopes, 1) * (epsilon(is_single(slopes)) * if is_single(slopes) { 32.0 } else { 1024.0 })
+}
+
 /// Sorted values, in which those that differ only by rounding have been made equal.
 pub(super) struct Spectrum {
     pub values: Tensor,
@@ -154,13 +159,14 @@ pub(super) struct Values<'a> {
 
 /// For each pair of `slopes`, whether they differ by more than rounding.
 pub(super) fn are_unequal(slopes: &Tensor) -> Tensor {
-    let differences = as_column(slopes) - as_row(slopes);
-    differences.stop_gradient().abs().greater(as_column(&greatest(slopes, 1)) * leeway(slopes))
+    let (differences, sizes) = (as_column(slopes) - as_row(slopes), slopes.stop_gradient().abs());
+    let allowed = as_column(&sizes).maximum(as_row(&sizes)) * leeway(slopes) + as_column(&noise_in(slopes));
+    differences.stop_gradient().abs().greater(allowed)
 }
 
 /// For each of `slopes`, whether it is more than rounding.
 pub(super) fn are_not_zero(slopes: &Tensor) -> Tensor {
-    slopes.stop_gradient().abs().greater(greatest(slopes, 1) * leeway(slopes))
+    slopes.stop_gradient().abs().greater(noise_in(slopes))
 }
 
 /// The quotient of `numerator` and 0 where it `is_needed`, and 0 elsewhere.

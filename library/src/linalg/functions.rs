@@ -5,8 +5,8 @@
 
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
-use wengert_ir::{DType, Library, Result};
-use wengert_tape::seam::compose::{Use, broadcast, cast_like, composed, narrow};
+use wengert_ir::{DType, Library, Result, Unary};
+use wengert_tape::seam::compose::{Use, broadcast, cast_like, composed, narrow, unary};
 use wengert_tape::seam::declare::{Decomposition, Definition, Delta, Deltas, Form, Point, Rule, X, Y};
 use wengert_tape::seam::{self, type_of};
 use wengert_tape::{Tensor, concat};
@@ -16,7 +16,7 @@ use super::eigh::eigh;
 use super::iterations;
 use super::matrices::{
     Presence, any_entry, as_column, as_row, diagonal_of, doubled, epsilon, greatest, hermitian_part,
-    is_diagonal, is_single, order, scaled, total, unit_scale, values_of,
+    is_diagonal, is_single, order, scaled, total, two_to, unit_scale, values_of,
 };
 
 pub(super) static EXPM: Declaration = function("expm", const { &of_function(ANY_SIZE) });
@@ -26,6 +26,9 @@ pub(super) static LOGM: Declaration = function("logm", const { &of_function(0) }
 pub(super) static EXPM_SLOPE: Declaration = slope("expm_slope", const { &of_slope(ANY_SIZE) });
 pub(super) static SQRTM_SLOPE: Declaration = slope("sqrtm_slope", const { &of_slope(0) });
 pub(super) static LOGM_SLOPE: Declaration = slope("logm_slope", const { &of_slope(0) });
+
+/// Entries beyond this power of two are scaled before an iteration, whose slope holds the squares of their inverses.
+const GREATEST_EXPONENT: f64 = 100.0;
 
 const SQUARE: Signature = Signature { takes: DType::is_wide_inexact, ..Signature::MATRIX };
 
@@ -69,7 +72,7 @@ pub fn expm(a: &Tensor) -> Tensor {
     run(&EXPM, a)
 }
 
-/// The principal square root of square matrices. All NaN if an eigenvalue is real and negative.
+/// The principal square root of square matrices. All NaN if an eigenvalue is real and negative, or nearly so.
 ///
 /// That of a Hermitian matrix is Hermitian, and only such a matrix may be singular.
 ///
@@ -185,6 +188,31 @@ impl Function {
         Ok(slope.remove(0).expect("the function depends on its operand").into_values())
     }
 
+    /// As [`by_iteration`](Self::by_iteration), for the root or logarithm of a matrix of any magnitude.
+    fn by_scaled_iteration(self, a: &Tensor, e: Option<&Tensor>) -> Result<Tensor> {
+        // Each is divided by 4 to this power.
+        let excess = |x: &Tensor| {
+            let exponent = unary(Unary::Exponent, greatest(x, 2)).clamp(-1074.0, 1024.0);
+            ((&exponent - exponent.clamp(-GREATEST_EXPONENT, GREATEST_EXPONENT)) * 0.5).floor()
+        };
+        let times_four_to = |x: &Tensor, power: Tensor| {
+            let half = power.floor();
+            scaled(&scaled(x, &two_to(power * 2.0 - &half)), &two_to(half))
+        };
+        let of_a = excess(a);
+        let a = times_four_to(a, -&of_a);
+        let Some(e) = e else {
+            let value = self.by_iteration(&a, None)?;
+            return Ok(match self {
+                Self::Sqrt => scaled(&value, &two_to(of_a)),
+                _ => value + cast_like(&is_diagonal(a.dim(-1)).select(of_a * 4.0_f64.ln(), 0.0), &a),
+            });
+        };
+        let of_e = excess(e);
+        let slope = self.by_iteration(&a, Some(&times_four_to(e, -&of_e)))?;
+        Ok(times_four_to(&slope, of_e - of_a * if self == Self::Sqrt { 0.5 } else { 1.0 }))
+    }
+
     /// As [`by_iteration`](Self::by_iteration), for a Hermitian `a` whose rounding error is `noise`.
     fn by_eigenvalues(self, a: &Tensor, e: Option<&Tensor>, noise: f64) -> Tensor {
         let (values, vectors) = eigh(a).into_parts();
@@ -208,16 +236,20 @@ impl Function {
 
 fn write(op: Library, _: Form, operands: &[Tensor]) -> Result<Vec<Tensor>> {
     let (function, a, e) = (Function::of(op), doubled(&operands[0]), operands.get(1).map(doubled));
-    let by_iteration = || composed(|| function.by_iteration(&a, e.as_ref()));
     if function == Function::Exp {
-        return Ok(vec![by_iteration()]);
+        return Ok(vec![function.by_iteration(&a, e.as_ref())?]);
     }
     let noise = (4 + a.dim(-1).get()?.isqrt()) as f64 * epsilon(is_single(&operands[0]));
     // Each entry is held to its own row and column, so that a graded matrix does not lose a small skew part.
     let roots = diagonal_of(&a).abs().sqrt();
     let is_skew = (&a - a.adjoint()).abs().greater(as_column(&roots) * as_row(&roots) * noise);
     let by_eigenvalues = || function.by_eigenvalues(&hermitian_part(&a), e.as_ref(), noise);
-    Ok(vec![either(&any_entry(&is_skew), by_iteration, by_eigenvalues)])
+    let by_iteration = || composed(|| function.by_scaled_iteration(&a, e.as_ref()));
+    let iterates = match function {
+        Function::Log => any_entry(&is_skew) | iterations::is_near_identity(&a),
+        _ => any_entry(&is_skew),
+    };
+    Ok(vec![either(&iterates, by_iteration, by_eigenvalues)])
 }
 
 fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {

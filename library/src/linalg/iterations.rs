@@ -8,7 +8,9 @@ use wengert_tape::seam::compose::{cast_like, unary};
 use wengert_tape::{Tensor, keep};
 
 use super::composite::iterate;
-use super::matrices::{greatest, is_diagonal, nan_where, scaled, two_to};
+use super::matrices::{
+    as_column, as_row, diagonal_of, greatest, is_diagonal, nan_where, on_diagonal, scaled, two_to,
+};
 
 /// The series of the exponential is summed in blocks of so many terms, by the method of Paterson and Stockmeyer.
 const BLOCK: usize = 5;
@@ -25,6 +27,10 @@ const MOST_NEWTON_STEPS: i32 = 64;
 const SMALL_STEP: f64 = 1e-7;
 /// Scaling speeds up the first steps, and would disturb those smaller than this.
 const UNSCALED_STEP: f64 = 1e-2;
+/// The square of a root may differ from the matrix by this fraction. Near a negative eigenvalue it differs by more.
+const GREATEST_RESIDUAL: f64 = 1e-8;
+/// So many squarings tell an eigenvalue of a root from the imaginary axis, unless it is within about 1e-11 of that.
+const MOST_CAYLEY_SQUARINGS: i32 = 36;
 
 /// The distance from the identity up to which so many terms of the series of the logarithm are exact to rounding.
 const LOG_RADIUS: f64 = 0.25;
@@ -58,18 +64,35 @@ pub(super) fn exp(a: &Tensor) -> Tensor {
         *power = scaled(power, &two_to(&saved * k as f64));
     }
 
+    // The series leaves out its first term, the identity.
     let coefficient = |k: usize| (1..=k).fold(1.0, |c, factor| c / factor as f64);
     let block = |first: usize, rest: Tensor| {
-        (0..BLOCK).rev().fold(rest, |sum, k| sum + &powers[k] * coefficient(first + k))
+        (usize::from(first == 0)..BLOCK).rev().fold(rest, |sum, k| sum + &powers[k] * coefficient(first + k))
     };
     let last = block(DEGREE - BLOCK, &powers[BLOCK] * coefficient(DEGREE));
     let series = (0..DEGREE - BLOCK)
         .step_by(BLOCK)
         .rev()
         .fold(last, |sum, first| block(first, sum.matmul(&powers[BLOCK])));
-    let square = |[x, left]: &[Tensor; 2]| [left.greater(0.0).select(x.matmul(x), x), left - 1.0];
-    let [x, _] = iterate(MOST_SQUARINGS, [series, most - saved], |[_, left]| left.greater(0.0), square);
-    nan_where(&!size.is_finite(), &x)
+    nan_where(&!size.is_finite(), &square_repeatedly(series, most - saved))
+}
+
+/// `1 + excess`, squared so many `times`.
+///
+/// Adding a 1 would round away a slow mode beside a fast one, so the `ones` of the diagonal are kept apart. Each joins
+/// the `rest` once its entry has decayed, since that would otherwise be the difference of two numbers near 1.
+fn square_repeatedly(excess: Tensor, times: Tensor) -> Tensor {
+    let square = |[rest, ones, left]: &[Tensor; 3]| {
+        let has_decayed = (diagonal_of(&rest.stop_gradient()) + 1.0).abs().less(0.5);
+        let kept = has_decayed.select(0.0, ones);
+        let rest = rest + on_diagonal(&(ones - &kept), rest);
+        let squared = rest.matmul(&rest) + scaled(&rest, &(as_column(&kept) + as_row(&kept)));
+        [left.greater(0.0).select(squared, rest), kept, left - 1.0]
+    };
+    let ones = diagonal_of(&excess.stop_gradient().real()).ones_like();
+    let [rest, ones, _] =
+        iterate(MOST_SQUARINGS, [excess, ones, times], |[.., left]| left.greater(0.0), square);
+    &rest + on_diagonal(&ones, &rest)
 }
 
 /// The iteration of Denman and Beavers, in which `y` goes to the root and `z` to its inverse.
@@ -93,8 +116,28 @@ pub(super) fn sqrt(a: &Tensor) -> Tensor {
     };
     let far = greatest(a, 2).ones_like();
     let start = [a.clone(), a.zeros_like() + identity_like(a), far.clone(), far];
-    let [y, .., earlier] = iterate(MOST_NEWTON_STEPS, start, is_active, step);
-    nan_where(&!earlier.less_equal(SMALL_STEP), &y)
+    let [y, z, _, earlier] = iterate(MOST_NEWTON_STEPS, start, is_active, step);
+    // Rounding takes a negative eigenvalue off the axis, and the steps then settle on a matrix that means nothing.
+    let root = y.stop_gradient();
+    let is_root = greatest(&(root.matmul(&root) - a), 2).less_equal(greatest(a, 2) * GREATEST_RESIDUAL);
+    let middle = (greatest(&y, 2) / greatest(&z, 2)).sqrt();
+    nan_where(&!(earlier.less_equal(SMALL_STEP) & is_root & is_principal(&root, &middle)), &y)
+}
+
+/// Whether each eigenvalue of `root` has a real part that is clearly positive. Their sizes lie around `middle`.
+///
+/// Just then the powers of its Cayley transform vanish.
+fn is_principal(root: &Tensor, middle: &Tensor) -> Tensor {
+    let shift = scaled(&identity_like(root), middle);
+    let is_large = |[power]: &[Tensor; 1]| norm(power).greater(0.5);
+    let start = [(root + &shift).solve(&(root - &shift))];
+    let [power] = iterate(MOST_CAYLEY_SQUARINGS, start, is_large, |[power]| [power.matmul(power)]);
+    norm(&power).less_equal(0.5)
+}
+
+/// Whether [`log`] needs only its series, which keeps every digit of a small logarithm.
+pub(super) fn is_near_identity(a: &Tensor) -> Tensor {
+    norm(&(a - identity_like(a))).less_equal(LOG_RADIUS)
 }
 
 /// Takes roots until `x` is near the identity, where `ln x = 2 atanh((x − 1) / (x + 1))`.
@@ -110,5 +153,5 @@ pub(super) fn log(a: &Tensor) -> Tensor {
     let z = (&x + &identity).solve(&(&x - &identity));
     let (square, term) = (z.matmul(&z), |k: usize| &identity / (2 * k + 1) as f64);
     let series = (0..LOG_TERMS - 1).rev().fold(term(LOG_TERMS - 1), |sum, k| square.matmul(&sum) + term(k));
-    nan_where(&!distance(&x).less_equal(LOG_RADIUS), &scaled(&z.matmul(&series), &factor))
+    nan_where(&!is_near_identity(&x), &scaled(&z.matmul(&series), &factor))
 }

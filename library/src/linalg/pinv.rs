@@ -9,8 +9,10 @@ use wengert_tape::seam::declare::{Decomposition, Definition, Deltas, Point, Rule
 
 use super::composite::{ANY_SIZE, BY_DECOMPOSITION, apply};
 use super::matrices::{
-    Presence, any_entry, as_column, as_row, epsilon, greatest, is_single, matrix_lengths, redirect, values_of,
+    Presence, any_entry, as_column, as_row, epsilon, greatest, is_single, matrix_lengths, nan_where,
+    redirect, scaled, unit_scale, values_of,
 };
+use super::polar::in_two_blocks;
 use super::svd::{self, Smooth};
 use super::sylvester::inverse;
 
@@ -89,25 +91,25 @@ impl Pseudoinverse {
     fn new(name: &'static str, a: &Tensor, rcond: Option<f64>) -> Result<Self> {
         let is_cut = rcond.is_none_or(|rcond| rcond >= 0.0);
         Use(name, &[a]).need(is_cut, ErrorKind::Attribute, || "an `rcond` that is not negative")?;
-        let results = svd::run(name, &if rcond.is_some() { a.clone() } else { a.stop_gradient() })?;
-        let (Smooth { left, right, blocks }, values) =
-            (Smooth::of(|k| &results[k]), results[0].stop_gradient());
+        let results = svd::run(name, &a.stop_gradient())?;
+        // A value that has overflowed would drop all the others.
+        let (found, values) = (Smooth::of(|k| &results[k]), nan_where(&!results[0].is_finite(), &results[0]));
         let [rows, columns] = [-2, -1].map(|axis| cast_like(&primitive(Op::Size(a.dim(axis)), []), &values));
-        let noise = greatest(&values, 1) * rows.maximum(columns) * epsilon(is_single(a));
+        let noise = greatest(&values, 1) * (rows.maximum(columns) * epsilon(is_single(a)));
         let drops =
             values.less_equal(rcond.map_or_else(|| noise.clone(), |rcond| greatest(&values, 1) * rcond));
 
         let divisors = as_row(&cast_like(&drops.select(1.0, &values), a));
-        let scaled_right = as_row(&drops).select(0.0, right.stop_gradient() / divisors);
-        let fixed_left = left.stop_gradient();
-        let mut matrix = apply(AT_CONSTANT_RANK.op(), [a, &scaled_right.matmul(&fixed_left.adjoint())]);
+        let scaled_right = as_row(&drops).select(0.0, found.right / divisors);
+        let mut matrix = apply(AT_CONSTANT_RANK.op(), [a, &scaled_right.matmul(&found.left.adjoint())]);
         if rcond.is_some() {
             // That rule takes the dropped values to be 0. If one is not, the derivative comes from the decomposition.
             let is_truncated = any_entry(&as_row(&(&drops & values.greater(noise))));
-            let truncated = right.matmul(&inverse(blocks.matrix, &drops)?).matmul(&left.adjoint());
+            let [left, right, blocks] = in_two_blocks(a, &found, &drops)?;
+            let truncated = right.matmul(&inverse(&blocks, &drops)?).matmul(&left.adjoint());
             matrix = redirect(&matrix, is_truncated.select(truncated, &matrix));
         }
-        Ok(Self { matrix, scaled_right, left: fixed_left })
+        Ok(Self { matrix, scaled_right, left: found.left.clone() })
     }
 }
 
@@ -119,10 +121,13 @@ fn slope(a: &Tensor, p: &Tensor, d: &Tensor) -> Tensor {
     if is_wide {
         return slope(&a.adjoint(), &p.adjoint(), &d.adjoint()).adjoint();
     }
+    // Unscaled, `p pᴴ` could underflow where the slope does not.
+    let scale = unit_scale(&greatest(a, 2));
+    let (a, p, d) = (&scaled(a, &scale), &scaled(p, &scale.recip()), &scaled(d, &scale));
     let (dh, pd) = (d.adjoint(), p.matmul(d));
     let beyond_range = p.matmul(&p.adjoint()).matmul(&(&dh - dh.matmul(a).matmul(p)));
     let within_null = pd.adjoint() - p.matmul(a).matmul(&pd.adjoint());
-    beyond_range + (within_null - pd).matmul(p)
+    scaled(&(beyond_range + (within_null - pd).matmul(p)), &scale)
 }
 
 fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {

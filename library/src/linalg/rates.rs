@@ -49,7 +49,7 @@ pub(super) static VALUE_RATES: Declaration = Declaration {
 };
 
 /// `(blocks, clusters, slopes)`: the cotangent of the blocks, from that of the values. It is the transpose of
-/// `value_rates`, and is NaN between equal values whose slopes differ.
+/// `value_rates`, and is NaN between repeated values whose slopes differ.
 pub(super) static SPREAD_SLOPES: Declaration = Declaration {
     name: "spread_slopes",
     signature: Signature { flags: &["descending"], ..FROM_SLOPES },
@@ -104,8 +104,7 @@ impl<'a> Blocks<'a> {
 
     /// The pairs of a cluster whose values are not quite equal.
     ///
-    /// Different slopes for those are right to first order, for a matrix within rounding of this one, so `spread` lets
-    /// them pass. A second derivative would divide by their gap, and must not rely on it to refuse.
+    /// Their slopes may differ by rounding, which `spread` lets pass. A second derivative would divide that by their gap.
     fn distinct_pairs(&self) -> Tensor {
         let values = diagonal_of(&self.matrix.stop_gradient().real());
         self.clusters.same() & as_column(&values).not_equal(as_row(&values))
@@ -146,8 +145,7 @@ fn write_rates(op: Library, _: Form, operands: &[Tensor]) -> Result<Vec<Tensor>>
 
 fn write_spread(_: Library, _: Form, operands: &[Tensor]) -> Result<Vec<Tensor>> {
     let (blocks, slopes) = (&operands[0], &operands[2]);
-    let values = diagonal_of(&blocks.real());
-    let fails = as_column(&values).equal(as_row(&values)) & are_unequal(slopes);
+    let fails = Clusters(&operands[1]).pairs() & are_unequal(slopes);
     Ok(vec![fails.select(f64::NAN, on_diagonal(slopes, blocks))])
 }
 

@@ -16,7 +16,7 @@ use wengert_tape::seam::type_of;
 use wengert_tape::{Tensor, Triangle, concat, keep, stack};
 
 use super::composite::apply;
-use super::matrices::as_column;
+use super::matrices::{any_entry, as_column, nan_where, positions};
 
 /// `(bands, b)`: the `z` with `a z = b`, where row `i` of `a` is column `i` of `bands`, centred on the diagonal.
 ///
@@ -71,7 +71,7 @@ pub fn tridiagonal_solve(lower: &Tensor, diagonal: &Tensor, upper: &Tensor, b: &
         let bands =
             stack([&rows.greater(0).select(lower, 0.0), diagonal, &rows.less(n - 1).select(upper, 0.0)], -2);
         let [bands, sides] = [bands, sides].map(|x| raise(x, batch.len() + 2));
-        let x = apply(TRIDIAGONAL_SOLVE.op(), [&bands, &sides]);
+        let x = nan_where(&any_entry(&!bands.is_finite()), &apply(TRIDIAGONAL_SOLVE.op(), [&bands, &sides]));
         Ok(if is_vector { x.squeeze(-1) } else { x })
     })
 }
@@ -88,7 +88,10 @@ pub fn tridiagonal_solve(lower: &Tensor, diagonal: &Tensor, upper: &Tensor, b: &
 #[track_caller]
 pub fn cholesky_solve(factor: &Tensor, b: &Tensor) -> Tensor {
     let solve = |l: Tensor, b: Tensor| {
-        l.adjoint().solve_triangular(&l.solve_triangular(&b, Triangle::Lower), Triangle::Upper)
+        let (rows, columns) = positions(l.dim(-1));
+        let is_spoilt = any_entry(&(rows.greater_equal(columns) & !l.is_finite()));
+        let x = l.adjoint().solve_triangular(&l.solve_triangular(&b, Triangle::Lower), Triangle::Upper);
+        nan_where(&is_spoilt, &x)
     };
     composed(|| with_sides("cholesky_solve", factor, b, solve))
 }

@@ -1,4 +1,4 @@
-//! The singular value decomposition, and the polar decomposition that comes from it.
+//! The singular value decomposition.
 
 use smallvec::smallvec;
 use wengert_ir::library::{Declaration, Signature, Slot};
@@ -134,29 +134,6 @@ pub fn svdvals(a: &Tensor) -> Tensor {
     composed(|| matrix_lengths(&Use("svdvals", &[a])).and_then(|_| spectral::values(&SVDVALS, &SVD, a)))
 }
 
-/// The factors of `a = q h`, where `q` has orthonormal columns or rows, and `h` is Hermitian and positive semidefinite.
-///
-/// `q` is the nearest such matrix to `a`, and equals `u vh` of [`svd`]. Both factors are smooth at full rank, to any
-/// order in both modes, however the singular values repeat. At a lower rank their derivatives are NaN.
-///
-/// ```
-/// # use {wengert_library::linalg::polar, wengert_tape::*};
-/// // At the identity, the rotation follows the skew part of a change.
-/// let shear = tensor([[0.0, 1.0], [0.0, 0.0]]);
-/// let (_, turn) = jvp(|a: &Tensor| polar(a).0, &eye(2, DType::F64), &shear);
-/// assert!((turn - tensor([[0.0, 0.5], [-0.5, 0.0]])).norm().item::<f64>()? < 1e-14);
-/// # Ok::<(), Error>(())
-/// ```
-#[track_caller]
-pub fn polar(a: &Tensor) -> (Tensor, Tensor) {
-    let run = || {
-        let results = run("polar", a)?;
-        let Smooth { left, right, blocks } = Smooth::of(|k| &results[k]);
-        Ok(vec![left.matmul(&right.adjoint()), right.matmul(blocks.matrix).matmul(&right.adjoint())])
-    };
-    or_failed(run, seam::site()).into()
-}
-
 /// All the results of the op, for the function called `name`.
 pub(super) fn run(name: &'static str, a: &Tensor) -> Result<Vec<Tensor>> {
     matrix_lengths(&Use(name, &[a]))?;
@@ -183,7 +160,7 @@ impl<'a> Smooth<'a> {
     }
 
     /// Whether the rank is not full. A null vector may then leave the basis at once, so the basis is not smooth.
-    fn is_deficient(&self) -> Tensor {
+    pub(super) fn is_deficient(&self) -> Tensor {
         any_entry(&as_row(&self.blocks.clusters.null()))
     }
 
@@ -193,6 +170,55 @@ impl<'a> Smooth<'a> {
             Ok((x - basis.matmul(inside)).matmul(&inverse(self.blocks.matrix, &self.blocks.clusters.null())?))
         };
         (!is_complete(basis)).then(part).transpose()
+    }
+
+    /// The tangents of the bases and the blocks.
+    ///
+    /// Write `du = u (x + y)` and `dv = v (x − y)`, within the bases. Then `m = uᴴ da v` has the Hermitian part
+    /// `db + x b − b x` and the skew part `y b + b y`. Only `x` divides by a gap, and it is 0 within a cluster.
+    pub(super) fn tangents(&self, da: &Tensor) -> Result<[Tensor; 3]> {
+        let Self { left, right, blocks } = self;
+        let (same, moved) = (blocks.clusters.same(), da.matmul(right));
+        let m = left.adjoint().matmul(&moved);
+        let db = same.select(hermitian_part(&m), 0.0);
+        let x = over_gaps(blocks.matrix, &same, &hermitian_part(&m));
+        let y = over_sums(blocks.matrix, &self.null_block(), &skew_part(&m));
+        let beyond_right = match is_complete(right) {
+            true => None,
+            false => self.outside(right, &da.adjoint().matmul(left), &m.adjoint())?,
+        };
+        let du = self.outside(left, &moved, &m)?.into_iter().fold(left.matmul(&(&x + &y)), |a, b| a + b);
+        let dv = beyond_right.into_iter().fold(right.matmul(&(x - y)), |a, b| a + b);
+        Ok([du, dv, db])
+    }
+
+    /// The cotangent of each basis, in that basis.
+    pub(super) fn turns(&self, of_bases: &[Option<Tensor>; 2]) -> [Option<Tensor>; 2] {
+        [0, 1].map(|k| of_bases[k].as_ref().map(|d| [self.left, self.right][k].adjoint().matmul(d)))
+    }
+
+    /// The transpose of [`tangents`](Self::tangents). `of_blocks` must be 0 outside the blocks.
+    pub(super) fn cotangent(
+        &self,
+        of_bases: [Option<Tensor>; 2],
+        turns: [Option<Tensor>; 2],
+        of_blocks: Tensor,
+    ) -> Result<Tensor> {
+        let (Self { left, right, blocks }, [of_left, of_right], [left_turns, right_turns]) =
+            (self, of_bases, turns);
+        let together = total([left_turns.clone(), right_turns.clone()]);
+        let apart = total([left_turns.clone(), right_turns.as_ref().map(|turns| -turns)]);
+        let turned = [
+            together.map(|turns| over_gaps(blocks.matrix, &blocks.clusters.same(), &skew_part(&turns))),
+            apart.map(|turns| over_sums(blocks.matrix, &self.null_block(), &skew_part(&turns))),
+        ];
+        let m = turned.into_iter().flatten().fold(of_blocks, |a, b| a + b);
+        let outside = |basis, d: Option<Tensor>, turns: Option<Tensor>| {
+            d.zip(turns).map_or(Ok(None), |(d, turns)| self.outside(basis, &d, &turns))
+        };
+        let on_right = outside(left, of_left, left_turns)?.into_iter().fold(left.matmul(&m), |a, b| a + b);
+        let beyond_right = outside(right, of_right, right_turns)?;
+        Ok(beyond_right.iter().fold(on_right.matmul(&right.adjoint()), |a, b| a + left.matmul(&b.adjoint())))
     }
 }
 
@@ -247,24 +273,11 @@ fn finish(op: Library, a: &Tensor, values: &Tensor, vectors: &[Tensor]) -> Resul
     Ok(vec![values, u.clone(), v.clone(), u, v, blocks, clusters])
 }
 
-/// Write `du = u (x + y)` and `dv = v (x − y)`, within the bases. Then `m = uᴴ da v` has the Hermitian part
-/// `db + x b − b x` and the skew part `y b + b y`. Only `x` divides by a gap, and it cancels in `u vᴴ`.
 fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
     let smooth = Smooth::of(|k| at.result(k));
     let Smooth { left, right, blocks } = &smooth;
-    let (presence, same) = (Presence::of_items(&tangents, &[2]), blocks.clusters.same());
-    let da = values_of(&tangents, 0).expect("a rule is run only for a delta");
-    let moved = da.matmul(right);
-    let m = left.adjoint().matmul(&moved);
-    let db = same.select(hermitian_part(&m), 0.0);
-    let x = over_gaps(blocks.matrix, &same, &hermitian_part(&m));
-    let y = over_sums(blocks.matrix, &smooth.null_block(), &skew_part(&m));
-    let beyond_right = match is_complete(right) {
-        true => None,
-        false => smooth.outside(right, &da.adjoint().matmul(left), &m.adjoint())?,
-    };
-    let du = smooth.outside(left, &moved, &m)?.into_iter().fold(left.matmul(&(&x + &y)), |a, b| a + b);
-    let dv = beyond_right.into_iter().fold(right.matmul(&(x - y)), |a, b| a + b);
+    let presence = Presence::of_items(&tangents, &[2]);
+    let [du, dv, db] = smooth.tangents(&values_of(&tangents, 0).expect("a rule is run only for a delta"))?;
 
     // Of the two vectors of a value of 0, only the shorter is smooth. In a square matrix either is, but not both.
     let (null, repeated) = (blocks.clusters.null(), blocks.clusters.repeated());
@@ -280,34 +293,19 @@ fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
 /// The transpose of [`forward`].
 fn reverse(at: &Point, cotangents: Deltas) -> Result<Deltas> {
     let smooth = Smooth::of(|k| at.result(k));
-    let Smooth { left, right, blocks } = &smooth;
-    let (same, bases) = (blocks.clusters.same(), [*left, *right]);
     let [slopes, of_u, of_v, of_left, of_right, of_blocks] =
         [0, 1, 2, 3, 4, 5].map(|k| values_of(&cotangents, k));
-    let inside =
-        |d: [&Option<Tensor>; 2]| [0, 1].map(|k| d[k].as_ref().map(|d| bases[k].adjoint().matmul(d)));
-    let (own_turns, smooth_turns) = (inside([&of_u, &of_v]), inside([&of_left, &of_right]));
+    let (of_vectors, of_bases) = ([of_u, of_v], [of_left, of_right]);
+    let (own_turns, smooth_turns) = (smooth.turns(&of_vectors), smooth.turns(&of_bases));
     let unsmooth = kinks(at, &smooth, &cotangents, slopes.as_ref(), &own_turns);
-
-    let [left_turns, right_turns] = [0, 1].map(|k| total([own_turns[k].clone(), smooth_turns[k].clone()]));
-    let together = total([left_turns.clone(), right_turns.clone()]);
-    let apart = total([left_turns.clone(), right_turns.as_ref().map(|turns| -turns)]);
-    let Some(m) = total([
-        together.map(|turns| over_gaps(blocks.matrix, &same, &skew_part(&turns))),
-        apart.map(|turns| over_sums(blocks.matrix, &smooth.null_block(), &skew_part(&turns))),
-        slopes.map(|slopes| blocks.spread(&slopes)),
-        of_blocks.map(|d| same.select(hermitian_part(&d), 0.0)),
-    ]) else {
-        return Ok(smallvec![None]);
-    };
-    let outside = |basis, d: Option<Tensor>, turns: Option<Tensor>| {
-        d.zip(turns).map_or(Ok(None), |(d, turns)| smooth.outside(basis, &d, &turns))
-    };
-    let beyond_left = outside(left, total([of_u, of_left]), left_turns)?;
-    let beyond_right = outside(right, total([of_v, of_right]), right_turns)?;
-    let on_right = beyond_left.into_iter().fold(left.matmul(&(m + unsmooth)), |a, b| a + b);
-    let full =
-        beyond_right.iter().fold(on_right.matmul(&right.adjoint()), |a, b| a + left.matmul(&b.adjoint()));
+    let within = [
+        slopes.map(|slopes| smooth.blocks.spread(&slopes)),
+        of_blocks.map(|d| smooth.blocks.clusters.same().select(hermitian_part(&d), 0.0)),
+    ];
+    let within = within.into_iter().flatten().fold(unsmooth, |a, b| a + b);
+    let sums =
+        |a: [Option<Tensor>; 2], b: [Option<Tensor>; 2]| [0, 1].map(|k| total([a[k].clone(), b[k].clone()]));
+    let full = smooth.cotangent(sums(of_vectors, of_bases), sums(own_turns, smooth_turns), within)?;
     Ok(smallvec![Presence::of_items(&cotangents, &[1, 2, 2, 2, 2, 2]).mark(full, 2)])
 }
 

@@ -9,7 +9,9 @@ use wengert_tape::seam::declare::{Decomposition, Definition, Deltas, Form, Point
 use wengert_tape::seam::type_of;
 
 use super::composite::{ANY_SIZE, BY_DECOMPOSITION, apply};
-use super::matrices::{Presence, as_column, as_row, diagonal_of, is_diagonal, total, values_of};
+use super::matrices::{
+    Presence, as_column, as_row, diagonal_of, is_diagonal, is_single, nan_where, total, values_of,
+};
 
 /// `(b, skips, c)`: the `x` with `x b − b x = c`, or with the flag `sum`, `x b + b x = c`, but for the entries that it
 /// skips, which are 0.
@@ -56,12 +58,25 @@ fn combined(op: Library, first: Tensor, second: Tensor) -> Tensor {
     if op.has("sum") { first + second } else { first - second }
 }
 
+/// The entries of `x` that were divided by a gap so narrow that their derivative may keep no digit.
+///
+/// In a smooth program such as `u vh`, terms of the size of `1 / gap²` cancel and leave their rounding errors.
+fn is_unresolved(at: &Point) -> Option<Tensor> {
+    (!at.op.has("sum")).then(|| {
+        let values = diagonal_of(&at.operand(0).stop_gradient().real());
+        let least = as_row(&values).abs() * if is_single(&values) { 1e-3 } else { 1e-6 };
+        (as_row(&values) - as_column(&values)).abs().less(least) & at.result(0).not_equal(0.0)
+    })
+}
+
 /// `dx b ∓ b dx = dc − (x db ∓ db x)`.
 fn forward(at: &Point, tangents: Deltas) -> Result<Deltas> {
     let x = at.result(0);
     let moved = values_of(&tangents, 0).map(|db| -combined(at.op, x.matmul(&db), db.matmul(x)));
     let rest = total([moved, values_of(&tangents, 2)]).expect("a rule is run only for a delta");
     let dx = apply(at.op, [at.operand(0), at.operand(1), &rest]);
+    let unresolved = tangents[0].as_ref().and_then(|_| is_unresolved(at));
+    let dx = unresolved.iter().fold(dx, |dx, mask| nan_where(mask, &dx));
     Ok(smallvec![Presence::of_items(&tangents, &[2, 2, 2]).mark(dx, 2)])
 }
 
@@ -70,6 +85,9 @@ fn reverse(at: &Point, cotangents: Deltas) -> Result<Deltas> {
     let presence = Presence::of_items(&cotangents, &[2]);
     let d = values_of(&cotangents, 0).expect("a rule is run only for a delta");
     let (c, x) = (apply(at.op, [at.operand(0), at.operand(1), &d]), at.result(0).adjoint());
-    let b = at.wants(0).then(|| -combined(at.op, x.matmul(&c), c.matmul(&x)));
+    let b = at.wants(0).then(|| {
+        let c = is_unresolved(at).map_or_else(|| c.clone(), |mask| nan_where(&(mask & c.not_equal(0.0)), &c));
+        -combined(at.op, x.matmul(&c), c.matmul(&x))
+    });
     Ok(smallvec![b.and_then(|b| presence.mark(b, 2)), None, presence.mark(c, 2)])
 }

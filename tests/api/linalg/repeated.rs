@@ -216,3 +216,71 @@ fn a_batch_at_rest_has_a_gradient_and_a_hessian() -> wengert::Result<()> {
     crate::common::assert_close(&by_values, &values(&by_polar));
     Ok(())
 }
+
+#[test]
+fn polar_and_pinv_lose_no_digits_where_values_nearly_repeat() {
+    let rotation = |a: &Tensor| weighed(&a.matmul(&sqrtm(&gram(a)).inv()));
+    for (shape, dtype, gap) in [([3, 3], F64, 1e-13), ([3, 3], F64, 1e-8), ([4, 2], C128, 1e-10)] {
+        let a = unitary(1, &shape, dtype) + noise(2, &shape, dtype) * gap;
+        check("polar", |a| weighed(&polar(a).0), rotation, &a, &MIXES);
+        check("a wide one", |a| weighed(&polar(&a.adjoint()).0.adjoint()), rotation, &a, &MIXES);
+    }
+    for (gap, mix) in [(1e-6, "r"), (1e-5, "rf")] {
+        let [got, want] = [F32, F64].map(|dtype| {
+            let a = (eye(3, F64) + noise(4, &[3, 3], F64) * gap).cast(dtype);
+            let directions = [1, 2].map(|seed| noise(seed, &[3, 3], dtype));
+            derivative(&|a| weighed(&polar(a).0), mix, &a, &directions).cast(F64)
+        });
+        assert_within(&got, &want, 1e-5, mix);
+    }
+    let basis = unitary(3, &[3, 3], F64);
+    let [near, at] = [1e-12, 0.0].map(|gap| {
+        let a = composed_of(&basis, &tensor([1.0 + gap, 1.0, 0.1]), &basis);
+        hvp(|a: &Tensor| weighed(&pinv(a, 0.5)), &a, &noise(1, &[3, 3], F64))
+    });
+    assert_within(&near, &at, 1e-9, "a truncated inverse");
+}
+
+#[test]
+fn a_curvature_that_a_narrow_gap_would_spoil_is_nan() {
+    let by_vectors: [Function; 2] = [
+        |a| weighed(&svd(a).u().matmul(svd(a).vh())),
+        |a| {
+            let (values, vectors) = eigh(&hermitian(a)).into_parts();
+            weighed(&composed_of(&vectors, &values.exp(), &vectors))
+        },
+    ];
+    let basis = unitary(3, &[3, 3], F64);
+    let a = composed_of(&basis, &tensor([1.0, 1.0 + 1e-12, 3.0]), &basis);
+    let directions = [1, 2].map(|seed| noise(seed, &[3, 3], F64));
+    for (f, mix) in by_vectors.iter().flat_map(|f| ["rr", "rf", "fr", "ff"].map(|mix| (f, mix))) {
+        assert!(value(&derivative(f, mix, &a, &directions)).is_nan(), "{mix}");
+    }
+    let lone = |a: &Tensor| {
+        let vector = eigh(&hermitian(a)).vectors().slice((.., 2..));
+        weighed(&vector.matmul(&vector.t()))
+    };
+    // The other vector keeps its curvature, to epsilon over the gap.
+    let want = derivative(&|a| weighed(&projector(a)), "rr", &a, &directions);
+    for mix in ["rr", "rf", "fr", "ff"] {
+        assert_within(&derivative(&lone, mix, &a, &directions), &want, f64::EPSILON / 1e-12, mix);
+    }
+}
+
+#[test]
+fn a_kink_is_seen_at_any_level_and_beside_a_steep_slope() {
+    for (n, level) in [(3, 0.0), (20, 0.0), (20, 0.1)] {
+        let (basis, values) =
+            (unitary(1, &[40, n, n], F64), arange(n, F64).less(2.0).select(level, full(n, 3.0)));
+        let a = composed_of(&basis, &values, &basis);
+        let slope = grad(|a: &Tensor| eigvalsh(a).slice((.., 0)).sum())(&a);
+        assert!(slope.sum_over([-2, -1]).is_nan().all().item::<bool>().unwrap(), "{n} {level}");
+        let smooth = grad(|a: &Tensor| eigvalsh(&hermitian(a)).square().sum())(&a);
+        assert_within(&smooth, &(a * 2.0), 1e-13, (n, level));
+    }
+    let a = diag(&tensor([1.0_f32, 1.0, 3.0]), 0);
+    let weights = tensor([1.0_f32, 0.0, 1e5]);
+    assert!(value(&grad(|a: &Tensor| (eigvalsh(a) * &weights).sum())(&a).sum()).is_nan());
+    let singular = diag(&tensor([0.0_f32, 1.0, 3.0]), 0);
+    assert!(value(&grad(|a: &Tensor| (svdvals(a) * weights.flip(0)).sum())(&singular).sum()).is_nan());
+}
