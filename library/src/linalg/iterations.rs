@@ -29,7 +29,9 @@ const SMALL_STEP: f64 = 1e-7;
 const UNSCALED_STEP: f64 = 1e-2;
 /// The square of a root may differ from the matrix by this fraction. Near a negative eigenvalue it differs by more.
 const GREATEST_RESIDUAL: f64 = 1e-8;
-/// So many squarings tell an eigenvalue of a root from the imaginary axis, unless it is within about 1e-11 of that.
+/// At a smaller angle from the negative axis, an eigenvalue would leave the slope fewer than four digits.
+const LEAST_ANGLE: f64 = 1e-6;
+/// More squarings would let rounding errors pass for an angle.
 const MOST_CAYLEY_SQUARINGS: i32 = 36;
 
 /// The distance from the identity up to which so many terms of the series of the logarithm are exact to rounding.
@@ -120,18 +122,22 @@ pub(super) fn sqrt(a: &Tensor) -> Tensor {
     // Rounding takes a negative eigenvalue off the axis, and the steps then settle on a matrix that means nothing.
     let root = y.stop_gradient();
     let is_root = greatest(&(root.matmul(&root) - a), 2).less_equal(greatest(a, 2) * GREATEST_RESIDUAL);
-    let middle = (greatest(&y, 2) / greatest(&z, 2)).sqrt();
-    nan_where(&!(earlier.less_equal(SMALL_STEP) & is_root & is_principal(&root, &middle)), &y)
+    nan_where(&!(earlier.less_equal(SMALL_STEP) & is_root & is_principal(&root, &z)), &y)
 }
 
-/// Whether each eigenvalue of `root` has a real part that is clearly positive. Their sizes lie around `middle`.
+/// Whether each eigenvalue of `root` has a real part that is clearly positive.
 ///
-/// Just then the powers of its Cayley transform vanish.
-fn is_principal(root: &Tensor, middle: &Tensor) -> Tensor {
-    let shift = scaled(&identity_like(root), middle);
-    let is_large = |[power]: &[Tensor; 1]| norm(power).greater(0.5);
-    let start = [(root + &shift).solve(&(root - &shift))];
-    let [power] = iterate(MOST_CAYLEY_SQUARINGS, start, is_large, |[power]| [power.matmul(power)]);
+/// Just then the powers of its Cayley transform vanish. They take longer, the further the eigenvalues spread.
+fn is_principal(root: &Tensor, inverse: &Tensor) -> Tensor {
+    let [size, inverse_size] = [root, inverse].map(|x| greatest(x, 2).sqrt());
+    let shift = scaled(&identity_like(root), &(&size / &inverse_size));
+    let is_active = |[power, left]: &[Tensor; 2]| norm(power).greater(0.5) & left.greater(1.0);
+    let square = |state: &[Tensor; 2]| {
+        let [power, left] = state;
+        [is_active(state).select(power.matmul(power), power), left * 0.5]
+    };
+    let start = [(root + &shift).solve(&(root - &shift)), size * inverse_size * (2.0 / LEAST_ANGLE)];
+    let [power, _] = iterate(MOST_CAYLEY_SQUARINGS, start, is_active, square);
     norm(&power).less_equal(0.5)
 }
 

@@ -20,20 +20,24 @@ fn rotation(angle: f64) -> Tensor {
 fn a_negative_eigenvalue_has_no_root_or_logarithm() -> Result<()> {
     let fourier = |n: usize| {
         let angles = outer(&arange(n, F64), &arange(n, F64)) * (std::f64::consts::TAU / n as f64);
-        complex(&angles.cos(), &-angles.sin()) / (n as f64).sqrt()
+        complex(angles.cos(), -angles.sin()) / (n as f64).sqrt()
     };
     let (basis, spectrum) =
-        (unitary(1, &[50, 3, 3], C128), complex(&tensor([-1.0, 0.0, 1.0]), &tensor([0.0, 1.0, 0.0])));
+        (unitary(1, &[50, 3, 3], C128), complex(tensor([-1.0, 0.0, 1.0]), tensor([0.0, 1.0, 0.0])));
     let defective = tensor([[-1.0, 0.0, 0.0], [1.0, -1.0, 1.0], [-1.0, 0.0, 1.0]]);
     assert!(is_all_nan(&jit(sqrtm).call(&defective)?));
     let others = [defective, rotation(std::f64::consts::PI - 1e-12), composed_of(&basis, &spectrum, &basis)];
-    for a in [3, 4, 5, 8].map(fourier).into_iter().chain(others) {
+    let near = [1e-7, 1e-8].map(|angle| rotation(std::f64::consts::PI - angle));
+    for a in [3, 4, 5, 8].map(fourier).into_iter().chain(others).chain(near) {
         for f in [sqrtm, logm] {
             assert!(is_all_nan(&f(&a)) && is_all_nan(&grad(|a: &Tensor| weighed(&f(a)))(&a)), "{a}");
         }
     }
     let angle = std::f64::consts::PI - 1e-5;
     assert_within(&sqrtm(&rotation(angle)), &rotation(angle / 2.0), 1e-10, "nearly half a turn");
+    let skewed = noise(2, &[10, 8, 8], F64);
+    let ill_conditioned = (&skewed * (arange(8, F64) * -2.7).exp()).matmul(&skewed.inv());
+    assert_within(&matrix_power(&sqrtm(&ill_conditioned), 2), &ill_conditioned, 1e-8, "ill conditioned");
     let graded = tensor([[1e-20, 1e-12], [0.0, 1e10]]);
     assert_within(&(sqrtm(&graded).slice((0, 0)) * 1e10), &tensor(1.0), 1e-13, "graded");
     Ok(())

@@ -236,7 +236,7 @@ fn polar_and_pinv_lose_no_digits_where_values_nearly_repeat() {
     let basis = unitary(3, &[3, 3], F64);
     let [near, at] = [1e-12, 0.0].map(|gap| {
         let a = composed_of(&basis, &tensor([1.0 + gap, 1.0, 0.1]), &basis);
-        hvp(|a: &Tensor| weighed(&pinv(a, 0.5)), &a, &noise(1, &[3, 3], F64))
+        hvp(|a: &Tensor| weighed(&pinv(a, 0.5)), &a, noise(1, &[3, 3], F64))
     });
     assert_within(&near, &at, 1e-9, "a truncated inverse");
 }
