@@ -6,7 +6,7 @@ use wengert_ir::error::report;
 use wengert_ir::{self as ir, Dim, ErrorKind, Type};
 use wengert_tape::seam::compose::{broadcast, narrow, pairs};
 use wengert_tape::seam::{self, Structure, flatten};
-use wengert_tape::{DType, Output, Result, Tensor, Tree, complex, concat};
+use wengert_tape::{DType, Output, Result, Tensor, Tree, arange, complex, concat};
 
 /// The float dtype that a solver computes in.
 #[derive(Clone, Copy, PartialEq)]
@@ -189,6 +189,11 @@ pub(crate) fn greatest(vector: &Tensor) -> Tensor {
         Some(1..) => vector.abs().max(),
         _ => vector.abs().pad([[0, 1]], 0.0).max(),
     }
+}
+
+/// A vector like `like`, with elements from −1 to 1 in no pattern that a problem is likely to share.
+pub(crate) fn uneven(like: &Tensor) -> Result<Tensor> {
+    Ok((arange(like.dim(0), like.dtype()?) + 1.0).square().sin())
 }
 
 /// `yes` where the scalar `condition` holds, and otherwise `no`.

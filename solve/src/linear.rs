@@ -12,7 +12,7 @@ use wengert_tracer::{LinearSystem, Linearised, Operator};
 pub use self::krylov::Krylov;
 pub(crate) use self::krylov::{Iteration, System};
 use crate::implicit::{self, as_root};
-use crate::layout::{Layout, Leaves, dot};
+use crate::layout::{Layout, Leaves, dot, uneven};
 use crate::settings::{Defaults, Settings, refusal, setters};
 use crate::solution::{Solution, deliver_value};
 use crate::status::{Reporter, Status};
@@ -209,6 +209,7 @@ impl Options {
 
         let found = detached(|| iteration.solve(system, b, start.as_ref()))?;
         iteration.check(&reporter, &found, "")?;
+        let found = iteration.if_linear(&reporter, &product, b, found)?;
         let is_symmetric = self.is_symmetric || self.method == Krylov::Cg;
         let inverse =
             |at: Linearised<'_>, b: &Tensor| iteration.invert(&reporter, at, &precondition, is_symmetric, b);
@@ -234,6 +235,31 @@ impl Iteration {
             (Status::NotFinite, &*spoilt, "check the right-hand side, the product and the preconditioner"),
         ];
         reporter.check(&found.status, &found.residual, &causes)
+    }
+
+    /// `found`, unless it misses the equations. The iteration solves for a multiple of `b`, which only a linear product allows.
+    fn if_linear(
+        &self,
+        reporter: &Reporter,
+        product: Map,
+        b: &Tensor,
+        found: Solution<Tensor>,
+    ) -> Result<Solution<Tensor>> {
+        /// How many times the tolerance the rounding of another product may leave.
+        const SLACK: f64 = 10.0;
+        let (missed, is_wrong) = detached(|| {
+            let missed = (product(&found.value)? - b).norm();
+            let allowed = b.norm() * self.limits.rtol + self.limits.atol.max(self.limits.precision.tiny());
+            Ok((missed.clone(), found.is_solved() & missed.greater(allowed * SLACK)))
+        })?;
+        let status = is_wrong.select(Status::Stalled as i32, &found.status);
+        let cause = (
+            Status::Stalled,
+            "needs a product that is linear, but its answer leaves a residual of {f64}",
+            "move a constant term to the right-hand side, or use `root`",
+        );
+        reporter.check(&status, &missed, &[cause])?;
+        Ok(Solution { status, ..found })
     }
 
     /// Divides `b` by the Jacobian `at`, as one op whose own derivatives are more such solves.
@@ -280,11 +306,14 @@ impl Iteration {
         Ok(x)
     }
 
-    /// `x`, which solves `A x = b`, if `xᵀ A b` is `bᵀ A x`, as it is for a symmetric matrix.
+    /// `x`, which solves `A x = b`, if `xᵀ A v` is `vᵀ A x` for a probe `v`, as it is for a symmetric matrix.
     fn if_symmetric(&self, reporter: &Reporter, product: Map, b: &Tensor, x: Tensor) -> Result<Tensor> {
-        let (of_b, of_x) = (product(b)?, product(&x)?);
-        let asymmetry =
-            (dot(&x, &of_b) - dot(b, &of_x)).abs() / (x.norm() * of_b.norm() + b.norm() * of_x.norm());
+        // `b` alone would tell nothing where it is parallel to `x`.
+        let uneven = uneven(b)?;
+        let probe = b / b.norm() + &uneven / uneven.norm() * 0.5;
+        let (of_probe, of_x) = (product(&probe)?, product(&x)?);
+        let asymmetry = (dot(&x, &of_probe) - dot(&probe, &of_x)).abs()
+            / (x.norm() * of_probe.norm() + probe.norm() * of_x.norm());
         let is_skew = asymmetry.greater(self.limits.precision.epsilon().sqrt());
         let cause = (
             Status::Stalled,

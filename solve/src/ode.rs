@@ -4,6 +4,7 @@ mod control;
 mod driver;
 mod events;
 mod explicit;
+mod rest;
 mod rosenbrock;
 mod step;
 mod symplectic;
@@ -12,7 +13,7 @@ mod trajectory;
 
 use std::fmt;
 
-use wengert_ir::{Dim, Site, dim};
+use wengert_ir::{Dim, ErrorKind, Site, dim};
 use wengert_tape::seam::{self, flatten};
 use wengert_tape::{Output, Result, Tensor, Tree};
 
@@ -25,12 +26,12 @@ use self::step::Stepper;
 use self::symplectic::Composition;
 pub use self::trajectory::Trajectory;
 use crate::jacobian::Jacobian;
-use crate::layout::{Layout, Leaves, places};
+use crate::layout::{Layout, Leaves, greatest, places, uneven};
 use crate::settings::{Defaults, Settings, need_positive, refusal, setters};
 use crate::solution::deliver_value;
 use crate::status::Reporter;
 use crate::times;
-use crate::traced::Traced;
+use crate::traced::{Traced, detached};
 
 const NAME: &str = "ode";
 const DEFAULTS: Defaults = Defaults { rtol: [1e-4, 1e-6], atol: [1e-6, 1e-9], max_steps: 100_000 };
@@ -341,6 +342,21 @@ struct System {
     positions: Option<Dim>,
 }
 
+/// Refuses a product with the mass that does not follow its argument when that is scaled and turned around.
+fn need_linear(mass: &Traced, like: &Tensor) -> Result<()> {
+    let is_bent = detached(|| {
+        let probe = uneven(like)?;
+        let image = mass.call(&[&probe])?;
+        let missed = mass.call(&[&(probe * -2.0)])? + &image * 2.0;
+        Ok(greatest(&missed).greater(greatest(&image) * 1e-5))
+    })?;
+    seam::compose::assert(!is_bent, None, ErrorKind::Attribute, || {
+        format!(
+            "`{NAME}` needs a `mass` that is linear\nhelp: give the product of a constant matrix with the argument"
+        )
+    })
+}
+
 impl Options {
     fn run(
         &self,
@@ -357,6 +373,9 @@ impl Options {
         }
         let limits =
             settings.limits(layout, if self.step.is_some() { &FIXED_DEFAULTS } else { &DEFAULTS })?;
+        if let Some(mass) = &system.mass {
+            need_linear(mass, start)?;
+        }
         let has_inner_times = dim::number(&times.dim(0)) != Some(2);
         let stepper = self.stepper(&system, start, has_inner_times || !system.events.is_empty())?;
         let positive =
@@ -384,6 +403,7 @@ impl Options {
             limits,
             events: Events::new(&system.events, &direction, layout.precision, kept),
             discontinuities: self.discontinuities.as_ref().map(|times| times * &direction),
+            is_stiff: self.method == Some(Method::Rodas5) || system.mass.is_some() || self.jacobian.is_some(),
             has_mass: system.mass.is_some(),
             checkpoint: self.checkpoint,
             direction,

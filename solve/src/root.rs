@@ -5,7 +5,7 @@ mod bracket;
 mod newton;
 
 use wengert_ir::{DType, Site, dim};
-use wengert_tape::{Operand, Output, Result, Tensor, Tree, seam};
+use wengert_tape::{Operand, Output, Result, Tensor, Tree, seam, tensor};
 use wengert_tracer::Linearised;
 
 pub(crate) use self::bracket::Bracket;
@@ -202,9 +202,9 @@ impl Root {
         let inner = Settings::default().limits(layout, &linear::defaults(layout))?;
         let krylov = Iteration { method: Krylov::Gmres, restart: linear::RESTART, limits: inner };
 
-        let found = detached(|| match kind {
+        let (found, is_multiple) = detached(|| match kind {
             Kind::Root => Newton { f, factoriser: factoriser.as_ref(), krylov, limits }.solve(start),
-            Kind::FixedPoint => anderson::solve(f, start, &limits),
+            Kind::FixedPoint => Ok((anderson::solve(f, start, &limits)?, tensor(false))),
         })?;
         let reporter = self.reporter(site, layout);
         let stalled = "no root may be near; try another start, or looser tolerances";
@@ -217,9 +217,12 @@ impl Root {
                 (Status::Singular, "met a singular Jacobian at a residual of {f64}", "try another start"),
             ],
         )?;
-        let inverse = |at: Linearised<'_>, b: &Tensor| match &factoriser {
-            Some(factoriser) => unless_singular(&reporter, b, factoriser.invert(at, b)?),
-            None => krylov.invert(&reporter, at, &|r| Ok(r.clone()), false, b),
+        let inverse = |at: Linearised<'_>, b: &Tensor| {
+            let solved = match &factoriser {
+                Some(factoriser) => factoriser.invert(at, b)?,
+                None => krylov.invert(&reporter, at, &|r| Ok(r.clone()), false, b)?,
+            };
+            unless_singular(&reporter, b, is_multiple.select(layout.precision.scalar(f64::NAN), 1.0) * solved)
         };
         let x = as_root(&reporter, &found.value, &residual, &inverse)?;
         Ok(Solution { value: reporter.spoil(&found.status, x), ..found })

@@ -9,7 +9,7 @@ use crate::settings::need_positive;
 use crate::solution::deliver_value;
 use crate::status::{Reporter, Status};
 use crate::times;
-use crate::traced::Traced;
+use crate::traced::{Traced, without_derivative};
 
 const NAME: &str = "sde";
 /// More steps than this between two times are taken for a mistake.
@@ -166,6 +166,9 @@ impl Sde {
                 Ok((k + 1_i64, equation.step(self.method, k, &t, &h, y)?))
             };
             let (done, y) = while_loop((done, y), |(k, _)| k.less(&last), advance)?;
+            // A path moves as the square root of a short span, so it has no derivative in a span of 0.
+            let is_instant = count.equal(0.0);
+            let y = is_instant.select(&y + without_derivative(&is_instant, span), &y);
             Ok(((done, y.clone()), y))
         };
         let (_, rows) = scan((tensor(0_i64), start), &[firsts, spans, counts], interval)?;

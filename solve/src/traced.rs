@@ -37,6 +37,11 @@ pub(crate) fn detached<T: Tree>(body: impl Fn() -> Result<T>) -> Result<T> {
     Ok(structure.build(environment.call(Vec::new(), |operands| replay(&function, constants(operands)))?))
 }
 
+/// `x`, whose derivatives are NaN where `condition` holds.
+pub(crate) fn without_derivative(condition: &Tensor, x: &Tensor) -> Tensor {
+    condition.select(x + (x - x.stop_gradient()).sqrt().square(), x)
+}
+
 /// `f(x)`, and its derivative along `direction`, unless it does not depend on `x`.
 pub(crate) fn along(f: Map, x: &Tensor, direction: &Tensor) -> Result<(Tensor, Option<Tensor>)> {
     let tangents = vec![Some(Delta::plain(direction.clone()))];

@@ -8,7 +8,7 @@ use wengert_tape::seam::compose::literal;
 use wengert_tape::{Result, Tensor, Triangle, eye, tensor};
 use wengert_tracer::{jacobian_forward, while_loop};
 
-use crate::layout::{dot, either, length};
+use crate::layout::{dot, either, greatest, length};
 use crate::settings::Limits;
 use crate::status::Status;
 use crate::traced::Map;
@@ -20,6 +20,8 @@ const SLACK: f64 = 0.1;
 const MOST_DAMPINGS: i64 = 10;
 /// A parameter that tends to 0 never meets a relative tolerance, so it counts as this share of its greatest value at least.
 const LEAST_SHARE: f64 = 1e-3;
+/// A step that promises this share of the cost is worth trying, however short it is beside the parameters' past values.
+const WORTHWHILE: f64 = 0.1;
 
 pub(super) struct Bounds {
     pub lower: Tensor,
@@ -40,6 +42,8 @@ tree! {
         /// The norm of each column of the Jacobian, or 1 if that is 0.
         effects: Tensor,
         is_free: Tensor,
+        /// For each parameter, the size of the terms in the residuals that it affects. Their rounding blurs its slope.
+        terms: Tensor,
         /// `Jᵀr` and `JᵀJ`, without the parameters that are not free.
         slope: Tensor,
         curvature: Tensor,
@@ -148,6 +152,7 @@ impl Levenberg<'_> {
             }
             None => tensor(true).broadcast_to(x.dim(0)),
         };
+        let terms = columns.abs().matmul(&x.abs().matmul(&columns.abs())) / &effects;
         let weights = is_free.select(effects.recip(), 0.0);
         // The ridge is the rounding of the matrix, which might otherwise not be definite.
         let ridge = identity * (cost.full_like(x.dim(0)) * (4.0 * self.limits.precision.epsilon()));
@@ -160,6 +165,7 @@ impl Levenberg<'_> {
             cost,
             effects,
             is_free,
+            terms,
             slope,
             curvature,
             newton,
@@ -167,11 +173,24 @@ impl Levenberg<'_> {
         })
     }
 
-    /// A step is measured against `sizes`.
+    /// Whether the slope in each parameter is lost in rounding.
+    fn is_blurred(&self, model: &Model) -> Tensor {
+        model.slope.abs().less_equal(&model.terms * (4.0 * self.limits.precision.epsilon()))
+    }
+
+    /// Whether the Gauss–Newton step of each parameter is within the tolerances of `sizes`.
+    fn is_short(&self, model: &Model, sizes: &Tensor, rtol: f64) -> Tensor {
+        (&model.newton / &model.effects).abs().less_equal(sizes.abs() * rtol + self.limits.atol)
+    }
+
+    /// A step that gains next to nothing is measured against `sizes`, and any other against the parameters.
     fn has_converged(&self, model: &Model, sizes: &Tensor, rtol: f64) -> Tensor {
         let rounding = model.magnitude() * (4.0 * self.limits.precision.epsilon());
-        model.promise.less_equal((&model.cost * (rtol * rtol)).maximum(rounding.square()))
-            | self.with_rtol(rtol).allow(&(&model.newton / &model.effects), sizes)
+        let is_short = self.is_short(model, sizes, rtol);
+        model.promise.less_equal(&model.cost * (rtol * rtol))
+            | self.is_short(model, &model.x, rtol).all()
+            | (model.promise.less_equal(&model.cost * WORTHWHILE) & is_short.all())
+            | (model.promise.less_equal(rounding.square()) & (is_short | self.is_blurred(model)).all())
     }
 
     /// The step that lowers the model most within the trust region, and its damping. `shape` turns a step into the
@@ -238,12 +257,17 @@ impl Levenberg<'_> {
         let (scales, reach) = (now.scales.maximum(&model.effects), now.reach.maximum(model.x.abs()));
         let sizes = model.x.abs().maximum(&reach * LEAST_SHARE);
 
-        let is_stuck = radius.less_equal((model.magnitude() + model.cost.sqrt()) * epsilon);
+        let has_failed_short = quality.less_equal(1e-4) & self.is_short(old, &sizes, self.limits.rtol).all();
+        // A huge parameter that has settled says nothing of how short a step the others can take.
+        let is_blurred = self.is_blurred(&model);
+        let unsettled = greatest(&is_blurred.select(0.0, &model.terms)).minimum(model.magnitude());
+        let magnitude = is_blurred.all().select(model.magnitude(), unsettled);
+        let is_stuck = radius.less_equal((magnitude + model.cost.sqrt()) * epsilon);
         let loose = self.limits.rtol.sqrt();
         // Where the Jacobian is singular at the optimum, only the slope says so.
         let is_level = model.slope.abs().less_equal(model.cost.sqrt() * loose).all();
         let cases = [
-            (self.has_converged(&model, &sizes, self.limits.rtol), Status::Solved),
+            (self.has_converged(&model, &sizes, self.limits.rtol) | has_failed_short, Status::Solved),
             (&is_stuck & (self.has_converged(&model, &model.x, loose) | is_level), Status::Solved),
             (is_stuck, Status::Stalled),
         ];

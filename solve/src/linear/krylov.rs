@@ -7,7 +7,7 @@ use wengert_tape::seam::compose::literal;
 use wengert_tape::{DType, Result, Tensor, Triangle, arange, eye, tensor};
 use wengert_tracer::while_loop;
 
-use crate::layout::{dot, either, greatest, length};
+use crate::layout::{dot, either, greatest, length, uneven};
 use crate::settings::Limits;
 use crate::solution::Solution;
 use crate::status::Status;
@@ -180,8 +180,7 @@ impl Cycle<'_> {
     fn bicgstab(&self) -> Result<(Tensor, Tensor)> {
         let (System { product, precondition }, zeros) = (self.system, self.residual.zeros_like());
         // The usual shadow is the residual alone, which breaks down at once if that has a single element that is not 0.
-        let uneven = (arange(zeros.dim(0), zeros.dtype()?) + 1.0).square().sin();
-        let shadow = self.residual + uneven * greatest(self.residual) * 0.01;
+        let shadow = self.residual + uneven(&zeros)? * greatest(self.residual) * 0.01;
         let first = Stabilised {
             x: zeros.clone(),
             residual: self.residual.clone(),

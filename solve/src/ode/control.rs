@@ -64,7 +64,7 @@ impl Tolerances {
 }
 
 pub(super) struct Scale<'a> {
-    allowed: Tensor,
+    pub allowed: Tensor,
     share: &'a Tensor,
 }
 

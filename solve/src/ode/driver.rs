@@ -12,16 +12,18 @@
 //! Invariant: sizes are constants to derivatives. Only a step that lands on a given time depends on that time.
 
 use wengert_ir::dim;
-use wengert_tape::{Result, Tensor, concat, stack, tensor, zeros};
+use wengert_tape::{DType, Result, Tensor, concat, stack, tensor, zeros};
 use wengert_tracer::{scan, while_loop};
 
 use super::control::{Control, Memory};
 use super::events::{Events, Outcome, Watch};
+use super::rest::Rest;
 use super::step::{Interpolant, Step, Stepper, Trial};
 use super::trajectory::Trajectory;
+use crate::layout::{either, greatest};
 use crate::settings::Limits;
 use crate::status::{Reporter, Status};
-use crate::traced::{Traced, detached};
+use crate::traced::{Traced, detached, without_derivative};
 use crate::tree::tree;
 
 /// A step is made this much longer to land on a time, so that no sliver is left.
@@ -45,6 +47,7 @@ pub(super) struct Driver<'a> {
     pub limits: Limits,
     pub events: Option<Events<'a>>,
     pub discontinuities: Option<Tensor>,
+    pub is_stiff: bool,
     pub has_mass: bool,
     pub checkpoint: bool,
     pub direction: Tensor,
@@ -74,6 +77,9 @@ tree! {
 
 /// The times of one solve.
 struct Span {
+    first: Tensor,
+    /// What bounds adaptive steps while the state is as it was at first.
+    rest: Option<Rest>,
     /// No step passes it.
     end: Tensor,
     /// The length, or 1 if that is 0.
@@ -114,7 +120,11 @@ impl Driver<'_> {
         let length = is_instant.select(1.0, length);
         // A step of length 0 has no dense output, and its matrix is the mass, which may be singular.
         let interpolates = dim::number(&times.dim(0)) != Some(2) || self.has_mass;
+        let rate = |y: &Tensor| self.rate.call(&[&(&first * &self.direction), y]);
+        let rest = |control| detached(|| Rest::new(&rate, start, &length, control, &self.limits));
         let span = Span {
+            first: first.stop_gradient(),
+            rest: self.control().map(rest).transpose()?,
             end: if interpolates { is_instant.select(f64::INFINITY, &end) } else { end.clone() },
             length,
         };
@@ -202,7 +212,9 @@ impl Driver<'_> {
     fn next_stop(&self, time: &Tensor, span: &Span) -> Tensor {
         let Some(all) = &self.discontinuities else { return span.end.clone() };
         let next = all.greater(time).select(all, f64::INFINITY).pad([[0, 1]], f64::INFINITY).min();
-        next.less(&span.end).select(&next, &span.end)
+        // No step lies between two that are equal, so nothing tells what each of them does.
+        let is_shared = all.equal(&next).cast(DType::I32).sum().greater(1);
+        next.less(&span.end).select(without_derivative(&is_shared, &next), &span.end)
     }
 
     /// The user's time at a `fraction` of the step from `start`. Beside discontinuities it is kept off the step's ends.
@@ -228,7 +240,12 @@ impl Driver<'_> {
         let (time, least) = (&state.time, self.least_size(&state.time, span));
         let settles = state.settling.as_ref().map_or_else(|| tensor(false), |left| left.greater(0));
         let short = (&state.size * self.limits.precision.epsilon().sqrt()).maximum(&least * 4.0);
-        let (wanted, stop) = (settles.select(short, &state.size), self.next_stop(time, span));
+        let elapsed = self.is_stiff.then(|| time.stop_gradient() - &span.first);
+        let size = match &span.rest {
+            Some(rest) => state.size.minimum(rest.longest_step(&state.y, elapsed).maximum(&least * 16.0)),
+            None => state.size.clone(),
+        };
+        let (wanted, stop) = (settles.select(short, size), self.next_stop(time, span));
         let lands = (time + &wanted * STRETCH).greater_equal(&stop);
         let end = lands.select(&stop, time + wanted);
         // The difference of the rounded times, so that rounding does not add up.
@@ -265,6 +282,19 @@ impl Driver<'_> {
         }
     }
 
+    /// Whether a fixed step has failed to meet the algebraic equations. An adaptive one would be rejected.
+    fn misses_equations(&self, state: &State, step: &Step) -> Tensor {
+        /// The share of the state that a step of full length may have to correct.
+        const MOST_CORRECTED: f64 = 0.1;
+        let (None, Some(left), Some(correction)) = (self.control(), &state.settling, &step.correction) else {
+            return tensor(false);
+        };
+        let sizes = state.y.abs().maximum((&state.y + &step.terms[0]).abs());
+        let is_settled = self.limits.allow(correction, &(&sizes + greatest(&sizes) * 0.01));
+        let is_lost = greatest(correction).greater(greatest(&sizes) * MOST_CORRECTED + self.limits.atol);
+        correction.is_finite().all() & ((left.equal(1) & !is_settled) | (left.equal(0) & is_lost))
+    }
+
     fn attempt(&self, state: &State, span: &Span) -> Result<State> {
         let (State { time, y, .. }, aim) = (state, self.aim(state, span));
         let step = self.stepper.step(&Trial {
@@ -272,6 +302,7 @@ impl Driver<'_> {
             h: &(&aim.size * &self.direction),
             time: &|fraction| self.stage_time(time, &aim.size, fraction, span),
             slope: state.slope.as_ref(),
+            settles: &aim.settles,
             tolerances: self.control().map(|control| &control.tolerances),
         })?;
         let Verdict { accepted, is_accurate, is_finite, is_stuck, size, memory } =
@@ -279,6 +310,7 @@ impl Driver<'_> {
         let attempts = &state.attempts + 1_i64;
         let is_spent = attempts.greater_equal(self.limits.max_steps);
         let cases = [
+            (self.misses_equations(state, &step), Status::Stalled),
             (&accepted & aim.end.greater_equal(&span.end), Status::Solved),
             (&is_stuck & step.is_singular.unwrap_or_else(|| tensor(false)), Status::Singular),
             (&is_stuck & !is_finite, Status::NotFinite),
@@ -306,15 +338,29 @@ impl Driver<'_> {
             watch: None,
         };
         let (Some(events), Some(watch)) = (&self.events, &state.watch) else { return Ok(next) };
-        let outcome = events.look(watch, &curve, &accepted, &next.time, &next.y)?;
+        // Until the first state has settled, it is no state of the system's.
+        let is_real = state.settling.as_ref().map_or_else(
+            || tensor(true),
+            |left| {
+                !(&aim.settles & (left.cast(DType::I64) + &state.attempts).equal(i64::from(MOST_SETTLING)))
+            },
+        );
+        let mut outcome = events.look(watch, &curve, [&accepted, &is_real], &next.time, &next.y)?;
+        if state.curve.is_none() {
+            // The last row is the state before a jump at its time, as a row of the dense output is.
+            let is_late = outcome.time.greater_equal(&span.end) & !&outcome.watch.has_stopped;
+            (outcome.time, outcome.y) =
+                either(&is_late, &(next.time.clone(), next.y.clone()), &(outcome.time, outcome.y));
+        }
         Ok(self.after_events(next, outcome, &aim, is_spent))
     }
 
     /// `state`, cut short at the event that its last step has met, if any.
     fn after_events(&self, state: State, outcome: Outcome, aim: &Aim, is_spent: Tensor) -> State {
-        let Outcome { time, y, watch, gap, accumulates } = outcome;
-        let has_happened = gap.is_finite();
+        let Outcome { time, y, watch, gap, accumulates, is_undefined } = outcome;
+        let has_happened = gap.is_finite() | &accumulates;
         let cases = [
+            (is_undefined, Status::NotFinite),
             (watch.has_stopped.clone(), Status::Solved),
             (accumulates, Status::EventsAccumulate),
             (is_spent, Status::TooManySteps),
@@ -355,7 +401,12 @@ impl Driver<'_> {
             (
                 Status::NotFinite,
                 "met a NaN or an infinity at t = {f64}",
-                "check the state, the rate and its derivatives there",
+                "check the state, the rate, its derivatives and the events' conditions there",
+            ),
+            (
+                Status::Stalled,
+                "cannot meet its algebraic equations at t = {f64}",
+                "they may have no solution there; start nearer to one, or take a shorter `step`",
             ),
             (
                 Status::Singular,

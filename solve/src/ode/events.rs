@@ -14,7 +14,7 @@ use super::step::Interpolant;
 use crate::layout::{Layout, Precision};
 use crate::root::Bracket;
 use crate::settings::Limits;
-use crate::traced::{Traced, detached};
+use crate::traced::{Traced, along, detached};
 use crate::tree::tree;
 
 /// The conditions are looked at in this many places of a step, since two zeros between a pair of those are missed.
@@ -109,12 +109,14 @@ pub(super) struct Events<'a> {
 }
 
 tree! {
-    /// What is carried from step to step. The first four have an element for each event.
+    /// What is carried from step to step. The first five have an element for each event.
     pub(super) struct Watch {
         /// The conditions at the start of the step.
         values: Tensor,
         /// Whether it has just happened, so that its condition is 0 but for rounding.
         is_fresh: Tensor,
+        /// The sign that its condition had before its jump, until it has left 0. Otherwise it is 0.
+        side: Tensor,
         /// When it last happened, or the start, and the longest time between two of those.
         latest: Tensor,
         longest: Tensor,
@@ -133,6 +135,8 @@ tree! {
         /// The time since the event happened before, or infinity if there is no event.
         pub gap: Tensor,
         pub accumulates: Tensor,
+        /// Whether a condition has turned NaN before it reached 0.
+        pub is_undefined: Tensor,
     }
 }
 
@@ -177,6 +181,7 @@ impl<'a> Events<'a> {
             is_fresh: zeros(self.each.len(), DType::Bool),
             latest: values.full_like(time.stop_gradient()),
             longest: values.zeros_like(),
+            side: values.zeros_like(),
             values,
             count: tensor(0_i64),
             times: self.precision.scalar(f64::NAN).broadcast_to(self.kept),
@@ -184,12 +189,12 @@ impl<'a> Events<'a> {
         })
     }
 
-    /// Looks for an event in the step `curve`, if that is `accepted`. Without one, the step ends at `time` and `y`.
+    /// Looks for an event in the step `curve`, if that is `accepted` and `is_real`. Without one, the step ends at `time` and `y`.
     pub fn look(
         &self,
         watch: &Watch,
         curve: &Interpolant,
-        accepted: &Tensor,
+        [accepted, is_real]: [&Tensor; 2],
         time: &Tensor,
         y: &Tensor,
     ) -> Result<Outcome> {
@@ -199,9 +204,13 @@ impl<'a> Events<'a> {
         let after = detached(|| vmap(|theta: &Tensor| self.conditions_on(curve, theta))(&edges.slice(1..)))?;
         let first = watch.is_fresh.select(after.slice(0), &watch.values);
         let before = concat([first.expand_dims(0), after.slice(..-1)], 0);
-        let rises = before.less(0.0) & after.greater_equal(0.0) & self.flags(|event| event.directions[0]);
-        let falls = before.greater(0.0) & after.less_equal(0.0) & self.flags(|event| event.directions[1]);
+        // A NaN may lie beyond a zero, so it is searched as one.
+        let rises = before.less(0.0) & !after.less(0.0) & self.flags(|event| event.directions[0]);
+        let falls = before.greater(0.0) & !after.greater(0.0) & self.flags(|event| event.directions[1]);
         let crosses = rises | falls;
+        let (sinks, side) = self.sinks(&watch.side, curve, &after)?;
+        let sinks = accepted & sinks;
+        let watch = &Watch { side: accepted.select(side, &watch.side), ..watch.clone() };
 
         let happen = || {
             let k = crosses.any_over(1).cast(DType::I32).argmax();
@@ -214,9 +223,41 @@ impl<'a> Events<'a> {
             let values = accepted.select(after.slice(-1), &watch.values);
             let watch = Watch { values, is_fresh: &watch.is_fresh & !accepted, ..watch.clone() };
             let gap = self.precision.scalar(f64::INFINITY);
-            Ok(Outcome { time: time.clone(), y: y.clone(), watch, gap, accumulates: tensor(false) })
+            let time = sinks.select(&curve.start, time);
+            Ok(Outcome {
+                time,
+                y: y.clone(),
+                watch,
+                gap,
+                accumulates: sinks.clone(),
+                is_undefined: tensor(false),
+            })
         };
-        cond(&(accepted & crosses.any()), happen, pass)
+        cond(&(accepted & is_real & crosses.any() & !&sinks), happen, pass)
+    }
+
+    /// Follows the conditions that a jump has left at 0 through the step `curve`, at whose edges they are `after`.
+    ///
+    /// One that was turned back or halted may go through 0 after a bounce too short or too low for its values to show, so its
+    /// slopes decide. Gives whether one has, and the new [`Watch::side`].
+    fn sinks(&self, side: &Tensor, curve: &Interpolant, after: &Tensor) -> Result<(Tensor, Tensor)> {
+        let follow = || -> Result<(Tensor, Tensor)> {
+            let slope = |theta: f64| -> Result<Tensor> {
+                let [theta, one] = [theta, 1.0].map(|x| self.precision.scalar(x));
+                let (_, slopes) = along(&|theta| self.conditions_on(curve, theta), &theta, &one)?;
+                Ok(slopes.map_or_else(|| side.zeros_like(), |slopes| slopes * side))
+            };
+            let (first, last) = (slope(0.0)?, slope(1.0)?);
+            let is_unseen = (after * side).less_equal(0.0).all_over(0);
+            let sinks = &is_unseen & last.less(0.0) & first.greater(&last * self.precision.epsilon().sqrt());
+            Ok((sinks.any(), (is_unseen & last.greater(0.0)).select(side, 0.0)))
+        };
+        match self.change_the_state() {
+            true => {
+                detached(|| cond(&side.not_equal(0.0).any(), follow, || Ok((tensor(false), side.clone()))))
+            }
+            false => Ok((tensor(false), side.clone())),
+        }
     }
 
     /// The first of the events that `cross` between two fractions of the step, where the conditions start as `before`.
@@ -230,21 +271,26 @@ impl<'a> Events<'a> {
     ) -> Result<Outcome> {
         let epsilon = self.precision.epsilon();
         // It is positive until the event has happened.
-        let distances = |conditions: &Tensor| cross.select(conditions * before.sign(), f64::INFINITY);
-        let (theta, left) = detached(|| {
+        let distances = |conditions: &Tensor| {
+            cross.select(conditions.is_nan().select(-before, conditions) * before.sign(), f64::INFINITY)
+        };
+        let (theta, reached) = detached(|| {
             let least = |theta: &Tensor| Ok(distances(&self.conditions_on(curve, theta)?).min());
             let limits =
                 Limits { precision: self.precision, rtol: epsilon, atol: epsilon / 100.0, max_steps: 200 };
             let ends = [(low.clone(), distances(before).min()), (high.clone(), least(high)?)];
             let theta = Bracket::new(ends).narrowed(&least, &limits)?.end_below_zero();
-            Ok((theta.clone(), distances(&self.conditions_on(curve, &theta)?)))
+            Ok((theta.clone(), self.conditions_on(curve, &theta)?))
         })?;
-        let which = left.argmin();
+        let (left, stops) = (distances(&reached), self.flags(|event| event.change.is_none()));
+        // Of the events at one instant the jumps come first, since nothing follows a stop.
+        let which = (left.less_equal(0.0) & !&stops).select(f64::NEG_INFINITY, &left).argmin();
         let is_it = arange(self.each.len(), DType::I64).equal(&which);
         let of_it = |values: &Tensor| is_it.select(values, 0.0).sum();
         let root = implicit_root(&theta, |theta| self.conditions_on(curve, theta).map(|all| of_it(&all)))?;
         let (time, y) = (&curve.start + &root * &curve.size, curve.at_fraction(&root));
         let t = &time * &self.direction;
+        let unchanged = self.conditions(&time, &y)?.stop_gradient();
         let y = switch(&which, self.each.len(), |k| {
             self.each[k].change.as_ref().map_or_else(|| Ok(y.clone()), |change| change.call(&[&t, &y]))
         })?;
@@ -252,18 +298,20 @@ impl<'a> Events<'a> {
         // An event at the same instant keeps its old sign, and so happens at the start of the next step.
         let values = self.conditions(&time, &y)?.stop_gradient();
         let is_due = !&is_it & left.less_equal(0.0) & distances(&values).less_equal(0.0);
+        let stays = values.abs().less_equal(unchanged.abs() * 2.0);
         let gap = time.stop_gradient() - of_it(&watch.latest);
         // Soon after this, a condition that moves as the square of the time would be lost in rounding.
         let accumulates = gap.less(of_it(&watch.longest) * (4.0 * epsilon.sqrt()));
         let watch = Watch {
             values: is_due.select(before, values),
             is_fresh: &is_it | (&watch.is_fresh & theta.less_equal(self.nudge())),
+            side: is_it.select(stays.select(before.sign(), 0.0), &watch.side),
             latest: is_it.select(time.stop_gradient(), &watch.latest),
             longest: is_it.select(watch.longest.maximum(&gap), &watch.longest),
             count: &watch.count + 1,
             times: arange(self.kept, DType::I64).equal(&watch.count).select(t, &watch.times),
-            has_stopped: (&is_it & self.flags(|event| event.change.is_none())).any(),
+            has_stopped: (stops & (&is_it | (left.less_equal(0.0) & !&is_due))).any(),
         };
-        Ok(Outcome { time, y, watch, gap, accumulates })
+        Ok(Outcome { time, y, watch, gap, accumulates, is_undefined: (cross & reached.is_nan()).any() })
     }
 }

@@ -45,7 +45,7 @@ impl Stepper for RungeKutta<'_> {
         });
         let mut terms = hermite(change, h, &slopes[0], last);
         terms.extend(tableau.dense.iter().map(|weights| h * combination(weights, &slopes)));
-        Ok(Step { terms, slope: Some(last.clone()), error, is_singular: None })
+        Ok(Step { terms, slope: Some(last.clone()), error, is_singular: None, correction: None })
     }
 
     fn terms(&self) -> usize {

@@ -12,6 +12,7 @@ use wengert_tape::{Result, Tensor};
 use super::control::Controller;
 use super::step::{Step, Stepper, Trial, combination, constants};
 use crate::jacobian::{Factoriser, Factors, Jacobian};
+use crate::layout::greatest;
 use crate::settings::refusal;
 use crate::traced::{Traced, along};
 
@@ -104,6 +105,25 @@ impl<'a> Rosenbrock<'a> {
     }
 }
 
+/// `step`, or only its first stage, which is Newton's step, if it settles a state so far off that the later stages diverge.
+fn newtons_if_far(step: Step, trial: &Trial, stages: &[Tensor]) -> Step {
+    /// The share of the first stage and of the state that the last stage may be.
+    const MOST_LEFT: [f64; 2] = [1e-3, 1e-6];
+    let (first, last) = (&stages[0], &stages[TIMES.len() - 1]);
+    let is_near =
+        greatest(last).less_equal(greatest(first) * MOST_LEFT[0] + greatest(trial.y) * MOST_LEFT[1]);
+    let is_far = trial.settles & !is_near & first.is_finite().all();
+    let term = |(k, term): (usize, &Tensor)| {
+        if k == 0 { is_far.select(first, term) } else { is_far.select(0.0, term) }
+    };
+    Step {
+        terms: step.terms.iter().enumerate().map(term).collect(),
+        error: step.error.map(|error| is_far.select(f64::INFINITY, error)),
+        correction: step.correction.map(|correction| is_far.select(first.stop_gradient(), correction)),
+        ..step
+    }
+}
+
 impl Stepper for Rosenbrock<'_> {
     fn step(&self, trial: &Trial) -> Result<Step> {
         let &Trial { y, h, time, .. } = trial;
@@ -142,7 +162,14 @@ impl Stepper for Rosenbrock<'_> {
                 false => error,
             })
         });
-        Ok(Step { terms, slope: None, error: error.transpose()?, is_singular: Some(is_singular) })
+        let step = Step {
+            terms,
+            slope: None,
+            error: error.transpose()?,
+            is_singular: Some(is_singular),
+            correction: self.mass.map(|_| last.stop_gradient()),
+        };
+        Ok(if self.mass.is_some() { newtons_if_far(step, trial, &stages) } else { step })
     }
 
     fn terms(&self) -> usize {

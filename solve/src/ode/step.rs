@@ -14,6 +14,8 @@ pub(super) struct Trial<'a> {
     pub time: &'a dyn Fn(f64) -> Tensor,
     /// The rate at the start, if the step before has left it.
     pub slope: Option<&'a Tensor>,
+    /// Whether it is so short that it only settles the state on its algebraic equations.
+    pub settles: &'a Tensor,
     /// There are none for fixed steps.
     pub tolerances: Option<&'a Tolerances>,
 }
@@ -28,6 +30,8 @@ pub(super) struct Step {
     pub error: Option<Tensor>,
     /// Whether its matrix is singular, if it has one.
     pub is_singular: Option<Tensor>,
+    /// What its last stage has corrected, if it solves algebraic equations. That is small once they are met.
+    pub correction: Option<Tensor>,
 }
 
 pub(super) trait Stepper {

@@ -49,6 +49,7 @@ impl Stepper for Composition<'_> {
             slope: Some(last),
             error: None,
             is_singular: None,
+            correction: None,
         })
     }
 

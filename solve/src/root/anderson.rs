@@ -15,6 +15,13 @@ use crate::tree::tree;
 const DEPTH: usize = 8;
 /// A mixture whose residual is this many times the last is dropped, for a plain step.
 const MOST_GROWTH: f64 = 2.0;
+/// An iterate makes progress if its residual is below this share of the least so far.
+const PROGRESS: f64 = 0.9999;
+/// A mixture without progress is kept only within this many times the reach and the last iterate, since far enough out any residual meets a
+/// relative tolerance.
+const MOST_REACHES: f64 = 2.0;
+/// After this many steps without progress, no such mixture is kept, which leaves the plain iteration.
+const PATIENCE: i64 = 50;
 
 tree! {
     struct Iterate {
@@ -25,6 +32,18 @@ tree! {
         residual_changes: Tensor,
         image_changes: Tensor,
         is_plain: Tensor,
+    }
+}
+
+tree! {
+    /// What the iteration has achieved, which a dropped mixture does not undo.
+    struct Record {
+        steps: Tensor,
+        /// The norm of the residual at the last progress, and the steps since.
+        least: Tensor,
+        idle: Tensor,
+        /// The greatest norm that progress and plain steps account for.
+        reach: Tensor,
     }
 }
 
@@ -39,7 +58,7 @@ pub(super) fn solve(step: Map, start: &Tensor, limits: &Limits) -> Result<Soluti
         is_plain: tensor(true),
     };
     let ridge = eye(depth, limits.precision.dtype()) * (limits.precision.epsilon() * 1e3);
-    let advance = |(steps, now): &(Tensor, Iterate)| -> Result<(Tensor, Iterate)> {
+    let advance = |(record, now): &(Record, Iterate)| -> Result<(Record, Iterate)> {
         let (residual, changes) = (&now.image - &now.x, &now.residual_changes);
         let weights = (changes.matmul(&changes.t()) + &ridge).solve(&changes.matmul(&residual));
         let x = &now.image - weights.matmul(&now.image_changes);
@@ -49,7 +68,20 @@ pub(super) fn solve(step: Map, start: &Tensor, limits: &Limits) -> Result<Soluti
         let remember = |rows: &Tensor, row: Tensor| {
             concat([size.greater(0.0).select(row / &size, 0.0).expand_dims(0), rows.slice(..-1)], 0)
         };
-        let is_kept = &now.is_plain | (&image - &x).norm().less_equal(residual.norm() * MOST_GROWTH);
+        let (before, after, extent) = (residual.norm(), (&image - &x).norm(), x.norm());
+        let progresses =
+            (&after + &extent * (4.0 * limits.precision.epsilon())).less(&record.least * PROGRESS);
+        let is_harmless = after.less_equal(&before * MOST_GROWTH)
+            & extent.less_equal(record.reach.minimum(now.x.norm() + &before * MOST_GROWTH) * MOST_REACHES)
+            & record.idle.less(PATIENCE);
+        let is_kept = &now.is_plain | &progresses | is_harmless;
+        let reach = now.is_plain.select(&record.reach + (&extent - now.x.norm()).maximum(0.0), &record.reach);
+        let record = Record {
+            steps: &record.steps + 1_i64,
+            least: progresses.select(after, &record.least),
+            idle: progresses.select(0_i64, &record.idle + 1_i64),
+            reach: progresses.select(reach.maximum(extent), &reach),
+        };
         let next = Iterate {
             residual_changes: remember(changes, change),
             image_changes: remember(&now.image_changes, &image - &now.image),
@@ -57,7 +89,7 @@ pub(super) fn solve(step: Map, start: &Tensor, limits: &Limits) -> Result<Soluti
             image,
             is_plain: tensor(false),
         };
-        Ok((steps + 1_i64, either(&is_kept, &next, &afresh(&now.x, &now.image))))
+        Ok((record, either(&is_kept, &next, &afresh(&now.x, &now.image))))
     };
     let status = |now: &Iterate| {
         let residual = &now.image - &now.x;
@@ -67,9 +99,16 @@ pub(super) fn solve(step: Map, start: &Tensor, limits: &Limits) -> Result<Soluti
         ];
         Status::first(cases, Status::TooManySteps)
     };
-    let goes_on = |(steps, now): &(Tensor, Iterate)| {
-        Status::TooManySteps.is(&status(now)) & steps.less(limits.max_steps)
+    let goes_on = |(record, now): &(Record, Iterate)| {
+        Status::TooManySteps.is(&status(now)) & record.steps.less(limits.max_steps)
     };
-    let (steps, last) = while_loop((tensor(0_i64), &afresh(start, &step(start)?)), goes_on, advance)?;
+    let first = afresh(start, &step(start)?);
+    let record = Record {
+        steps: tensor(0_i64),
+        least: (&first.image - start).norm(),
+        idle: tensor(0_i64),
+        reach: start.norm(),
+    };
+    let (Record { steps, .. }, last) = while_loop((&record, &first), goes_on, advance)?;
     Ok(Solution { status: status(&last), steps, residual: (&last.image - &last.x).norm(), value: last.x })
 }

@@ -23,12 +23,24 @@ tree! {
         /// How far from the newest end to the other the next point lies.
         share: Tensor,
         steps: Tensor,
+        /// The last interval that was far wider than the tolerances: its width, and the function's lesser and greater value.
+        wide: [Tensor; 3],
     }
+}
+
+fn outline(a: &Point, b: &Point) -> [Tensor; 3] {
+    [(&a.0 - &b.0).abs(), a.1.minimum(&b.1), a.1.maximum(&b.1)]
 }
 
 impl Bracket {
     pub fn new([newest, opposite]: [Point; 2]) -> Self {
-        Self { share: newest.0.full_like(0.5), newest, opposite, steps: tensor(0_i64) }
+        Self {
+            wide: outline(&newest, &opposite),
+            share: newest.0.full_like(0.5),
+            newest,
+            opposite,
+            steps: tensor(0_i64),
+        }
     }
 
     fn best(&self) -> Point {
@@ -80,9 +92,12 @@ impl Bracket {
             opposite: (b, fb),
             share: is_safe.select(parabola, 0.5),
             steps: &self.steps + 1_i64,
+            wide: self.wide.clone(),
         };
         let margin = next.margin(limits);
-        Ok(Self { share: next.share.clamp(&margin, 1.0 - &margin), ..next })
+        let is_wide = margin.less(limits.rtol.powf(2.0 / 3.0));
+        let wide = either(&is_wide, &outline(&next.newest, &next.opposite), &next.wide);
+        Ok(Self { wide, share: next.share.clamp(&margin, 1.0 - &margin), ..next })
     }
 }
 
@@ -113,6 +128,10 @@ pub(super) fn solve(f: Map, [low, high]: &[Tensor; 2], limits: &Limits) -> Resul
         .abs()
         .greater(size(&first.newest).maximum(size(&first.opposite)).maximum(limits.atol) * shrinkage);
     let is_jump = is_jump & (first.newest.1.is_finite() | first.opposite.1.is_finite());
+    // Great values at the first ends hide a jump from that test. But close to a jump, the function is level on both sides.
+    let ([width, below, above], wide) = (outline(&last.newest, &last.opposite), &last.wide);
+    let is_level = (width * 1e3).less(&wide[0]) & below.less(&wide[1] * 0.5) & above.greater(&wide[2] * 0.5);
+    let is_jump = is_jump | (is_level & residual.abs().greater(limits.atol));
     let cases = [
         (signs.is_nan() | !last.width().is_finite(), Status::NotFinite),
         (signs.greater(0.0), Status::NoSignChange),

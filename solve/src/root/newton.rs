@@ -1,11 +1,12 @@
 //! Newton's method, with a line search.
 
+use wengert_ir::dim;
 use wengert_tape::seam::compose::literal;
 use wengert_tape::{Result, Tensor, tensor};
 use wengert_tracer::while_loop;
 
 use crate::jacobian::{Factoriser, Factors};
-use crate::layout::greatest;
+use crate::layout::{greatest, uneven};
 use crate::linear::{Iteration, System};
 use crate::settings::Limits;
 use crate::solution::Solution;
@@ -17,6 +18,10 @@ use crate::tree::tree;
 const SUFFICIENT: f64 = 1e-4;
 /// What GMRES leaves of the residual in each step.
 const FORCING: f64 = 1e-4;
+/// A step towards a root of any multiplicity leaves less than 1/e of the residual, and one away from a pole leaves more.
+const MOST_LEFT: f64 = 0.36;
+/// Towards a multiple root each step leaves the same share of the residual, which is a quarter at least.
+const LEAST_LEFT_IF_MULTIPLE: f64 = 0.24;
 
 pub(super) struct Newton<'a> {
     pub f: Map<'a>,
@@ -33,6 +38,8 @@ tree! {
         steps: Tensor,
         /// While it is `TooManySteps`, the iteration goes on.
         status: Tensor,
+        /// The share of the residual that the last step has left, and that of the step before.
+        left: (Tensor, Tensor),
     }
 }
 
@@ -46,16 +53,21 @@ struct Direction {
 }
 
 impl Newton<'_> {
-    pub fn solve(&self, start: &Tensor) -> Result<Solution<Tensor>> {
+    /// The root, and whether it was approached as a multiple one is, at which the Jacobian is singular.
+    pub fn solve(&self, start: &Tensor) -> Result<(Solution<Tensor>, Tensor)> {
         let residual = (self.f)(start)?;
         let cases =
             [(!residual.is_finite().all(), Status::NotFinite), (residual.equal(0.0).all(), Status::Solved)];
         let status = Status::first(cases, Status::TooManySteps);
-        let first = Iterate { x: start.clone(), residual, steps: tensor(0_i64), status };
+        let left = (self.limits.precision.scalar(0.0), self.limits.precision.scalar(0.0));
+        let first = Iterate { x: start.clone(), residual, steps: tensor(0_i64), status, left };
         let goes_on =
             |now: &Iterate| Status::TooManySteps.is(&now.status) & now.steps.less(self.limits.max_steps);
-        let Iterate { x, residual, steps, status } = while_loop(&first, goes_on, |now| self.step(now))?;
-        Ok(Solution { value: x, status, steps, residual: residual.norm() })
+        let Iterate { x, residual, steps, status, left: (last, before) } =
+            while_loop(&first, goes_on, |now| self.step(now))?;
+        let is_steady = (&last - before).abs().less(&last * 0.01);
+        let is_multiple = is_steady & last.greater(LEAST_LEFT_IF_MULTIPLE) & last.less(MOST_LEFT);
+        Ok((Solution { value: x, status, steps, residual: residual.norm() }, is_multiple))
     }
 
     fn direction(&self, now: &Iterate) -> Result<Direction> {
@@ -85,15 +97,26 @@ impl Newton<'_> {
         })
     }
 
+    /// For each equation, a residual that the tolerances of `x` or rounding account for.
+    fn negligible(&self, x: &Tensor) -> Result<Tensor> {
+        let Limits { rtol, atol, precision, .. } = self.limits;
+        if dim::number(&x.dim(0)) == Some(1) {
+            return Ok(precision.scalar(atol));
+        }
+        let terms = along(self.f, x, &(x * uneven(x)?))?.1.unwrap_or_else(|| x.zeros_like());
+        Ok(terms.abs() * rtol + (greatest(&terms) * (4.0 * precision.epsilon()) + atol))
+    }
+
     fn step(&self, now: &Iterate) -> Result<Iterate> {
         let Direction { step, factors, has_finite_matrix, is_accurate } = self.direction(now)?;
         let (norm, distance) = (now.residual.norm(), step.norm());
         let is_small = self.limits.allow(&step, &now.x) & is_accurate;
-        // A step may also be small because the slope is huge. Then it is large beside `x`, and does not shrink the residual.
+        // A step may also be small because the slope is huge. Then it is large beside its own element of `x`, and does
+        // not shrink its equation's residual.
+        let is_settled = Limits { atol: 0.0, ..self.limits }.allow(&step, &now.x);
+        let enough = (now.residual.abs() * MOST_LEFT).maximum(self.negligible(&now.x)?);
         let is_root = |residual: &Tensor| {
-            let is_settled = greatest(&step).less_equal(greatest(&now.x) * self.limits.rtol);
-            let has_shrunk = residual.norm().less_equal((&norm * 0.5).maximum(self.limits.atol));
-            &is_small & residual.is_finite().all() & (is_settled | has_shrunk)
+            &is_small & residual.is_finite().all() & (&is_settled | residual.abs().less_equal(&enough).all())
         };
         let try_share = |(share, ..): &(Tensor, Tensor, Tensor)| -> Result<(Tensor, Tensor, Tensor)> {
             let share = share * 0.5;
@@ -122,6 +145,7 @@ impl Newton<'_> {
             (is_root(&residual) | residual.equal(0.0).all(), Status::Solved),
         ];
         Ok(Iterate {
+            left: (residual.norm() / &norm, now.left.0.clone()),
             x: is_better.select(&now.x + share * &step, &now.x),
             residual: is_better.select(residual, &now.residual),
             steps: &now.steps + 1_i64,

@@ -117,3 +117,59 @@ fn events_at_one_instant_all_happen_with_their_own_derivatives() {
     assert_within(&jacobian(heights)(&tensor([1.0, 1.0])), &[0.0; 4], 1e-9);
     assert_within(&jacobian(heights)(&tensor([0.64, 0.64])), &[0.75, 0.0, 0.0, 0.75], 1e-9);
 }
+
+#[test]
+fn a_bounce_too_low_to_be_seen_is_no_fall_through_the_floor() {
+    for floor in [0.0, 1.0, 1000.0] {
+        for solver in [Ode::new, || Ode::new().step(0.01)] {
+            let status = |e: &Tensor| {
+                let e = e.clone();
+                let bounce =
+                    Event::jump(move |_, (x, _): &Pair| x - floor, move |_, (x, v)| (x.clone(), -&e * v));
+                dropped(solver().event(bounce.falling()).nan_on_failure(), &tensor(floor + 1.0), &[0.0, 30.0])
+                    .status()
+                    .clone()
+            };
+            let statuses = jit(vmap(status)).call(tensor([0.0, 1e-9, 1e-7, 1e-6, 1e-3, 0.1, 0.5])).unwrap();
+            assert_eq!(
+                Status::read(&statuses).unwrap(),
+                [Status::EventsAccumulate; 7],
+                "on a floor at {floor}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_row_at_the_time_of_a_jump_is_the_state_before_it() {
+    for times in [&[0.0, 1.0][..], &[0.0, 0.5, 1.0]] {
+        let dose = Event::jump(|t, _: &Tensor| t - 1.0, |_, y| y + 1.0);
+        assert_within(
+            &Ode::new().event(dose).solve(|_, y| -y, &tensor(1.0), &tensor(times)).last(),
+            &[(-1.0_f64).exp()],
+            1e-6,
+        );
+    }
+}
+
+#[test]
+fn a_stop_and_a_jump_at_one_instant_both_happen_in_either_order() {
+    let conditions: [fn(&Tensor, &Tensor) -> Tensor; 2] = [|t, _| t - 1.0, |_, y| y - 1.0];
+    for condition in conditions {
+        let (stop, jump) = (|| Event::stop(condition), || Event::jump(condition, |_, y| y - 10.0));
+        for solver in [Ode::new().event(stop()).event(jump()), Ode::new().event(jump()).event(stop())] {
+            let path = solver.solve(|_, y| y.ones_like(), &tensor(0.0), &tensor([0.0, 2.0]));
+            assert_within(&stack([path.time(), &path.last()], 0), &[1.0, -9.0], 1e-12);
+        }
+    }
+}
+
+#[test]
+fn a_condition_may_be_nan_beyond_its_zero_but_not_before() {
+    let end = |level: &Tensor| {
+        let solver = Ode::new().event(Event::stop(|_, y: &Tensor| y.sqrt() - level));
+        solver.solve(|_, y| -y.ones_like(), &tensor(1.0), &tensor([0.0, 2.0])).time().clone()
+    };
+    assert_derivatives(end, 0.1, &[0.99, -0.2], 1e-10);
+    assert_fails(&end(&tensor(-0.1)), "met a NaN");
+}

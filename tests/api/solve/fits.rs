@@ -164,3 +164,31 @@ fn a_fit_that_has_not_converged_says_so() {
         "has stalled at a sum of squares of 1.0",
     );
 }
+
+#[test]
+fn a_parameter_that_has_shrunk_far_is_not_taken_for_settled() {
+    let t = linspace(0.0, 3.0, 20, DType::F64);
+    let y = 3.0 * (-0.7 * &t).exp() + 0.01 * (7.0 * &t).sin();
+    let fit = |k: &Tensor| {
+        let residuals = |(a, k): &Pair| a * (-k * &t).exp() - &y;
+        solve::least_squares(residuals, &(tensor(1.0), k.clone())).sum_of_squares().clone()
+    };
+    assert_within(
+        &jit(vmap(fit)).call(tensor([-20.0, -30.0, -50.0])).unwrap(),
+        &[9.780219689848e-4; 3],
+        1e-12,
+    );
+}
+
+#[test]
+fn a_huge_parameter_does_not_hide_the_others() {
+    for (huge, tolerance) in [(tensor(1e7_f32), 1e-4), (tensor(1e14), 1e-9), (tensor(1e16), 1e-9)] {
+        for start in [1.0, 0.1] {
+            let fit = solve::least_squares(
+                |(p, q): &Pair| (p - &huge, q.square() - 4.0),
+                &(huge.clone(), huge.full_like(start)),
+            );
+            assert_within(&fit.value().1, &[2.0], tolerance);
+        }
+    }
+}

@@ -132,3 +132,15 @@ fn a_false_claim_of_symmetry_gives_no_gradient() {
     };
     assert_fails(&grad(total)(&side()), "needs a symmetric matrix");
 }
+
+#[test]
+fn an_asymmetry_is_found_where_the_cotangent_is_an_eigenvector() {
+    let first = |b: &Tensor| solve::cg(|x| tensor([[2.0, 0.1], [0.0, 2.0]]).matmul(x), b).slice(0);
+    assert_fails(&grad(first)(&tensor([1.0, 1.0])), "needs a symmetric matrix");
+}
+
+#[test]
+fn a_product_that_is_not_linear_gives_no_wrong_answer() {
+    assert_fails(&solve::gmres(|x| 2.0 * x + 0.1, &tensor([2.1, 4.1])), "needs a product that is linear");
+    assert_fails(&solve::gmres(|x| x.powi(3), &tensor(8.0)), "needs a product that is linear");
+}

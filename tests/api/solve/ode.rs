@@ -164,10 +164,10 @@ fn single_precision_has_defaults_of_its_own() {
 
 #[test]
 fn each_leaf_may_have_its_tolerances() {
-    let rate = |t: &Tensor, (large, small): &Pair| (large.zeros_like(), (20.0 * t).cos() * 20.0 * small);
+    let rate = |t: &Tensor, (large, small): &Pair| (large.zeros_like(), (20.0 * t).sin() * 20.0 * small);
     let (start, times) = ((ones(2, DType::F64), tensor(1e-20)), tensor([0.0, 1.0]));
     let error = |solver: Ode<Pair>| {
-        (value(&solver.solve(rate, &start, &times).last().1) / 1e-20 - 20.0_f64.sin().exp()).abs()
+        (value(&solver.solve(rate, &start, &times).last().1) / 1e-20 - (1.0 - 20.0_f64.cos()).exp()).abs()
     };
     assert!(error(Ode::new()) > 1e-2);
     let fine = || Ode::new().atol_each(&(tensor(1e-6), tensor(1e-32)));
@@ -184,7 +184,7 @@ fn steps_land_on_discontinuities_whichever_way_the_rate_compares() {
                 let is_open = |t: &Tensor| if is_strict { t.less(stop) } else { t.less_equal(stop) };
                 let solver = Ode::new()
                     .method(method)
-                    .discontinuities(&stack([&tensor(7.0), stop, &tensor(0.0), stop], 0));
+                    .discontinuities(&stack([&tensor(7.0), stop, &tensor(0.0), &tensor(7.0)], 0));
                 solver.solve(|t, _| is_open(t).select(t, 0.0), &tensor(0.0), &tensor(times))
             };
             assert_eq!(value(filled(&tensor(0.7), [0.0, 2.0]).rejected()), 0.0);
@@ -223,4 +223,39 @@ fn checkpoints_change_no_derivative() {
     };
     let slope = |checkpoints| jit(grad(swung(checkpoints))).call(tensor(1.3)).unwrap();
     assert_within(&slope(true), &values(&slope(false)), 1e-9);
+}
+
+#[test]
+fn a_state_at_rest_has_the_derivatives_of_its_perturbations() {
+    for method in [Method::Dopri5, Method::Dop853, Method::Rodas5] {
+        let times = tensor([0.0, 10.0]);
+        let decay = |y: &Tensor| Ode::new().method(method).solve(|_, y| -y, y, &times).last();
+        let slopes = jit(vmap(grad(decay))).call(tensor([0.0, 1e-12])).unwrap();
+        assert_within(&(slopes * 10.0_f64.exp()), &[1.0; 2], 1e-3);
+        // A pendulum that hangs still, beside a clock that runs.
+        let swing = |x: &Tensor| {
+            let rate =
+                |_: &Tensor, [x, v, clock]: &[Tensor; 3]| [v.clone(), -4.0 * x.sin(), clock.ones_like()];
+            Ode::new().method(method).solve(rate, &[x.clone(), tensor(0.0), tensor(0.0)], &times).last()[0]
+                .clone()
+        };
+        assert_within(
+            &grad(swing)(&tensor(0.0)),
+            &[20.0_f64.cos()],
+            if method == Method::Rodas5 { 1e-1 } else { 1e-4 },
+        );
+    }
+    let still = Ode::new().method(Method::Rodas5).solve(|_, y| -1e12 * y, &tensor(0.0), &tensor([0.0, 10.0]));
+    assert!(value(still.steps()) < 1000.0);
+}
+
+#[test]
+fn equal_discontinuities_have_no_derivatives_of_their_own() {
+    let filled = |ends: &Tensor| {
+        let rate = |t: &Tensor, _: &Tensor| t.less(ends).select(tensor([1.0, 10.0, 100.0]), 0.0).sum();
+        Ode::new().discontinuities(ends).solve(rate, &tensor(0.0), &tensor([0.0, 1.0])).last()
+    };
+    let (total, slopes) = jit(value_and_grad(filled)).call(tensor([0.5, 0.5, 0.7])).unwrap();
+    assert_within(&stack([total, slopes.slice(2)], 0), &[75.5, 100.0], 1e-9);
+    assert!(values(&slopes)[..2].iter().all(|slope| slope.is_nan()));
 }

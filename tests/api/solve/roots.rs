@@ -132,3 +132,56 @@ fn unknowns_may_be_complex() {
     };
     assert_derivatives(turned, 1.0, &[1.0_f64.sin(), 1.0_f64.cos() - 1.0_f64.sin()], 1e-6);
 }
+
+#[test]
+fn acceleration_does_not_run_away_to_where_any_residual_is_small() {
+    let steps: [fn(&Tensor) -> Tensor; 2] = [|x| x - x.tanh(), |x| x - x.atan()];
+    for step in steps {
+        let found = jit(vmap(|x: &Tensor| solve::fixed_point(step, x)))
+            .call(tensor([3.0, 5.0, 10.0, 20.0, 30.0, -200.0]));
+        assert_within(&found.unwrap(), &[0.0; 6], 1e-11);
+    }
+    for start in [tensor(0.3), tensor(0.3_f32)] {
+        assert_fails(&solve::fixed_point(|x| x + 0.1, &start), "has not converged");
+    }
+}
+
+#[test]
+fn a_step_that_is_short_for_a_huge_slope_ends_no_search() {
+    assert_within(
+        &solve::root(|(x, y): &Pair| (x - 1.0, y.ln()), &(tensor(1.0), tensor(1e-15))).1,
+        &[1.0],
+        1e-12,
+    );
+    let acid = |(x, y): &Pair| (1e12 * (x - 300.0), y.log10() + 7.0);
+    assert_within(&(solve::root(acid, &(tensor(300.0 + 1e-8), tensor(1e-14))).1 * 1e7), &[1.0], 1e-9);
+    assert_within(&solve::root(|x| x.powi(-2) - 1.0, &tensor(1e-15)), &[1.0], 1e-12);
+    // An element whose root is 0 ends in the rounding of the others.
+    let mixed = |(x, y): &Pair| (1e9 * (x.square() + y - 2.0), 1e9 * (x.square() - y.sin() - 2.0));
+    assert_within(&solve::root(mixed, &(tensor(1.0), tensor(0.3))).1, &[0.0], 1e-12);
+}
+
+#[test]
+fn a_multiple_root_has_no_derivative() {
+    for power in [2, 3] {
+        let root = |a: &Tensor| solve::root(|x| x.powi(power) - a, &tensor(1.0));
+        assert_within(&root(&tensor(0.0)), &[0.0], 1e-11);
+        assert_fails(&grad(root)(&tensor(0.0)), "has no derivative where its matrix is singular");
+    }
+    assert_within(
+        &grad(|a: &Tensor| solve::root(|x| x.square() - a, &tensor(1.0)))(&tensor(1e-16)),
+        &[5e7],
+        1e-6,
+    );
+}
+
+#[test]
+fn great_values_at_the_ends_hide_no_jump() {
+    assert_fails(&solve::root_between(|x| x.greater(1.0).select(x.exp(), -1.0), 0.0, 20.0), "found a jump");
+    assert_fails(&solve::root_between(|x| x.greater(0.0).select(x.exp(), -1.0), -1.0, 20.0), "found a jump");
+    assert_within(
+        &solve::root_between(|x| (1e9 * (x.square() - 2.0)).tanh(), 0.0, 20.0),
+        &[2.0_f64.sqrt()],
+        1e-14,
+    );
+}

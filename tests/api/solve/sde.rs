@@ -69,3 +69,18 @@ fn a_path_that_blows_up_is_an_error() {
     assert_fails(&solve(Sde::new(0.0)), "needs a positive `step`");
     assert_fails(&solve(Sde::new(1e-300)), "would need over 1e9 steps");
 }
+
+#[test]
+fn a_path_has_no_derivative_in_a_span_of_zero() {
+    let last = |rate: &Tensor, times: &Tensor| {
+        solve::sde(|_, y| -rate * y, |_, y| 0.0 * y, &tensor(1.0), times, 0.25, &random::key(0)).slice(-1)
+    };
+    let (end, slope) =
+        jit(value_and_grad(|end: &Tensor| last(&tensor(1.0), &super::until(end)))).call(tensor(0.0)).unwrap();
+    assert!(value(&end) == 1.0 && value(&slope).is_nan());
+    assert_within(
+        &grad(|rate: &Tensor| last(rate, &tensor([0.0, 0.25, 0.25, 0.5])))(&tensor(1.0)),
+        &[-0.375],
+        1e-12,
+    );
+}

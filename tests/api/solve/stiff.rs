@@ -1,7 +1,7 @@
 //! The stiff method, with and without a mass matrix.
 
 use wengert::prelude::*;
-use wengert::solve::{self, Jacobian, Method, Ode};
+use wengert::solve::{self, Event, Jacobian, Method, Ode};
 
 use super::{Pair, assert_derivatives, assert_fails, assert_within};
 use crate::common::{value, values};
@@ -155,4 +155,54 @@ fn a_sparse_pattern_keeps_entries_that_are_zero_only_for_now() {
     };
     let slope = |jacobian| grad(solve(jacobian))(&tensor(0.0));
     assert_within(&slope(Jacobian::Sparse), &values(&slope(Jacobian::Dense)), 1e-13);
+}
+
+fn constrained<'a>() -> Ode<'a, Pair> {
+    Ode::new().mass(|(x, z): &Pair| (x.clone(), z.zeros_like()))
+}
+
+#[test]
+fn no_event_happens_while_the_start_settles() {
+    for solver in [constrained(), constrained().step(0.05)] {
+        let solver = solver.event(Event::stop(|_, (_, z): &Pair| z - 0.5));
+        let path = solver.solve(|_, (x, z)| (-z, z - x), &(tensor(1.0), tensor(0.0)), &tensor([0.0, 2.0]));
+        assert_within(path.time(), &[2.0_f64.ln()], 1e-5);
+    }
+}
+
+#[test]
+fn fixed_steps_fail_where_the_algebraic_equations_have_no_solution() {
+    let solve = |level: fn(&Tensor) -> Tensor| {
+        let rate = |t: &Tensor, (x, z): &Pair| (-x, z.square() - level(t));
+        constrained().step(0.1).solve(rate, &(tensor(1.0), tensor(0.7)), &tensor([0.0, 1.0])).last().1
+    };
+    assert_fails(&solve(|t| -t.ones_like()), "cannot meet its algebraic equations");
+    assert_fails(&solve(|t| 0.55 - t), "cannot meet its algebraic equations");
+    assert_within(&solve(|t| 0.55 + t), &[1.55_f64.sqrt()], 1e-6);
+}
+
+#[test]
+fn a_start_far_off_a_curved_constraint_is_moved_onto_it() {
+    let last = |(x, z): &Pair| {
+        constrained()
+            .solve(|_, (x, z)| (-z, z.powi(3) - x.powi(3)), &(x.clone(), z.clone()), &tensor([0.0, 1.0]))
+            .last()
+            .0
+    };
+    let (found, slopes) = jit(vmap(value_and_grad(last)))
+        .call((ones(5, DType::F64), tensor([0.5, 0.8, 1.5, 2.0, 10.0])))
+        .unwrap();
+    assert_within(&stack([found, slopes.0], 0), &[(-1.0_f64).exp(); 10], 1e-6);
+    assert_within(&slopes.1, &[0.0; 5], 1e-6);
+}
+
+#[test]
+fn a_mass_must_be_linear() {
+    let products: [fn(&Tensor) -> Tensor; 3] = [Tensor::square, Tensor::abs, |y| y + 1.0];
+    for product in products {
+        assert_fails(
+            &Ode::new().mass(product).solve(|_, y| -y, &tensor(1.0), &tensor([0.0, 0.5])).last(),
+            "`mass` that is linear",
+        );
+    }
 }
