@@ -42,7 +42,7 @@ tree! {
         /// The norm of each column of the Jacobian, or 1 if that is 0.
         effects: Tensor,
         is_free: Tensor,
-        /// For each parameter, the size of the terms in the residuals that it affects. Their rounding blurs its slope.
+        /// For each parameter, the size of the terms whose rounding blurs its slope. It is too low where their effects cancel.
         terms: Tensor,
         /// `Jᵀr` and `JᵀJ`, without the parameters that are not free.
         slope: Tensor,
@@ -152,7 +152,7 @@ impl Levenberg<'_> {
             }
             None => tensor(true).broadcast_to(x.dim(0)),
         };
-        let terms = columns.abs().matmul(&x.abs().matmul(&columns.abs())) / &effects;
+        let terms = (&gram * &x).abs().sum_over(1) / &effects;
         let weights = is_free.select(effects.recip(), 0.0);
         // The ridge is the rounding of the matrix, which might otherwise not be definite.
         let ridge = identity * (cost.full_like(x.dim(0)) * (4.0 * self.limits.precision.epsilon()));
@@ -173,6 +173,10 @@ impl Levenberg<'_> {
         })
     }
 
+    fn promises_only_rounding(&self, model: &Model) -> Tensor {
+        model.promise.less_equal((model.magnitude() * (4.0 * self.limits.precision.epsilon())).square())
+    }
+
     /// Whether the slope in each parameter is lost in rounding.
     fn is_blurred(&self, model: &Model) -> Tensor {
         model.slope.abs().less_equal(&model.terms * (4.0 * self.limits.precision.epsilon()))
@@ -185,12 +189,11 @@ impl Levenberg<'_> {
 
     /// A step that gains next to nothing is measured against `sizes`, and any other against the parameters.
     fn has_converged(&self, model: &Model, sizes: &Tensor, rtol: f64) -> Tensor {
-        let rounding = model.magnitude() * (4.0 * self.limits.precision.epsilon());
         let is_short = self.is_short(model, sizes, rtol);
         model.promise.less_equal(&model.cost * (rtol * rtol))
             | self.is_short(model, &model.x, rtol).all()
             | (model.promise.less_equal(&model.cost * WORTHWHILE) & is_short.all())
-            | (model.promise.less_equal(rounding.square()) & (is_short | self.is_blurred(model)).all())
+            | (self.promises_only_rounding(model) & (is_short | self.is_blurred(model)).all())
     }
 
     /// The step that lowers the model most within the trust region, and its damping. `shape` turns a step into the
@@ -266,9 +269,12 @@ impl Levenberg<'_> {
         let loose = self.limits.rtol.sqrt();
         // Where the Jacobian is singular at the optimum, only the slope says so.
         let is_level = model.slope.abs().less_equal(model.cost.sqrt() * loose).all();
+        let is_near = self.is_short(&model, &model.x, loose).all()
+            | model.promise.less_equal(&model.cost * self.limits.rtol)
+            | self.promises_only_rounding(&model);
         let cases = [
             (self.has_converged(&model, &sizes, self.limits.rtol) | has_failed_short, Status::Solved),
-            (&is_stuck & (self.has_converged(&model, &model.x, loose) | is_level), Status::Solved),
+            (&is_stuck & (is_near | is_level), Status::Solved),
             (is_stuck, Status::Stalled),
         ];
         let status = Status::first(cases, Status::TooManySteps);

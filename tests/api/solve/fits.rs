@@ -192,3 +192,18 @@ fn a_huge_parameter_does_not_hide_the_others() {
         }
     }
 }
+
+#[test]
+fn a_parameter_whose_optimum_is_zero_ends_in_the_rounding_of_the_others() {
+    let t = linspace(-1.0, 1.0, 9, DType::F64);
+    let slope = |(level, start): &Pair| {
+        let y = level * t.cos() / 3.0;
+        solve::least_squares(|(a, b): &Pair| a * t.cos() + b * &t - &y, &(tensor(1.0), start.clone()))
+            .value()
+            .1
+            .clone()
+    };
+    let cases =
+        (linspace(0.7, 900.0, 40, DType::F64), (arange(40, DType::I64).remainder(2)).cast(DType::F64));
+    assert_within(&jit(vmap(slope)).call(cases).unwrap(), &[0.0; 40], 1e-12);
+}
