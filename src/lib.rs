@@ -16,6 +16,7 @@
 //! |---|---|
 //! | Differentiate | [`grad`], [`jvp`], [`vjp`], [`jacobian`], [`hessian`], [`Tape`] |
 //! | Batch, branch and loop | [`vmap`], [`cond`], [`scan`], [`while_loop`] |
+//! | Decompose matrices and take Fourier transforms | [`linalg`], [`fft`] |
 //! | Solve differential equations, find roots and fit curves | [`solve`] |
 //! | Compile, save and export | [`jit`](fn@jit), [`trace`], [`Function`] |
 //! | Write a model once for `f64`, `Real` and `Tensor` | [`Elementwise`], [`special`] |

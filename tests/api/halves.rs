@@ -201,3 +201,19 @@ fn code_that_is_generic_over_elements_may_compare_them() {
     }
     assert!(is_sorted::<bf16>(&arange(300, DType::BF16)) && !is_sorted::<u8>(&arange(300, DType::U8)));
 }
+
+#[test]
+fn a_loop_sums_the_gradient_of_a_capture_in_f32() {
+    for dtype in HALVES {
+        let total = |w: &Tensor| for_loop(4096, tensor(0.0_f32), |_, sum| sum + w.sum().cast(DType::F32));
+        exactly(grad(total), &ones(2, dtype), [4096.0; 2]);
+        exactly(grad(|w: &Tensor| total(w) + total(&(w * 0.5))), &ones(2, dtype), [6144.0; 2]);
+    }
+}
+
+#[test]
+fn a_size_beyond_the_range_of_f16_is_an_error() {
+    let x = full(70_000, f16::from_f32(0.5));
+    assert_eq!((x.sum() / x.count()).check().unwrap_err().kind(), ErrorKind::DType);
+    exactly(Tensor::mean, &x, [0.5]);
+}

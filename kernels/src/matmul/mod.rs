@@ -8,7 +8,7 @@
 //! | `blocked`, `panels` | One tile: the choice of a method, its blocks, and their packing |
 //! | `present` | Leaves out the terms that have an absent factor |
 //!
-//! The innermost loops are in [`crate::tiles`].
+//! The innermost loops are in `crate::tiles`.
 //!
 //! Invariant: each sum has one order, which depends on shapes and strides and not on the number of threads.
 

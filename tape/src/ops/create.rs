@@ -14,6 +14,8 @@ use crate::dtype::{from_ir, to_ir};
 use crate::tensor::from_array;
 use crate::{AnyElement, DType, IntoShape, Operand, Tensor, context};
 
+const GREATEST_F16: u64 = 65_504;
+
 #[inline]
 #[track_caller]
 pub(crate) fn scalar(value: Scalar) -> Tensor {
@@ -27,11 +29,17 @@ pub(crate) fn scalar(value: Scalar) -> Tensor {
 #[track_caller]
 pub(crate) fn size(dim: &Dim, dtype: ir::DType) -> Tensor {
     match number(dim) {
-        Some(n) => literal(Scalar::I64(n), dtype),
-        None => composed(|| {
+        Some(n) if dtype != ir::DType::F16 || n.unsigned_abs() <= GREATEST_F16 => {
+            literal(Scalar::I64(n), dtype)
+        }
+        _ => composed(|| {
             let whole = primitive(Op::Size(dim.clone()), []);
             let size = primitive(Op::Cast(dtype.real()), [whole.clone()]).cast(from_ir(dtype));
-            // A size rounds to a float, as a literal does.
+            // A size rounds to a float, as a literal does, but a mean over ∞ would be a finite wrong number.
+            if dtype == ir::DType::F16 {
+                let message = || format!("the size `{dim}` is beyond the range of f16: compute in f32");
+                assert(size.is_finite(), None, ErrorKind::DType, message)?;
+            }
             if dtype != ir::DType::I64 && !dtype.is_inexact() {
                 let fits = size.cast(DType::I64).equal(whole) & (dtype != ir::DType::Bool);
                 assert(fits, None, ErrorKind::DType, || format!("the size `{dim}` is no {dtype}"))?;

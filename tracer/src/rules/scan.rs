@@ -4,7 +4,7 @@
 //! Invariant: the cotangent of a capture is a carry that each step adds to in place, so a step that reads
 //! one element of a long array costs as little backward as forward.
 
-use wengert_ir::{Function, Op, Result, Scan, dim};
+use wengert_ir::{DType, Function, Op, Result, Scan, dim};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Want};
 
@@ -12,7 +12,7 @@ use super::Deltas;
 use super::residuals::{self, Split};
 use crate::derive::{self, Derived, Flow, present};
 use crate::flow::{dependents, sources};
-use crate::graph::chosen;
+use crate::graph::{Emit, build, chosen};
 use crate::loops::{Role, Roles};
 
 /// A delta may move on by only one carry with each derivation. After this many, it is taken to reach all that it can.
@@ -97,6 +97,11 @@ pub(super) fn transpose(
     sums: Deltas,
 ) -> Result<Deltas> {
     let (body, carries, captures) = (&op.body, op.carries, op.carries + op.xs);
+    let is_half =
+        |k: usize| k >= captures && wants[k] != Want::Nothing && body.param_types()[k].dtype.is_half();
+    if (0..operands.len()).any(is_half) {
+        return transpose_widened(op, operands, wants, cotangents, sums, &is_half);
+    }
     let wanted: Vec<bool> = wants.iter().map(|&want| want != Want::Nothing).collect();
     let wanted = &dependents(body, &wanted, carries)[..operands.len()];
     // The cotangent of a carry goes on into the step before.
@@ -159,6 +164,36 @@ pub(super) fn transpose(
 
     let found = derive::deltas(&flows, &mut results.into_iter());
     Ok(found.into_iter().zip(sums).map(|(found, earlier)| found.or(earlier)).collect())
+}
+
+/// As [`transpose`], with the captures that are halves passed as `f32`s. A running total in `bf16` would stall at 256 terms.
+fn transpose_widened(
+    op: &Scan,
+    operands: &[Tensor],
+    wants: &[Want],
+    cotangents: Deltas,
+    sums: Deltas,
+    is_half: &dyn Fn(usize) -> bool,
+) -> Result<Deltas> {
+    let types = op.body.param_types();
+    let wide = |k: usize| if is_half(k) { types[k].with_dtype(DType::F32) } else { types[k].clone() };
+    let body = build(op.body.base(), (0..types.len()).map(wide), |graph, params| {
+        let mut arguments = params.to_vec();
+        for k in (0..types.len()).filter(|&k| is_half(k)) {
+            arguments[k] = graph.emit(Op::Cast(types[k].dtype), &[params[k]])?;
+        }
+        graph.inline(&op.body, &arguments)
+    })?;
+    let cast = |deltas: Deltas, dtype: &dyn Fn(usize) -> DType| -> Deltas {
+        let each = |(k, d): (usize, Option<Delta>)| d.map(|d| if is_half(k) { d.cast(dtype(k)) } else { d });
+        deltas.into_iter().enumerate().map(each).collect()
+    };
+    let widened =
+        |(k, x): (usize, &Tensor)| if is_half(k) { x.cast(wengert_tape::DType::F32) } else { x.clone() };
+    let operands: Vec<Tensor> = operands.iter().enumerate().map(widened).collect();
+    let found =
+        transpose(&Scan { body, ..op.clone() }, &operands, wants, cotangents, cast(sums, &|_| DType::F32))?;
+    Ok(cast(found, &|k| types[k].dtype))
 }
 
 fn scan_of(op: &Scan, body: Function) -> Op {
