@@ -34,7 +34,7 @@ pub(super) static BLOCK_SVD: Declaration = Declaration {
 
 /// The factors of `a = q h`, where `q` has orthonormal columns or rows, and `h` is Hermitian and positive semidefinite.
 ///
-/// `q` is the nearest such matrix to `a`, and equals `u vh` of [`svd`]. Both factors are smooth at full rank, to any
+/// `q` is the nearest such matrix to `a`, and equals `u vh` of [`svd`](fn@super::svd). Both factors are smooth at full rank, to any
 /// order in both modes, however the singular values repeat. At a lower rank their derivatives are NaN.
 ///
 /// ```
