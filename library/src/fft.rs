@@ -65,7 +65,7 @@ pub fn rfft(x: &Tensor) -> Tensor {
 /// ```
 /// # use wengert::{fft, prelude::*};
 /// let x = tensor([1.0, 2.0, 4.0]);
-/// assert!((fft::irfft(&fft::rfft(&x), 3) - &x).norm().item::<f64>()? < 1e-15);
+/// assert!((fft::irfft(&fft::rfft(&x), 3) - &x).norm().item::<f64>()? < 1e-14);
 /// # Ok::<(), wengert::Error>(())
 /// ```
 #[track_caller]

@@ -40,9 +40,13 @@ impl Elements<'_> {
         self.writer.borrow_mut().compare(direction, &a, &b).number()
     }
 
-    /// ψ⁽ⁿ⁾(x). CHLO's is wrong for some negative `x`, which are reflected here as in wengert's own routine.
+    /// ψ⁽ⁿ⁾(x). CHLO's is wrong for some negative `x`, which are reflected here as in wengert's own routine,
+    /// and can be NaN at ∞.
     fn polygamma(&self, n: usize, x: usize) -> usize {
-        let positive = |x| self.op("chlo.polygamma", &[n, x], &self.floats, &self.floats);
+        let positive = |x| {
+            let finite = self.op("chlo.polygamma", &[n, x], &self.floats, &self.floats);
+            self.select(self.eq(x, self.float(f64::INFINITY)), self.float(0.0), finite)
+        };
         let (one, half) = (self.float(1.0), self.mul(n, self.float(0.5)));
         let parity = self.select(self.eq(self.floor(half), half), self.float(-1.0), one);
         let (is_reflected, floor) = (self.le(x, self.float(0.0)), self.floor(x));
