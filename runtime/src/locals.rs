@@ -8,6 +8,8 @@ use std::thread::{self, LocalKey};
 
 use smallvec::SmallVec;
 
+use crate::pool::standby;
+
 /// What the open scopes of one thread have added, outermost first. It has no destructor, and holds no memory
 /// once they have all ended.
 pub struct ScopeStack<T>(RefCell<ManuallyDrop<SmallVec<[T; 4]>>>);
@@ -53,19 +55,32 @@ impl<T> Drop for Restore<'_, T> {
 /// Tells whether another crate's thread-local still exists.
 ///
 /// Its initialiser must first use that one. Thread-locals are destroyed newest first, so the witness goes earlier.
-pub struct Witness;
+pub struct Witness(());
+
+impl Witness {
+    /// One for the thread-locals that this thread has used so far.
+    pub fn of_earlier_locals() -> Self {
+        if cfg!(windows) {
+            standby::start();
+        }
+        Self(())
+    }
+}
 
 impl Drop for Witness {
     fn drop(&mut self) {}
 }
 
-/// Runs `work` on this thread, or on a fresh one if `witness` has been destroyed.
+/// Runs `work` on this thread, or on another if `witness` has been destroyed.
 #[inline]
 pub fn run_beside<R: Send>(witness: &'static LocalKey<Witness>, work: impl FnOnce() -> R + Send) -> R {
-    if witness.try_with(|_| ()).is_ok() { work() } else { on_fresh_thread(work) }
+    if witness.try_with(|_| ()).is_ok() { work() } else { on_another_thread(work) }
 }
 
 #[cold]
-fn on_fresh_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+fn on_another_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    if cfg!(windows) {
+        return standby::run(work);
+    }
     thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -1,5 +1,6 @@
 //! The one thread pool. `WENGERT_THREADS` sets its size, the calling thread included.
 
+pub(crate) mod standby;
 mod team;
 
 use std::cell::Cell;

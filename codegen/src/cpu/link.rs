@@ -54,7 +54,7 @@ pub(crate) fn with_cranelift<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     thread_local! {
         static PROFILER: Witness = {
             drop(cranelift_codegen::timing::compile());
-            Witness
+            Witness::of_earlier_locals()
         };
     }
     run_beside(&PROFILER, work)

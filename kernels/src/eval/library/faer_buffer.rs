@@ -11,7 +11,7 @@ pub(crate) fn with_faer<R: Send>(multiply_adds: usize, work: impl FnOnce() -> R 
     thread_local! {
         static PACKING_BUFFER: Witness = {
             use_the_buffer();
-            Witness
+            Witness::of_earlier_locals()
         };
     }
     if multiply_adds <= LARGEST_UNPACKED { work() } else { run_beside(&PACKING_BUFFER, work) }
