@@ -109,14 +109,14 @@ run_readme() {
   grep -F '[[ 802, -400],' "$built/readme.txt"
 }
 
-# run_tests [ARGUMENT...]: the README's program, both oracles, and the API tests, which are given the arguments.
+# run_tests [ARGUMENT...]: the README's program, the API tests, which are given the arguments, and both oracles.
 run_tests() {
   step cargo_test --test oracle --test api --no-run
   step run_readme
+  step cargo_test --test api -- "$@"
   # Every case runs at every vector width, unless WENGERT_CASES says otherwise.
   local modes=(eager compiled compiled_without_avx2)
   if grep -qw avx512vbmi /proc/cpuinfo; then modes+=(compiled_without_avx512); fi
   WENGERT_CASES=${WENGERT_CASES:-all} step cargo_test --test oracle -- --exact "${modes[@]}"
   step cargo_test --test oracle -- --exact between_guard_pages saved_and_loaded
-  step cargo_test --test api -- "$@"
 }
