@@ -25,7 +25,7 @@ KNOTS = {
     "tape/src": ["context device diff dispatch library ops rules tape tensor transform tree variable"],
     "tape/src/diff": ["custom level link record"],
     "tape/src/ops": ["args create shape"],
-    "tracer/src": ["batch derive loops replay rules"],
+    "tracer/src": ["derive loops replay rules"],
 }
 
 

@@ -7,7 +7,7 @@ mod control;
 mod idle;
 mod rules;
 
-use wengert_ir::{Dim, Function, Result, Shape, Type, Value};
+use wengert_ir::{Custom, Dim, Function, Result, Shape, Type, Value};
 
 use crate::graph::{Emit, Graph, walk};
 
@@ -42,7 +42,12 @@ pub(crate) struct Batcher {
     pub graph: Graph,
     /// The number of examples.
     size: Dim,
+    ready_rules: ReadyRules,
 }
+
+/// Rewrites the rules of a custom op while they are still functions of one example. That takes derivatives, of which
+/// batching knows nothing.
+pub(crate) type ReadyRules = fn(&Custom) -> Result<Custom>;
 
 impl Batcher {
     /// Starts a function with a parameter for each of `types`, with the examples on `axes`.
@@ -50,6 +55,7 @@ impl Batcher {
         size: &Dim,
         types: &[Type],
         axes: impl IntoIterator<Item = Option<usize>>,
+        ready_rules: ReadyRules,
     ) -> (Self, Vec<Lanes>) {
         let mut graph = Graph::new([]);
         let param = |(ty, axis): (&Type, Option<usize>)| {
@@ -58,7 +64,7 @@ impl Batcher {
             Lanes { value: graph.add_param(ty), axis }
         };
         let params = types.iter().zip(axes).map(param).collect();
-        (Self { graph, size: size.clone() }, params)
+        (Self { graph, size: size.clone(), ready_rules }, params)
     }
 
     /// Appends the batched nodes of `function`.
@@ -121,7 +127,7 @@ impl Batcher {
         body: impl FnOnce(&mut Self, &[Lanes]) -> Result<Vec<Value>>,
     ) -> Result<Function> {
         let (mut inner, params) =
-            Self::new(&self.size, types, varying.iter().map(|varies| varies.then_some(0)));
+            Self::new(&self.size, types, varying.iter().map(|varies| varies.then_some(0)), self.ready_rules);
         inner.graph.site = self.graph.site;
         let results = body(&mut inner, &params)?;
         inner.graph.finish(base, results)

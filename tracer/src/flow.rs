@@ -1,7 +1,7 @@
 //! Questions about a function that need no rewriting: what depends on what, and what it holds.
 
 use hashbrown::{HashMap, HashSet};
-use wengert_ir::{Function, Node, Op};
+use wengert_ir::{Custom, Function, Node, Op};
 
 /// The name of an identity that batching turns into the greatest of the examples' values, which they all share.
 pub(crate) const GREATEST: &str = "greatest_of_lanes";
@@ -9,6 +9,21 @@ pub(crate) const GREATEST: &str = "greatest_of_lanes";
 pub(crate) fn is_greatest(op: &Op) -> bool {
     let is_identity = |callee: &Function| callee.params().eq(callee.results().iter().copied());
     matches!(op, Op::Custom(op) if op.primal.base() == GREATEST && op.primal.params().len() == 1 && is_identity(&op.primal))
+}
+
+/// The name of `(operands…, a direction for each…) -> (results…)`, before the most numbers that have probes of their
+/// own.
+pub(crate) const PROBED: &str = "probed_by_";
+
+/// The most numbers that have probes of their own, if `op` is a probed function.
+pub(crate) fn most_separate(op: &Custom) -> Option<usize> {
+    let (operands, directions) = op.primal.param_types().split_at(op.primal.params().len() / 2);
+    let most = op.primal.base().strip_prefix(PROBED)?.parse().ok()?;
+    (op.inputs == 0 && op.system.is_none() && operands == directions).then_some(most)
+}
+
+pub(crate) fn is_probed(op: &Custom) -> bool {
+    most_separate(op).is_some()
 }
 
 /// For each value, whether it may depend on a parameter that is set in `seeds`.

@@ -23,6 +23,7 @@ use wengert_ir::{Error, ErrorKind, Function, Op, Result};
 use wengert_tape::Tensor;
 use wengert_tape::seam::{self, Delta, Differentiable, Linearized, Sums, Transpose, Want, apply_custom};
 
+use crate::flow::is_probed;
 use crate::replay::{evaluate, replay};
 
 pub(crate) type Deltas = Vec<Option<Delta>>;
@@ -67,7 +68,7 @@ impl Differentiable for Opaque {
             Op::Custom(op) if let Some(own) = &op.system => system::push(op, own, operands, tangents),
             Op::Custom(op) if probe::is_watch(op) => probe::measured(op, operands, tangents),
             Op::Custom(op) if probe::is_graft(op) => Ok(probe::grafted(operands, tangents)),
-            Op::Custom(op) if probe::is_probed(op) => probe::push(op, operands, tangents),
+            Op::Custom(op) if is_probed(op) => probe::push(op, operands, tangents),
             Op::Custom(op) => custom::push(op, operands, tangents),
             Op::Scan(op) => scan::push(op, operands, tangents),
             Op::While(op) => repeat::push(op, operands, tangents),
@@ -78,7 +79,7 @@ impl Differentiable for Opaque {
     fn linearize(&self, operands: Vec<Tensor>, wanted: &[bool]) -> Result<Linearized> {
         let equivalent = match &self.0 {
             Op::While(op) => return repeat::linearize(op, operands, wanted),
-            Op::Custom(op) if probe::is_probed(op) => return probe::linearize(op, &operands, wanted),
+            Op::Custom(op) if is_probed(op) => return probe::linearize(op, &operands, wanted),
             Op::Scan(op) => blocks::in_blocks(op, &operands)?,
             Op::Switch(branches) => reads::lifted(branches, &operands)?,
             _ => None,

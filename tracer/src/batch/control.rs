@@ -5,7 +5,6 @@ use wengert_ir::{Binary, Custom, Op, Reduction, Result, Scan, Value, While};
 use super::{Batcher, Lanes};
 use crate::flow::{dependents_through_callees, of_results};
 use crate::graph::{Emit, Few};
-use crate::rules;
 
 pub(super) fn varying(operands: &[Lanes]) -> Vec<bool> {
     operands.iter().map(Lanes::varies).collect()
@@ -67,7 +66,7 @@ impl Batcher {
 
     /// Each rule is batched too. The cotangent of a shared input is the sum over the examples.
     pub(super) fn custom(&mut self, op: &Custom, operands: &[Lanes]) -> Result<Few<Lanes>> {
-        let op = &rules::custom::for_lanes(op)?;
+        let op = &(self.ready_rules)(op)?;
         let (mut params, results) = (varying(operands), vec![true; op.primal.results().len()]);
         if op.system.is_some() {
             params[..op.inputs].fill(true);

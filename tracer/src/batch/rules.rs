@@ -9,9 +9,8 @@ use wengert_ir::{
 };
 
 use super::{Batcher, Lanes};
-use crate::flow::is_greatest;
+use crate::flow::{is_greatest, is_probed};
 use crate::graph::{Emit, Few};
-use crate::rules::probe::is_probed;
 
 impl Batcher {
     pub(super) fn rule(&mut self, op: &Op, operands: &[Lanes]) -> Result<Few<Lanes>> {

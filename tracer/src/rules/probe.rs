@@ -26,27 +26,13 @@ pub(super) use self::mixed::{grafted, is_graft};
 use self::separate::Slopes;
 use super::{Deltas, linearize_by};
 use crate::derive::dense;
-use crate::flow::{GREATEST, runs};
+use crate::flow::{GREATEST, PROBED, runs};
 use crate::graph::{Emit, build, rebuild};
 use crate::record::{Body, Params, trace_list};
 use crate::replay::replay;
 
-/// The name of `(operands…, a direction for each…) -> (results…)`, before the most numbers that have probes of their
-/// own.
-const PROBED: &str = "probed_by_";
 /// The name of `(values…, captures…) -> −1`. The place of its forward rule holds the measure.
 const WATCH: &str = "watch";
-
-/// The most numbers that have probes of their own, if `op` is a probed function.
-fn most_separate(op: &Custom) -> Option<usize> {
-    let (operands, directions) = op.primal.param_types().split_at(op.primal.params().len() / 2);
-    let most = op.primal.base().strip_prefix(PROBED)?.parse().ok()?;
-    (op.inputs == 0 && op.system.is_none() && operands == directions).then_some(most)
-}
-
-pub(crate) fn is_probed(op: &Custom) -> bool {
-    most_separate(op).is_some()
-}
 
 pub(super) fn is_watch(op: &Custom) -> bool {
     op.primal.base() == WATCH && op.marked && op.jvp.is_some() && op.primal.results().len() == 1

@@ -9,6 +9,7 @@ use super::{Returned, types_of};
 use crate::batch::Batcher;
 use crate::record::{Body, Params, trace_list};
 use crate::replay::replay;
+use crate::rules::custom::for_lanes;
 
 /// Says on which axis each leaf of the tree `T` has its examples.
 ///
@@ -189,8 +190,12 @@ fn mapped(arguments: Vec<Tensor>, axes: Axes, body: MappedBody<'_>) -> Result<Ve
     let closure = trace_list("mapped", params, &mut |example| body(example, &mut result_axes))?;
     let ((size, axes, _), function) = (examples?, &closure.function);
 
-    let (mut batcher, params) =
-        Batcher::new(&size, function.param_types(), axes.into_iter().chain(std::iter::repeat(None)));
+    let (mut batcher, params) = Batcher::new(
+        &size,
+        function.param_types(),
+        axes.into_iter().chain(std::iter::repeat(None)),
+        for_lanes,
+    );
     let lanes = batcher.inline(function, &params)?;
     batcher.graph.site = Some(seam::site());
     let mut results = Vec::new();

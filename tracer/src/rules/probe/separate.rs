@@ -11,14 +11,14 @@ use wengert_tape::seam::Delta;
 use wengert_tape::seam::declare::ABSENT;
 use wengert_tape::{DType, Tensor, arange, concat};
 
-use super::{inlined, is_watch, most_separate, probed};
+use super::{inlined, is_watch, probed};
 use crate::batch::Batcher;
 use crate::derive::{self, Flow};
-use crate::flow::{dependents, is_greatest, of_results, runs};
+use crate::flow::{dependents, is_greatest, most_separate, of_results, runs};
 use crate::graph::{chosen, spaced};
 use crate::record::trace_closed;
 use crate::replay::replay;
-use crate::rules::custom::has_linear_rule;
+use crate::rules::custom::{for_lanes, has_linear_rule};
 
 /// The results of a probed function, and their derivatives.
 pub(super) struct Slopes {
@@ -72,7 +72,7 @@ fn pushed(function: &Function, wanted: &[bool], count: usize) -> Result<Option<(
     let moves = derive::present(&derived.flows);
     let one = derived.returning(&marked(&moves))?;
     let axes = (0..one.params().len()).map(|k| (k >= wanted.len()).then_some(0));
-    let (mut batcher, params) = Batcher::new(&count.into(), one.param_types(), axes);
+    let (mut batcher, params) = Batcher::new(&count.into(), one.param_types(), axes, for_lanes);
     let mut results = Vec::new();
     for (k, lanes) in batcher.inline(&one, &params)?.into_iter().enumerate() {
         results.push(match lanes.axis {
