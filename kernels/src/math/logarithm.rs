@@ -71,9 +71,11 @@ impl<'l, L: Lanes> Logarithm<'l, L> {
     pub fn in_base(x: Real<'l, L>, of_two: [ByWidth; 2], of_e: [ByWidth; 2]) -> Real<'l, L> {
         let (k, m) = decompose(x);
         let Self { f, tail, .. } = Self::from_parts(x.constant(0.0), m - 1.0);
-        let (product, product_low) = f.exact_mul(x.constant(of_e[0]));
-        let (sum, sum_low) = (k * of_two[0]).exact_add(product);
-        sum + tail.mul_add(of_e[0], f.mul_add(of_e[1], k.mul_add(of_two[1], sum_low + product_low)))
+        let whole = k * of_two[0];
+        let sum = f.mul_add(of_e[0], whole);
+        // The two are within a factor of 2 unless `k` is 0, so their difference is exact.
+        let sum_low = f.cancelling_mul_add(of_e[0], whole - sum);
+        sum + tail.mul_add(of_e[0], f.mul_add(of_e[1], k.mul_add(of_two[1], sum_low)))
     }
 
     /// Its value less that of `other`, with no error from the cancelling of their exponents.
