@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use wengert_ir::{Binary, Complex, DType, Float, Unary};
 
 use crate::math::{self, Function, Visitor, half};
-use crate::simd::{self, Built, Native, Single, Vectorised, autovectorised};
+use crate::simd::{self, Built, Native, Single, Twice, Vectorised, autovectorised};
 
 /// The most elements that a loop reads at once.
 pub(super) const CHUNK: usize = 16;
@@ -46,6 +46,14 @@ impl Stream {
         let data = self.data;
         self.data = data.wrapping_add(self.step * count * size_of::<T>());
         data.cast()
+    }
+
+    /// # Safety
+    /// The stream has that many more elements.
+    #[inline(always)]
+    unsafe fn two_registers<L: Native>(&mut self, l: &L) -> [L::Float; 2] {
+        // SAFETY: the caller's promise.
+        unsafe { [l.load(self.take(L::WIDTH), L::WIDTH), l.load(self.take(L::WIDTH), L::WIDTH)] }
     }
 }
 
@@ -110,6 +118,19 @@ impl<F: Function> Registers<F> {
             l.store(out, count, F::apply(l, x, y));
         }
     }
+
+    /// Computes four registers' worth, with their instructions interleaved.
+    #[inline(always)]
+    unsafe fn long_step<L: Native>(l: &L, out: *mut L::Element, [a, b, _]: &mut [Stream; 3]) {
+        // SAFETY: the streams have that many more elements.
+        unsafe {
+            let x = [a.two_registers(l), a.two_registers(l)];
+            let y = if F::IS_BINARY { [b.two_registers(l), b.two_registers(l)] } else { x };
+            for (k, &result) in F::apply(&Twice(&Twice(l)), x, y).as_flattened().iter().enumerate() {
+                l.store(out.add(k * L::WIDTH), L::WIDTH, result);
+            }
+        }
+    }
 }
 
 impl<F: Function> Vectorised for Registers<F> {
@@ -120,6 +141,13 @@ impl<F: Function> Vectorised for Registers<F> {
         let (mut streams, mut done) = (*operands, 0);
         // SAFETY: the contract of a `Loop`.
         unsafe {
+            // A short function overlaps by itself, and the longest would run out of registers.
+            if const { L::GAINS_BY_INTERLEAVING && matches!(F::EFFORT, 5..=25) } {
+                while len - done >= 4 * L::WIDTH {
+                    Self::long_step(l, out.add(done), &mut streams);
+                    done += 4 * L::WIDTH;
+                }
+            }
             // A long function hides the test for the tail, and so is compiled only once.
             if const { F::EFFORT <= 5 && L::WIDTH > 1 } {
                 while len - done >= L::WIDTH {

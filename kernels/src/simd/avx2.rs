@@ -102,6 +102,7 @@ macro_rules! avx2 {
         impl Native for Avx2<$float> {
             type Element = $float;
             const WIDTH: usize = $width;
+            const GAINS_BY_INTERLEAVING: bool = true;
 
             #[inline(always)]
             unsafe fn new() -> Self {

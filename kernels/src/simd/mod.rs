@@ -7,6 +7,7 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 mod single;
+mod twice;
 
 use std::sync::LazyLock;
 
@@ -15,6 +16,7 @@ pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
 pub(crate) use single::Single;
+pub(crate) use twice::Twice;
 use wengert_ir::Float;
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -27,6 +29,8 @@ pub(crate) trait Native: Lanes {
     type Element;
     /// The number of lanes.
     const WIDTH: usize;
+    /// Whether maths functions have been measured to be quicker on several registers at once.
+    const GAINS_BY_INTERLEAVING: bool = false;
 
     /// # Safety
     /// The machine has these instructions.
