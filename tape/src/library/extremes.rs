@@ -121,19 +121,30 @@ fn scatter<T: Ordered>(job: &mut Job<'_>) -> Result<()> {
             z[row(index) * width..][..width].iter_mut().zip(update).for_each(|(z, x)| meet(z, x));
         }
     }
-    let (width, update) =
-        (job.last_len(0), if job.op.has("least") { update::<T, true> } else { update::<T, false> });
+    // It has no branch, so that it vectorises.
+    fn merge<T: Ordered, const LEAST: bool>(z: &mut [T], table: &[T]) {
+        for (z, &x) in z.iter_mut().zip(table) {
+            let beats = if LEAST { x < *z } else { x > *z };
+            *z = if beats | x.number().is_nan() { x } else { *z };
+        }
+    }
+    let (width, is_least) = (job.last_len(0), job.op.has("least"));
+    let update = if is_least { update::<T, true> } else { update::<T, false> };
+    let merge = if is_least { merge::<T, true> } else { merge::<T, false> };
     job.each_slice(job.last_len(2).saturating_mul(width).saturating_mul(32), |(), item, z: &mut [T]| {
-        z.copy_from_slice(item.get(0));
-        let (updates, indices) = (item.get::<T>(1), item.get::<i64>(2));
-        let runs = pool::threads().min(updates.len() / UPDATES_FOR_RUN.max(z.len().saturating_mul(8)));
+        let (start, updates, indices) = (item.get::<T>(0), item.get::<T>(1), item.get::<i64>(2));
+        // A further table is copied and merged, which takes about as long as a third as many updates do.
+        let runs =
+            pool::threads().min(updates.len() / UPDATES_FOR_RUN).min(1 + updates.len() / z.len().max(1));
         if runs < 2 {
+            z.copy_from_slice(start);
             update(z, updates, indices, width);
             return Some(());
         }
         // The result is the same however the updates are cut, so each thread takes a run of them to a table of its own.
-        let mut tables = zeros::<T>(runs * z.len())?;
-        let (own, start): (Vec<_>, &[T]) = (tables.chunks_mut(z.len()).map(Mutex::new).collect(), z);
+        let mut further = zeros::<T>((runs - 1) * z.len())?;
+        let own: Vec<_> =
+            [&mut *z].into_iter().chain(further.chunks_mut(start.len())).map(Mutex::new).collect();
         pool::run(runs, &|run| {
             let table = &mut **own[run].lock().unwrap_or_else(PoisonError::into_inner);
             let [first, end] =
@@ -141,7 +152,7 @@ fn scatter<T: Ordered>(job: &mut Job<'_>) -> Result<()> {
             table.copy_from_slice(start);
             update(table, &updates[first * width..end * width], &indices[first..end], width);
         });
-        tables.chunks(z.len()).for_each(|table| update(z, table, &[0], table.len()));
+        further.chunks(start.len()).for_each(|table| merge(z, table));
         Some(())
     })
 }
