@@ -126,11 +126,10 @@ impl Tensor {
                 &repeats.len(),
             )?;
             let skipped = x.rank()? - repeats.len();
-            repeats
-                .iter()
-                .enumerate()
-                .rev()
-                .try_fold(x, |x, (k, count)| copies("tile", x, skipped + k, count, false))
+            let counts: Vec<(usize, &Dim)> = (skipped..).zip(&repeats).collect();
+            // Each count takes an axis of its own for a while. Those that are spread together make one pass.
+            let room = (ir::MAX_RANK - x.rank()?).max(1);
+            counts.rchunks(room).try_fold(x, |x, counts| copies("tile", x, counts, false))
         })
     }
 
@@ -144,7 +143,9 @@ impl Tensor {
     #[track_caller]
     #[doc(alias = "repeat_interleave")]
     pub fn repeat(&self, count: impl Into<Dim>, axis: isize) -> Tensor {
-        composed(|| copies("repeat", self.clone(), axis_of("repeat", self.ty()?, axis)?, &count.into(), true))
+        composed(|| {
+            copies("repeat", self.clone(), &[(axis_of("repeat", self.ty()?, axis)?, &count.into())], true)
+        })
     }
 
     /// As [`repeat`](Self::repeat), with a count for each element along `axis`.
@@ -225,21 +226,19 @@ impl Tensor {
     }
 }
 
-/// `count` copies along `axis`: of each element if `are_adjacent`, and else of the whole.
-fn copies(name: &'static str, x: Tensor, axis: usize, count: &Dim, are_adjacent: bool) -> Result<Tensor> {
-    let is_count = number(count).is_none_or(|count| count >= 0);
-    Use(name, &[&x]).need_setting(is_count, ErrorKind::Shape, || "a count of 0 or more", count)?;
-    if *count == 1 {
-        return Ok(x);
+/// So many copies along each of some axes, which are in order: of each element if `are_adjacent`, and else of the whole.
+fn copies(name: &'static str, x: Tensor, counts: &[(usize, &Dim)], are_adjacent: bool) -> Result<Tensor> {
+    let shape = x.ty()?.shape.clone();
+    let (mut single, mut spread, mut joined) = (shape.clone(), shape.clone(), shape);
+    for &(axis, count) in counts.iter().rev().filter(|(_, count)| **count != 1) {
+        let is_count = number(count).is_none_or(|count| count >= 0);
+        Use(name, &[&x]).need_setting(is_count, ErrorKind::Shape, || "a count of 0 or more", count)?;
+        let new = axis + usize::from(are_adjacent);
+        single.insert(new, 1.into());
+        spread.insert(new, count.clone());
+        joined[axis] = &joined[axis] * count;
     }
-    let (ty, new) = (x.ty()?.clone(), axis + usize::from(are_adjacent));
-    let with_new = |len: Dim| {
-        let mut shape = ty.shape.clone();
-        shape.insert(new, len);
-        shape
-    };
-    let spread = broadcast(reshape(x, with_new(1.into())), with_new(count.clone()));
-    Ok(reshape(spread, ty.with_len(axis, &ty.shape[axis] * count).shape))
+    Ok(if spread.len() == joined.len() { x } else { reshape(broadcast(reshape(x, single), spread), joined) })
 }
 
 /// Pads one axis, which is not empty.
