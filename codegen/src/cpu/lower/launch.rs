@@ -10,6 +10,10 @@ use crate::plan::gemm::Gemm;
 use crate::plan::graph::{Id, Kind, Node, Region};
 use crate::plan::loops::{Buffer, Code};
 
+/// In a loop whose kernels have one task each, the least product that repays sharing, in operations times bytes: some
+/// 15 µs.
+const LEAST_SHARED: usize = 5_000_000;
+
 impl Lowerer {
     /// Adds a kernel to the program.
     pub(super) fn add_kernel(
@@ -59,7 +63,7 @@ impl Lowerer {
         let in_place = place_written(self, scope, step, &kept);
 
         let action = match step.work {
-            Work::Single(id) => Action::Gemm(Gemm::of(scope, id)),
+            Work::Single(id) => self.lone_gemm(Gemm::of(scope, id)),
             Work::Kernel(_) | Work::Pipeline(_) => {
                 self.phases(scope, steps, &in_place, partition, thread_arenas)
             }
@@ -67,6 +71,16 @@ impl Lowerer {
         let bytes = step.bytes(region, &kept);
         let computed = members().map(|member| member.node).chain(written).collect();
         self.call(action, scope.sites(computed), bytes, None, None);
+    }
+
+    /// A GEMM shares itself among threads, unless that would only move its data out of the core that runs its loop.
+    fn lone_gemm(&self, gemm: Gemm) -> Action {
+        let is_small = gemm.batch.is_empty() && gemm.flops() * gemm.dtype.size() < LEAST_SHARED;
+        if self.depth == 0 || self.common_tasks > 1 || !is_small {
+            return Action::Gemm(gemm);
+        }
+        let partition = Partition { tasks: 1, block: gemm.sizes.m };
+        Action::Run { phases: vec![Phase::Gemm(gemm)], partition, finish: Vec::new() }
     }
 
     fn place_passing(&mut self, scope: &mut Scope<'_>, passing: &[Id], partition: Partition) -> ThreadArenas {
