@@ -1,6 +1,6 @@
 //! The ways in which compiled loops save work, each held to eager code at sizes on both sides of where it applies.
 
-use wengert::DType::{F32, F64, I64};
+use wengert::DType::{F32, F64, I32, I64};
 use wengert::prelude::*;
 use wengert::{ErrorKind, Profile, Scan, Stage, Target};
 
@@ -280,6 +280,67 @@ fn a_long_body_keeps_its_stores_in_order_and_more_totals_than_there_are_register
         for (compiled, eager) in jit(f).call(&x)?.iter().zip(f(&x)) {
             let error: f64 = (compiled - eager).abs().max().cast(DType::F64).item()?;
             assert!(error < 1e-5, "{error} at {len}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn small_products_in_a_loop_stay_on_the_thread_of_its_kernels() {
+    let states = |[w, h]: &[Tensor; 2]| for_loop(3, h, |_, h| h.matmul(w).matmul(&w.t()).clamp(-2.0, 2.0));
+    let profile = agrees(states, &[whole(&[64, 512], F32, 1), whole(&[8, 64], F32, 2)]);
+    assert_eq!(runs(&profile, "matmul"), 6);
+    assert!(profile.kernels().iter().all(|kernel| kernel.tasks() == 1), "{profile}");
+}
+
+#[test]
+fn each_loop_of_a_kernel_has_the_lanes_that_its_own_values_need() {
+    let f = |x: &Tensor| {
+        let centred = x - x.max_over(keep(1));
+        let wide = centred.cast(F64).square();
+        let (total, least) = (wide.sum_over(keep(1)), (wide + 1.0).cast(F32).min_over(keep(1)));
+        centred * total.cast(F32) + least
+    };
+    for len in [5, 8, 31, 64, 100, 333] {
+        agrees(f, &whole(&[40, len], F32, 1));
+    }
+    let text = loops(f, &whole(&[40, 64], F32, 1));
+    let rows_of_x =
+        |lanes: &str| text.lines().any(|line| line.contains("f32 = b0[") && line.ends_with(lanes));
+    assert!(rows_of_x("; 8]") && rows_of_x("; 4]"), "{text}");
+}
+
+#[test]
+fn an_index_that_is_clamped_in_32_bits_is_read_as_any_other() {
+    let table = arange(100, F32);
+    let edges = tensor([f32::NAN, f32::INFINITY, -f32::INFINITY, 2e9, -2e9, 3e9, -2147483648.0, -0.9, 99.9]);
+    let places = concat([edges, whole(&[91], F32, 1) * 30.5], 0);
+    for (low, high) in [(0, 99), (0, 4), (-100, 99), (-7, -2), (-3, 0)] {
+        agrees(|x: &Tensor| table.take(&x.cast(I32).clamp(low, high), 0), &places);
+    }
+    agrees(|x: &Tensor| table.take(&(x.cast(I32).clamp(0, 9) * -10 + 3), 0), &places);
+    agrees(|x: &Tensor| [x.cast(I32), x.cast(I32).maximum(0).cast(I64).less(0).cast(I32)], &places);
+    // The product wraps, so the bounds of its factor say nothing of it.
+    agrees(|x: &Tensor| (x.cast(I32).clamp(0, 99) * (1 << 30)).cast(I64).less(0).cast(I32), &places);
+    let beyond = jit(|x: &Tensor| table.take(&x.cast(I32).clamp(0, 100), 0)).call(&places);
+    assert_eq!(beyond.unwrap_err().kind(), ErrorKind::Index);
+}
+
+#[test]
+fn maxima_through_indices_are_those_of_a_plain_loop_however_threads_share_them() -> wengert::Result<()> {
+    for (rows, len) in [(7, 70_001), (40_000, 70_001), (80_000, 70_001)] {
+        let indices = random::integers(&random::key(1), len, 0..rows as i64);
+        let updates = random::normal(&random::key(2), len, F64);
+        let updates = arange(len, I64).remainder(30_011).equal(30_010).select(f64::NAN, updates);
+        let start = random::normal(&random::key(3), rows, F64);
+        let mut expected = values(&start);
+        for (index, x) in indices.to_vec::<i64>()?.into_iter().zip(values(&updates)) {
+            let so_far = &mut expected[index as usize];
+            *so_far = if x.is_nan() || x > *so_far { x } else { *so_far };
+        }
+        for found in [start.index_max(&indices, &updates), -(-&start).index_min(&indices, -&updates)] {
+            let is_same = |(a, b): (f64, &f64)| a == *b || (a.is_nan() && b.is_nan());
+            assert!(values(&found).into_iter().zip(&expected).all(is_same));
         }
     }
     Ok(())

@@ -239,6 +239,7 @@ impl Emitter<'_> {
                     Conversion::F64ToF32 => emit!(self.a, X::VEX_Vcvtpd2ps_xmm_ymmm256, xmm(result), from),
                     Conversion::I32ToF32 => emit!(self.a, X::VEX_Vcvtdq2ps_ymm_ymmm256, to, from),
                     Conversion::I32ToF64 => emit!(self.a, X::VEX_Vcvtdq2pd_ymm_xmmm128, to, low),
+                    Conversion::F32ToI32 => emit!(self.a, X::VEX_Vcvttps2dq_ymm_ymmm256, to, from),
                     Conversion::Widen => emit!(self.a, X::VEX_Vpmovsxdq_ymm_xmmm128, to, low),
                     Conversion::Narrow if self.a.is_wide() => self.keep_low_halves(result, operand),
                     Conversion::Narrow => {

@@ -116,7 +116,8 @@ impl Emitter<'_> {
 
     fn convert(&mut self, a: Val, to: Ty) -> Value {
         let from = self.code[a].ty;
-        let in_vectors = self.is_in_vector(a) || to.is_float();
+        let in_vectors =
+            to.is_float() || if from.is_float() { self.code.lanes > 1 } else { self.is_in_vector(a) };
         let Some(conversion) = Conversion::of(from, to).filter(|_| in_vectors) else {
             let a = self.scalar(a);
             let converted = match to {
@@ -141,6 +142,7 @@ impl Emitter<'_> {
                 let wide = self.b.ins().swiden_low(a);
                 self.b.ins().fcvt_from_sint(types::F64X2, wide)
             }
+            Conversion::F32ToI32 => self.b.ins().fcvt_to_sint_sat(types::I32X4, a),
             Conversion::Widen => self.b.ins().swiden_low(a),
             Conversion::Narrow if self.is_arm() => self.shuffle([a; 2], to, |byte| byte % 4 + byte / 4 * 8),
             Conversion::Narrow => self.shuffle([a; 2], to, |byte| byte % 4 + byte / 4 % 2 * 8),

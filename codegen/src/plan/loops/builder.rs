@@ -155,6 +155,15 @@ impl Builder {
         (!ty.is_float()).then_some(if ty.is_wide() { bits as i64 } else { i64::from(bits as i32) })
     }
 
+    /// Whether a constant float is NaN.
+    fn is_nan(&self, value: Val) -> Option<bool> {
+        match self[value] {
+            Definition { ty: Ty::F32, inst: Inst::Const(bits) } => Some(f32::from_bits(bits as u32).is_nan()),
+            Definition { ty: Ty::F64, inst: Inst::Const(bits) } => Some(f64::from_bits(bits).is_nan()),
+            _ => None,
+        }
+    }
+
     /// `index` moved by the `I64` `distance`.
     pub fn moved(&self, index: Affine<Val>, distance: Val) -> Affine<Val> {
         match self.known(distance) {
@@ -213,6 +222,9 @@ impl Builder {
             Bin::Lt => Some(-i64::from(a < b)),
             _ => None,
         });
+        // A maximum or minimum asks whether its bound is NaN, and the bound is often a constant.
+        let folded =
+            folded.or(self.is_nan(a).filter(|_| op == Bin::Ne && a == b).map(|is_nan| -i64::from(is_nan)));
         match folded {
             Some(known) => self.integer(ty, known),
             None => self.pure(ty, Inst::Bin(op, a, b)),

@@ -6,12 +6,10 @@ use super::{Bin, Builder, Conversion, Ty, Un, Val};
 
 /// As [`Builder::convert`].
 pub(super) fn convert(b: &mut Builder, x: Val, ty: Ty) -> Val {
-    if Conversion::of(b[x].ty, ty).is_some() {
-        return b.convert(x, ty);
-    }
     match (b[x].ty, ty) {
-        (Ty::I64, Ty::F32 | Ty::F64) => integer_to_float(b, x, ty),
         (Ty::F32, Ty::I32) | (Ty::F64, Ty::I64) => float_to_integer(b, x),
+        (from, to) if Conversion::of(from, to).is_some() => b.convert(x, ty),
+        (Ty::I64, Ty::F32 | Ty::F64) => integer_to_float(b, x, ty),
         (Ty::F32, Ty::I64) => {
             let wide = b.convert(x, Ty::F64);
             float_to_integer(b, wide)
@@ -66,32 +64,35 @@ fn float_to_integer(b: &mut Builder, x: Val) -> Val {
         [0, float.sign_bit(), float.sign_bit() - 1].map(|bits| b.bits(integer, bits));
     let (size, is_negative, is_positive) =
         (b.un(Un::Abs, x), b.bin(Bin::Lt, x, zero), b.bin(Bin::Lt, zero, x));
-    let (magnitude, fits) = (floor_of(b, size), b.bin(Bin::Lt, size, limit));
-    let (exact, upper) = (negated_if(b, is_negative, magnitude), b.select(is_positive, most, nothing));
+    let exact = if float == Ty::F32 {
+        b.convert(x, integer)
+    } else {
+        let magnitude = floor_of(b, size);
+        negated_if(b, is_negative, magnitude)
+    };
+    let (fits, upper) = (b.bin(Bin::Lt, size, limit), b.select(is_positive, most, nothing));
     let saturated = b.select(is_negative, least, upper);
     b.select(fits, exact, saturated)
 }
 
-/// The floor of a float that is not negative and fits the integer of its width, from its two halves.
+/// The floor of an `F64` that is not negative and fits an `I64`, from its two halves.
 fn floor_of(b: &mut Builder, x: Val) -> Val {
-    let (ty, half) = (b[x].ty, 4 * b[x].ty.bytes());
-    let [down, up] = [two_to(half).recip(), two_to(half)].map(|scale| b.float(ty, scale));
+    let [down, up] = [two_to(32).recip(), two_to(32)].map(|scale| b.float(Ty::F64, scale));
     let scaled = b.bin(Bin::Mul, x, down);
     let high = b.un(Un::Floor, scaled);
     let covered = b.bin(Bin::Mul, high, up);
     let rest = b.bin(Bin::Sub, x, covered);
     let low = b.un(Un::Floor, rest);
     let [high, low] = [high, low].map(|part| small_integer(b, part));
-    let high = b.un(Un::ShiftLeft(half as u8), high);
+    let high = b.un(Un::ShiftLeft(32), high);
     b.bin(Bin::Or, high, low)
 }
 
-/// A whole float that is not negative and fits a fraction, where adding a seed plants it.
+/// A whole `F64` that is not negative and fits a fraction, where adding a seed plants it.
 fn small_integer(b: &mut Builder, x: Val) -> Val {
-    let ty = b[x].ty;
-    let seed = b.float(ty, two_to(if ty.is_wide() { 52 } else { 23 }));
+    let seed = b.float(Ty::F64, two_to(52));
     let planted = b.bin(Bin::Add, x, seed);
-    let [planted, seed] = [planted, seed].map(|float| b.bitcast(float, ty.integer()));
+    let [planted, seed] = [planted, seed].map(|float| b.bitcast(float, Ty::I64));
     b.bin(Bin::Xor, planted, seed)
 }
 

@@ -319,6 +319,8 @@ pub(crate) enum Conversion {
     F64ToF32,
     I32ToF32,
     I32ToF64,
+    /// Only of a float whose truncation fits. Processors differ on the others.
+    F32ToI32,
     /// Of an integer or a mask, as is the next.
     Widen,
     Narrow,
@@ -334,7 +336,8 @@ impl Conversion {
             (I32, F64) => Some(Self::I32ToF64),
             (I32, I64) | (Mask32, Mask64) => Some(Self::Widen),
             (I64, I32) | (Mask64, Mask32) => Some(Self::Narrow),
-            (F32 | F64, I32 | I64) | (I64, F32 | F64) => None,
+            (F32, I32) => Some(Self::F32ToI32),
+            (F32, I64) | (F64, I32 | I64) | (I64, F32 | F64) => None,
             (F32, F32) | (F64, F64) | (I32, I32) | (I64, I64) | (Mask32, Mask32) | (Mask64, Mask64) => {
                 unreachable!("the builder converts no {from:?} to itself")
             }

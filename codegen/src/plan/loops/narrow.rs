@@ -13,6 +13,21 @@
 use super::builder::Small;
 use super::{Bin, Builder, Inst, Ty, Un, Val};
 
+/// The bounds of an `I32` of which nothing is known.
+const ANY: [i64; 2] = [i32::MIN as i64, i32::MAX as i64];
+/// How many instructions back the bounds of an `I32` are looked for.
+const DEEPEST: usize = 6;
+
+fn sum(a: [i64; 2], b: [i64; 2]) -> [i64; 2] {
+    [a[0] + b[0], a[1] + b[1]]
+}
+
+fn product(a: [i64; 2], b: [i64; 2]) -> [i64; 2] {
+    let mut corners = [a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]];
+    corners.sort_unstable();
+    [corners[0], corners[3]]
+}
+
 fn fits(value: i64) -> bool {
     i32::try_from(value).is_ok()
 }
@@ -25,6 +40,36 @@ impl Builder {
             self.small.insert(wide, Small { narrow, least, most });
         }
         wide
+    }
+
+    /// The `I32` `narrow` as an `I64`. It is known to be small if it has been clamped, as a position often has.
+    pub fn extended(&mut self, narrow: Val) -> Val {
+        match self.bounds(narrow, DEEPEST) {
+            ANY => self.convert(narrow, Ty::I64),
+            [least, most] => self.widened(narrow, least, most),
+        }
+    }
+
+    /// The least and the greatest value of an `I32`, as far as its last `depth` instructions tell.
+    fn bounds(&self, x: Val, depth: usize) -> [i64; 2] {
+        let of = |operand| self.bounds(operand, depth - 1);
+        let ends = match self[x].inst {
+            _ if let Some(known) = self.known(x) => [known; 2],
+            _ if depth == 0 => ANY,
+            Inst::Bin(Bin::Add, a, b) => sum(of(a), of(b)),
+            Inst::Bin(Bin::Mul, a, b) => product(of(a), of(b)),
+            Inst::Select(mask, yes, no) => {
+                let ([yes_least, yes_most], [no_least, no_most]) = (of(yes), of(no));
+                let (least, most) = (yes_least.min(no_least), yes_most.max(no_most));
+                match self[mask].inst {
+                    Inst::Bin(Bin::Lt, a, b) if (a, b) == (yes, no) => [least, yes_most.min(no_most)],
+                    Inst::Bin(Bin::Lt, a, b) if (a, b) == (no, yes) => [yes_least.max(no_least), most],
+                    _ => [least, most],
+                }
+            }
+            _ => ANY,
+        };
+        if ends.into_iter().all(fits) { ends } else { ANY }
     }
 
     /// The `I64` with these two halves.
@@ -54,16 +99,17 @@ impl Builder {
 
     pub(super) fn narrow_bin(&mut self, op: Bin, a: Val, b: Val) -> Option<Val> {
         let [a, b] = self.both_small(a, b)?;
-        let ends = match op {
+        let [least, most] = match op {
+            Bin::Lt if a.most < b.least => return Some(self.integer(Ty::Mask32, -1)),
+            Bin::Lt if a.least >= b.most => return Some(self.integer(Ty::Mask32, 0)),
             Bin::Eq | Bin::Lt => return Some(self.bin(op, a.narrow, b.narrow)),
-            Bin::Add => [a.least + b.least, a.most + b.most].to_vec(),
-            Bin::Sub => [a.least - b.most, a.most - b.least].to_vec(),
-            Bin::Mul => [a.least * b.least, a.least * b.most, a.most * b.least, a.most * b.most].to_vec(),
-            Bin::And if b.least >= 0 => [0, b.most].to_vec(),
-            Bin::Xor if (b.least, b.most) == (-1, -1) => [!a.most, !a.least].to_vec(),
+            Bin::Add => sum([a.least, a.most], [b.least, b.most]),
+            Bin::Sub => sum([a.least, a.most], [-b.most, -b.least]),
+            Bin::Mul => product([a.least, a.most], [b.least, b.most]),
+            Bin::And if b.least >= 0 => [0, b.most],
+            Bin::Xor if (b.least, b.most) == (-1, -1) => [!a.most, !a.least],
             _ => return None,
         };
-        let (least, most) = (*ends.iter().min()?, *ends.iter().max()?);
         (fits(least) && fits(most)).then(|| {
             let narrow = self.bin(op, a.narrow, b.narrow);
             self.widened(narrow, least, most)
@@ -71,7 +117,7 @@ impl Builder {
     }
 
     pub(super) fn narrow_select(&mut self, mask: Val, yes: Val, no: Val) -> Option<Val> {
-        let [yes, no] = self.both_small(yes, no)?;
+        let [yes, no] = self.both_small(yes, no).filter(|_| self.known(mask).is_none())?;
         let narrow = self.select(mask, yes.narrow, no.narrow);
         Some(self.widened(narrow, yes.least.min(no.least), yes.most.max(no.most)))
     }

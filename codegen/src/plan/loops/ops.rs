@@ -123,6 +123,7 @@ pub(crate) fn cast(b: &mut Builder, x: Val, to: DType) -> Val {
     let (from, ty) = (b[x].ty, Ty::of(to));
     match (from.is_mask(), ty.is_mask()) {
         (true, true) => x,
+        (false, false) if (from, ty) == (Ty::I32, Ty::I64) => b.extended(x),
         (false, false) => b.convert(x, ty),
         (false, true) => {
             let zero = b.bits(from, 0);

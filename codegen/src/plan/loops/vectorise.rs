@@ -53,16 +53,17 @@ impl Vectors {
 
 /// Code for `vectors`, or `None` if `scalar` does something that they cannot.
 pub(crate) fn vectorise(scalar: &Code, vectors: Vectors, fuses: bool) -> Option<Code> {
-    let (mut is_possible, mut is_wide) = (true, false);
+    let (mut is_possible, mut has_wide, mut has_narrow) = (true, false, false);
     walk(&scalar.body, &mut |stmt| match stmt {
         Stmt::Let(value) => is_possible &= !matches!(scalar[*value].inst, Inst::Bin(Bin::Shl | Bin::Shr, ..)),
         Stmt::For(repeat) if repeat.is_innermost() => {
             is_possible &= stores_apart(scalar, repeat);
-            is_wide |= needs_wide_lanes(scalar, repeat);
+            *if needs_wide_lanes(scalar, repeat) { &mut has_wide } else { &mut has_narrow } = true;
         }
         _ => {}
     });
     is_possible.then(|| {
+        let is_wide = has_wide && !has_narrow;
         let lanes = vectors.bytes / if is_wide { 8 } else { 4 };
         let copies = vec![SmallVec::new(); scalar.values.len()];
         let mut vectoriser = Vectoriser {
@@ -171,6 +172,7 @@ struct Vectoriser<'a> {
     b: Builder,
     lanes: usize,
     vectors: Vectors,
+    /// Whether the lanes are those of 64-bit values: in the open loop, or else in all the kernel's loops.
     is_wide: bool,
     /// What each scalar value has become: one vector, or one for each that is being interleaved.
     copies: Vec<SmallVec<[Val; 4]>>,
@@ -298,12 +300,29 @@ impl Vectoriser<'_> {
 
     fn outer(&mut self, stmt: &Stmt) {
         match stmt {
-            Stmt::For(repeat) if repeat.is_innermost() => self.innermost(repeat),
+            Stmt::For(repeat) if repeat.is_innermost() => {
+                self.in_lanes_of(repeat, |this| this.innermost(repeat));
+            }
             Stmt::For(repeat) => match Tiling::of(self.scalar, repeat) {
-                Some(tiling) => self.tiled(&tiling),
+                Some(tiling) => self.in_lanes_of(tiling.columns, |this| this.tiled(&tiling)),
                 None => self.around(repeat),
             },
             _ => self.copy(stmt, &[UNIFORM]),
+        }
+    }
+
+    /// Runs `write` with the lanes that the innermost loop `repeat` needs.
+    fn in_lanes_of(&mut self, repeat: &For, write: impl FnOnce(&mut Self)) {
+        if self.is_wide || !needs_wide_lanes(self.scalar, repeat) {
+            return write(self);
+        }
+        (self.is_wide, self.lanes) = (true, self.lanes / 2);
+        write(self);
+        (self.is_wide, self.lanes) = (false, self.lanes * 2);
+        // A narrow total has filled only half of the lanes.
+        for (_, carry) in repeat.carries.iter().filter(|(_, carry)| !self.scalar[carry.result].ty.is_wide()) {
+            let total = &mut self.copies[carry.result.index()][0];
+            *total = self.b.un(Un::Spread, *total);
         }
     }
 

@@ -25,7 +25,7 @@ const LONGEST_BODY: usize = 64;
 /// Two loops, of which the outer has only the values of a row besides the inner.
 pub(super) struct Tiling<'a> {
     rows: &'a For,
-    columns: &'a For,
+    pub columns: &'a For,
     /// The loads that are contiguous along the outer loop.
     across: Vec<(Val, &'a Access)>,
 }
