@@ -23,7 +23,7 @@ const TINY_BUDGET: usize = 8 << 20;
 /// The bytes that one thread keeps in each of its other classes.
 const LOCAL_BUDGET: usize = 512 << 10;
 const SHARED_BUDGET: usize = 256 << 20;
-const SHARED_BLOCKS: usize = 256;
+const SHARED_BLOCKS: usize = 2048;
 
 /// The index and the size of the least class that holds `bytes`.
 #[inline]
