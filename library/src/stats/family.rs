@@ -166,10 +166,14 @@ fn are_valid(parameters: &[Tensor]) -> Tensor {
 /// The log-probability between two points, from each one's lower and upper tail. It subtracts the smaller tails.
 fn ln_difference([below_low, above_low]: [Tensor; 2], [below_high, above_high]: [Tensor; 2]) -> Tensor {
     let is_left = below_low.less(&above_high);
-    let (whole, part) = (is_left.select(below_high, above_low), is_left.select(below_low, above_high));
+    let (whole, part) = (is_left.select(&below_high, &above_low), is_left.select(below_low, above_high));
     let (is_empty, is_all) = (whole.less_equal(&part), part.equal(-INFINITY));
     let gap = (&is_empty | &is_all).select(1.0, &whole - part);
-    is_empty.select(-INFINITY, whole + is_all.select(0.0, gap.log1mexp()))
+    // A part that is 0 may still move, as at a rate of 0. Its logarithm cannot show that, but its complement's does.
+    let complement = is_all.select(is_left.select(above_low, below_high), 0.0);
+    let most = if whole.dtype().is_ok_and(|dtype| dtype == DType::F32) { 88.0 } else { 709.0 };
+    let lost = complement.exp_m1() * is_all.select(-&whole, 0.0).minimum(most).exp();
+    is_empty.select(-INFINITY, whole + is_all.select(lost.ln_1p(), gap.log1mexp()))
 }
 
 /// Gives a struct that has `parameters` and is a [`Family`] its public methods.

@@ -332,3 +332,22 @@ fn points_outside_the_support_make_no_nan_on_the_way() {
     };
     assert_eq!(values(&find_nan(total)), [-INF; 3]);
 }
+
+#[test]
+fn an_interval_that_holds_everything_loses_probability_as_a_parameter_leaves_its_bound() {
+    let only_zero = |p: &Tensor| {
+        Poisson::new(p.slice(0)).ln_between(-1, 0)
+            + Bernoulli::new(p.slice(1)).ln_between(-1, 0)
+            + Binomial::new(5, p.slice(2)).ln_between(-1, 0)
+            + NegativeBinomial::new(3.0, p.slice(3)).ln_between(-1, 0)
+            + Binomial::new(5, p.slice(4)).ln_between(4, 5)
+    };
+    let (at, expected) = (tensor([0.0, 0.0, 0.0, 1.0, 1.0]), [-1.0, -1.0, -5.0, 3.0, 5.0]);
+    assert_eq!(value(&only_zero(&at)), 0.0);
+    assert_close(&grad(only_zero)(&at), &expected);
+    assert_close(&jit(grad(only_zero)).call(&at).unwrap(), &expected);
+    let curvature = |f: fn(&Tensor) -> Tensor| value(&grad(grad(f))(&tensor(0.0)));
+    assert_eq!(curvature(|x| Bernoulli::new(x.square()).ln_between(-1, 0)), -2.0);
+    // The tails of this family have no second derivative at a rate of 0.
+    assert!(curvature(|x| Poisson::new(x.square()).ln_between(-1, 0)).is_nan());
+}
