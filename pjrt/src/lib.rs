@@ -9,6 +9,7 @@
 
 #[allow(unsafe_code)]
 mod api;
+mod cache;
 mod client;
 mod device;
 mod engine;

@@ -1,6 +1,6 @@
 //! What the devices of one client share: its compiled code, and the work that it has not finished.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -8,17 +8,16 @@ use wengert_ir::{Function, Result, Type};
 use wengert_stablehlo::{Check, for_device};
 
 use crate::api::{Buffer, Client, Event, Executable};
+use crate::cache::Cache;
 use crate::lock;
 
-/// The cache keeps at least so many of the executables that were last asked for, and at most twice as many.
-const KEPT_EXECUTABLES: usize = 512;
 /// A launch waits for the oldest once so many are under way, since each holds its results' memory.
 const MOST_PENDING: usize = 64;
 
 pub(crate) struct Session {
     pub client: Arc<Client>,
     pub compilations: AtomicUsize,
-    cache: Mutex<Cache>,
+    cache: Mutex<Cache<Key, Arc<Code>>>,
     pending: Mutex<VecDeque<Pending>>,
     /// Two launches of replicas could each take some of the devices, and wait for the rest.
     one_group_at_a_time: Mutex<()>,
@@ -26,12 +25,6 @@ pub(crate) struct Session {
 
 /// A function's digest, the rooms of its stacks, and the positions of its replicas' devices.
 type Key = ([u8; 32], Vec<usize>, Vec<usize>);
-
-#[derive(Default)]
-struct Cache {
-    recent: HashMap<Key, Arc<Code>>,
-    older: HashMap<Key, Arc<Code>>,
-}
 
 /// A compiled [module](wengert_stablehlo::Module).
 pub(crate) struct Code {
@@ -48,28 +41,12 @@ struct Pending {
     _code: Arc<Code>,
 }
 
-impl Cache {
-    fn get(&mut self, key: &Key) -> Option<Arc<Code>> {
-        if let Some((key, code)) = self.older.remove_entry(key) {
-            self.insert(key, code);
-        }
-        self.recent.get(key).cloned()
-    }
-
-    fn insert(&mut self, key: Key, code: Arc<Code>) {
-        if self.recent.len() == KEPT_EXECUTABLES {
-            self.older = std::mem::take(&mut self.recent);
-        }
-        self.recent.insert(key, code);
-    }
-}
-
 impl Session {
     pub fn new(client: Client) -> Self {
         Self {
             client: client.into(),
             compilations: 0.into(),
-            cache: Mutex::default(),
+            cache: Mutex::new(Cache::new()),
             pending: Mutex::default(),
             one_group_at_a_time: Mutex::default(),
         }
@@ -84,9 +61,10 @@ impl Session {
         let module = for_device(function, rooms)?;
         let executable = self.client.compile(&module, replicas)?;
         self.compilations.fetch_add(1, Relaxed);
+        let text = module.text().len();
         let (checks, variables, has_report) = (module.checks, module.variables, module.has_report);
         let code = Arc::new(Code { executable, checks, variables, has_report });
-        lock(&self.cache).insert(key, code.clone());
+        lock(&self.cache).insert(key, code.clone(), text);
         Ok(code)
     }
 
