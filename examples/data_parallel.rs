@@ -10,7 +10,7 @@ use wengert::prelude::*;
 use wengert::{Error, ErrorKind, Parallel, Reduce, Result, safetensors};
 
 /// Any number of replicas up to 10 divides it.
-const ROWS: usize = 10_080;
+pub const ROWS: usize = 10_080;
 const WIDTHS: [usize; 4] = [32, 192, 192, 1];
 const STEPS: i64 = 40;
 const STEPS_PER_CHECKPOINT: i64 = 10;
@@ -26,11 +26,11 @@ struct Training {
     steps: Tensor,
 }
 
-/// These rows' share of the mean squared error.
+/// The mean squared error.
 fn loss(weights: &Weights, (x, y): &Data) -> Tensor {
     let (last, hidden) = weights.split_last().expect("there are layers");
     let features = hidden.iter().fold(x.clone(), |x, layer| x.matmul(layer).tanh());
-    (features.matmul(last) - y).square().sum() / ROWS as f64
+    (features.matmul(last) - y).square().mean()
 }
 
 impl Training {
@@ -43,17 +43,17 @@ impl Training {
         Self { velocity: weights.map_leaves(Tensor::zeros_like), weights, steps: tensor(0_i64) }
     }
 
-    /// One step of descent with momentum. `total` adds up the gradients of all the data.
-    fn step(&self, data: &Data, total: impl Fn(&Weights) -> Weights) -> Self {
-        let slopes = total(&grad(|weights: &Weights| loss(weights, data))(&self.weights));
+    /// One step of descent with momentum. `overall` makes the gradient of all the data out of that of these rows.
+    fn step(&self, data: &Data, overall: impl Fn(&Weights) -> Weights) -> Self {
+        let slopes = overall(&grad(|weights: &Weights| loss(weights, data))(&self.weights));
         let velocity = self.velocity.zip_leaves(&slopes, |velocity, slope| 0.9 * velocity - 0.01 * slope);
         let weights = self.weights.zip_leaves(&velocity, |weight, velocity| weight + velocity);
         Self { weights, velocity, steps: &self.steps + 1 }
     }
 }
 
-fn data() -> Data {
-    let x = random::normal(&random::key(0), [ROWS, WIDTHS[0]], DType::F64);
+fn data(rows: usize) -> Data {
+    let x = random::normal(&random::key(0), [rows, WIDTHS[0]], DType::F64);
     let y = x.slice((.., ..4)).sin().sum_over(keep(1));
     (x, y)
 }
@@ -79,10 +79,11 @@ fn resume(checkpoint: Option<&Path>) -> Result<Training> {
 
 /// The trained weights, and the median time of a step if any was left to take.
 fn train(world: &Parallel, data: &Data, checkpoint: Option<&Path>) -> Result<(Weights, Option<Duration>)> {
-    if !ROWS.is_multiple_of(world.replicas()) {
-        return Err(Error::other(format!("{} replicas cannot share {ROWS} rows evenly", world.replicas())));
+    let all = data.0.shape()?[0];
+    if !all.is_multiple_of(world.replicas()) {
+        return Err(Error::other(format!("{} replicas cannot share {all} rows evenly", world.replicas())));
     }
-    let (rows, leads) = (ROWS / world.replicas(), world.local_ids().contains(&0));
+    let (rows, leads) = (all / world.replicas(), world.local_ids().contains(&0));
     let shard = |rank: usize| data.map_leaves(|x| x.slice(span(rank * rows, (rank + 1) * rows)));
     let shards = world.pack(&world.local_ids().map(shard).collect::<Vec<_>>())?;
 
@@ -94,8 +95,8 @@ fn train(world: &Parallel, data: &Data, checkpoint: Option<&Path>) -> Result<(We
         println!("resuming after step {first}");
     }
 
-    let total = |slopes: &Weights| world.all_reduce_tree(slopes, Reduce::Sum);
-    let step = jit(|(state, data): &(Training, Data)| state.step(data, total));
+    let overall = |slopes: &Weights| world.all_reduce_tree(slopes, Reduce::Mean);
+    let step = jit(|(state, data): &(Training, Data)| state.step(data, overall));
     let mut times = Vec::new();
     for done in first + 1..=STEPS {
         let start = Instant::now();
@@ -111,8 +112,8 @@ fn train(world: &Parallel, data: &Data, checkpoint: Option<&Path>) -> Result<(We
 }
 
 /// Trains, and fails unless the weights are those of one device.
-pub fn run(checkpoint: Option<&Path>) -> Result<()> {
-    let (world, data) = (replicas()?, data());
+pub fn run(rows: usize, checkpoint: Option<&Path>) -> Result<()> {
+    let (world, data) = (replicas()?, data(rows));
     let (weights, time) = train(&world, &data, checkpoint)?;
     if !world.local_ids().contains(&0) {
         return Ok(());
@@ -131,5 +132,5 @@ pub fn run(checkpoint: Option<&Path>) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    run(std::env::args_os().nth(1).map(PathBuf::from).as_deref())
+    run(ROWS, std::env::args_os().nth(1).map(PathBuf::from).as_deref())
 }

@@ -79,7 +79,9 @@ fn a_run_that_is_killed_in_mid_save_leaves_a_whole_checkpoint() {
 fn the_example_resumes_after_being_killed_and_matches_one_device() {
     if let Some(path) = env::var_os(PART) {
         println!("process {}", std::process::id());
-        return data_parallel::run(Some(path.as_ref())).unwrap();
+        // An emulator would take twenty minutes over all the rows. Elsewhere a short run might end before it is killed.
+        let rows = data_parallel::ROWS / if crate::again::runner().is_some() { 40 } else { 1 };
+        return data_parallel::run(rows, Some(path.as_ref())).unwrap();
     }
     let (folder, ranks) = (tempfile::tempdir().unwrap(), cfg!(feature = "mpi").then_some(2));
     let path = folder.path().join("run.safetensors");
