@@ -316,13 +316,13 @@ fn an_index_that_is_clamped_in_32_bits_is_read_as_any_other() {
     let edges = tensor([f32::NAN, f32::INFINITY, -f32::INFINITY, 2e9, -2e9, 3e9, -2147483648.0, -0.9, 99.9]);
     let places = concat([edges, whole(&[91], F32, 1) * 30.5], 0);
     for (low, high) in [(0, 99), (0, 4), (-100, 99), (-7, -2), (-3, 0)] {
-        agrees(|x: &Tensor| table.take(&x.cast(I32).clamp(low, high), 0), &places);
+        agrees(|x: &Tensor| table.take(x.cast(I32).clamp(low, high), 0), &places);
     }
-    agrees(|x: &Tensor| table.take(&(x.cast(I32).clamp(0, 9) * -10 + 3), 0), &places);
+    agrees(|x: &Tensor| table.take(x.cast(I32).clamp(0, 9) * -10 + 3, 0), &places);
     agrees(|x: &Tensor| [x.cast(I32), x.cast(I32).maximum(0).cast(I64).less(0).cast(I32)], &places);
     // The product wraps, so the bounds of its factor say nothing of it.
     agrees(|x: &Tensor| (x.cast(I32).clamp(0, 99) * (1 << 30)).cast(I64).less(0).cast(I32), &places);
-    let beyond = jit(|x: &Tensor| table.take(&x.cast(I32).clamp(0, 100), 0)).call(&places);
+    let beyond = jit(|x: &Tensor| table.take(x.cast(I32).clamp(0, 100), 0)).call(&places);
     assert_eq!(beyond.unwrap_err().kind(), ErrorKind::Index);
 }
 
